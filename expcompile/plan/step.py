@@ -55,6 +55,7 @@ class Step(NamedTuple):
 
 
 def digest(*values: object) -> str:
+    """Run folders store these, so renaming a class or field that reaches one makes `--resume` run it all again."""
     return hashlib.blake2s(ascii(values).encode(), digest_size=6).hexdigest()
 
 

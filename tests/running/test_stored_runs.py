@@ -1,5 +1,9 @@
 """A run folder of format 1 must open in every later release, so this one is written out and never regenerated."""
 
+import pytest
+
+import expcompile
+
 RECORD = """
 {"format": 1, "name": "old", "kind": "sweep", "source": "/project/old.yaml", "overrides": [], "site": "generic",
  "workdir": "/project", "code": "/project", "snapshot": null, "max_array_size": 1001, "env_read": {},
@@ -24,3 +28,29 @@ def test_format_1(project):
     assert (found["state"], found["elapsed"], found["detail"]) == ("FAILED", 60, "lr=2: exit status 7: diverged")
     assert [(unit["label"], unit["exit_status"]) for unit in found["units"]] == [("lr=1", 0), ("lr=2", 7)]
     assert project.cli("logs", "old", "--point", "lr=2").stdout == "diverged\n"
+
+
+LAUNCH = {"script": "/project/train.py", "workdir": "/project", "site": "generic"}
+SINGLE = {
+    "launch": {**LAUNCH, "num_gpus": 2, "args": {"data": "${DATA}/x", "amp": True}},
+    "env": {"vars": {"A": "${oc.env:B,1}"}, "container": "/images/a.sif"},
+    "lr": 1e-3,
+}
+SWEEP = {"launch": {**LAUNCH, "sweep": {"grid": {"lr": [0.1, -1], "tag": ["a b"]}}}, "lr": 1, "tag": "x"}
+PIPELINE = {"launch": {**LAUNCH, "stages": [{"name": "a"}, {"name": "b", "workers": 2, "args": ["${worker:id}"]}]}}
+
+
+@pytest.mark.parametrize(
+    ("file", "fingerprints", "folders"),
+    [
+        (SINGLE, ["d38254f58387"], []),
+        ({"launch": {**LAUNCH, "config_style": "hydra"}, "lr": 1}, ["ef27d247355e"], []),
+        (SWEEP, ["a0bf92e8b7a7", "c92088fc5d57"], ["points/84cef04380a9", "points/6e9d6cbd83ed"]),
+        (PIPELINE, ["438ad3e6ad9c", "79c75afb1a2c"], ["stages/a", "stages/b/worker_0", "stages/b/worker_1"]),
+    ],
+    ids=["single", "hydra", "sweep", "pipeline"],
+)
+def test_resuming_a_stored_run_knows_what_it_finished(project, file, fingerprints, folders):
+    plan = expcompile.load(file).plan
+    assert [step.fingerprint for step in plan.steps] == fingerprints
+    assert [unit.folder for unit in plan.units] == folders
