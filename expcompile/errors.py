@@ -124,3 +124,9 @@ class OverLimitError(ConfigError, SlurmError):
 
 def bad_input(code: str, message: str, at: Location | None = None, fix: str = "") -> ConfigError:
     return ConfigError(Problem(code, message, at, fix))
+
+
+def missing_extra(command: str, needs: str) -> UsageError:
+    """Each command that needs more than the base has an extra of its own name."""
+    fix = f'In a clone of expcompile, run: pip install ".[{command}]"'
+    return UsageError(f"`expcompile {command}` needs {needs}, which is not installed.\n{fix}")

@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from expcompile.errors import UsageError
+from expcompile.errors import UsageError, missing_extra
 
 PRINTED_WARNINGS = 10
 
@@ -41,10 +41,7 @@ def run(args: argparse.Namespace) -> int:
         missing = (error.name or "").partition(".")[0]
         if missing not in ("numpy", "pandas", "pyarrow"):
             raise
-        raise UsageError(
-            f"`expcompile experts` needs {missing}, which is not installed.\n"
-            'In a clone of expcompile, run: pip install ".[experts]"'
-        ) from None
+        raise missing_extra("experts", missing) from None
 
     found = analysis.analyze_profile(profile)
     for note in found.notes[:PRINTED_WARNINGS]:

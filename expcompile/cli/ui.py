@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from importlib.util import find_spec
 
-from expcompile.errors import UsageError
+from expcompile.errors import missing_extra
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -14,8 +14,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if missing := [name for name in ("streamlit", "psutil") if not find_spec(name)]:
-        raise UsageError(f"the web page needs {' and '.join(missing)}: pip install 'expcompile[ui]'")
+    if missing := next((name for name in ("streamlit", "psutil") if not find_spec(name)), None):
+        raise missing_extra("ui", missing)
     from expcompile.ui.server import serve
 
     serve(args.file, args.port)

@@ -6,7 +6,7 @@ import os
 from typing import NamedTuple
 
 from expcompile.config.decoding import decode
-from expcompile.errors import Location, Problem, UsageError, bad_input
+from expcompile.errors import Location, Problem, bad_input, missing_extra
 from expcompile.importing.report import Report
 
 # Of a script that expcompile did not print
@@ -40,7 +40,7 @@ def _translate(text: str, report: Report, output: str) -> str:
     try:
         from expcompile.importing.syntax import ShellSyntaxError, parse
     except ImportError:
-        raise UsageError("`import` needs a shell parser: pip install 'expcompile[import]'") from None
+        raise missing_extra("import", "the shell parser tree-sitter") from None
     from expcompile.importing.checking import checked_text
     from expcompile.importing.reading import read_script
     from expcompile.importing.translation import translate

@@ -278,4 +278,4 @@ def test_says_how_to_install_the_parser(project):
     project.write("old.sh", "python train.py\n")
     code = "import sys; sys.modules['tree_sitter'] = None; from expcompile.cli import main; sys.exit(main())"
     done = sh(sys.executable, "-c", code, "import", "old.sh", check=False)
-    assert (done.returncode, "pip install 'expcompile[import]'" in done.stderr) == (2, True)
+    assert (done.returncode, 'pip install ".[import]"' in done.stderr) == (2, True)

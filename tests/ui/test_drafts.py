@@ -115,7 +115,7 @@ def test_the_end_of_a_huge_log_is_read_as_a_terminal_would_show_it(tmp_path):
 def test_without_the_extra_the_command_says_how_to_install_it(project, monkeypatch):
     monkeypatch.setitem(sys.modules, "streamlit", None)
     assert not ui.find_spec("streamlit")
-    assert "pip install 'expcompile[ui]'" in project.quick("ui", code=2).stderr
+    assert 'pip install ".[ui]"' in project.quick("ui", code=2).stderr
 
 
 def test_a_bad_file_or_port_is_refused_before_anything_listens(project, outside, need):
