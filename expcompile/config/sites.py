@@ -13,6 +13,7 @@ from expcompile.config.kinds import Reader, Record, Text
 from expcompile.config.nodes import KeyPath, Map, Node, Scalar, is_null, merged
 from expcompile.config.parsing import parse, parse_mapping
 from expcompile.config.site_format import Match, Site, Terms
+from expcompile.config.slurm_conf import cluster_name
 from expcompile.config.words import Word, word
 from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
 
@@ -168,17 +169,4 @@ def _why_it_matches(path: Path, partition: str) -> str:
     for what, value, patterns in facts:
         if value and any(fnmatchcase(value, pattern) for pattern in patterns):
             return f"it matches the {what} `{value}`"
-    return ""
-
-
-def cluster_name() -> str:
-    return os.environ.get("SLURM_CLUSTER_NAME") or slurm_setting("ClusterName")
-
-
-def slurm_setting(name: str) -> str:
-    """From Slurm's own file, since compiling must not wait for a controller. Empty if it is not there."""
-    for path in (os.environ.get("SLURM_CONF"), "/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"):
-        if path and os.access(path, os.R_OK):
-            match = re.search(rf"(?im)^\s*{name}=([^\s#]+)", Path(path).read_text(errors="replace"))
-            return match[1] if match else ""
     return ""

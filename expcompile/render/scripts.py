@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from expcompile.config.sites import slurm_setting
+from expcompile.config.slurm_conf import array_size, slurm_conf
 from expcompile.errors import bad_input
 from expcompile.plan.body import Body, early_entry, plan_body
 from expcompile.plan.checks import Check
@@ -16,7 +16,7 @@ from expcompile.plan.plan import Part, Plan
 from expcompile.plan.planner import slurm_parts
 from expcompile.plan.sharing import dispatcher_settings
 from expcompile.plan.step import Step
-from expcompile.plan.unit import Unit
+from expcompile.plan.unit import Unit, array_range, arrays_of, table
 from expcompile.render.jinja import render
 from expcompile.render.library import Library
 from expcompile.render.record import equivalent_file, fixed_record
@@ -68,7 +68,7 @@ def render_script(plan: Plan, part: Part, layout: Layout, templates: str | None,
         record_json=json.dumps(record)[:-1],
         settings_yaml=equivalent_file(plan, with_content=not reuses_config) if layout.standalone else "",
         reuses_config=reuses_config,
-        table=_table(units),
+        table=table(units),
         requeue=requeue,
         dispatches=dispatches,
         local=dispatcher_settings(settings.launch),
@@ -76,10 +76,6 @@ def render_script(plan: Plan, part: Part, layout: Layout, templates: str | None,
         with_helpers=helpers.with_helpers,
     )
     return script.replace(_HELPERS, helpers.text_for(script))
-
-
-def _table(units: Sequence[Unit]) -> str:
-    return "".join([unit.row() + "\n" for unit in units])
 
 
 def _stage_views(plan: Plan, part: Part) -> dict[str, StageView]:
@@ -99,8 +95,7 @@ def _stage_body(plan: Plan, view: StageView, requeues: bool) -> Body:
 def _directives(part: Part, layout: Layout, units: int) -> Directives:
     if part.mode != "array" or not layout.standalone:
         return part.directives
-    limit = f"%{part.max_parallel}" if part.max_parallel else ""
-    return part.directives | {"array": f"0-{(units - 1) // part.pack}{limit}"}
+    return part.directives | {"array": array_range(units, part.pack, part.max_parallel)}
 
 
 def render_preflight(plan: Plan, checks: list[list[Check]], templates: str | None) -> str:
@@ -124,13 +119,11 @@ def render_environment(step: Step, templates: str | None) -> str:
 
 def slurm_scripts(plan: Plan, templates: str | None) -> dict[str, str]:
     """Standalone scripts: one, unless a sweep's points differ in resources or are too many for an array."""
-    configured = slurm_setting("MaxArraySize") if plan.kind == "sweep" else ""
-    size = max(1, int(configured)) if configured.isdigit() else plan.experiment.profile.site.max_array_size
+    size = max(1, array_size(slurm_conf() if plan.kind == "sweep" else "", plan.experiment.profile.site.max_array_size))
     scripts: list[str] = []
     for part in slurm_parts(plan, chained=False):
-        steps = {step.id for step in part.steps}
-        units, rows = [unit for unit in plan.units if unit.step in steps], size * part.pack
-        chunks = [units[i : i + rows] for i in range(0, len(units), rows)] if part.mode == "array" else [units]
+        steps = [step.id for step in part.steps]
+        chunks = arrays_of(plan.units, steps, size, part.pack) if part.mode == "array" else [plan.units]
         scripts += _scripts_for(chunks, plan, part, templates)
     if len(scripts) == 1:
         return {"submit.sh": scripts[0]}
@@ -146,8 +139,8 @@ def _scripts_for(chunks: list[list[Unit]], plan: Plan, part: Part, templates: st
     for chunk in chunks:
         if len(chunk) in rendered:
             script, its_table = rendered[len(chunk)]
-            yield script.replace(its_table, _table(chunk))
+            yield script.replace(its_table, table(chunk))
         else:
             script = render_script(plan, part, Layout(slurm=True), templates, chunk)
-            rendered[len(chunk)] = script, _table(chunk)
+            rendered[len(chunk)] = script, table(chunk)
             yield script

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from expcompile.config.sbatch_options import megabytes, seconds
+from expcompile.config.slurm_conf import array_size
 from expcompile.errors import SlurmError, SlurmUnreachableError
 from expcompile.plan.request import Limits, Resource, resources
 from expcompile.runs import slurm
@@ -116,9 +117,12 @@ class Cluster:
         return [f"not checked: {', '.join(questions)} ({reason})" for reason, questions in self.skipped.items()]
 
     @cached_property
+    def _config_text(self) -> str:
+        return self.ask("the cluster's settings", "scontrol", "show", "config") or ""
+
+    @cached_property
     def config(self) -> dict[str, str] | None:
-        text = self.ask("the cluster's settings", "scontrol", "show", "config")
-        return dict(re.findall(r"(?m)^(\w+) *= *(.*?) *$", text or "")) or None
+        return dict(re.findall(r"(?m)^(\w+) *= *(.*?) *$", self._config_text)) or None
 
     def setting(self, name: str) -> str:
         value = (self.config or {}).get(name, "")
@@ -134,8 +138,7 @@ class Cluster:
 
     @property
     def max_array_size(self) -> int | None:
-        size = self.setting("MaxArraySize")
-        return int(size) if size.isdecimal() else None
+        return array_size(self._config_text, 0) if self.setting("MaxArraySize") else None
 
     @cached_property
     def partitions(self) -> dict[str, Partition] | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from expcompile.errors import SlurmError, SlurmUnreachableError, UsageError
-from expcompile.plan.unit import Unit
+from expcompile.plan.unit import Unit, array_range, arrays_of, table
 from expcompile.runs import processes, slurm
 from expcompile.runs.folder import Run, write_whole
 from expcompile.runs.status import unrecorded_job
@@ -60,10 +60,7 @@ def queue_run(run: Run, waiting: list[Unit], after: Sequence[str], lock: int, no
     needs = list(after)
     previous = next((job["id"] for job in reversed(run.attempt["jobs"])), None)
     for number, part in enumerate(parts):
-        steps = set(part["steps"])
-        units = [unit for unit in waiting if unit.step in steps]
-        rows = size * part["pack"]
-        chunks = [[]] if part["mode"] == "whole" else [units[i : i + rows] for i in range(0, len(units), rows)]
+        chunks = [[]] if part["mode"] == "whole" else arrays_of(waiting, part["steps"], size, part["pack"])
         queued: list[str] = []
         for chunk in chunks:
             # An array's own limit covers only that array, so the next waits for it.
@@ -78,20 +75,19 @@ def _queue_chunk(
     run: Run, number: int, units: list[Unit], needs: list[str], follows: str | None, lock: int, notify: Notify
 ) -> str:
     part, jobs = run.record["parts"][number], run.attempt["jobs"]
-    table = f"queue/{len(run.record['attempts'])}-{len(jobs) + 1}.tsv" if units else None
+    rows_file = f"queue/{len(run.record['attempts'])}-{len(jobs) + 1}.tsv" if units else None
     options = _log_options(run, part)
     if part["mode"] == "array":
-        limit = f"%{part['max_parallel']}" if part["max_parallel"] else ""
-        options.append(f"--array=0-{(len(units) - 1) // part['pack']}{limit}")
+        options.append(f"--array={array_range(len(units), part['pack'], part['max_parallel'])}")
     waits = [f"afterok:{':'.join(needs)}"] * bool(needs) + [f"afterany:{follows}"] * bool(follows)
     if waits:
         own = part["options"].get("dependency")
         options += [f"--dependency={','.join([*waits, own] if own else waits)}", "--kill-on-invalid-dep=yes"]
     arguments = [f"{run.folder}/{part['script']}", run.folder]
-    if table:
-        write_whole(f"{run.folder}/{table}", "".join(unit.row() + "\n" for unit in units))
-        arguments.append(f"{run.folder}/{table}")
-    job: dict[str, Any] = {"id": None, "part": number, "table": table, "after": needs}
+    if rows_file:
+        write_whole(f"{run.folder}/{rows_file}", table(units))
+        arguments.append(f"{run.folder}/{rows_file}")
+    job: dict[str, Any] = {"id": None, "part": number, "table": rows_file, "after": needs}
     jobs.append(job)
     run.save()
     try:

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from expcompile.config.slurm_conf import array_size
 from expcompile.errors import SlurmError, SlurmUnreachableError
 
 _NO_ANSWER = re.compile(
@@ -99,11 +100,10 @@ def cancel(ids: Sequence[str], clusters: Iterable[str] = ()) -> None:
 
 
 def max_array_size(default: int) -> int:
-    """The most tasks in an array that counts from 0."""
     try:
         config = call(["scontrol", "show", "config"]).stdout
     except SlurmUnreachableError:
         raise
     except SlurmError:
         return default
-    return min(map(int, re.findall(r"(?:MaxArraySize\s*=\s*|max_array_tasks=)(\d+)", config)), default=default)
+    return array_size(config, default)

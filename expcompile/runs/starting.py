@@ -13,7 +13,7 @@ from expcompile.errors import UsageError
 from expcompile.plan.directives import folder_name
 from expcompile.plan.plan import Part, Plan
 from expcompile.plan.planner import local_part, slurm_parts
-from expcompile.plan.unit import Unit
+from expcompile.plan.unit import Unit, table
 from expcompile.render.record import equivalent_file, fixed_record
 from expcompile.render.scripts import Layout, render_script
 from expcompile.runs import control, snapshots
@@ -72,7 +72,7 @@ def _files(plan: Plan, parts: list[Part], where: str, templates: str | None) -> 
     files: dict[str, str | bytes] = {part.script: render_script(plan, part, layout, templates) for part in parts}
     files["config.yaml"] = plan.experiment.document.data or equivalent_file(plan, with_content=True)
     if plan.kind != "single":
-        files[UNITS] = "".join([unit.row() + "\n" for unit in plan.units])
+        files[UNITS] = table(plan.units)
     if plan.kind == "single" and plan.steps[0].config:
         files["hydra_config.yaml"] = shown(plan.steps[0].config)
     return files

@@ -1,6 +1,7 @@
 """Sweeps as Slurm job arrays. The lab's MaxArraySize is 101."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -155,3 +156,19 @@ def test_a_point_on_two_nodes_has_its_values_in_every_task(project):
     write(project, "{grid: {n: [7, 8]}}", "num_gpus: 0, num_nodes: 2, launcher: srun")
     project.cli("submit", "s.yaml", "--wait")
     assert ran(project) == [7, 7, 8, 8]
+
+
+@pytest.mark.parametrize(
+    ("settings", "ranges"),
+    [
+        ("MaxArraySize=4 # not 2", ["0-3", "0-0"]),
+        ("#MaxArraySize=2\nmaxarraysize = 5", ["0-4"]),
+        ("MaxArraySize=4\nSchedulerParameters=bf_continue,max_array_tasks=3", ["0-2", "0-1"]),
+        ("SchedulerParameters=max_array_tasks=3", ["0-2", "0-1"]),
+        ("# SchedulerParameters=max_array_tasks=3", ["0-4"]),
+    ],
+)
+def test_printed_arrays_fit_what_slurm_conf_allows(project, monkeypatch, settings, ranges):
+    monkeypatch.setenv("SLURM_CONF", str(project.write("slurm.conf", settings)))
+    scripts = expcompile.load({"launch": {"sweep": {"grid": {"n": "range(5)"}}}, "n": 0}).sbatch_files()
+    assert re.findall(r"#SBATCH --array=(.*)", "".join(scripts.values())) == ranges

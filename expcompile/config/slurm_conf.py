@@ -1,0 +1,31 @@
+"""Slurm's own settings. Compiling reads them from its file, since it must not wait for a controller."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+
+
+def slurm_conf() -> str:
+    """Without its comments; empty if this machine has none."""
+    for path in (os.environ.get("SLURM_CONF"), "/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"):
+        if path and os.access(path, os.R_OK):
+            return re.sub(r"#.*", "", Path(path).read_text(errors="replace"))
+    return ""
+
+
+def cluster_name() -> str:
+    return os.environ.get("SLURM_CLUSTER_NAME") or _value("ClusterName", slurm_conf())
+
+
+def array_size(settings: str, default: int) -> int:
+    """The most tasks in an array that counts from 0. `settings` is slurm.conf, or what `scontrol show config` says."""
+    size = _value("MaxArraySize", settings)
+    lower = re.findall(r"(?i)\bmax_array_tasks=([0-9]+)", settings)  # one of the SchedulerParameters
+    return min([int(size) if size.isdecimal() else default, *map(int, lower)])
+
+
+def _value(name: str, settings: str) -> str:
+    match = re.search(rf"(?im)^\s*{name} *= *(\S+)", settings)
+    return match[1] if match else ""
