@@ -15,9 +15,9 @@ import expcompile
 from expcompile import errors
 from expcompile.advice import catalogue, check, explain, schema
 from expcompile.cli import COMMANDS, parser_for
-from expcompile.config import kinds, sbatch_options, settings, site_format
+from expcompile.config import kinds, sbatch_options, sections, settings, site_format
 
-Fields = dict[str, kinds.Field]
+Fields = dict[str, sections.Field]
 
 DOCS = Path(__file__).parent
 NOTICE = "<!-- Written by docs/generate.py from {}. Change that, and run the script. -->"
@@ -39,7 +39,7 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def takes(kind: kinds.Kind) -> str:
-    if isinstance(kind, kinds.Record):
+    if isinstance(kind, sections.Record):
         alone = ", or true" if kind.switchable else f", or its `{kind.shorthand}` alone" if kind.shorthand else ""
         return f"a mapping{alone}"
     if isinstance(kind, kinds.ListOf):
@@ -51,7 +51,7 @@ def takes(kind: kinds.Kind) -> str:
     return kind.expects
 
 
-def default(field: kinds.Field) -> str:
+def default(field: sections.Field) -> str:
     value = field.default
     if isinstance(value, tuple):
         value = "".join(value) if isinstance(field.kind, kinds.JobText) else ", ".join(map(str, value))
@@ -71,7 +71,7 @@ def key_sections(fields: Fields, prefix: str, level: str) -> Iterator[str]:
         kind, name = field.kind, prefix + key
         if isinstance(kind, kinds.ListOf | kinds.MappingOf):
             kind, name = (kind.item, f"{name}[]") if isinstance(kind, kinds.ListOf) else (kind.value, f"{name}.NAME")
-        if not isinstance(kind, kinds.Record):
+        if not isinstance(kind, sections.Record):
             continue
         own = {k: inner for k, inner in kind.section.fields.items() if fields.get(k) is not inner}
         yield f"{level} `{name}`"

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from expcompile.config import document
 from expcompile.config.nodes import from_python
-from expcompile.config.parsing import parse_mapping
-from expcompile.config.words import expanded, filled, shown, variables
-from expcompile.content.writing import to_yaml
+from expcompile.config.words import expanded
 from expcompile.errors import ConfigError, OverLimitError, PreflightError, Problem, UsageError
 from expcompile.plan.environment import plan_environment
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import local_part, make_plan, slurm_parts
-from expcompile.plan.program import config_text, config_with_slots
 from expcompile.plan.step import Step
 from expcompile.render import listing
 
@@ -113,22 +110,7 @@ class Experiment:
 
     def hydra_config(self, *, compose: bool = False, resolve: bool = False) -> str:
         """The content. `compose` gives what a Hydra app will get; `resolve` fills in what it can."""
-        step = self._step
-        experiment, values = step.experiment, listing.sample_values(self.plan, step)
-        hydra = experiment.hydra
-        if not (resolve or (compose and hydra)):
-            return shown(filled(config_text(experiment, step.slots), values))
-        if hydra and hydra.composed is None:
-            raise UsageError(
-                f"only the app can compose this config: {hydra.not_composed}. Try `expcompile check --app`."
-            )
-        tree = hydra.composed if hydra and hydra.composed else experiment.content
-        text = shown(filled(config_with_slots(tree, step.slots), values))
-        if not resolve:
-            return text
-        from expcompile.content.resolving import resolved
-
-        return to_yaml(resolved(parse_mapping(text, tree.at, [])))
+        return listing.content(self.plan, self._step, compose, resolve)
 
     def env(self) -> dict[str, str]:
         """The variables that the job exports. One that is not set here stays as `${NAME}`."""
@@ -153,29 +135,11 @@ class Experiment:
 
     def setting(self, name: str) -> str:
         """The value in force of a meta key such as `launch.num_gpus`, as text; empty if it has none."""
-        step, (section, _, key) = self._step, name.partition(".")
-        decided = {"launch.site": step.experiment.profile.name, "launch.launcher": step.shape.launcher}
-        value: Any = step.experiment.settings
-        for part in name.split("."):
-            value = value.get(part) if isinstance(value, dict) else getattr(value, part, None)
-        if section == "slurm":
-            value = step.directives.get(key.replace("_", "-"))
-        if name == "env.modules" or name.endswith(".gpu_ids"):
-            value = " ".join(map(str, value or ()))
-        text = shown(value) if isinstance(value, tuple) else "" if value is None else str(value)
-        return decided.get(name) or (text.lower() if isinstance(value, bool) else text)
+        return listing.setting(self._step, name)
 
     def data_files(self) -> list[str]:
         """The paths that preflight checks, with `${NAME}` left for the job."""
-        plan = self.plan
-        paths = [shown(needed.path) for needed in plan.experiment.paths] if self.kind == "pipeline" else []
-        for step in plan.steps:
-            names = [slot.variable.name for slot in step.slots.values()]
-            varies = set(names) & set(variables(needed.path for needed in step.experiment.paths))
-            rows: Iterable[Sequence[str]] = (u.values for u in plan.units if u.step == step.id) if varies else [()]
-            for row in rows:
-                paths += [shown(filled(n.path, dict(zip(names, row, strict=False)))) for n in step.experiment.paths]
-        return list(dict.fromkeys(paths))
+        return listing.data_files(self.plan)
 
     def points(self) -> dict[str, str]:
         """A sweep's points: each id, with its values as `key=value` words."""
@@ -232,7 +196,9 @@ class Experiment:
     def without_checks(self) -> Experiment:
         """The same experiment, with no preflight in its scripts."""
         steps = [step._replace(checks=[]) for step in self.plan.steps]
-        return Experiment(self.plan._replace(steps=steps), self.templates)
+        unchecked = Experiment(self.plan._replace(steps=steps), self.templates)
+        unchecked.notify = self.notify
+        return unchecked
 
     def preflight(self) -> list[Problem]:
         """What the checks that can be made here find. Any error among them would stop `submit`."""
@@ -252,9 +218,9 @@ class Experiment:
     ) -> Run:
         """What `submit` does, giving the run's folder instead of a submitit job."""
         from expcompile.runs import control, starting
-        from expcompile.runs.folder import find_run
+        from expcompile.runs.finding import find_run
 
-        where, plan = _cluster(cluster), (self if preflight else self.without_checks()).plan
+        where, plan = chosen_cluster(cluster), (self if preflight else self.without_checks()).plan
         earlier = [after] if isinstance(after, str | os.PathLike) else after
         if earlier and where == "local":
             raise UsageError("`after` needs Slurm; for a local run, wait for the other one first")
@@ -312,10 +278,10 @@ class Experiment:
 
         if self.kind != "single":
             raise UsageError(f"a {self.kind} has no one set of resources; load the file without it")
-        return make_executor(self._step, _cluster(cluster), _path(folder), self.templates)
+        return make_executor(self._step, chosen_cluster(cluster), _path(folder), self.templates)
 
 
-def _cluster(name: str | None) -> str:
+def chosen_cluster(name: str | None) -> str:
     import shutil
 
     if name not in (None, "slurm", "local"):
@@ -325,7 +291,7 @@ def _cluster(name: str | None) -> str:
 
 def attach(run: StrPath | None = None, output_dir: StrPath | None = None) -> RunJob:
     """The submitit job of a run that was started elsewhere, by its folder, name or job id."""
-    from expcompile.runs.folder import find_run
+    from expcompile.runs.finding import find_run
     from expcompile.runs.jobs import run_job
 
     return run_job(find_run(_path(run), _path(output_dir)))

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from expcompile.config import document
-from expcompile.config.kinds import Choice, Kind, Record, Section, Switch
+from expcompile.config.kinds import Choice, Kind, Switch
 from expcompile.config.nodes import Map, dotted, walk
 from expcompile.config.sbatch_options import KINDS, SbatchOptions
+from expcompile.config.sections import Record, Section
 from expcompile.config.settings import Settings
 from expcompile.config.sites import profile_files
 from expcompile.errors import ExpcompileError
@@ -89,7 +90,7 @@ def _values(action: argparse.Action) -> Candidates:
 
         return {code: entry.meaning for code, entry in CODES.items()}
     if action.metavar == "RUN":
-        from expcompile.runs.folder import list_runs
+        from expcompile.runs.finding import list_runs
 
         return {run.id: "" for run in list_runs()[0]}
     return {}

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.config.arguments import Arguments
-from expcompile.config.kinds import JobText, Kind, ListOf, MappingOf, Record, Section
+from expcompile.config.kinds import JobText, Kind, ListOf, MappingOf
 from expcompile.config.nodes import Map, Scalar, Seq, find, to_python, walk
-from expcompile.config.sbatch_options import SbatchOptions
+from expcompile.config.sbatch_options import SbatchOptions, setting_of
+from expcompile.config.sections import Record, Section
 from expcompile.config.settings import META_KEYS
 from expcompile.config.words import shown
 from expcompile.content.experiment import Experiment
@@ -204,5 +205,5 @@ def _request(step: Step) -> Iterator[Choice]:
     given = step.experiment.settings.slurm
     for option, value in step.directives.items():
         made_from = _MADE_FROM.get(option, "`launch.num_gpus`, as the site spells it")
-        reason = f"`slurm.{option.replace('-', '_')}`" if given.get(option) else made_from
+        reason = f"`{setting_of(option)}`" if given.get(option) else made_from
         yield Choice(f"--{option}", "" if value is True else str(value), f"from {reason}")

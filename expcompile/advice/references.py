@@ -10,13 +10,12 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from expcompile.config.nodes import KeyPath, Map, Node, Scalar, child, dotted, walk
-from expcompile.content.interpolation import MAX_DEPTH, Hole, Interpolator, key_path, split
+from expcompile.content.interpolation import MAX_DEPTH, Hole, Interpolator, key_path, refuse_shell_default, split
 from expcompile.content.needs import PLACEHOLDERS
-from expcompile.errors import ConfigError, Problem, bad_input, did_you_mean
+from expcompile.errors import ConfigError, Problem, did_you_mean
 
 MAX_SEARCHES = 20  # for a circle, and for a near match; each goes through the whole config
 _CALL = re.compile(r"\s*[\w.-]+\s*:(.*)", re.DOTALL)
-_SHELL_DEFAULT = re.compile(r"([A-Z_][A-Z0-9_]*):-(.*)")
 
 
 class _Undecided(Exception):
@@ -60,9 +59,7 @@ def _keys_named(node: Scalar, text: str, depth: int = 0) -> Iterator[str]:
     """The keys that `text` names outright, in a resolver's arguments too."""
     for hole in (piece for piece in split(node._replace(text=text)) if isinstance(piece, Hole)):
         body = hole.body.strip()
-        if shell := _SHELL_DEFAULT.fullmatch(body):
-            fix = f"Write ${{oc.env:{shell[1]},{shell[2] or repr('')}}}."
-            raise bad_input("bad-interpolation", f"`${{{body}}}` is the shell's way to give a default", node.at, fix)
+        refuse_shell_default(body, node.at)
         if "${" in body:
             yield from _keys_named(node, body, depth + 1) if depth < MAX_DEPTH else ()
         elif not _CALL.match(body):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from expcompile.config.kinds import Record, Schema, Section
+from expcompile.config.kinds import Schema
+from expcompile.config.sections import Record, Section
 from expcompile.config.settings import WRAPPER, Settings
 from expcompile.config.site_format import Site
 

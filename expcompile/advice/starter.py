@@ -14,6 +14,7 @@ from expcompile.content.composing import group_options
 from expcompile.content.hydra_app import HydraApp, inspect_source
 from expcompile.content.interpolation import escape
 from expcompile.content.writing import scalar
+from expcompile.phrases import one_line
 
 _CONFIG_FLAGS = ("-c", "--config", "--cfg", "--config-file", "--config_file", "--config-path", "--config_path")
 _MOST_HINTS = 6
@@ -26,7 +27,7 @@ def starter(project: Path, file: Path, script: Path | None = None) -> str:
     style, content = _handover(script, code)
     name = project.name if file.stem == "experiment" and project.name else file.stem
     lines = [
-        f"# Check it: expcompile check {_comment(file.name)}. `run` starts it here, and `submit` on Slurm.",
+        f"# Check it: expcompile check {one_line(file.name)}. `run` starts it here, and `submit` on Slurm.",
         f"name: {_value(name)}",
         "launch:",
         *(f"  {line}" for line in (*_program(project, file, script), *style, *_size(project, code))),
@@ -42,10 +43,6 @@ def _value(value: object) -> str:
     if not isinstance(value, str):
         return scalar(value)
     return value if re.fullmatch(r"\.\.?(/[\w./-]*)?|\.venv", value, re.ASCII) else scalar(escape(value))
-
-
-def _comment(text: str) -> str:
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _program(project: Path, file: Path, script: Path | None) -> Iterator[str]:
@@ -135,7 +132,7 @@ def _handover(script: Path | None, code: str) -> tuple[list[str], list[str]]:
     flags = {max(option.names, key=len): option for option in options if option.names[0].startswith("-")}
     words = [option.names[0] for option in options if option.required and not option.names[0].startswith("-")]
     style = ["config_style: flags"]
-    style += [f"args: [{', '.join(scalar('???') for _ in words)}]  # {_comment(', '.join(words))}"] if words else []
+    style += [f"args: [{', '.join(scalar('???') for _ in words)}]  # {one_line(', '.join(words))}"] if words else []
     needed = [f'{_flag_key(flag)}: "???"' for flag, option in flags.items() if option.required]
     hints = [
         f"# {_flag_key(flag)}: {_value(option.default)}" for flag, option in flags.items() if option.default is not None
@@ -169,8 +166,8 @@ def _hydra_hints(app: HydraApp) -> Iterator[str]:
         yield from (f"#   - {group}: {option}  # {_listed(options)}" for group, option, options in groups[:_MOST_HINTS])
     values = re.findall(r"(?m)^(?!name:|description:|env:)(\w+): +([^\s#&*|>\[{][^#\n]*?) *(?:#.*)?$", primary)
     yield from (f'{key}: "???"' for key, value in values if value == "???")
-    yield from [_comment(f"# {key}: {value}") for key, value in values if value != "???"][:_MOST_HINTS]
+    yield from [one_line(f"# {key}: {value}") for key, value in values if value != "???"][:_MOST_HINTS]
 
 
 def _listed(options: list[str]) -> str:
-    return _comment(", ".join(options[:_MOST_HINTS])) + (", ..." if options[_MOST_HINTS:] else "")
+    return one_line(", ".join(options[:_MOST_HINTS])) + (", ..." if options[_MOST_HINTS:] else "")

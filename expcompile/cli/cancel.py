@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from expcompile.cli.watching import add_run, named_run, say
+from expcompile.cli.naming import add_run, named_run
+from expcompile.cli.watching import say
 from expcompile.runs import control
 
 

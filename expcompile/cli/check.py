@@ -13,6 +13,7 @@ from expcompile.advice.check import report
 from expcompile.cli.loading import is_override
 from expcompile.config.decoding import decode, read_bytes
 from expcompile.errors import ConfigError, Problem, SlurmError, UsageError, did_you_mean
+from expcompile.phrases import counted
 
 # Not `name` or `env`, which CI workflows and conda's files have too.
 _MARKS_AN_EXPERIMENT = re.compile(r"(?m)^[\"']?(launch|slurm|nccl|expcompile|train_args)[\"']? *[:：]")
@@ -95,5 +96,5 @@ def _shown(problem: Problem, among_several: str | None) -> str:
 def _summary(problems: list[Problem], files: int) -> str:
     errors = sum(problem.severity == "error" for problem in problems)
     counts = {"error": errors, "warning": len(problems) - errors}
-    found = " and ".join(f"{n} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n)
-    return f"{found or 'No problems'} in {files} file{'s' * (files != 1)}."
+    found = " and ".join(counted(n, noun) for noun, n in counts.items() if n)
+    return f"{found or 'No problems'} in {counted(files, 'file')}."

@@ -7,7 +7,7 @@ import json
 import os
 import sys
 
-from expcompile.config.decoding import STDIN, decode, read_bytes
+from expcompile.config.decoding import STDIN, read_text
 from expcompile.errors import UsageError
 from expcompile.importing import import_script
 from expcompile.runs.folder import write_whole
@@ -22,7 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     name = STDIN if args.file == "-" else args.file
-    text = decode(read_bytes(args.file), name)
+    text = read_text(args.file)
     if args.output and os.path.lexists(args.output):
         if os.path.realpath(args.output) == os.path.realpath(args.file):
             raise UsageError(f"{args.output} is the script itself; name another file")

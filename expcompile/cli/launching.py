@@ -23,9 +23,13 @@ def add_launch(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def load_for_launch(args: argparse.Namespace) -> Experiment:
+def settle_resume(args: argparse.Namespace) -> None:
+    """argparse takes an override that follows a bare `--resume` for the run's name."""
     if isinstance(args.resume, str) and is_override(args.resume):
         args.overrides, args.resume = [*args.overrides, args.resume], True
+
+
+def load_for_launch(args: argparse.Namespace) -> Experiment:
     return load_experiment(args, placeholders=args.dry_run or args.no_preflight)
 
 

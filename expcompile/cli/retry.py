@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import argparse
 
-from expcompile.cli.watching import add_run, attend, follow, named_run, report_end, report_started, say
+from expcompile.cli.naming import add_run, named_run
+from expcompile.cli.watching import add_waiting, attend, report_queued, say
 from expcompile.runs import control
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
-    parser.add_argument("--wait", action="store_true", help="on Slurm, wait for the end")
-    parser.add_argument("--follow", action="store_true", help="the same, printing the log as it grows")
+    add_waiting(parser)
     parser.add_argument("--detach", action="store_true", help="for a local run, return at once")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -24,7 +24,4 @@ def run(args: argparse.Namespace) -> int:
         return 0
     if attached:
         return attend(found, args.json)
-    report_started(found, args.json)
-    if args.follow or args.wait:
-        return report_end(follow(found, args.json) if args.follow else control.wait(found))
-    return 0
+    return report_queued(found, args)

@@ -7,10 +7,11 @@ import os
 import sys
 import time
 
-from expcompile.cli.launching import add_launch, dry_run, load_for_launch
+from expcompile.cli.launching import add_launch, dry_run, load_for_launch, settle_resume
 from expcompile.cli.loading import print_result
+from expcompile.cli.naming import reference
 from expcompile.cli.shell_file import is_shell_file, load_shell_file
-from expcompile.cli.watching import attend, reference, report_started, say
+from expcompile.cli.watching import attend, report_started, say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    settle_resume(args)
     before, attached = time.time(), not args.detach
     if attached and sys.stderr.isatty():
         os.environ["EXPCOMPILE_REDRAW"] = "1"  # the script writes to its log, which we copy to a terminal

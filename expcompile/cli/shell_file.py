@@ -8,7 +8,7 @@ import re
 from typing import TYPE_CHECKING
 
 from expcompile.cli.loading import is_override
-from expcompile.config.decoding import decode, read_bytes
+from expcompile.config.decoding import read_bytes, read_text
 from expcompile.errors import UsageError
 
 if TYPE_CHECKING:
@@ -28,10 +28,8 @@ def load_shell_file(args: argparse.Namespace) -> ShellSweep:
 
     if args.multirun or args.from_stage or args.only_stage:
         raise UsageError("-m, --from and --only are for experiment files; a shell file's loops are its sweep")
-    if isinstance(resume := getattr(args, "resume", None), str) and is_override(resume):
-        args.overrides, args.resume = [*args.overrides, resume], True
     for word in args.overrides:
         if not is_override(word):
             raise UsageError(f"`{word}` is not an override; write KEY=VALUE")
     overrides = [*args.overrides, *(["launch.local.serial=true"] if args.serial else [])]
-    return ShellSweep(decode(read_bytes(args.file), args.file), args.file, overrides, args.site, args.templates)
+    return ShellSweep(read_text(args.file), args.file, overrides, args.site, args.templates)

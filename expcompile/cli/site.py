@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from expcompile.cli.loading import print_result
-from expcompile.config.nodes import Map, Node, Seq, from_python
+from expcompile.config.nodes import Map, Node, Seq, map_of
 from expcompile.config.sites import choose_profile, load_profile, profile_files, user_folder
 from expcompile.content.writing import to_yaml
 from expcompile.errors import ConfigError, Location, UsageError
@@ -77,9 +77,7 @@ def _as_typed(node: Node) -> Any:
 
 
 def _yaml(keys: dict[str, Any]) -> str:
-    tree = from_python(keys, Location(""))
-    assert isinstance(tree, Map)
-    return to_yaml(tree).rstrip("\n")
+    return to_yaml(map_of(keys, Location(""))).rstrip("\n")
 
 
 def _detect(args: argparse.Namespace) -> int:

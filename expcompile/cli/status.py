@@ -10,10 +10,13 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from expcompile.cli.watching import add_output_dir, next_command, say
+from expcompile.cli.naming import add_output_dir, next_command
+from expcompile.cli.watching import say
 from expcompile.errors import SlurmError
-from expcompile.runs.folder import RECORD, DamagedRunError, Run, find_run, list_runs
-from expcompile.runs.status import UNKNOWN, RunStatus, State, statuses
+from expcompile.runs.finding import find_run, list_runs
+from expcompile.runs.folder import RECORD, DamagedRunError, Run
+from expcompile.runs.states import UNKNOWN, RunStatus, State
+from expcompile.runs.status import statuses
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
@@ -57,32 +60,24 @@ def _chosen(args: argparse.Namespace) -> tuple[list[Run], list[DamagedRunError]]
 
 
 def _report(found: Sequence[RunStatus], with_units: bool) -> Iterator[str]:
-    rows = [_row(status.run.id, status.overall, _counts(status)) for status in found]
+    rows = [_row(status.run.id, status.overall, status.remarks) for status in found]
     yield from _table("RUN", rows)
     for status in found if with_units else ():
         if status.units:
             yield f"\n{status.run.id}:"
             is_sweep = status.run.record["kind"] == "sweep"
             names = [f"{os.path.basename(u.folder)}  {u.label}" if is_sweep else u.label for u in status.units]
-            yield from _table("POINT" if is_sweep else "STAGE", list(map(_row, names, status.units)))
+            rows = [_row(name, unit, unit.remarks) for name, unit in zip(names, status.units, strict=True)]
+            yield from _table("POINT" if is_sweep else "STAGE", rows)
     failed = [s for s in found if s.overall.has_ended and s.overall.state not in ("COMPLETED", "CANCELLED")]
     if failed:
         yield ""
     yield from (f"Next: {next_command(status)}" for status in failed[-5:])
 
 
-def _counts(status: RunStatus) -> str:
-    return ", ".join(f"{count} {state.lower()}" for state, count in status.counts.items()) if status.units else ""
-
-
-def _row(name: str, state: State, counts: str = "") -> tuple[str, ...]:
-    seconds = state.elapsed
-    elapsed = "-" if seconds is None else f"{int(seconds) // 3600}:{int(seconds) // 60 % 60:02}:{int(seconds) % 60:02}"
-    start = f"expected start {state.expected_start}" if state.expected_start else ""
-    restarts = f"restarted {state.restarts} time(s)" if state.restarts else ""
+def _row(name: str, state: State, remarks: str) -> tuple[str, ...]:
     job = state.job if state.job.count(",") < 3 else f"{state.job.partition(',')[0]},..."
-    detail = "; ".join(filter(None, (counts, state.detail, start, restarts)))
-    return name, state.state, elapsed, job or "-", state.nodes or "-", detail
+    return name, state.state, state.elapsed_text or "-", job or "-", state.nodes or "-", remarks
 
 
 def _table(first: str, rows: list[tuple[str, ...]]) -> Iterator[str]:

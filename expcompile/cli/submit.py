@@ -5,22 +5,21 @@ from __future__ import annotations
 import argparse
 import time
 
-from expcompile.cli.launching import add_launch, dry_run, load_for_launch
-from expcompile.cli.watching import follow, report_end, report_started, say
+from expcompile.cli.launching import add_launch, dry_run, load_for_launch, settle_resume
+from expcompile.cli.watching import add_waiting, report_queued, say
 from expcompile.plan.planner import slurm_parts
 from expcompile.render.quoting import directive
-from expcompile.runs import control
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_launch(parser)
-    parser.add_argument("--wait", action="store_true", help="wait for the end; exit 0 only if it succeeded")
-    parser.add_argument("--follow", action="store_true", help="the same, printing the log as it grows")
+    add_waiting(parser)
     parser.add_argument("--after", action="append", default=[], metavar="RUN", help="start once RUN has succeeded")
     parser.add_argument("--no-live", action="store_true", help="do not hold the request against the cluster first")
 
 
 def run(args: argparse.Namespace) -> int:
+    settle_resume(args)
     experiment = load_for_launch(args)
     if args.dry_run:
         parts = slurm_parts(experiment.plan, chained=True)
@@ -33,7 +32,4 @@ def run(args: argparse.Namespace) -> int:
     started = experiment.start("slurm", resume=args.resume, after=args.after, **checks)
     if started.attempt["started"] < before:
         return 0  # resumed, with nothing left to do
-    report_started(started, args.json)
-    if args.follow or args.wait:
-        return report_end(follow(started, args.json) if args.follow else control.wait(started))
-    return 0
+    return report_queued(started, args)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import argparse
 import json
 
-from expcompile.cli.watching import add_run, named_run, report_end, say
+from expcompile.cli.naming import add_run, named_run
+from expcompile.cli.watching import report_end, say
 from expcompile.errors import JobFailedError, SlurmError
 from expcompile.runs import control
-from expcompile.runs.status import UNKNOWN
+from expcompile.runs.states import UNKNOWN
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -1,58 +1,23 @@
-"""Naming a run on the command line, and following it to its end."""
+"""Following a run to its end, and reporting how it went."""
 
 from __future__ import annotations
 
 import argparse
 import json
-import os
-import shlex
 import signal
 import sys
 
+from expcompile.cli.naming import next_command
 from expcompile.errors import JobFailedError, PreflightError
 from expcompile.runs import control
-from expcompile.runs.folder import Run, find_run
+from expcompile.runs.folder import Run
 from expcompile.runs.logs import Choice, Follower, last_lines, log_files
-from expcompile.runs.status import RunStatus, status_of
-
-
-def add_run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", nargs="?", help="a run's folder, name or job id; by default the latest")
-    add_output_dir(parser)
-
-
-def add_output_dir(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--output-dir", metavar="DIR", help="where the runs are, if they were not started from here")
-
-
-def named_run(args: argparse.Namespace) -> Run:
-    return find_run(args.run, args.output_dir)
+from expcompile.runs.states import RunStatus
+from expcompile.runs.status import status_of
 
 
 def say(message: str) -> None:
     print(f"expcompile: {message}", file=sys.stderr)
-
-
-def reference(run: Run) -> str:
-    """The shortest way to name the run from here, quoted to paste."""
-    return shlex.quote(min(os.path.relpath(run.folder), run.folder, key=len))
-
-
-def next_command(status: RunStatus) -> str:
-    run, state = reference(status.run), status.overall
-    if state.state == "TIMEOUT":
-        return f"raise `slurm.time` or set `launch.requeue`, then `expcompile submit FILE --resume {run}`"
-    if state.state != "FAILED" or state.detail.startswith("not started"):
-        return f"expcompile retry {run}"
-    rank = f" --rank {state.detail.split()[1]}" if state.detail.startswith("rank ") else ""
-    failed = next((unit.folder.split("/") for unit in status.units if unit.state == "FAILED"), None)
-    if failed and failed[-2] == "points":
-        rank = f" --point {failed[-1]}"
-    elif failed:
-        rank = (
-            f" --stage {failed[-1]}" if failed[-2] == "stages" else f" --stage {failed[-2]} --worker {failed[-1][7:]}"
-        )
-    return f"expcompile logs {run}{rank}, then expcompile retry {run}"
 
 
 def report_started(run: Run, as_json: bool) -> int:
@@ -84,6 +49,18 @@ def follow(run: Run, stdout_is_taken: bool = False) -> RunStatus:
     files = log_files(run, Choice())
     out = sys.stderr.buffer if stdout_is_taken else sys.stdout.buffer
     return control.wait(run, Follower(lambda: files, out, sys.stderr.buffer, headings=len(files) > 2).copy)
+
+
+def add_waiting(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--wait", action="store_true", help="on Slurm, wait for the end; exit 0 only if it succeeded")
+    parser.add_argument("--follow", action="store_true", help="the same, printing the log as it grows")
+
+
+def report_queued(run: Run, args: argparse.Namespace) -> int:
+    report_started(run, args.json)
+    if args.follow or args.wait:
+        return report_end(follow(run, args.json) if args.follow else control.wait(run))
+    return 0
 
 
 class Interruption:

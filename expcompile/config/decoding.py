@@ -41,6 +41,10 @@ def read_bytes(path: str) -> bytes:
         raise bad_input("unreadable-file", message, Location(path), "Name a file that you can read.") from None
 
 
+def read_text(path: str) -> str:
+    return decode(read_bytes(path), STDIN if path == "-" else path)
+
+
 def decode(data: bytes, file: str) -> str:
     """Text with `\\n` line ends. Legacy encodings cannot be told apart, so they are refused, not guessed."""
     if len(data) > MAX_BYTES:

@@ -9,8 +9,20 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from expcompile.config.decoding import STDIN, decode, read_bytes
-from expcompile.config.nodes import KeyPath, Map, Node, Scalar, Seq, child, find, from_python, is_null, with_value
+from expcompile.config.nodes import (
+    KeyPath,
+    Map,
+    Node,
+    Scalar,
+    Seq,
+    child,
+    find,
+    is_null,
+    map_of,
+    with_value,
+)
 from expcompile.config.parsing import parse, parse_mapping, plain_value
+from expcompile.config.sections import unknown_key
 from expcompile.config.settings import META_KEYS, WRAPPER
 from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you_mean
 
@@ -123,8 +135,7 @@ def from_tree(root: Map, file: str, data: bytes | None, warnings: list[Problem])
             raise bad_input("wrong-type", f"`{WRAPPER}` must be a mapping", node.at, "Put the meta keys under it.")
         meta, content = root.section(WRAPPER), root.without(WRAPPER)
         for key in meta.without(*META_KEYS).entries:
-            fix = did_you_mean(str(key), META_KEYS, f"Only {', '.join(META_KEYS)} go under `{WRAPPER}`.")
-            raise bad_input("unknown-key", f"unknown key `{WRAPPER}.{key}`", meta.where(key), fix)
+            raise ConfigError(unknown_key(meta, key, WRAPPER, META_KEYS))
     cwd = Path.cwd()
     folder = Path(os.path.abspath(file)).parent if os.path.isfile(file) or not file.startswith("/dev/") else cwd
     return Document(file, data, folder, cwd, tidy_meta(meta), content, wrapped, warnings=tuple(warnings))
@@ -145,6 +156,4 @@ def from_mapping(mapping: Mapping[str, Any]) -> Document:
         from omegaconf import OmegaConf
 
         mapping = OmegaConf.to_container(mapping)  # type: ignore[assignment]
-    root = from_python(dict(mapping), Location("<mapping>"))
-    assert isinstance(root, Map)
-    return from_tree(root, "<mapping>", None, [])
+    return from_tree(map_of(mapping, Location("<mapping>")), "<mapping>", None, [])

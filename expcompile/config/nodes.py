@@ -5,7 +5,8 @@ Trees are never changed in place: aliases share nodes, and a sweep derives many 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from expcompile.errors import Location
@@ -46,6 +47,7 @@ class Map(NamedTuple):
 
 Node = Scalar | Seq | Map
 KeyPath = tuple[Any, ...]
+KEYWORDS = {None: "null", True: "true", False: "false"}
 
 
 def is_null(node: Node | None) -> bool:
@@ -56,15 +58,24 @@ def dotted(path: KeyPath) -> str:
     return ".".join(map(str, path))
 
 
+def undotted(key: str) -> KeyPath:
+    """Of `a.b` or `a[0]`, as OmegaConf reads them."""
+    return tuple(re.findall(r"[^.\[\]]+", key))
+
+
+def map_of(values: Mapping[Any, Any], at: Location) -> Map:
+    return Map({key: from_python(item, at) for key, item in values.items()}, at, {})
+
+
 def from_python(value: Any, at: Location) -> Node:
     if isinstance(value, Scalar | Seq | Map):
         return value
     if isinstance(value, dict):
-        return Map({key: from_python(item, at) for key, item in value.items()}, at, {})
+        return map_of(value, at)
     if isinstance(value, list | tuple):
         return Seq([from_python(item, at) for item in value], at)
     if value is None or isinstance(value, bool):
-        return Scalar(value, {None: "null", True: "true", False: "false"}[value], at)
+        return Scalar(value, KEYWORDS[value], at)
     if isinstance(value, int | float | bytes):
         return Scalar(value, str(value), at)
     return Scalar(str(value), str(value), at)

@@ -26,6 +26,13 @@ _TEXTS = """account acctg-freq array batch bb bbf begin chdir cluster-constraint
     segment signal switches thread-spec tres-bind tres-per-task uid wait-all-nodes wckey"""
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _UNIT = r"(\d+(?:\.\d+)?) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
+# Sites tell their users to export these, so they may fill a gap in the file.
+FROM_THE_SHELL = {"account": "SBATCH_ACCOUNT", "qos": "SBATCH_QOS", "partition": "SBATCH_PARTITION"}
+
+
+def setting_of(option: str) -> str:
+    """The dotted name of the setting that gives one of sbatch's options."""
+    return f"slurm.{option.replace('-', '_')}"
 
 
 def seconds(time: str) -> float | None:

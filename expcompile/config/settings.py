@@ -13,21 +13,26 @@ from expcompile.config.kinds import (
     MappingOf,
     Number,
     Raw,
-    Record,
     Schema,
-    Section,
     Switch,
     Text,
     Verbatim,
-    setting,
 )
 from expcompile.config.nodes import Node
 from expcompile.config.sbatch_options import Options, SbatchOptions, Size
+from expcompile.config.sections import Record, Section, setting
 from expcompile.config.words import Word
 
 META_KEYS = ("name", "description", "launch", "env", "slurm", "nccl")
 WRAPPER = "expcompile"
 PROGRAM_KEYS = ("script", "module", "command")
+# A layer that names one of a set drops the choice that the layers under it made among them.
+ALTERNATIVES = (
+    ("launch", PROGRAM_KEYS),
+    ("env", ("conda_env", "venv")),
+    ("slurm", ("mem", "mem_per_cpu", "mem_per_gpu")),
+    ("slurm", ("cpus_per_task", "cpus_per_gpu")),
+)
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 VARIABLES = MappingOf(JobText(), VARIABLE_NAME, "A variable's name has letters, digits and `_`, and no digit first.")
 _GPU_IDS = ListOf(Number(0, 1023), split=r"[,\s]+")

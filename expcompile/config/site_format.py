@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 
-from expcompile.config.kinds import Choice, Kind, ListOf, MappingOf, Number, Raw, Reader, Record, Section, Text, setting
+from expcompile.config.kinds import Choice, Kind, ListOf, MappingOf, Number, Raw, Reader, Text
 from expcompile.config.nodes import KeyPath, Map, Node
-from expcompile.config.sbatch_options import KINDS, Size, Time
+from expcompile.config.sbatch_options import KINDS, Size, Time, setting_of
+from expcompile.config.sections import Record, Section, setting, unknown_key
 from expcompile.config.settings import META_KEYS, VARIABLES, Env, Launch
 from expcompile.config.words import Word
 from expcompile.errors import Problem, did_you_mean
@@ -19,9 +20,7 @@ class _Defaults(Raw):
     def read(self, reader: Reader, node: Node, name: str, path: KeyPath) -> Map:
         if not isinstance(node, Map):
             raise self.wrong(node, name, "Write `slurm:`, `env:` or `launch:` under it.")
-        for key in node.without(*META_KEYS).entries:
-            fix = did_you_mean(str(key), META_KEYS, f"The keys here are {', '.join(META_KEYS)}.")
-            reader.problems.append(Problem("unknown-key", f"unknown key `{name}.{key}`", node.where(key), fix))
+        reader.problems += [unknown_key(node, key, name, META_KEYS) for key in node.without(*META_KEYS).entries]
         return node
 
 
@@ -45,7 +44,7 @@ class _Conditions(MappingOf):
     def read(self, reader: Reader, node: Node, name: str, path: KeyPath) -> dict[str, tuple[str, ...]]:
         conditions = super().read(reader, node, name, path)
         known = [f"launch.{key}" for key in Launch.fields] + [f"env.{key}" for key in Env.fields]
-        known += [f"slurm.{option.replace('-', '_')}" for option in (*KINDS, "extra")]
+        known += map(setting_of, (*KINDS, "extra"))
         assert isinstance(node, Map)
         for key in node.entries:
             if ".".join(str(key).split(".")[:2]) not in known:

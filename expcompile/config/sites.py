@@ -8,10 +8,11 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
 
-from expcompile.config.decoding import decode, read_bytes
-from expcompile.config.kinds import Reader, Record, Text
+from expcompile.config.decoding import read_text
+from expcompile.config.kinds import Reader, Text
 from expcompile.config.nodes import KeyPath, Map, Node, Scalar, is_null, merged
 from expcompile.config.parsing import parse, parse_mapping
+from expcompile.config.sections import Record
 from expcompile.config.site_format import Match, Site, Terms
 from expcompile.config.slurm_conf import cluster_name
 from expcompile.config.words import Word, word
@@ -79,10 +80,6 @@ def _is_readable(folder: Path) -> bool:
     return os.path.isdir(folder) and os.access(folder, os.R_OK)
 
 
-def _read_text(path: Path) -> str:
-    return decode(read_bytes(str(path)), str(path))
-
-
 def _parse(text: str, path: Path) -> Map:
     return parse_mapping(text, Location(str(path), origin="site"), [])
 
@@ -107,7 +104,7 @@ def _locate(name: str, start: Path, at: Location | None, skip: tuple[Path, ...] 
 
 
 def _with_ancestors(path: Path, start: Path, seen: tuple[Path, ...] = ()) -> Map:
-    tree, seen = _parse(_read_text(path), path), (*seen, path)
+    tree, seen = _parse(read_text(str(path)), path), (*seen, path)
     parent = tree.entries.get("extends")
     if not isinstance(parent, Scalar) or parent.value is None:
         return tree
@@ -134,7 +131,7 @@ def choose_profile(given: str | None, named: tuple[str, Location] | None, partit
         return load_profile(name, start, Location("EXPCOMPILE_SITE", origin="override"), "EXPCOMPILE_SITE names it")
     for folder in _own_folders(start):
         if os.path.isfile(file := str(folder / "settings.yaml")):
-            settings = parse(decode(read_bytes(file), file), Location(file), [])
+            settings = parse(read_text(file), Location(file), [])
             if not is_null(settings) and not isinstance(settings, Map):
                 raise bad_input("syntax", "expected `key: value` lines", Location(file), "Write `site: NAME`.")
             if isinstance(settings, Map) and (node := settings.entries.get("site")) and not is_null(node):
@@ -147,7 +144,7 @@ def choose_profile(given: str | None, named: tuple[str, Location] | None, partit
 
 def _match_rule(path: Path) -> Match:
     """Every compile reads this of every profile, so the rest is parsed only where the rule cannot be cut out."""
-    text = _read_text(path)
+    text = read_text(str(path))
     block = _MATCH_BLOCK.search(text)
     if not block and not re.search(r"match['\"]? *:", text):
         return Match()

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from expcompile.config.document import Document
-from expcompile.config.nodes import KeyPath, Map, Node, Scalar, Seq, from_python, is_null, merged, with_value
+from expcompile.config.nodes import KeyPath, Map, Node, Scalar, Seq, from_python, is_null, map_of, merged, with_value
+from expcompile.config.sections import unknown_key
 from expcompile.config.settings import PROGRAM_KEYS, Settings
 from expcompile.config.words import word
-from expcompile.errors import bad_input, did_you_mean
+from expcompile.errors import ConfigError, bad_input
 
 KEYS = ("train_args", "entrypoint", "extra_env", "preflight_files")
 _PATH_ARGS = ("train_file", "valid_file", "test_file", "statistics_file", "foundation_model", "pt_train_file")
@@ -31,8 +32,7 @@ def translate(document: Document, content: Map, name: str, follow: Follow) -> Ma
             raise bad_input("wrong-type", f"`{key}` must be a mapping", content.where(key), "Write `key: value` lines.")
     train, entrypoint = content.section("train_args"), content.section("entrypoint")
     for key in entrypoint.without(*_ENTRYPOINT_KEYS).entries:
-        fix = did_you_mean(str(key), _ENTRYPOINT_KEYS, f"The keys here are {', '.join(_ENTRYPOINT_KEYS)}.")
-        raise bad_input("unknown-key", f"unknown key `entrypoint.{key}`", entrypoint.where(key), fix)
+        raise ConfigError(unknown_key(entrypoint, key, "entrypoint", _ENTRYPOINT_KEYS))
 
     own = document.meta.section("launch")
     launch: dict[str, object] = {"config_style": "none"}
@@ -54,8 +54,7 @@ def translate(document: Document, content: Map, name: str, follow: Follow) -> Ma
 
     extra_env = content.section("extra_env")
     kept = extra_env.without(*(key for key, node in extra_env.entries.items() if is_null(node) or node.text == ""))
-    native = from_python({"launch": launch, "env": {"vars": kept}}, content.at)
-    assert isinstance(native, Map)
+    native = map_of({"launch": launch, "env": {"vars": kept}}, content.at)
     meta = merged(native, document.meta.without("launch"))
     return with_value(meta, ["launch"], merged(own, native.section("launch")))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 
 class Var(NamedTuple):
@@ -22,15 +22,20 @@ class Expression(NamedTuple):
 
 Part = str | Var | Expression
 Word = tuple[Part, ...]
+H = TypeVar("H")  # a hole
+
+
+def joined(parts: Iterable[str | H]) -> tuple[str | H, ...]:
+    """Joins neighbouring text, so that equal words compare equal."""
+    result: list[str | H] = []
+    for is_text, run in groupby((part for part in parts if part != ""), lambda part: isinstance(part, str)):
+        alike = list(run)
+        result += ["".join(map(str, alike))] if is_text else alike
+    return tuple(result)
 
 
 def word(*parts: Part) -> Word:
-    """Joins neighbouring text, so that equal words compare equal."""
-    joined: list[Part] = []
-    for is_text, run in groupby((part for part in parts if part != ""), lambda part: isinstance(part, str)):
-        alike = list(run)
-        joined += ["".join(map(str, alike))] if is_text else alike
-    return tuple(joined)
+    return joined(parts)
 
 
 def words(*texts: object) -> list[Word]:

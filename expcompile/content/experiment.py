@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from expcompile.config import train_args
 from expcompile.config.arguments import Arguments
 from expcompile.config.document import Document
-from expcompile.config.kinds import Reader, Record, Text
+from expcompile.config.kinds import Reader, Text
 from expcompile.config.nodes import Map, dotted
+from expcompile.config.sections import Record
 from expcompile.config.settings import META_KEYS, WRAPPER, Settings
 from expcompile.config.sites import Profile
 from expcompile.config.words import Word, expanded

@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 from typing import NamedTuple
 
-from expcompile.config.decoding import decode, read_bytes
+from expcompile.config.decoding import read_text
 from expcompile.config.nodes import Map
 from expcompile.config.parsing import parse
 from expcompile.errors import Location
@@ -41,7 +41,7 @@ def module_source(module: str, workdir: Path) -> Path | None:
 def primary_config(app: HydraApp) -> Map:
     """The app's primary config as it is written; empty if there is no such file."""
     file = str(app.config_dir / f"{app.config_name}.yaml") if app.config_dir and app.config_name else ""
-    root = parse(decode(read_bytes(file), file), Location(file), []) if os.path.isfile(file) else None
+    root = parse(read_text(file), Location(file), []) if os.path.isfile(file) else None
     return root if isinstance(root, Map) else Map({}, Location(file), {})
 
 

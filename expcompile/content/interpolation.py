@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from expcompile.config.nodes import KeyPath, Map, Node, Scalar, child, dotted, from_python, to_python, walk
+from expcompile.config.nodes import KeyPath, Map, Node, Scalar, child, dotted, from_python, to_python, undotted, walk
 from expcompile.config.settings import VARIABLE_NAME
 from expcompile.config.words import Var, Word, word
-from expcompile.errors import ConfigError, bad_input, did_you_mean
+from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
 
 MAX_DEPTH = 64
 MAX_STEPS = 100_000
@@ -71,7 +71,13 @@ def _closing_brace(node: Scalar, start: int) -> int:
 def key_path(body: str, origin: KeyPath) -> KeyPath:
     """The key that `${body}` names when it is written at `origin`."""
     dots = len(body) - len(body.lstrip("."))
-    return (*(origin[:-dots] if dots else ()), *re.findall(r"[^.\[\]]+", body))
+    return (*(origin[:-dots] if dots else ()), *undotted(body))
+
+
+def refuse_shell_default(body: str, at: Location) -> None:
+    if shell := re.fullmatch(r"([A-Z_][A-Z0-9_]*):-(.*)", body):
+        fix = f"Write ${{oc.env:{shell[1]},{shell[2] or repr('')}}}."
+        raise bad_input("bad-interpolation", f"`${{{body}}}` is the shell's way to give a default", at, fix)
 
 
 class Interpolator:
@@ -178,9 +184,7 @@ class Interpolator:
         if body.startswith("worker:"):
             fix = "A stage with `workers` has ${worker:id}, ${worker:count} and ${worker:gpu}."
             raise bad_input("bad-interpolation", f"`${{{body}}}` has no value here", node.at, fix)
-        if shell := re.fullmatch(r"([A-Z_][A-Z0-9_]*):-(.*)", body):
-            fix = f"Write ${{oc.env:{shell[1]},{shell[2] or repr('')}}}."
-            raise bad_input("bad-interpolation", f"`${{{body}}}` is the shell's way to give a default", node.at, fix)
+        refuse_shell_default(body, node.at)
         if (env := _ENV_CALL.fullmatch(body)) and env[2] != "null":
             if env[2] is None:
                 return (Var(env[1]),)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from expcompile.config.document import Document
 from expcompile.config.kinds import Kind, Reader, Text
-from expcompile.config.nodes import Map, Node, find, from_python, is_null, merged, with_value
-from expcompile.config.settings import WRAPPER, Launch
+from expcompile.config.nodes import Map, Node, find, from_python, is_null, map_of, merged, with_value
+from expcompile.config.settings import ALTERNATIVES, WRAPPER, Launch
 from expcompile.config.sites import Profile, choose_profile
 from expcompile.config.words import Word
 from expcompile.content.interpolation import Interpolator
@@ -30,8 +30,7 @@ class Layers(NamedTuple):
         """Everything that an interpolation can name."""
         launch = {key: f.default for key, f in Launch.fields.items() if isinstance(f.default, str | int)}
         launch["procs_per_node"] = "${.num_gpus}"
-        defaults = from_python({"description": "", "launch": launch}, DEFAULT)
-        assert isinstance(defaults, Map)
+        defaults = map_of({"description": "", "launch": launch}, DEFAULT)
         meta = merged(defaults, self.meta)
         return merged(Map({WRAPPER: meta}, meta.at, {}) if self.document.wrapped else meta, content)
 
@@ -83,8 +82,7 @@ def stack(document: Document, provided: Mapping[str, Word] | None = None) -> tup
     profile = choose_profile(document.site, named, partition or "", document.folder)
 
     under, profile = site_defaults(profile, own.meta, lambda meta, path: own._replace(meta=meta).peek(Text(), *path))
-    # Naming one of a set of alternatives drops the site's choice among them.
-    for section, keys in (("env", ("conda_env", "venv")), ("slurm", ("mem", "mem_per_cpu", "mem_per_gpu"))):
+    for section, keys in ALTERNATIVES:
         if any(not is_null(find(own.meta, (section, key))) for key in keys):
             under = with_value(under, [section], under.section(section).without(*keys))
     layers = own._replace(meta=merged(under, own.meta))

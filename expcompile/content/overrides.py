@@ -20,6 +20,7 @@ from expcompile.config.nodes import (
     is_null,
     merged,
     to_python,
+    undotted,
     walk,
     with_value,
 )
@@ -36,7 +37,7 @@ class Change(NamedTuple):
 
     @property
     def path(self) -> KeyPath:
-        return tuple(re.findall(r"[^.\[\]]+", self.key))
+        return undotted(self.key)
 
 
 def hydra_quoted(text: str) -> str:

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from expcompile.config.kinds import Record
 from expcompile.config.nodes import is_null
+from expcompile.config.sections import Record
 from expcompile.config.settings import PROGRAM_KEYS, Program
 from expcompile.config.words import Word, absolute, expanded, word
 from expcompile.content.hydra_app import HydraApp, inspect_source, module_source

@@ -11,7 +11,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from expcompile.config.nodes import Map, Node, Scalar
+from expcompile.config.nodes import KEYWORDS, Map, Node, Scalar
 from expcompile.config.parsing import plain_value
 from expcompile.config.words import Part, Word, word
 
@@ -63,7 +63,7 @@ def scalar(value: Any, typed: str = "") -> str:
             return value
         return '"' + _NEEDS_ESCAPE.sub(lambda m: _ESCAPES.get(m[0]) or f"\\u{ord(m[0]):04x}", value) + '"'
     if value is None or isinstance(value, bool):
-        return {None: "null", True: "true", False: "false"}[value]
+        return KEYWORDS[value]
     if isinstance(value, bytes):
         return f'!!binary "{base64.b64encode(value).decode()}"'
     if typed and typed == typed.strip() and repr(plain_value(typed)) == repr(value):

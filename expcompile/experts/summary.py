@@ -10,6 +10,7 @@ import numpy as np
 from expcompile.experts.analysis import Analysis, Instance
 from expcompile.experts.loads import Floats, Period, mean_of_known
 from expcompile.experts.rows import DOMAIN, Profile
+from expcompile.phrases import counted
 
 HEADINGS = ("Period", "Samples", "Tokens", "Rank imbalance", "Worst layer", "Busiest rank", "Hottest expert")
 PRINTED_PERIODS = 12
@@ -68,22 +69,18 @@ def _peak(values: Floats) -> tuple[Any, ...] | None:
     return (*map(int, where), _figure(float(values[where])))
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def describe(instance: dict[str, Any]) -> str:
     parts = [
-        f"{_count(len(instance['ranks']), 'rank')} on {_count(len(instance['hosts']), 'host')}",
-        _count(instance["layers"], "layer"),
-        f"{_count(instance['slots_per_rank'], 'slot')} a rank",
+        f"{counted(len(instance['ranks']), 'rank')} on {counted(len(instance['hosts']), 'host')}",
+        counted(instance["layers"], "layer"),
+        f"{counted(instance['slots_per_rank'], 'slot')} a rank",
     ]
-    return ", ".join([*parts, _count(instance["experts"], "expert")] if instance["experts"] else parts)
+    return ", ".join([*parts, counted(instance["experts"], "expert")] if instance["experts"] else parts)
 
 
 def verdict(instance: dict[str, Any]) -> str:
     cut = len(instance["cut_short"])
-    return _trend(instance) + (f" It rests on partial data: {_count(cut, 'rank')} cut short." if cut else "")
+    return _trend(instance) + (f" It rests on partial data: {counted(cut, 'rank')} cut short." if cut else "")
 
 
 def _trend(instance: dict[str, Any]) -> str:
@@ -93,7 +90,7 @@ def _trend(instance: dict[str, Any]) -> str:
     (start, first), (end, last) = known[0], known[-1]
     if start == end:
         return f"Rank imbalance was {first:.2f}, with no other period to compare."
-    over = f"after {_count(end - start, 'rebalance')}"
+    over = f"after {counted(end - start, 'rebalance')}"
     if f"{first:.2f}" == f"{last:.2f}":
         return f"Rank imbalance was still {last:.2f} {over}."
     return f"Rank imbalance {'fell' if last < first else 'rose'} from {first:.2f} to {last:.2f} {over}."
@@ -138,6 +135,6 @@ def nothing_found(profile: Profile) -> str:
         return f"The rows with domain `{DOMAIN}` hold no samples, so there is nothing to report."
     message = f"No rows with domain `{DOMAIN}` were found, so there is nothing to report."
     if others := profile.other_domains.most_common(5):
-        seen = ", ".join(f"{domain[:40]!r} ({_count(rows, 'row')})" for domain, rows in others)
+        seen = ", ".join(f"{domain[:40]!r} ({counted(rows, 'row')})" for domain, rows in others)
         return f"{message}\nOther domains: {seen}."
     return message

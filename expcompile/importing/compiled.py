@@ -11,14 +11,16 @@ from typing import Any
 from expcompile.api import load
 from expcompile.config import document
 from expcompile.config.document import Document
-from expcompile.config.nodes import from_python
+from expcompile.config.nodes import Map, from_python, merged, with_value
 from expcompile.config.sbatch_options import KINDS
+from expcompile.config.settings import WRAPPER
 from expcompile.content.interpolation import escape
+from expcompile.content.writing import to_yaml
 from expcompile.errors import ConfigError, ExpcompileError, Location, bad_input
-from expcompile.importing.carried import as_text, with_overrides, with_short_variables
 from expcompile.importing.directives import Directives, read_directives
 from expcompile.importing.report import Report, comment
 from expcompile.importing.request import read_request
+from expcompile.plan.sweep_overrides import with_deletions
 from expcompile.render.scripts import slurm_scripts
 
 # These say where and from what the script was compiled, or are compared in another way.
@@ -36,14 +38,16 @@ def recover(report: Report, output: str) -> str:
         settings += _printed(text, "print_config", report)[0]
     record = _record(report)
     try:
-        spellings = dict.fromkeys((with_short_variables(settings), settings))
+        spellings = dict.fromkeys((_with_short_variables(settings), settings))
         candidates = [document.from_bytes(one.encode(), output) for one in spellings]
     except ConfigError as error:
         message = f"the settings in this script cannot be read: {error.problems[0].message}"
         raise bad_input("syntax", message, report.at(report.lines.index("print_settings() {") + 1)) from None
     found = candidates[-1]
     try:
-        candidates = [_with_command_line(one, record, report, output) for one in candidates]
+        if record.get("kind") == "sweep" and '"$EXPCOMPILE_UNIT_DIR/conf/' in text:
+            # An earlier release's script has a Hydra sweep's `~key` in its record alone.
+            candidates = [with_deletions(one, map(str, record.get("overrides") or ())) for one in candidates]
         found = candidates[-1]
         found = min(candidates, key=lambda one: _distance(_closest_script(one, output, text), text))
         found = _with_edited_directives(found, _closest_script(found, output, text), report, output)
@@ -51,25 +55,21 @@ def recover(report: Report, output: str) -> str:
     except ExpcompileError as error:
         message = f"the settings do not compile here, so edits to the script were not looked for: {_reason(error)}"
         report.warn("import-unchecked", 0, message, "Import it where it was compiled, or compare the two by hand.")
-    return comment(f"Imported from {report.file}, which expcompile compiled.") + as_text(found)
+    return comment(f"Imported from {report.file}, which expcompile compiled.") + _as_text(found)
 
 
 def _reason(error: ExpcompileError) -> str:
     return error.problems[0].message if isinstance(error, ConfigError) else str(error)
 
 
-def _with_command_line(found: Document, record: dict[str, Any], report: Report, output: str) -> Document:
-    overrides = [str(override) for override in record.get("overrides") or ()]
-    is_hydra = any('"$EXPCOMPILE_UNIT_DIR/conf/' in line for line in report.lines)
-    try:
-        complete = with_overrides(found, overrides, is_hydra) if record.get("kind") == "sweep" else found
-        if complete != found:
-            load(output, text=as_text(complete))
-    except ExpcompileError as error:
-        message = f"the script was compiled with overrides that the file lacks: {_reason(error)}"
-        report.warn("import-left-out", 0, message, f"Give them again: {shlex.join(overrides)}")
-        return found
-    return complete
+def _as_text(found: Document) -> str:
+    meta = with_value(Map({}, found.meta.at, {}), [WRAPPER], found.meta) if found.wrapped else found.meta
+    return to_yaml(merged(meta, found.content))
+
+
+def _with_short_variables(text: str) -> str:
+    """Compiling writes the content's `${NAME}` as `${oc.env:NAME}`, which preflight does not check."""
+    return re.sub(r"(?<!\\)\$\{oc\.env:([A-Z_][A-Z0-9_]*)\}", r"${\1}", text)
 
 
 def _printed(text: str, function: str, report: Report) -> tuple[str, str]:
@@ -91,7 +91,7 @@ def _record(report: Report) -> dict[str, Any]:
 
 def _closest_script(found: Document, output: str, text: str) -> str:
     """It may have been printed without its checks, or be one of a sweep's several scripts."""
-    experiment = load(output, text=as_text(found))
+    experiment = load(output, text=_as_text(found))
     # Not `Experiment.sbatch`, which would take a snapshot.
     scripts = [s for e in (experiment, experiment.without_checks()) for s in slurm_scripts(e.plan, None).values()]
     return min(scripts, key=lambda script: _distance(script, text))
@@ -111,7 +111,7 @@ def _with_edited_directives(found: Document, script: str, report: Report, output
         path, given = _setting(option, before, after)
         edited = found.with_meta(path, from_python(given, found.meta.at))
         try:
-            load(output, text=as_text(edited))
+            load(output, text=_as_text(edited))
         except ConfigError as error:
             message = f"the edit to `--{option}` is not carried over: {error.problems[0].message}"
             if line:

@@ -11,8 +11,9 @@ from expcompile.importing.invocation import Invocation
 from expcompile.importing.options import Option
 from expcompile.importing.report import Untranslatable
 from expcompile.importing.request import Request
-from expcompile.importing.shell import RENDEZVOUS
 from expcompile.importing.values import Hole, Value, holes, number, shown, split, value
+from expcompile.importing.variables import RENDEZVOUS
+from expcompile.phrases import counted
 
 _RANK_SOURCES = {"RANK": "${SLURM_PROCID}", "LOCAL_RANK": "${SLURM_LOCALID}"}
 _GENERATED = {
@@ -163,7 +164,7 @@ def _processes(found: Invocation, request: Request, launcher: str) -> int:
         nodes = _count(given, "num-nodes", request.nodes if "hostfile" in given else 1)
         each = _count(given, "num-gpus", _count(given, "num-accelerators", max(1, gpus)))
     if nodes != request.nodes:
-        raise Untranslatable(f"{launcher} is told of {nodes} node(s), but the job has {request.nodes}")
+        raise Untranslatable(f"{launcher} is told of {counted(nodes, 'node')}, but the job has {request.nodes}")
     return each
 
 

@@ -7,10 +7,10 @@ import re
 from expcompile.importing.placement import Placement
 from expcompile.importing.reading import Script
 from expcompile.importing.report import Report
-from expcompile.importing.shell import RENDEZVOUS
 from expcompile.importing.steps import Step
 from expcompile.importing.syntax import Statement
 from expcompile.importing.values import holes, shown
+from expcompile.importing.variables import RENDEZVOUS
 
 
 def remark(script: Script, placed: Placement, report: Report) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from expcompile.errors import Location, Problem, warning
+from expcompile.phrases import one_line
 
 
 class Untranslatable(Exception):
@@ -45,4 +46,4 @@ class Report:
 
 def comment(text: str) -> str:
     """YAML refuses control characters even in a comment, and ends a line at some others."""
-    return "# " + "".join(character if character.isprintable() else " " for character in text).rstrip() + "\n"
+    return f"# {one_line(text).rstrip()}\n"

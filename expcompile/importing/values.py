@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from itertools import groupby
 from typing import NamedTuple
+
+from expcompile.config.words import joined
 
 
 class Hole(NamedTuple):
@@ -28,11 +29,7 @@ Value = tuple[Part, ...]
 
 
 def value(*parts: Part) -> Value:
-    joined: list[Part] = []
-    for is_text, run in groupby((part for part in parts if part != ""), lambda part: isinstance(part, str)):
-        alike = list(run)
-        joined += ["".join(map(str, alike))] if is_text else alike
-    return tuple(joined)
+    return joined(parts)
 
 
 def literal(word: Value) -> str | None:

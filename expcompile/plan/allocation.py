@@ -7,22 +7,19 @@ import re
 from collections.abc import Iterator
 
 from expcompile.config.nodes import find
-from expcompile.config.sbatch_options import Options, clock, megabytes, seconds
+from expcompile.config.sbatch_options import Options, clock, megabytes, seconds, setting_of
 from expcompile.content.experiment import Experiment
 from expcompile.errors import ConfigError, Problem, bad_input, warning
 from expcompile.plan.conflicts import conflicts
 from expcompile.plan.directives import GPU_OPTIONS, Directives, plan_directives
 from expcompile.plan.plan import Part, Plan
+from expcompile.plan.request import resources
 from expcompile.plan.step import Step
 from expcompile.plan.workers import lanes
 
 _ADDED_UP = ("nodes", "ntasks-per-node", "cpus-per-task", "mem", "time")
 _NEED_A_GPU = (*GPU_OPTIONS, "cpus-per-gpu", "mem-per-gpu", "ntasks-per-gpu", "gpu-bind", "gpu-freq")
-_GPU_RESOURCE = re.compile(r"((?:gres/)?(?:gpu|dcu|npu)(?::[^:]*[^\d:][^:]*)?)(?::\d+)?")
-
-
-def _key(option: str) -> str:
-    return f"slurm.{option.replace('-', '_')}"
+_DEVICES = ("gpu", "dcu", "npu")
 
 
 def _is_own(whole: Experiment, stage: Experiment, key: str) -> bool:
@@ -35,7 +32,9 @@ def inherited_options(whole: Experiment, stage: Experiment) -> Options:
     """The stage's `slurm`. GPUs that the file asks for by hand keep their type, but take the stage's count."""
     options, launch = dict(stage.settings.slurm), stage.settings.launch
     gpus = launch.num_gpus
-    inherited = {name: str(value) for name, value in options.items() if value and not _is_own(whole, stage, _key(name))}
+    inherited = {
+        name: str(value) for name, value in options.items() if value and not _is_own(whole, stage, setting_of(name))
+    }
     if not any(_is_own(whole, stage, key) for key in ("launch.num_gpus", "launch.num_nodes")):
         return options
     for name, value in inherited.items():
@@ -44,9 +43,13 @@ def inherited_options(whole: Experiment, stage: Experiment) -> Options:
         elif name in ("gpus", "gpus-per-node"):
             options[name] = re.sub(r"\d+$", str(gpus * (launch.num_nodes if name == "gpus" else 1)), value)
         elif name == "gres":
-            items = [(item, _GPU_RESOURCE.fullmatch(item)) for item in value.split(",")]
-            options[name] = ",".join(f"{gpu[1]}:{gpus}" if gpu else item for item, gpu in items if gpus or not gpu)
+            options[name] = ",".join(filter(None, (_with_gpus(item, gpus) for item in value.split(","))))
     return options
+
+
+def _with_gpus(item: str, gpus: int) -> str:
+    device = next((resource for resource in resources(item) if resource.name in _DEVICES), None)
+    return item if device is None else f"{device}:{gpus}" if gpus else ""
 
 
 def one_allocation(plan: Plan) -> Part:
@@ -73,7 +76,7 @@ def _make_room(directives: Directives, whole: Experiment, steps: list[Step], tas
 
     def own(option: str) -> list[tuple[Step, str]]:
         values = (
-            (step, step.directives.get(option)) for step in steps if _is_own(whole, step.experiment, _key(option))
+            (step, step.directives.get(option)) for step in steps if _is_own(whole, step.experiment, setting_of(option))
         )
         return [(step, str(value)) for step, value in values if value]
 
@@ -101,11 +104,11 @@ def ignored_in_one_allocation(plan: Plan) -> Iterator[Problem]:
         for option, value in stage.settings.slurm.items():
             if (
                 option not in _ADDED_UP
-                and _is_own(whole, stage, _key(option))
+                and _is_own(whole, stage, setting_of(option))
                 and whole.settings.slurm.get(option) != value
             ):
-                message = f"a stage's own `{_key(option)}` has no effect in one allocation"
-                yield warning("stage-option", message, stage.at(_key(option)), "`submit` gives each stage a job.")
+                message = f"a stage's own `{setting_of(option)}` has no effect in one allocation"
+                yield warning("stage-option", message, stage.at(setting_of(option)), "`submit` gives each stage a job.")
 
 
 def chained_parts(plan: Plan) -> list[Part]:

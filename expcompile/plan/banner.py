@@ -10,6 +10,7 @@ from expcompile.config.words import shown
 from expcompile.content.experiment import Experiment
 from expcompile.content.interpolation import Interpolator
 from expcompile.errors import ConfigError
+from expcompile.phrases import counted, one_line
 from expcompile.plan.step import Step
 from expcompile.plan.workers import lanes
 
@@ -24,7 +25,7 @@ def parameter_lines(whole: Experiment, used: Collection[str]) -> list[str]:
     lines = [f"{dotted(path)} = {_resolved(whole, path, node, used)}" for path, node in values[:_MOST_PARAMETERS]]
     if len(values) > _MOST_PARAMETERS:
         lines.append(f"and {len(values) - _MOST_PARAMETERS} more parameters")
-    return [_one_line(line) for line in lines]
+    return [_fitted(line) for line in lines]
 
 
 def _values(whole: Experiment) -> Iterator[tuple[KeyPath, Node]]:
@@ -56,25 +57,21 @@ def stage_line(step: Step, force: bool) -> str:
     program += shown(script).rpartition("/")[2] if script else f"-m {launch.module}" if launch.module else ""
     facts = [program]
     if shape.launcher != "python":
-        facts.append(f"{shape.launcher} with {shape.processes_per_node} on each of {_count(shape.nodes, 'node')}")
+        facts.append(f"{shape.launcher} with {shape.processes_per_node} on each of {counted(shape.nodes, 'node')}")
     if stage.workers:
         at_once = len(lanes(step))
-        facts.append(_count(stage.workers, "worker") + (f", {at_once} at once" if at_once < stage.workers else ""))
+        facts.append(counted(stage.workers, "worker") + (f", {at_once} at once" if at_once < stage.workers else ""))
     if stage.gpu_ids and step.gpus:
         facts.append(f"GPUs {' '.join(','.join(map(str, lane)) for lane in lanes(step))}")
     elif step.gpus:
-        facts.append(_count(step.gpus * shape.nodes, "GPU") + " each" * bool(stage.workers))
+        facts.append(counted(step.gpus * shape.nodes, "GPU") + " each" * bool(stage.workers))
     else:
         facts.append("no GPU")
     if stage.creates and not force:
         facts.append(f"unless there is {' and '.join(map(shown, stage.creates))}")
-    return _one_line(f"stage {stage.name}: {', '.join(facts)}")
+    return _fitted(f"stage {stage.name}: {', '.join(facts)}")
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def _one_line(text: str) -> str:
-    line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text).split())
+def _fitted(text: str) -> str:
+    line = " ".join(one_line(text).split())
     return line if len(line) <= _WIDTH else line[: _WIDTH - 3] + "..."

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from expcompile.config.sbatch_options import seconds
+from expcompile.config.sbatch_options import seconds, setting_of
 from expcompile.config.words import literal, word
 from expcompile.content.experiment import Experiment
 from expcompile.errors import Location, Problem, warning
+from expcompile.phrases import counted
 from expcompile.plan.directives import Directives
 from expcompile.plan.environment import MASKS
+from expcompile.plan.request import GPU_NAMES, asked_by
 from expcompile.plan.shape import Shape
 from expcompile.plan.slips import content_counts, near_misses, secrets
 
@@ -28,7 +30,6 @@ _EXCLUSIVE = (
     ("requeue", "no-requeue"),
     ("quiet", "verbose"),
 )
-_COUNT = r"(?:[^:,]+:)?([0-9]{1,9})"  # of GPUs, perhaps after their type
 
 
 def conflicts(experiment: Experiment, shape: Shape, directives: Directives) -> list[Problem]:
@@ -42,13 +43,9 @@ def conflicts(experiment: Experiment, shape: Shape, directives: Directives) -> l
     ]
 
 
-def _key(option: str) -> str:
-    return f"slurm.{option.replace('-', '_')}"
-
-
 def _place(experiment: Experiment, *options: str) -> Location:
     """Of these options, the one that the user is likeliest to mend: an override, else the last in the file."""
-    places = [experiment.origins[key] for key in map(_key, options) if key in experiment.origins]
+    places = [experiment.origins[key] for key in map(setting_of, options) if key in experiment.origins]
     rank = {"override": 2, "file": 1}
     return max(places, key=lambda at: (rank.get(at.origin, 0), at.line), default=experiment.at("slurm"))
 
@@ -60,8 +57,8 @@ def _options(experiment: Experiment, shape: Shape, directives: Directives) -> It
             if first == "requeue" and not given:
                 continue  # `_requeue` says it better
             if not given:
-                fix = f"expcompile adds `--{first}` by itself; `{_key(first)}: null` leaves it out."
-            message = f"`{_key(first)}` and `{_key(second)}` exclude each other"
+                fix = f"expcompile adds `--{first}` by itself; `{setting_of(first)}: null` leaves it out."
+            message = f"`{setting_of(first)}` and `{setting_of(second)}` exclude each other"
             yield Problem("sbatch-conflict", message, _place(experiment, first, second), fix)
     least, most = (seconds(str(directives.get(option, 0))) for option in ("time-min", "time"))
     if least and most and least > most:
@@ -87,7 +84,9 @@ def _nodes_and_tasks(experiment: Experiment, shape: Shape, directives: Directive
             continue
         asked, at = int(directives[option]), _place(experiment, option)
         room = shape.nodes * int(directives.get("ntasks-per-node", asked))
-        message = f"`{_key(option)}` is {asked}, but the launcher `{shape.launcher}` runs as {_many(started, 'task')}"
+        message = (
+            f"`{setting_of(option)}` is {asked}, but the launcher `{shape.launcher}` runs as {counted(started, 'task')}"
+        )
         fix = "Remove it. For a task for each process, set `launch.launcher: srun` and `launch.procs_per_node`."
         if asked < started:
             yield Problem("conflict", message, at, fix)
@@ -96,10 +95,6 @@ def _nodes_and_tasks(experiment: Experiment, shape: Shape, directives: Directive
             yield Problem("conflict", message, at, f"{fix} If the program starts tasks, set `slurm.ntasks_per_node`.")
         elif asked > started and not starts_own_tasks and not _is_shared(experiment):
             yield warning("idle-resources", message, at, fix)
-
-
-def _many(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _is_shared(experiment: Experiment) -> bool:
@@ -111,23 +106,19 @@ def _is_shared(experiment: Experiment) -> bool:
 def _gpus_given(experiment: Experiment, shape: Shape, directives: Directives) -> Iterator[tuple[str, int]]:
     """Each option by which the file itself asks for GPUs, with the number that it gives the whole job."""
     tasks = int(directives.get("ntasks", shape.nodes * int(directives.get("ntasks-per-node", 1))))
-    for option, pattern, times in (
-        ("gres", rf"(?:gres/)?(?:gpu|dcu):{_COUNT}", shape.nodes),
-        ("gpus-per-node", _COUNT, shape.nodes),
-        ("gpus-per-task", _COUNT, tasks),
-        ("gpus", _COUNT, 1),
-    ):
-        items = str(experiment.settings.slurm.get(option) or "").split(",")
-        if counts := [int(match[1]) for item in items if (match := re.fullmatch(pattern, item))]:
-            yield option, sum(counts) * times
+    times = {"gres": shape.nodes, "gpus-per-node": shape.nodes, "gpus-per-task": tasks, "gpus": 1}
+    for option, value in experiment.settings.slurm.items():
+        asked = asked_by(option, str(value)) if option in times and value else ()
+        if counts := [resource.amount for resource in asked if resource.name in GPU_NAMES]:
+            yield option, sum(counts) * times[option]
 
 
 def _gpus(experiment: Experiment, shape: Shape, directives: Directives) -> Iterator[Problem]:
     launch = experiment.settings.launch
     for option, total in _gpus_given(experiment, shape, directives):
         at, used = _place(experiment, option), launch.num_gpus * shape.nodes
-        message = f"`{_key(option)}` gives the job {_many(total, 'GPU')}, but `launch.num_gpus` comes to {used}"
-        fix = f"Make them agree, or remove `{_key(option)}`: `launch.num_gpus` asks for GPUs by itself."
+        message = f"`{setting_of(option)}` gives the job {counted(total, 'GPU')}, but `launch.num_gpus` comes to {used}"
+        fix = f"Make them agree, or remove `{setting_of(option)}`: `launch.num_gpus` asks for GPUs by itself."
         if total < used:
             yield Problem("conflict", message, at, fix)
         elif total > used and at.origin != "site" and not _is_shared(experiment):
@@ -147,7 +138,7 @@ def _gpus(experiment: Experiment, shape: Shape, directives: Directives) -> Itera
     mask = MASKS.get(launch.device, "")
     visible = literal(experiment.settings.env.vars.get(mask) or ())
     if visible and (count := len(visible.split(","))) < launch.num_gpus:
-        message = f"`env.vars.{mask}` names {_many(count, 'GPU')}, but `launch.num_gpus` is {launch.num_gpus}"
+        message = f"`env.vars.{mask}` names {counted(count, 'GPU')}, but `launch.num_gpus` is {launch.num_gpus}"
         yield warning("hidden-gpus", message, experiment.at(f"env.vars.{mask}"), "Remove it, or name them all.")
 
 
@@ -162,7 +153,7 @@ def _threads(experiment: Experiment, shape: Shape, directives: Directives) -> It
     if re.fullmatch(r"[0-9]{1,9}", each) and 0 < cpus < (threads := int(each) * shape.processes_per_node):
         message = (
             f"each node runs {threads} threads ({shape.processes_per_node} x {each}), "
-            f"but `{key}` gives it {_many(cpus, 'CPU')}"
+            f"but `{key}` gives it {counted(cpus, 'CPU')}"
         )
         at = experiment.at("env.vars.OMP_NUM_THREADS", "launch.omp_num_threads", key, "launch")
         fix = f"Raise `{key}`" + (", or lower `launch.omp_num_threads`." if int(each) > 1 else ".")

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from expcompile.config.words import Var, Word, absolute, expanded, shown, word, words
+from expcompile.config.words import Var, Word, absolute, shown, word, words
 from expcompile.content.experiment import Experiment
 from expcompile.content.snapshot import Snapshot
 from expcompile.errors import Location, bad_input
-from expcompile.plan.deferring import deferred
-from expcompile.plan.environment import Environment, inlined
+from expcompile.plan.environment import Environment
 
 RUN_DIR = word(Var("EXPCOMPILE_RUN_DIR"))
 _GPU_FLAGS = {
@@ -20,7 +18,6 @@ _GPU_FLAGS = {
     "shifter": {"cuda": "--module=gpu"},
     "pyxis": {},  # enroot's hook reads NVIDIA_VISIBLE_DEVICES
 }
-_THE_IMAGE_S = r"/((usr|opt|var|usr/local)/)?$|/(usr/(local/)?)?(s?bin|lib[^/]*)/|/(etc|dev|proc|sys)/"
 _SEPARATORS = {"pyxis": ",", "shifter": ";"}  # which these cannot escape in a mount
 
 
@@ -54,14 +51,14 @@ class Container(NamedTuple):
 
     def mount_over(self, path: Word) -> Mount | None:
         """The innermost of the listed mounts that holds this path of the container."""
-        over = [mount for mount in self.mounts if _below(path, mount.inside) is not None]
+        over = [mount for mount in self.mounts if below(path, mount.inside) is not None]
         return max(over, key=lambda mount: len(shown(mount.inside)), default=None)
 
     def host_path(self, path: Word) -> Word | None:
         """Where the host keeps a path that the program will see; None if the image may hold it."""
         if mount := self.mount_over(path):
-            return word(*mount.host, *(_below(path, mount.inside) or ()))
-        return path if any(_below(path, folder) is not None for folder in (self.workdir, self.output_dir)) else None
+            return word(*mount.host, *(below(path, mount.inside) or ()))
+        return path if any(below(path, folder) is not None for folder in (self.workdir, self.output_dir)) else None
 
     def automatic(self, more: Iterable[Word] = ()) -> list[Word]:
         """The paths to mount besides the listed ones. Shifter mounts the site's file systems itself, and no others."""
@@ -125,7 +122,7 @@ def _refuse_separators(experiment: Experiment, container: Container) -> None:
                 raise bad_input("unsupported", message, at, "Rename it, or list a folder above it in `mounts`.")
 
 
-def _below(path: Word, folder: Word) -> Word | None:
+def below(path: Word, folder: Word) -> Word | None:
     """What follows `folder` in `path`, if it lies there."""
     if not path or not folder or path[: len(folder) - 1] != folder[:-1] or len(path) < len(folder):
         return None
@@ -150,46 +147,3 @@ def folder_of(path: Word) -> Word:
         if isinstance(part, str) and "/" in part:
             return word(*path[:index], part.rpartition("/")[0])
     return ()
-
-
-def pasted_command(container: Container, environment: Environment, command: list[Word]) -> list[Word]:
-    """A task's command with the runtime before it, for a person to paste here. A script finds its mounts itself."""
-    command = _with_inner_environment(environment, command)
-    listed = [mount.spelled for mount in container.mounts]
-    if container.family == "pyxis":
-        return command  # srun, which is no part of a task's command, enters the container
-    if container.family == "shifter":
-        volumes = [word("--volume=", *mount) for mount in listed]
-        return [word("shifter"), word("--image=", *container.image), *volumes, *container.options, *command]
-    binds = [item for path in (*_folders_here(container, command), *listed) for item in (word("--bind"), path)]
-    head = [*words(container.runtime, "exec"), *container.options, *binds]
-    return [*head, word("--pwd"), container.workdir, container.image, *command]
-
-
-def _folders_here(container: Container, command: list[Word]) -> list[Word]:
-    """As `mount_paths` in lib/container.sh would choose on this machine."""
-    paths = [text for text in map(expanded, container.automatic()) if os.path.exists(text)]
-    if any(_below(item, container.output_dir) is not None for item in command):
-        paths.append(expanded(container.output_dir))  # the config is about to be written there
-    folders: list[Word] = []
-    for path in (each for given in paths for each in (given, os.path.realpath(given))):
-        folder = os.path.dirname(path) if os.path.isfile(path) and path.count("/") > 2 else path
-        if not re.match(_THE_IMAGE_S, f"{folder.rstrip('/')}/") and all(
-            _below(word(folder), f) is None for f in folders
-        ):
-            folders.append(word(folder))
-    return folders
-
-
-def _with_inner_environment(environment: Environment, command: list[Word]) -> list[Word]:
-    values: dict[str, Word] = {}
-    for item in environment.inner_set_up:
-        if item.kind == "venv":
-            values["PATH"] = word(*item.value, "/bin:", Var("PATH"))
-        else:
-            by = "--prefix" if "/" in shown(item.value) else "--name"
-            command = [*words("conda", "run", "--no-capture-output", by), item.value, *command]
-    for name, value in environment.inner_exports:
-        values[name] = inlined(value, values)
-    assignments = [word(name, "=", *value) for name, value in values.items()]
-    return deferred([word("env"), *assignments, *command], values) if values else command

@@ -8,6 +8,7 @@ import re
 
 from expcompile.config.words import Var, Word, expanded, word, words
 from expcompile.content.experiment import Experiment
+from expcompile.plan.request import resources
 from expcompile.plan.shape import Shape
 
 Directives = dict[str, "str | bool"]
@@ -66,8 +67,8 @@ def plan_directives(experiment: Experiment, shape: Shape, gpus: int) -> Directiv
 
 def _asks_for_gpus(given: dict[str, str | bool | None], request: str) -> bool:
     kinds = {"gpu", "dcu", request.partition("=")[2].partition(":")[0]}
-    resources = {item.removeprefix("gres/").partition(":")[0] for item in str(given.get("gres")).split(",")}
-    return bool(kinds & resources) or any(given.get(option) for option in GPU_OPTIONS)
+    asked = {resource.name for resource in resources(str(given.get("gres") or ""))}
+    return bool(kinds & asked) or any(given.get(option) for option in GPU_OPTIONS)
 
 
 def plan_srun(experiment: Experiment, shape: Shape, directives: Directives, whole_job: bool) -> list[Word]:

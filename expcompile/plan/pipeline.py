@@ -37,9 +37,6 @@ def plan_pipeline(document: Document, selection: Selection) -> Plan:
     if whole.settings.launch.sweep:
         message = "a pipeline cannot have `sweep`: its points would write to the same `creates` paths and logs"
         raise bad_input("unsupported", message, whole.at("launch.sweep"), "Run it once for each value.")
-    if whole.settings.slurm.get("array"):
-        message = "a pipeline makes its own `slurm.array`"
-        raise bad_input("conflict", message, whole.at("slurm.array"), "Remove it, and give a stage `workers`.")
     snapshot = survey(whole) if whole.settings.launch.snapshot else None
     stages = read_stages(whole)
     chosen = _selected(stages, selection)

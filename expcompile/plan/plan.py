@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from expcompile.config.sbatch_options import seconds
-from expcompile.config.words import filled, variables
+from expcompile.config.words import Word, filled
 from expcompile.content.experiment import Experiment
 from expcompile.content.snapshot import Snapshot
 from expcompile.errors import Problem
@@ -60,11 +61,16 @@ class Plan(NamedTuple):
 
     def early_checks(self, step: Step) -> list[Check]:
         """A step's checks before queueing. One that holds a sweep's value is made for each point."""
-        names = [slot.variable.name for slot in step.slots.values()]
         checks = [check for check in step.checks if check.early]
-        varying = [check for check in checks if set(names) & set(variables(check.arguments))]
+        varying = [check for check in checks if step.varies(check.arguments)]
         result = dict.fromkeys(check for check in checks if check not in varying)
-        for unit in (unit for unit in self.units if unit.step == step.id) if varying else ():
-            values = dict(zip(names, unit.values, strict=True))
+        for values in self.point_values(step, [item for check in varying for item in check.arguments]):
             result |= {c._replace(arguments=tuple(filled(a, values) for a in c.arguments)): None for c in varying}
         return list(result)
+
+    def point_values(self, step: Step, used_in: Iterable[Word]) -> Iterable[dict[str, str]]:
+        """What each of a step's points fills its holes with; one empty set if these words have none of them."""
+        if not step.varies(used_in):
+            return [{}]
+        holes = step.holes
+        return (dict(zip(holes, unit.values, strict=True)) for unit in self.units if unit.step == step.id)

@@ -8,7 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from expcompile.config.sbatch_options import clock, megabytes, seconds
+from expcompile.phrases import counted
 
+GPU_NAMES = ("gpu", "dcu")
 _GPU_KEYS = ("slurm.gres", "slurm.gpus_per_node", "slurm.gpus_per_task", "slurm.gpus", "launch.num_gpus")
 # The settings that can be behind each amount, the likeliest first.
 KEYS = {
@@ -45,6 +47,11 @@ def resources(gres: str) -> tuple[Resource, ...]:
     return tuple(found)
 
 
+def asked_by(option: str, value: str) -> tuple[Resource, ...]:
+    """What `--gres`, or one of the `--gpus` options, names."""
+    return resources(value if option == "gres" else ",".join(f"gpu:{item}" for item in value.split(",")))
+
+
 class Request(NamedTuple):
     """The least that the job can start with. `cpus`, `memory` and `gpus` are for each node."""
 
@@ -68,9 +75,9 @@ def read_request(options: Mapping[str, str | bool], gpus: int) -> Request:
     asked = resources(str(options.get("gres", "")))
     for option, factor in (("gpus-per-node", 1), ("gpus-per-task", tasks), ("gpus", 1 / nodes)):
         if option in options and not any(resource.name == "gpu" for resource in asked):
-            each = resources(",".join(f"gpu:{item}" for item in str(options[option]).split(",")))
+            each = asked_by(option, str(options[option]))
             asked += tuple(gpu._replace(amount=math.ceil(round(gpu.amount * factor, 6))) for gpu in each)
-    gpus = sum(resource.amount for resource in asked if resource.name in ("gpu", "dcu")) or gpus
+    gpus = sum(resource.amount for resource in asked if resource.name in GPU_NAMES) or gpus
     cpus = max(count("cpus-per-task", 1) * tasks, count("cpus-per-gpu") * gpus, count("mincpus"))
     sizes = (("mem", 1), ("mem-per-cpu", cpus), ("mem-per-gpu", gpus))
     memory = max((_megabytes(options[option]) * factor for option, factor in sizes if option in options), default=0)
@@ -116,5 +123,4 @@ def amount(what: str, value: float) -> str:
         return "unlimited time" if math.isinf(value) else clock(value)
     if what == "memory":
         return f"{value / 1024:.0f}G of memory" if value % 1024 == 0 else f"{value:.0f}M of memory"
-    noun = {"nodes": "node", "gpus": "GPU", "cpus": "CPU"}.get(what, what)
-    return f"{value:.0f} {noun}{'' if value == 1 else 's'}"
+    return counted(value, {"nodes": "node", "gpus": "GPU", "cpus": "CPU"}.get(what, what))

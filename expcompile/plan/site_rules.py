@@ -7,14 +7,12 @@ import os
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from expcompile.config.sbatch_options import megabytes, seconds
+from expcompile.config.sbatch_options import FROM_THE_SHELL, megabytes, seconds, setting_of
 from expcompile.config.site_format import Rule, Terms
 from expcompile.content.experiment import Experiment
 from expcompile.errors import Location, Problem
 from expcompile.plan.directives import Directives
 from expcompile.plan.request import KEYS, Excess, Limits, Request, amount, excesses, read_request
-
-_FROM_THE_SHELL = ("account", "qos", "partition")  # sites tell their users to export SBATCH_ACCOUNT
 
 
 def site_problems(experiment: Experiment, directives: Directives, gpus: int) -> Iterator[Problem]:
@@ -24,8 +22,8 @@ def site_problems(experiment: Experiment, directives: Directives, gpus: int) -> 
     for path, terms in layers.items():
         owner = f"the {path[0][:-1]} `{path[1]}` of `{profile.name}`" if path else f"the site `{profile.name}`"
         why = f"\nThe rule holds because of {_and(list(terms.when))}." if isinstance(terms, Rule) else ""
-        for key, message, fix in _option_faults(terms, directives):
-            at = place_of(experiment, f"slurm.{key}", f"slurm.extra.{key.replace('_', '-')}")
+        for option, message, fix in _option_faults(terms, directives):
+            at = place_of(experiment, setting_of(option), f"slurm.extra.{option}")
             yield Problem("site-rule", f"{owner} {message}", at, fix + why)
         for excess in _excesses(terms, request):
             # Too many GPUs bring too many CPUs along, unless the file chose those itself.
@@ -50,18 +48,18 @@ def _and(keys: list[str]) -> str:
 
 def _option_faults(terms: Terms, directives: Directives) -> Iterator[tuple[str, str, str]]:
     for option in terms.required:
-        key, variable = option.replace("-", "_"), f"SBATCH_{option.upper()}" if option in _FROM_THE_SHELL else ""
+        variable = FROM_THE_SHELL.get(option, "")
         if option not in directives and not os.environ.get(variable):
-            yield key, f"requires `--{option}`", f"Set `slurm.{key}`{f', or export {variable}' if variable else ''}."
+            fix = f"Set `{setting_of(option)}`{f', or export {variable}' if variable else ''}."
+            yield option, f"requires `--{option}`", fix
     for option in terms.forbidden:
         if option in directives:
-            key = option.replace("-", "_")
-            yield key, f"refuses `--{option}`", f"Remove `slurm.{key}`, or set it to null."
+            yield option, f"refuses `--{option}`", f"Remove `{setting_of(option)}`, or set it to null."
     for name, patterns in terms.allowed.items():
-        option, key = name.replace("_", "-"), name.replace("-", "_")
+        option = name.replace("_", "-")
         if patterns and option in directives and not any(fnmatchcase(str(directives[option]), p) for p in patterns):
-            choices = " or ".join(f"`{pattern}`" for pattern in patterns)
-            yield key, f"does not take `--{option}={directives[option]}`", f"`slurm.{key}` must match {choices}."
+            fix = f"`{setting_of(option)}` must match {' or '.join(f'`{pattern}`' for pattern in patterns)}."
+            yield option, f"does not take `--{option}={directives[option]}`", fix
 
 
 def _excesses(terms: Terms, request: Request) -> Iterator[Excess]:

@@ -6,9 +6,10 @@ import re
 from typing import NamedTuple
 
 from expcompile.config.document import Document, tidy_meta
-from expcompile.config.kinds import Reader, Record, Text
+from expcompile.config.kinds import Reader, Text
 from expcompile.config.nodes import Map, Seq, dotted, from_python, merged, with_value
-from expcompile.config.settings import PROGRAM_KEYS, StageOnly, StepLaunch, Surroundings
+from expcompile.config.sections import Record
+from expcompile.config.settings import ALTERNATIVES, StageOnly, StepLaunch, Surroundings
 from expcompile.config.words import absolute, variables
 from expcompile.content.experiment import Experiment, assemble
 from expcompile.content.interpolation import Interpolator
@@ -20,14 +21,6 @@ from expcompile.plan.workers import WORKER, WORKER_VARIABLES
 MAX_STAGES = 200
 MAX_SHARDS = 100_000
 _KEYS = (*StageOnly.fields, *StepLaunch.fields, *Surroundings.fields)
-# Naming one of a set drops the file's choice among them.
-_ALTERNATIVES = (
-    ("launch", PROGRAM_KEYS),
-    ("launch", ("args",)),
-    ("env", ("conda_env", "venv")),
-    ("slurm", ("mem", "mem_per_cpu", "mem_per_gpu")),
-    ("slurm", ("cpus_per_task", "cpus_per_gpu")),
-)
 
 
 class Stage(NamedTuple):
@@ -105,7 +98,7 @@ def assemble_stage(whole: Experiment, stage: Stage) -> tuple[Experiment, StageOn
 def _document(whole: Experiment, stage: Stage) -> Document:
     own = with_value(tidy_meta(stage.node.only(*Surroundings.fields)), ["launch"], stage.node.only(*StepLaunch.fields))
     inherited = with_value(whole.document.meta, ["launch"], _inherited_launch(whole, stage))
-    for section, keys in _ALTERNATIVES:
+    for section, keys in (*ALTERNATIVES, ("launch", ("args",))):
         if own.section(section).only(*keys).entries and section in inherited.entries:
             inherited = with_value(inherited, [section], inherited.section(section).without(*keys))
     meta = merged(inherited, own)

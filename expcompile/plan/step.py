@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from expcompile.config.settings import StageOnly
-from expcompile.config.words import Word
+from expcompile.config.words import Word, variables
 from expcompile.content.experiment import Experiment
 from expcompile.content.snapshot import Snapshot
 from expcompile.errors import ConfigError, Problem, bad_input
 from expcompile.plan.checks import Check, on_host, plan_checks
 from expcompile.plan.conflicts import conflicts
-from expcompile.plan.containers import Container, pasted_command, plan_container
+from expcompile.plan.containers import Container, plan_container
 from expcompile.plan.directives import Directives, plan_directives, plan_srun
 from expcompile.plan.environment import Environment, plan_environment
 from expcompile.plan.launchers import Launch, plan_launch
-from expcompile.plan.program import Program, Slots, config_text, hydra_file, plan_program
+from expcompile.plan.program import Slots, config_text, hydra_file, plan_program
 from expcompile.plan.shape import Shape, plan_shape
 
 
@@ -41,17 +42,20 @@ class Step(NamedTuple):
     def gpus(self) -> int:
         return self.experiment.settings.launch.num_gpus
 
+    @property
+    def holes(self) -> list[str]:
+        """The variables that hold a sweep's values, in the order of its table."""
+        return [slot.variable.name for slot in self.slots.values()]
+
+    def varies(self, values: Iterable[Word]) -> bool:
+        return not set(self.holes).isdisjoint(variables(values))
+
     def is_inside(self, check: Check) -> bool:
         """The check is made in the container."""
         return self.container is not None and not check.is_for_host
 
     def on_host(self, check: Check) -> Check | None:
         return on_host(check, self.container, self.environment)
-
-    def pasted_command(self, program: Program) -> list[Word]:
-        """The launch command for a program whose words stand alone."""
-        command = plan_launch(self.experiment, self.shape, program, self.environment).command
-        return pasted_command(self.container, self.environment, command) if self.container else command
 
 
 def digest(*values: object) -> str:

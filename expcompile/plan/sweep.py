@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from expcompile.config.document import Assignment, Document
-from expcompile.config.kinds import Record
 from expcompile.config.nodes import Node, Scalar, Seq, find
+from expcompile.config.sections import Record
 from expcompile.config.settings import Sweep
 from expcompile.config.words import Var, variables, word
 from expcompile.content.composing import group_options, is_group
@@ -138,8 +138,7 @@ def _require_early_values(step: Step) -> None:
     """A hole cannot stand where the program is looked at, nor reach a check by way of `env.vars`."""
     program, checked = step.experiment.program, {name for check in step.checks for name in check.variables}
     early = [program.script or (), *(value for name, value in step.environment.exports if name in checked)]
-    holes = {slot.variable.name for slot in step.slots.values()}
-    if needed := holes.intersection(variables([program.workdir, *early])):
+    if needed := set(step.holes).intersection(variables([program.workdir, *early])):
         raise NeedsValue(min(needed))
 
 

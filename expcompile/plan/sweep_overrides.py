@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable, Sequence
 
 from expcompile.config.document import Document, override_location, override_value
-from expcompile.config.nodes import Map, Node, Scalar, Seq, with_value
+from expcompile.config.nodes import Map, Node, Scalar, Seq, find, from_python, is_null, with_value
+from expcompile.content.interpolation import escape
 from expcompile.content.overrides import apply_change, read_change
 from expcompile.errors import ConfigError
 from expcompile.plan.axes import AxisReader, listed_axis
@@ -75,7 +76,20 @@ def restated(document: Document, named: set[str], given: Iterable[Axis], is_hydr
             grid[change.prefix + change.key] = Seq([change.value], change.at)
     for key, values in grid.items():
         sweep = with_value(sweep, ["grid", key], values)
-    return document.with_meta(("launch", "sweep"), sweep)._replace(content=content, content_overrides=())
+    result = document.with_meta(("launch", "sweep"), sweep)._replace(content=content, content_overrides=())
+    return with_deletions(result, document.overrides) if is_hydra else result
+
+
+def with_deletions(document: Document, overrides: Iterable[str]) -> Document:
+    """A file cannot take a key out of a Hydra app's config, so `~key` stays on the command line."""
+    args = find(document.meta, ("launch", "args"))
+    if isinstance(args, Map):
+        return document  # which has no way to spell it
+    items = args.items if isinstance(args, Seq) else [args] if args and not is_null(args) else []
+    wanted = (escape(o) for o in overrides if o.startswith("~") and not document.meta_key(o.partition("=")[0]))
+    missing = [text for text in wanted if all(item.text != text for item in items)]
+    at = document.meta.at
+    return document.with_meta(("launch", "args"), from_python([*missing, *items], at)) if missing else document
 
 
 def _as_values(key: str, axis: Axis, overrides: Sequence[str]) -> Node:

@@ -5,13 +5,17 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from expcompile.config.parsing import parse_mapping
 from expcompile.config.words import Word, expanded, filled, literal, shown, word, words
+from expcompile.content.writing import to_yaml
+from expcompile.errors import UsageError
 from expcompile.plan.directives import folder_name
 from expcompile.plan.environment import has_mask
+from expcompile.plan.launchers import plan_launch
 from expcompile.plan.plan import Plan
-from expcompile.plan.program import plan_program
+from expcompile.plan.program import config_text, config_with_slots, plan_program
 from expcompile.plan.step import Step, digest
 from expcompile.render.quoting import comment, one_line, quote
 
@@ -24,7 +28,7 @@ class Command(NamedTuple):
 def sample_values(plan: Plan, step: Step) -> dict[str, str]:
     """A sweep's first point stands for the others."""
     values = plan.units[0].values if step.slots else ()
-    return dict(zip((slot.variable.name for slot in step.slots.values()), values, strict=True))
+    return dict(zip(step.holes, values, strict=True))
 
 
 def standalone_command(plan: Plan, step: Step, values: dict[str, str], config_path: str | None = None) -> Command:
@@ -38,7 +42,12 @@ def standalone_command(plan: Plan, step: Step, values: dict[str, str], config_pa
             path = path.parent / "expcompile" / path.name
         files[path] = text
     program = plan_program(experiment, step.slots, step.shape.processes, plan.snapshot, path or Path())
-    return Command(one_line(filled(item, values) for item in step.pasted_command(program)), files)
+    command = plan_launch(experiment, step.shape, program, step.environment).command
+    if step.container:
+        from expcompile.render.pasting import in_container
+
+        command = in_container(step.container, step.environment, command)
+    return Command(one_line(filled(item, values) for item in command), files)
 
 
 def pipeline_commands(plan: Plan) -> Iterator[Command]:
@@ -121,3 +130,41 @@ def assignments(values: dict[str, str]) -> str:
 
 def point_lines(plan: Plan) -> str:
     return "\n".join(f"{unit.folder.removeprefix('points/')}  {comment(unit.label)}" for unit in plan.units)
+
+
+def content(plan: Plan, step: Step, compose: bool, resolve: bool) -> str:
+    experiment, values = step.experiment, sample_values(plan, step)
+    hydra = experiment.hydra
+    if not (resolve or (compose and hydra)):
+        return shown(filled(config_text(experiment, step.slots), values))
+    if hydra and hydra.composed is None:
+        raise UsageError(f"only the app can compose this config: {hydra.not_composed}. Try `expcompile check --app`.")
+    tree = hydra.composed if hydra and hydra.composed else experiment.content
+    text = shown(filled(config_with_slots(tree, step.slots), values))
+    if not resolve:
+        return text
+    from expcompile.content.resolving import resolved
+
+    return to_yaml(resolved(parse_mapping(text, tree.at, [])))
+
+
+def setting(step: Step, name: str) -> str:
+    section, _, key = name.partition(".")
+    decided = {"launch.site": step.experiment.profile.name, "launch.launcher": step.shape.launcher}
+    value: Any = step.experiment.settings
+    for part in name.split("."):
+        value = value.get(part) if isinstance(value, dict) else getattr(value, part, None)
+    if section == "slurm":
+        value = step.directives.get(key.replace("_", "-"))
+    if name == "env.modules" or name.endswith(".gpu_ids"):
+        value = " ".join(map(str, value or ()))
+    text = shown(value) if isinstance(value, tuple) else "" if value is None else str(value)
+    return decided.get(name) or (text.lower() if isinstance(value, bool) else text)
+
+
+def data_files(plan: Plan) -> list[str]:
+    paths = [needed.path for needed in plan.experiment.paths] if plan.kind == "pipeline" else []
+    for step in plan.steps:
+        own = [needed.path for needed in step.experiment.paths]
+        paths += [filled(path, values) for values in plan.point_values(step, own) for path in own]
+    return list(dict.fromkeys(map(shown, paths)))

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from expcompile.config.nodes import KeyPath, Map, Node, Seq, dotted, from_python, merged, strings, with_value
+from expcompile.config.nodes import KeyPath, Map, Node, Seq, dotted, from_python, map_of, merged, strings, with_value
 from expcompile.config.settings import WRAPPER
 from expcompile.config.sites import BUNDLED
 from expcompile.config.words import Var, Word, expanded
@@ -63,8 +63,7 @@ def equivalent_file(plan: Plan, with_content: bool) -> str:
     if hydra and hydra.changes and plan.kind == "single":
         given = [escape(change.text) for change in hydra.changes]
         fixed["args"] = [*given, *map(_as_setting, experiment.settings.launch.args)]
-    top = from_python({"name": escape(experiment.settings.name), "launch": fixed}, meta.at)
-    assert isinstance(top, Map)
+    top = map_of({"name": escape(experiment.settings.name), "launch": fixed}, meta.at)
     meta = merged(merged(top, _with_absolute_scripts(meta, document.folder)), top)
     root = with_value(Map({}, meta.at, {}), [WRAPPER], meta) if document.wrapped else meta
     content = document.content if plan.kind == "sweep" or hydra else experiment.content

@@ -13,7 +13,8 @@ from expcompile.plan.unit import Unit
 from expcompile.runs import processes, slurm
 from expcompile.runs.folder import STATUS, Run, read_status, write_whole
 from expcompile.runs.sbatch import Notify, queue_run
-from expcompile.runs.status import UNKNOWN, RunStatus, status_of, statuses, unit_status
+from expcompile.runs.states import UNKNOWN, RunStatus
+from expcompile.runs.status import status_of, statuses, unit_status
 
 _LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", "cancelled")
 

@@ -1,4 +1,4 @@
-"""A run's folder, which is the whole truth about the run, and finding such folders."""
+"""A run's folder, which is the whole truth about the run."""
 
 from __future__ import annotations
 
@@ -7,12 +7,11 @@ import fcntl
 import json
 import os
 import time
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from expcompile.errors import ExpcompileError, UsageError, did_you_mean
+from expcompile.errors import ExpcompileError, UsageError
 from expcompile.plan.unit import RECORD_FORMAT, Unit
 
 RECORD = "record.json"
@@ -156,61 +155,4 @@ def create_run(prefix: str, files: Mapping[str, str | bytes], record: dict[str, 
         raise UsageError(f"cannot make a run folder in {parent}: {reason}. Nothing was started.") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    _remember(parent)
     return Run(folder, held)
-
-
-def _links_folder() -> str:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return f"{state}/expcompile/{zlib.crc32(os.fsencode(os.getcwd())):08x}"
-
-
-def _remember(output_dir: str) -> None:
-    """Lets `status`, called from this folder, find runs that went somewhere other than ./outputs."""
-    if output_dir != os.path.abspath("outputs"):
-        with contextlib.suppress(OSError):
-            os.makedirs(_links_folder(), exist_ok=True)
-            os.symlink(output_dir, f"{_links_folder()}/{zlib.crc32(os.fsencode(output_dir)):08x}")
-
-
-def _children(folder: str) -> list[str]:
-    try:
-        return [f"{folder}/{name}" for name in os.listdir(folder) if not name.startswith(".")]
-    except OSError:
-        return []
-
-
-def list_runs(output_dir: str | Path | None = None) -> tuple[list[Run], list[DamagedRunError]]:
-    """The runs in `output_dir`, or those started from the current folder, oldest first; and the damaged ones."""
-    places = [str(output_dir)] if output_dir else ["outputs", *map(os.readlink, _children(_links_folder()))]
-    runs, damaged = [], []
-    for place in {os.path.realpath(place): os.path.abspath(place) for place in places}.values():
-        for folder in _children(place):
-            try:
-                runs.append(Run(folder))
-            except DamagedRunError as error:
-                if _looks_like_run(folder):
-                    damaged.append(error)
-    return sorted(runs, key=lambda run: (run.record["created"], run.folder)), damaged
-
-
-def _looks_like_run(folder: str) -> bool:
-    return any(os.path.exists(f"{folder}/{name}") for name in (RECORD, STATUS, "submit.sh"))
-
-
-def find_run(text: str | Path | None = None, output_dir: str | Path | None = None) -> Run:
-    """By folder, name or job id. The latest that fits; with no `text`, the latest of all."""
-    text = str(text or "")
-    if text and _looks_like_run(text):
-        return Run(text)
-    runs, damaged = list_runs(output_dir)
-    for error in damaged:
-        if text and f"/{text}/{RECORD}" in str(error):
-            raise error
-    for run in reversed(runs):
-        if text in ("", run.id, run.record["name"]) or text.partition("_")[0] in run.job_ids():
-            return run
-    where = output_dir or "./outputs"
-    hint = did_you_mean(text, {name for run in runs[-200:] for name in (run.id, run.record["name"])})
-    hint = hint or "Give a run's folder, or --output-dir."
-    raise UsageError(f"no run `{text}` in {where}. {hint}" if text else f"no run in {where}. {hint}")

@@ -21,7 +21,8 @@ from expcompile.runs import control
 from expcompile.runs.causes import error_log
 from expcompile.runs.folder import DamagedRunError, Run, read_text
 from expcompile.runs.logs import last_lines
-from expcompile.runs.status import State, status_of, statuses
+from expcompile.runs.states import State
+from expcompile.runs.status import status_of, statuses
 
 
 class FailedRunError(JobFailedError, FailedJobError):

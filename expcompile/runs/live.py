@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from expcompile.config.sbatch_options import seconds
+from expcompile.config.sbatch_options import seconds, setting_of
 from expcompile.errors import ConfigError, Problem, SlurmError, did_you_mean, warning
 from expcompile.plan.plan import Part, Plan
 from expcompile.plan.planner import slurm_parts
@@ -63,7 +63,7 @@ def check_live(plan: Plan) -> Live:
     if not any(problem.severity == "error" for problem in problems):
         problems += _queue_warnings(cluster, parts[0], trials[0], sum(counts))
         notes += [*_start_note(plan, trials), *_array_note(cluster, parts, counts)]
-        notes.append(_cost_note(plan, sum(counts)))
+        notes += _cost_note(plan, sum(counts))
     notes += cluster.notes()
     return Live(list({(problem.message, problem.at): problem for problem in problems}.values()), notes)
 
@@ -120,7 +120,7 @@ def _problems(cluster: Cluster, part: Part, trial: _Trial) -> list[Problem]:
 
 def _keys_named_in(said: str, part: Part) -> list[str]:
     named = (name for name in part.directives if re.search(rf"\b{re.escape(name)}\b", said, re.IGNORECASE))
-    return [key for name in named for key in (f"slurm.{name.replace('-', '_')}", f"slurm.extra.{name}")]
+    return [key for name in named for key in (setting_of(name), f"slurm.extra.{name}")]
 
 
 def _sees_every_rule(cluster: Cluster) -> bool:
@@ -194,9 +194,10 @@ def _array_note(cluster: Cluster, parts: list[Part], counts: list[int]) -> Itera
         yield f"an array holds {size:,} jobs here, so `submit` splits these {largest:,} into several"
 
 
-def _cost_note(plan: Plan, jobs: int) -> str:
+def _cost_note(plan: Plan, jobs: int) -> Iterator[str]:
     hours = plan.gpu_hours()
     if hours is None:
-        return "GPU-hours: not known without a time limit"
-    number = f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
-    return f"GPU-hours: {f'at most {number}' if hours else 'none'}{f', in {jobs:,} jobs' if jobs > 1 else ''}"
+        yield "GPU-hours: not known without a time limit"
+    elif hours:
+        number = f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
+        yield f"GPU-hours: at most {number}{f', in {jobs:,} jobs' if jobs > 1 else ''}"

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from expcompile.config.sbatch_options import FROM_THE_SHELL
 from expcompile.errors import SlurmError, SlurmUnreachableError, UsageError
 from expcompile.plan.unit import Unit, array_range, arrays_of, table
 from expcompile.runs import processes, slurm
@@ -16,8 +17,6 @@ from expcompile.runs.status import unrecorded_job
 
 _TRIES = 2
 _LOOKS = 3  # at the queue, a second apart, before a job that got no answer counts as not accepted
-# Sites tell their users to export these, so they may fill a gap in the file.
-_FILLS_A_GAP = {"SBATCH_ACCOUNT": "account", "SBATCH_QOS": "qos", "SBATCH_PARTITION": "partition"}
 _MASKS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 _HINTS = {
     "partition": "`sinfo -s` lists the partitions; set `slurm.partition`.",
@@ -37,10 +36,11 @@ def sbatch_environment(options: dict[str, Any], notify: Notify) -> dict[str, str
     environment = processes.inherited_environment(slurm.clean_environment())
     if "SLURM_JOB_ID" in os.environ:
         environment = {name: value for name, value in environment.items() if name not in _MASKS}
+    gaps = {variable: option for option, variable in FROM_THE_SHELL.items() if option not in options}
     for name in sorted(name for name in os.environ if name.startswith("SBATCH_")):
-        if name in _FILLS_A_GAP and _FILLS_A_GAP[name] not in options:
+        if name in gaps:
             environment[name] = os.environ[name]
-            notify(f"using {name}={os.environ[name]}, since the file sets no `slurm.{_FILLS_A_GAP[name]}`")
+            notify(f"using {name}={os.environ[name]}, since the file sets no `slurm.{gaps[name]}`")
         else:
             notify(f"ignoring {name}; options belong in the file's `slurm` section")
     return environment

@@ -17,7 +17,8 @@ from expcompile.plan.unit import Unit, table
 from expcompile.render.record import equivalent_file, fixed_record
 from expcompile.render.scripts import Layout, render_script
 from expcompile.runs import control, snapshots
-from expcompile.runs.folder import UNITS, Run, create_run, find_run, read_status, write_whole
+from expcompile.runs.finding import find_run, remember
+from expcompile.runs.folder import UNITS, Run, create_run, read_status, write_whole
 from expcompile.runs.sbatch import Notify
 
 
@@ -61,6 +62,7 @@ def start(
         return earlier
     record |= {"created": time.time(), "attempts": [control.new_attempt(where)]}
     run = create_run(os.path.join(output_dir, folder_name(name)), compiled.files, record)
+    remember(os.path.dirname(run.folder))
     with run.lock() as lock:
         _link_snapshot(run)
         control.launch(run, compiled.units or [], lock, notify, after, attached)

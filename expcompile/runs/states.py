@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from typing import Any, NamedTuple
 
+from expcompile.phrases import counted
 from expcompile.runs.causes import BY_STATE
 from expcompile.runs.folder import Run
 
@@ -37,6 +38,17 @@ class State(NamedTuple):
         end = self.end if self.has_ended else time.time() if self.state not in ("PENDING", UNKNOWN) else None
         return None if self.start is None or end is None else max(0, end - self.start)
 
+    @property
+    def elapsed_text(self) -> str:
+        seconds = int(self.elapsed or 0)
+        return "" if self.elapsed is None else f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+
+    @property
+    def remarks(self) -> str:
+        start = f"expected start {self.expected_start}" if self.expected_start else ""
+        restarts = f"restarted {counted(self.restarts, 'time')}" if self.restarts else ""
+        return "; ".join(filter(None, (self.detail, start, restarts)))
+
     def as_json(self) -> dict[str, Any]:
         return {**self._asdict(), "elapsed": self.elapsed}
 
@@ -49,6 +61,11 @@ class RunStatus(NamedTuple):
     @property
     def counts(self) -> dict[str, int]:
         return dict(Counter(unit.state for unit in self.units))
+
+    @property
+    def remarks(self) -> str:
+        counts = ", ".join(f"{count:,} {state.lower()}" for state, count in self.counts.items())
+        return "; ".join(filter(None, (counts, self.overall.remarks)))
 
     def as_json(self) -> dict[str, Any]:
         record = self.run.record

@@ -13,10 +13,8 @@ from expcompile.plan.unit import Unit
 from expcompile.runs import processes, slurm
 from expcompile.runs.folder import DamagedRunError, Run, read_status, read_text, write_whole
 from expcompile.runs.slurm import Job
-from expcompile.runs.states import ENDED, UNKNOWN, RunStatus, State, failures, summed
+from expcompile.runs.states import ENDED, RunStatus, State, failures, summed
 from expcompile.runs.verdict import Evidence, View
-
-__all__ = ["UNKNOWN", "RunStatus", "State", "status_of", "statuses", "unit_status", "unrecorded_job"]
 
 
 def status_of(run: Run) -> RunStatus:

@@ -10,8 +10,9 @@ from typing import Any
 import streamlit as st
 
 from expcompile import UsageError
-from expcompile.config.kinds import Choice, Field, ListOf, Number, Switch, Text
+from expcompile.config.kinds import Choice, ListOf, Number, Switch, Text
 from expcompile.config.nodes import Map, Node, Scalar, Seq, is_null
+from expcompile.config.sections import Field
 from expcompile.config.settings import Env, Launch, Local, Sweep
 from expcompile.config.sites import profile_files
 from expcompile.ui.draft import BlockDraft, Draft

@@ -8,6 +8,7 @@ from pathlib import Path
 import streamlit as st
 
 from expcompile import ExpcompileError
+from expcompile.advice.demos import demos as described_demos
 from expcompile.config.decoding import decode
 from expcompile.ui import project_files
 from expcompile.ui.draft import Draft
@@ -42,7 +43,7 @@ def open_dialog(draft: Draft) -> None:
 def choose_start(draft: Draft) -> None:
     demo, file, upload, sbatch, blocks = st.tabs(["Demo", "Project file", "Upload", "sbatch script", "Block script"])
     with demo:
-        demos = project_files.demos()
+        demos = [f"{name}.yaml" for name in described_demos()]
         name = st.selectbox("Demo", demos, demos.index("single.yaml"))
         st.caption("It is copied into `demo_configs/` with the programs that it runs. No file is overwritten.")
         _button("Open the demo", True, lambda: draft.open(project_files.copy_demo(name)))

@@ -11,6 +11,7 @@ import streamlit as st
 
 from expcompile import ConfigError, ExpcompileError, Experiment
 from expcompile.advice.presence import missing_here
+from expcompile.phrases import counted
 from expcompile.ui.draft import Compiled
 from expcompile.ui.showing import printable, say, show_code, show_problems
 
@@ -43,7 +44,7 @@ def size_of(experiment: Experiment) -> str:
     count, noun = counts.get(experiment.kind, (1, "job"))
     hours = experiment.gpu_hours()
     cost = "no time limit" if hours is None else f"at most {round(hours, 2):,.10g} GPU-hours" if hours else "no GPU"
-    return f"{count:,} {noun}{'s' * (count != 1)}, {cost}"
+    return f"{counted(count, noun)}, {cost}"
 
 
 def download_buttons(names: list[str], files: Files, stem: str) -> None:
@@ -129,8 +130,8 @@ def _stages(experiment: Experiment) -> None:
     steps = experiment.plan.steps
     for number, step in enumerate(steps):
         assert step.stage
-        workers = f"{step.stage.workers} workers" if step.stage.workers else step.shape.launcher
-        size = f"{step.shape.nodes} node{'s' * (step.shape.nodes > 1)}, {step.gpus or 'no'} GPU{'s' * (step.gpus > 1)}"
+        workers = counted(step.stage.workers, "worker") if step.stage.workers else step.shape.launcher
+        size = f"{counted(step.shape.nodes, 'node')}, {counted(step.gpus, 'GPU') if step.gpus else 'no GPU'}"
         # The compiler allows no quote or backslash in a stage's name.
         lines.append(
             f'{number} [label="{step.stage.name}\\n{workers}, {size}", peripheries={1 + bool(step.stage.workers)}]'

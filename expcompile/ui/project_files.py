@@ -6,8 +6,9 @@ import os
 from collections import deque
 from pathlib import Path
 
+from expcompile.advice.demos import demo_files
 from expcompile.bundled import DEMOS
-from expcompile.config.decoding import decode, read_bytes
+from expcompile.config.decoding import read_text
 from expcompile.errors import UsageError
 from expcompile.runs.folder import RECORD, write_whole
 
@@ -37,7 +38,7 @@ def relative(name: str) -> str:
 
 def read(name: str) -> str:
     name = relative(name)
-    return decode(read_bytes(name), name)
+    return read_text(name)
 
 
 def write(name: str, text: str) -> None:
@@ -79,19 +80,10 @@ def experiments() -> list[str]:
     return found
 
 
-def demos() -> list[str]:
-    return sorted(path.name for path in DEMOS.glob("*.yaml"))
-
-
 def copy_demo(name: str) -> str:
-    """Copies a demo and the demos' programs and data into the project, over nothing, and gives the copy's name."""
-    beside = [path for path in DEMOS.glob("*/**/*") if path.is_file() and not _NOT_SEARCHED & set(_within(path).parts)]
-    for source in (DEMOS / name, *beside):
-        target = _inside(str(DEMOS.name / _within(source)))
+    """Copies a demo with its programs and data into the project, over nothing, and gives the copy's name."""
+    for path, data in demo_files(name).items():
+        target = _inside(f"{DEMOS.name}/{path}")
         if not target.exists():
-            write_whole(target, source.read_bytes())
+            write_whole(target, data)
     return f"{DEMOS.name}/{name}"
-
-
-def _within(demo_file: Path) -> Path:
-    return demo_file.relative_to(DEMOS)

@@ -9,7 +9,7 @@ import streamlit as st
 
 from expcompile.runs import control
 from expcompile.runs.folder import Run
-from expcompile.runs.status import RunStatus, State
+from expcompile.runs.states import RunStatus, State
 from expcompile.ui import charts, watching
 from expcompile.ui.draft import Draft
 from expcompile.ui.showing import Tone, attempt, leave_notice, printable, say, show_code
@@ -62,26 +62,17 @@ def _table(draft: Draft, found: Sequence[RunStatus]) -> None:
 
 
 def _row(status: RunStatus) -> dict[str, str]:
-    state, seconds = status.overall, status.overall.elapsed
-    counts = ", ".join(f"{count:,} {name.lower()}" for name, count in status.counts.items())
+    state = status.overall
     row = {
         "Name": status.run.record["name"],
         "State": state.state,
         "Created": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(status.run.record["created"])),
-        "Elapsed": ""
-        if seconds is None
-        else f"{seconds // 3600:.0f}:{seconds // 60 % 60:02.0f}:{seconds // 1 % 60:02.0f}",
+        "Elapsed": state.elapsed_text,
         "Job": state.job[:40] or status.run.attempt["where"],
         "Nodes": state.nodes[:40],
-        "Detail": "; ".join(filter(None, (counts, _detail(state)))),
+        "Detail": status.remarks,
     }
     return {column: printable(text) for column, text in row.items()}
-
-
-def _detail(state: State) -> str:
-    start = f"expected start {state.expected_start}" if state.expected_start else ""
-    restarts = f"restarted {state.restarts} time(s)" if state.restarts else ""
-    return "; ".join(filter(None, (state.detail, start, restarts)))
 
 
 def _details(draft: Draft, by_folder: dict[str, RunStatus]) -> None:
@@ -125,7 +116,7 @@ def _details(draft: Draft, by_folder: dict[str, RunStatus]) -> None:
 
 def _verdict(name: str, state: State) -> None:
     tones: dict[str, Tone] = {"COMPLETED": "success", "CANCELLED": "warning"}
-    detail = _detail(state)
+    detail = state.remarks
     text = f"{name}: {state.state}" + (f": {detail}" if detail and detail.upper() != state.state else "")
     say(tones.get(state.state, "error" if state.has_ended else "info"), text)
 

@@ -7,8 +7,10 @@ import os
 import time
 
 from expcompile.runs.causes import tail
-from expcompile.runs.folder import RECORD, Run, list_runs
-from expcompile.runs.status import RunStatus, statuses
+from expcompile.runs.finding import list_runs
+from expcompile.runs.folder import RECORD, Run
+from expcompile.runs.states import RunStatus
+from expcompile.runs.status import statuses
 
 LOG_LINES, MOST_RUNS = 300, 500
 _LOG_BYTES, _CONFIG_BYTES = 64 * 1024, 2 * 1024 * 1024

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import logging
 import os
-import shutil
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hydra.core.utils import JobReturn, JobStatus, configure_log
 
+from expcompile.api import chosen_cluster
 from expcompile.errors import ExpcompileError, UsageError
+from expcompile.phrases import counted
 from expcompile.runs import control
 from expcompile.runs.folder import Run
 from expcompile.runs.logs import Choice, Follower, log_files
@@ -28,8 +29,8 @@ log = logging.getLogger("expcompile")
 def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
     config = launcher.config
     configure_log(config.hydra.hydra_logging, config.hydra.verbose)
-    cluster = launcher.cluster or ("slurm" if shutil.which("srun") else "local")
     try:
+        cluster = chosen_cluster(launcher.cluster or None)
         wait = _waits(launcher, cluster)
         experiment = compile_batch(config, jobs, first, wait)
         for problem in experiment.warnings:
@@ -41,7 +42,7 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
         print(f"expcompile: {str(error).replace('<mapping>', 'hydra.launcher')}", file=sys.stderr)
         raise SystemExit(error.exit_code) from None
     where = f"as Slurm job {', '.join(run.job_ids())}" if cluster == "slurm" else "on this machine"
-    log.info("Started %d job(s) %s; `expcompile status %s` shows them", len(jobs), where, run.folder)
+    log.info("Started %s %s; see `expcompile status %s`", counted(len(jobs), "job"), where, run.folder)
     if not wait:
         # The basic sweeper only looks for failures, and there is none to report yet.
         return [JobReturn(overrides=list(job), status=JobStatus.COMPLETED) for job in jobs]

@@ -81,6 +81,7 @@ CASES = [
     ("sbatch-conflict", "slurm:\n  ntasks_per_gpu: 1"),
     ("sbatch-conflict", "slurm:\n  time: 1h\n  time_min: 2h"),
     ("sbatch-conflict", "slurm:\n  gpus_per_socket: 1"),
+    ("conflict", "launch: {num_gpus: 4}\nslurm: {gres: 'gpu:a100'}"),  # to Slurm, no count means one
     ("idle-resources", "lr: 1\nslurm: {gres: 'gpu:4'}"),
     ("idle-resources", "launch: {num_gpus: 8}\nslurm: {ntasks_per_node: 8}"),
     ("hidden-gpus", "launch: {num_gpus: 2}\nenv: {vars: {CUDA_VISIBLE_DEVICES: 0}}"),

@@ -84,3 +84,14 @@ def test_any_other_edit_is_reported_with_its_line(project, script, old, new):
     (problem,) = result.problems
     assert (problem.code, problem.at.line) == ("import-left-out", script[: script.index(old)].count("\n") + 1)
     assert new.split("\n")[0].strip() in result.yaml.partition("# Not translated")[2]
+
+
+@pytest.mark.hydra
+def test_a_hydra_sweep_keeps_the_keys_that_it_deletes(project):
+    project.write("app.py", "import hydra\n@hydra.main('conf', 'config', version_base=None)\ndef main(cfg): ...\n")
+    project.write("conf/config.yaml", "lr: 1\nseed: 1\n")
+    project.write("a.yaml", "launch: {script: app.py}\n")
+    script = project.quick("sbatch", "a.yaml", "-m", "lr=3,4", "~seed").stdout
+    carried = re.search(r"(?s)<<'END_OF_SETTINGS'\n(.*?)END_OF_SETTINGS", script)[1]
+    for text in (carried, import_script(script, "job.sh").yaml):
+        assert yaml.safe_load(text)["launch"]["args"] == ["~seed"]

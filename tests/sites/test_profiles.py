@@ -257,3 +257,15 @@ def test_show_keeps_a_time_as_typed(project, site):
 
 def test_an_unknown_site_lists_the_known_ones(project):
     assert "juwels-booster, lumi" in project.quick("site", "show", "summit", code=2).stderr
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [("cpus-per-task", "cpus-per-gpu"), ("cpus-per-gpu", "cpus-per-task")])
+def test_one_way_to_ask_for_cpus_drops_the_sites_other_way(site, theirs, ours):
+    site(f"defaults: {{slurm: {{{theirs}: 8}}}}")
+    found = options(f"slurm.{ours}=2")
+    assert (found[ours], theirs in found) == ("2", False)
+
+
+def test_the_files_program_replaces_the_sites(site):
+    site("defaults: {launch: {module: their.trainer}}")
+    assert load().command().endswith("/train.py")

@@ -3,6 +3,7 @@ import sys
 import threading
 
 import pytest
+from project import DEMOS
 
 from expcompile import ConfigError, UsageError
 from expcompile.cli import ui
@@ -71,7 +72,7 @@ def test_saving_never_replaces_unseen_text_unasked(project, draft):
 
 def test_every_demo_compiles_where_it_is_copied_and_an_edited_copy_is_kept(project):
     project.write("demo_configs/single.yaml", "launch: {script: programs/fit_line.py}\nmine: 1\n")
-    for name in project_files.demos():
+    for name in (path.name for path in DEMOS.glob("*.yaml")):
         draft = Draft()
         draft.open(project_files.copy_demo(name))
         assert draft.compiled().experiment
