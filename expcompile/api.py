@@ -47,6 +47,8 @@ def load(
     """
     if isinstance(overrides, str):
         raise UsageError(f"`overrides` is a list of strings: [{overrides!r}]")
+    if isinstance(overrides, Mapping):
+        raise UsageError(f"`overrides` is a list of strings: {[f'{k}={v}' for k, v in overrides.items()]}")
     if isinstance(source, Mapping):
         found = document.from_mapping(source)
     elif text is None:
@@ -144,7 +146,7 @@ class Experiment:
     def points(self) -> dict[str, str]:
         """A sweep's points: each id, with its values as `key=value` words."""
         units = self.plan.units if self.kind == "sweep" else []
-        return {unit.folder.removeprefix("points/"): unit.label for unit in units}
+        return {unit.point_id: unit.label for unit in units}
 
     def sbatch(self) -> str:
         """One self-contained script for Slurm."""
@@ -260,7 +262,8 @@ class Experiment:
     def submit(self, cluster: str | None = None, **options: Any) -> RunJob:
         """Starts the experiment and returns at once. `cluster` is `slurm`, or `local`; by default Slurm if it is here.
 
-        The options are `preflight`, `live`, `resume` and `after`, as for the command line's `submit`.
+        The options are `preflight`, `live`, `resume` and `after`, as for the command line's `submit`. The job's
+        `result()` is 0, the program's exit status; any other raises, with the end of the log.
         """
         from expcompile.runs.jobs import run_job
 

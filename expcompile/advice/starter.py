@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from expcompile.advice.survey import Option, options_of, programs, text_of
+from expcompile.config.nodes import Map
 from expcompile.config.settings import META_KEYS
 from expcompile.config.sites import choose_profile
-from expcompile.content.composing import group_options
+from expcompile.content.composing import CannotCompose, compose, group_options
 from expcompile.content.hydra_app import HydraApp, inspect_source
 from expcompile.content.interpolation import escape
 from expcompile.content.writing import scalar
+from expcompile.errors import ConfigError, Location
 from expcompile.phrases import one_line
 
 _CONFIG_FLAGS = ("-c", "--config", "--cfg", "--config-file", "--config_file", "--config-path", "--config_path")
 _MOST_HINTS = 6
+_LIGHTNING = re.compile(r"(?m)^\s*(import|from) (pytorch_)?lightning\b")
 
 
 def starter(project: Path, file: Path, script: Path | None = None) -> str:
@@ -25,16 +29,19 @@ def starter(project: Path, file: Path, script: Path | None = None) -> str:
     script = script or next(iter(programs(project)), None)
     code = text_of(script) if script else ""
     style, content = _handover(script, code)
+    trainer = _lightning_trainer(script, code)
     name = project.name if file.stem == "experiment" and project.name else file.stem
     lines = [
         f"# Check it: expcompile check {one_line(file.name)}. `run` starts it here, and `submit` on Slurm.",
         f"name: {_value(name)}",
         "launch:",
-        *(f"  {line}" for line in (*_program(project, file, script), *style, *_size(project, code))),
+        *(f"  {line}" for line in (*_program(project, file, script), *style, *_size(project, code, trainer))),
+        "  # preflight: [PATH]  # files that must exist, looked for before the queue",
         *_environment(project),
         *_slurm(project),
         "",
         *content,
+        *_tied_counts(trainer),
     ]
     return "\n".join(lines) + "\n"
 
@@ -71,16 +78,31 @@ def _module_of(project: Path, script: Path) -> str:
     return ".".join(parts[1:] if is_source_folder else parts).removesuffix(".__main__") if parts[1:] else ""
 
 
-def _size(project: Path, code: str) -> Iterator[str]:
+def _lightning_trainer(script: Path | None, code: str) -> Map:
+    """The `trainer` section of a Hydra app that uses Lightning; otherwise empty."""
+    app = inspect_source(script)
+    if app and app.config_dir and _LIGHTNING.search(code):
+        with contextlib.suppress(ConfigError, CannotCompose):
+            return compose(app, None, False).tree.section("trainer")
+    return Map({}, Location(""), {})
+
+
+def _tied_counts(trainer: Map) -> list[str]:
+    ties = {"devices": "procs_per_node", "num_nodes": "num_nodes"}
+    lines = [f"  {key}: ${{launch.{setting}}}" for key, setting in ties.items() if key in trainer.entries]
+    return ["trainer:  # Lightning's counts follow those of `launch`", *lines] if lines else []
+
+
+def _size(project: Path, code: str, trainer: Map) -> Iterator[str]:
     needs = code + "".join(
         text_of(project / name) for name in ("requirements.txt", "pyproject.toml", "environment.yml")
     )
-    if re.search(r"(?m)^\s*(import|from) (pytorch_)?lightning\b", code):
-        yield "# launcher: srun  # for several GPUs on Slurm: Lightning wants a task for each"
-    elif re.search(r"(?m)^\s*(import|from) accelerate\b", code):
+    if not _LIGHTNING.search(code) and re.search(r"(?m)^\s*(import|from) accelerate\b", code):
         yield "launcher: accelerate"
     yield "num_nodes: 1"
-    if not code or re.search(r"torch|lightning|jax|tensorflow|keras|transformers|accelerate|deepspeed|cuda", needs):
+    if getattr(trainer.entries.get("accelerator"), "text", None) == "cpu":
+        yield "num_gpus: 0  # on each node; the app's `trainer.accelerator` is cpu, so change both"
+    elif not code or re.search(r"torch|lightning|jax|tensorflow|keras|transformers|accelerate|deepspeed|cuda", needs):
         yield "num_gpus: 1  # on each node"
     else:
         yield "num_gpus: 0  # on each node"
@@ -157,7 +179,7 @@ def _hydra_hints(app: HydraApp) -> Iterator[str]:
     primary = text_of(app.config_dir / f"{app.config_name}.yaml") if app.config_dir and app.config_name else ""
     chosen = re.findall(r"(?m)^ *- +([\w/]+): *([\w.?-]+)", primary)
     groups = [(group, option, group_options(app, group)) for group, option in chosen if group != "hydra"]
-    groups = [(group, option, options) for group, option, options in groups if options[1:] or option == "???"]
+    groups = [(group, option, options) for group, option, options in groups if set(options) - {option}]
     if mandatory := [(group, options) for group, option, options in groups if option == "???" and options]:
         yield "defaults:"
         yield from (f"  - {group}: {scalar(options[0])}  # {_listed(options)}" for group, options in mandatory)

@@ -6,7 +6,11 @@ import argparse
 
 from expcompile.api import Experiment
 from expcompile.cli.loading import add_experiment, is_override, load_experiment, print_result
+from expcompile.cli.watching import say
+from expcompile.plan.plan import Part
 from expcompile.render.listing import point_lines
+from expcompile.render.record import fixed_record
+from expcompile.runs.resuming import earlier_run, left_to_run
 
 
 def add_launch(parser: argparse.ArgumentParser) -> None:
@@ -34,9 +38,16 @@ def load_for_launch(args: argparse.Namespace) -> Experiment:
 
 
 def dry_run(experiment: Experiment, args: argparse.Namespace, preface: str = "") -> int:
-    if experiment.kind == "sweep":
-        points = [{"id": id, "values": values} for id, values in experiment.points().items()] if args.json else []
-        return print_result(args, point_lines(experiment.plan), points)
+    plan, units = experiment.plan, experiment.plan.units
+    if args.resume:
+        run = earlier_run(plan, args.resume)
+        if (left := left_to_run(run, plan, fixed_record(plan, [Part("", plan.steps, {}, 0)]), units)) is None:
+            say(f"{run.id} has already finished with these values")
+            return print_result(args, "", [] if plan.kind == "sweep" else {"env": {}, "commands": []})
+        units = left
+    if plan.kind == "sweep":
+        points = [{"id": unit.point_id, "values": unit.label} for unit in units] if args.json else []
+        return print_result(args, point_lines(units), points)
     command = experiment.command(write=False)
     notes = [f"# {' '.join(note.split())}" for note in experiment.plan.notes]
     text = "\n".join(filter(None, [*notes, preface, experiment.env_exports() if not notes else "", command]))

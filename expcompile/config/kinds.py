@@ -43,20 +43,23 @@ class Reader:
     def read(self, kind: Kind, node: Node, name: str, path: KeyPath) -> Any:
         """The value, or None if it is null or bad. `name` is for messages; `path` is where it stands."""
         self.origins[name] = node.at
-        with self.collecting():
+        with self.collecting(node.at):
             node, path = self.interpolator.follow(node, path)
             self.values[name] = None if is_null(node) else kind.read(self, node, name, path)
             return self.values[name]
         return None
 
     @contextmanager
-    def collecting(self) -> Iterator[None]:
+    def collecting(self, at: Location | None = None) -> Iterator[None]:
+        """`at` stands in for a place in a Hydra app's composed config, which has no lines."""
         try:
             yield
         except Endless:
             raise
         except ConfigError as error:
-            self.problems += error.problems
+            for problem in error.problems:
+                has_no_line = problem.at and problem.at.origin == "file" and not problem.at.line
+                self.problems.append(problem._replace(at=at) if has_no_line and at and at.line else problem)
 
     def raise_problems(self) -> None:
         if self.problems:

@@ -72,8 +72,10 @@ def _assemble(given: Document, provided: Mapping[str, Word]) -> Experiment:
     hydra = None
     if program.style == "hydra":
         from expcompile.content.hydra_content import hand_over
+        from expcompile.content.hydra_slips import hydra_slips
 
         hydra = hand_over(document, program.app, program.config_mode, layers.changes)
+        warnings += hydra_slips(hydra)
         content, seen = hydra.content, hydra.composed or hydra.content
     else:
         content = seen = old_form or _overridden(layers, problems)

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from expcompile.config.document import Document
 from expcompile.config.kinds import Kind, Reader, Text
-from expcompile.config.nodes import Map, Node, find, from_python, is_null, map_of, merged, with_value
+from expcompile.config.nodes import Map, Node, Scalar, find, from_python, is_null, map_of, merged, with_value
 from expcompile.config.settings import ALTERNATIVES, WRAPPER, Launch
 from expcompile.config.sites import Profile, choose_profile
 from expcompile.config.words import Word
-from expcompile.content.interpolation import Interpolator
+from expcompile.content.interpolation import Interpolator, NeedsValue
 from expcompile.content.overrides import Change, apply_change, apply_where_present, read_change
 from expcompile.content.site_defaults import site_defaults
 from expcompile.errors import ConfigError, Location, Problem
@@ -32,7 +33,18 @@ class Layers(NamedTuple):
         launch["procs_per_node"] = "${.num_gpus}"
         defaults = map_of({"description": "", "launch": launch}, DEFAULT)
         meta = merged(defaults, self.meta)
-        return merged(Map({WRAPPER: meta}, meta.at, {}) if self.document.wrapped else meta, content)
+        root = merged(Map({WRAPPER: meta}, meta.at, {}) if self.document.wrapped else meta, content)
+        if is_null(find(self.meta, ("launch", "procs_per_node"))) and self._has_no_gpus(root):
+            return with_value(root, (*self.document.meta_path, "launch", "procs_per_node"), from_python(1, DEFAULT))
+        return root
+
+    def _has_no_gpus(self, root: Map) -> bool:
+        path = (*self.document.meta_path, "launch", "num_gpus")
+        node = find(root, path)
+        if isinstance(node, Scalar) and "${" in node.text:
+            with contextlib.suppress(ConfigError, NeedsValue):  # reported when the settings are read in full
+                return Interpolator(root, self.provided).text(node, path) == "0"
+        return node is not None and node.text == "0"
 
     def reader(self, content: Map) -> Reader:
         return Reader(Interpolator(self.root(content), self.provided))

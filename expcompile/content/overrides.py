@@ -24,7 +24,7 @@ from expcompile.config.nodes import (
     walk,
     with_value,
 )
-from expcompile.config.settings import META_KEYS
+from expcompile.config.settings import META_KEYS, WRAPPER, Launch
 from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
 
 
@@ -140,9 +140,11 @@ def apply_where_present(content: Map, changes: Iterable[Change]) -> Map:
 
 def unknown_key(change: Change, path: KeyPath, content: Map, groups: Iterable[str] = ()) -> ConfigError:
     key = dotted(path)
-    known = [*(dotted(at) for at, _ in walk(content)), *groups, *(dotted((meta, *path[1:])) for meta in META_KEYS)]
+    known = [*(dotted(at) for at, _ in walk(content)), *groups, *(f"launch.{name}" for name in Launch.fields)]
     nested = [name for name in known if name.endswith(f".{key}")][:3]
-    near = did_you_mean(key, known[: -len(META_KEYS)]) or (f"Did you mean `{'` or `'.join(nested)}`?" if nested else "")
+    if path[0] in META_KEYS and path[0] not in content.entries:  # which is content only beside the wrapper
+        nested = [f"{WRAPPER}.{key}"]
+    near = f"Did you mean `{'` or `'.join(nested)}`?" if nested else did_you_mean(key, (n for n in known if n != key))
     if not near and (meta := did_you_mean(str(path[0]), META_KEYS)):
         near = meta
     add = "" if change.prefix == "~" else f"To add the key, write `+{change.key}`."

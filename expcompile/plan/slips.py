@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from expcompile.config.document import Document
-from expcompile.config.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, walk
+from expcompile.config.nodes import KeyPath, Map, Node, Scalar, Seq, child, dotted, find, walk
 from expcompile.config.sbatch_options import KINDS
 from expcompile.config.settings import WRAPPER, Env, Launch, Settings
 from expcompile.config.words import literal
@@ -83,6 +83,8 @@ def content_counts(experiment: Experiment, shape: Shape) -> Iterator[Problem]:
             setting, fitting = "num_nodes", [shape.nodes]
         elif key == "world_size":
             setting, fitting = "", [shape.processes, gpus * shape.nodes, shape.nodes]  # some programs count nodes
+        elif key == "devices" and _accelerator(find(content, path[:-1])) == "cpu":
+            setting, fitting = "procs_per_node", [each]
         elif "gpu" in key or key == "devices":
             total = [gpus * shape.nodes] if key in _GPU_COUNTS - {"devices"} else []
             setting, fitting = "num_gpus", [gpus, each, *total]
@@ -98,12 +100,17 @@ def content_counts(experiment: Experiment, shape: Shape) -> Iterator[Problem]:
             yield warning("count-mismatch", message, at, fix)
 
 
+def _accelerator(section: Node | None) -> str | None:
+    return getattr(section and child(section, "accelerator"), "text", None)
+
+
 def _count_keys(content: Map, shape: Shape) -> Iterator[tuple[KeyPath, Node]]:
     for path, section in walk(content.without("hydra")):
         if not isinstance(section, Map) or (path and not _ABOUT_LAUNCHING.fullmatch(str(path[-1]))):
             continue
         keys = _COUNTS & section.entries.keys()
-        if getattr(section.entries.get("accelerator"), "text", "") in ("cpu", "mps", "tpu"):
+        # On CPUs, `devices` counts processes, which a lone process starts by itself.
+        if _accelerator(section) in ("mps", "tpu") or (_accelerator(section) == "cpu" and shape.processes == 1):
             keys -= {"devices"}
         if "accelerator" not in section.entries and path[-1:] not in (("trainer",), ("fabric",)):
             keys -= {"gpus", "devices"}  # only Lightning is known to count with these; others number a device

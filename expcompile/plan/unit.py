@@ -18,6 +18,10 @@ class Unit(NamedTuple):
     label: str
     values: tuple[str, ...] = ()
 
+    @property
+    def point_id(self) -> str:
+        return self.folder.removeprefix("points/")
+
     def row(self) -> str:
         return "\t".join((*self[:5], *self.values))
 

@@ -17,6 +17,7 @@ from expcompile.plan.launchers import plan_launch
 from expcompile.plan.plan import Plan
 from expcompile.plan.program import config_text, config_with_slots, plan_program
 from expcompile.plan.step import Step, digest
+from expcompile.plan.unit import Unit
 from expcompile.render.quoting import comment, one_line, quote
 
 
@@ -128,8 +129,8 @@ def assignments(values: dict[str, str]) -> str:
     return "\n".join(f"{name}={quote(value) if value else ''}" for name, value in values.items())
 
 
-def point_lines(plan: Plan) -> str:
-    return "\n".join(f"{unit.folder.removeprefix('points/')}  {comment(unit.label)}" for unit in plan.units)
+def point_lines(units: list[Unit]) -> str:
+    return "\n".join(f"{unit.point_id}  {comment(unit.label)}" for unit in units)
 
 
 def content(plan: Plan, step: Step, compose: bool, resolve: bool) -> str:

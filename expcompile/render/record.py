@@ -7,7 +7,19 @@ import re
 from pathlib import Path
 from typing import Any
 
-from expcompile.config.nodes import KeyPath, Map, Node, Seq, dotted, from_python, map_of, merged, strings, with_value
+from expcompile.config.nodes import (
+    KeyPath,
+    Map,
+    Node,
+    Seq,
+    dotted,
+    from_python,
+    map_of,
+    merged,
+    strings,
+    to_python,
+    with_value,
+)
 from expcompile.config.settings import WRAPPER
 from expcompile.config.sites import BUNDLED
 from expcompile.config.words import Var, Word, expanded
@@ -16,6 +28,7 @@ from expcompile.content.interpolation import escape
 from expcompile.content.snapshot import code_folder
 from expcompile.content.writing import to_yaml
 from expcompile.plan.plan import Part, Plan
+from expcompile.plan.step import digest
 from expcompile.plan.unit import RECORD_FORMAT
 
 
@@ -34,6 +47,7 @@ def fixed_record(plan: Plan, parts: list[Part]) -> dict[str, Any]:
         "snapshot": str(plan.snapshot.copy) if plan.snapshot else None,
         "max_array_size": experiment.profile.site.max_array_size,
         "env_read": {k: v for e in (experiment, *(s.experiment for s in plan.steps)) for k, v in e.env_read.items()},
+        **_app_configs(plan),
         "parts": [
             {
                 "script": part.script,
@@ -48,6 +62,16 @@ def fixed_record(plan: Plan, parts: list[Part]) -> dict[str, Any]:
             for part in parts
         ],
     }
+
+
+def _app_configs(plan: Plan) -> dict[str, Any]:
+    """A Hydra app reads config files of its own, which no fingerprint covers. `composed` has a digest for each."""
+    apps = {step.fingerprint: hydra for step in plan.steps if (hydra := step.experiment.hydra) and hydra.composed}
+    composed = {
+        fingerprint: digest(hydra.composed and to_python(hydra.composed)) for fingerprint, hydra in apps.items()
+    }
+    folders = {str(hydra.app.config_dir) for hydra in apps.values() if hydra.app.config_dir and not plan.snapshot}
+    return {"composed": composed, "config_dirs": sorted(folders)} if apps else {}
 
 
 def equivalent_file(plan: Plan, with_content: bool) -> str:

@@ -25,6 +25,8 @@ _OUT_OF_MEMORY = re.compile(r"Detected \d+ oom[-_]kill|Exceeded (job|step) memor
 # What the other ranks raise once one has gone.
 _ECHO = re.compile(r"Connection (closed|reset) by|Broken pipe|remote process exited|Dist(Network|Store)Error|SignalExc")
 _TRACEBACK = "Traceback (most recent call last):"
+_HYDRA_HEADER = re.compile(r"(?m)^Error executing job with overrides: .*")
+_HYDRA_FOOTER = "Set the environment variable HYDRA_FULL_ERROR=1"
 
 
 def tail(path: str, size: int = TAIL_BYTES) -> str:
@@ -73,6 +75,19 @@ def _ending(status: int) -> str:
 
 
 def _exception(log: str) -> str:
+    return _hydra_error(log) or _last_raised(log)
+
+
+def _hydra_error(log: str) -> str:
+    """Hydra prints its own errors, such as those of `instantiate`, without a traceback."""
+    before, found, after = log.rpartition(_HYDRA_FOOTER)
+    *header, said = _HYDRA_HEADER.split(before.rstrip())
+    if not found or _TRACEBACK in after or (header and _TRACEBACK in said):
+        return ""
+    return " ".join((said if header else said.rpartition("\n\n")[2]).split())[:300]
+
+
+def _last_raised(log: str) -> str:
     before, found, rest = log.rpartition(_TRACEBACK)
     prefix = before.rpartition("\n")[2]  # PyTorch puts `[rank1]: ` before each line
     lines = (line.removeprefix(prefix) for line in rest.split("\n")[1:]) if found else ()

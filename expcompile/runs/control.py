@@ -6,7 +6,8 @@ import contextlib
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from expcompile.errors import ExpcompileError, JobFailedError, SlurmError, SlurmUnreachableError, UsageError
 from expcompile.plan.unit import Unit
@@ -90,9 +91,9 @@ def start_again(
     launch(run, waiting, lock, notify, after, attached)
 
 
-def unfinished(run: Run, units: list[Unit]) -> list[Unit]:
+def unfinished(run: Run, units: list[Unit], stale: Collection[str] = ()) -> list[Unit]:
     """What is left to run. Once a stage runs again, so do all after it, since they read its output."""
-    waiting = [unit for unit in units if unit_status(run, unit).get("state") != "COMPLETED"]
+    waiting = [u for u in units if u.fingerprint in stale or unit_status(run, u).get("state") != "COMPLETED"]
     if run.record["kind"] != "pipeline" or not waiting:
         return waiting
     first = waiting[0].step
@@ -106,6 +107,8 @@ def retry(run: Run, notify: Notify, attached: bool = False) -> bool:
         status = settled_status(run)
         if status.overall.state == "COMPLETED" and status.units:
             return False
+        for note in _edits_since_compiling(run):
+            notify(note)
         if status.overall.has_ended:
             start_again(run, run.attempt["where"], unfinished(run, run.units()), lock, notify, attached=attached)
             return True
@@ -119,6 +122,24 @@ def retry(run: Run, notify: Notify, attached: bool = False) -> bool:
         run.attempt.pop("error", None)
         launch(run, waiting, lock, notify)
         return bool(waiting)
+
+
+def _edits_since_compiling(run: Run) -> Iterator[str]:
+    def is_newer(path: str | Path) -> bool:
+        try:
+            return os.path.getmtime(path) > os.path.getmtime(run.path / "config.yaml")
+        except OSError:
+            return False
+
+    resume = f"`--resume {run.id}` with `{'run' if run.attempt['where'] == 'local' else 'submit'}`"
+    if (source := run.record.get("source")) and is_newer(source):
+        yield f"{source} was saved after this run was compiled; `retry` ignores that, and {resume} does not"
+    configs = (path for folder in run.record.get("config_dirs", ()) for path in sorted(Path(folder).rglob("*.yaml")))
+    if edited := next((path for path in configs if str(path) != source and is_newer(path)), None):
+        yield (
+            f"warning: {edited} was saved after this run was compiled, and the app reads it as it is now; "
+            f"{resume} also runs again what finished with another config"
+        )
 
 
 def cancel(run: Run, unit_folder: str | None = None) -> bool:

@@ -63,5 +63,5 @@ def find_run(text: str | Path | None = None, output_dir: str | Path | None = Non
             return run
     where = output_dir or "./outputs"
     hint = did_you_mean(text, {name for run in runs[-200:] for name in (run.id, run.record["name"])})
-    hint = hint or "Give a run's folder, or --output-dir."
+    hint = hint or "Give a run's folder, or --output-dir. A script given to plain sbatch has none until it starts."
     raise UsageError(f"no run `{text}` in {where}. {hint}" if text else f"no run in {where}. {hint}")

@@ -17,8 +17,9 @@ from expcompile.plan.unit import Unit, table
 from expcompile.render.record import equivalent_file, fixed_record
 from expcompile.render.scripts import Layout, render_script
 from expcompile.runs import control, snapshots
-from expcompile.runs.finding import find_run, remember
-from expcompile.runs.folder import UNITS, Run, create_run, read_status, write_whole
+from expcompile.runs.finding import remember
+from expcompile.runs.folder import UNITS, Run, create_run, write_whole
+from expcompile.runs.resuming import adopt_record, earlier_run, left_to_run
 from expcompile.runs.sbatch import Notify
 
 
@@ -36,7 +37,9 @@ def compile_run(plan: Plan, where: str, templates: str | None) -> Compiled:
     step = next((step for step in plan.steps if step.srun), None)
     if step and where == "local" and "SLURM_JOB_ID" not in os.environ:
         need = f"{step.shape.nodes} nodes" if step.shape.nodes > 1 else "srun"
-        raise UsageError(f"this experiment needs {need}: use `expcompile submit`, or run it inside `salloc`")
+        is_choice = step.shape.nodes == 1 and step.shape.launcher == "srun"
+        instead = ". To run it here, pass launch.launcher=torchrun" if is_choice else ""
+        raise UsageError(f"this experiment needs {need}: use `expcompile submit`, or run it inside `salloc`{instead}")
     return Compiled(plan, _files(plan, parts, where, templates), fixed_record(plan, parts), plan.units)
 
 
@@ -50,14 +53,15 @@ def start(
 ) -> Run:
     experiment, record = compiled.plan.experiment, compiled.record
     name, output_dir = experiment.settings.name, experiment.output_dir
-    earlier = find_run(name if resume is True else resume, output_dir) if resume else None
+    earlier = earlier_run(compiled.plan, resume) if resume else None
     record["git"] = snapshots.git_state(record["code"])
     snapshots.take(compiled.plan.snapshot)
     if earlier:
         with earlier.lock() as lock:
-            if (waiting := _compile_into(earlier, compiled)) is None:
+            if (waiting := left_to_run(earlier, compiled.plan, record, compiled.units)) is None:
                 notify(f"{earlier.id} has already finished with these values")
             else:
+                _compile_into(earlier, compiled)
                 control.start_again(earlier, where, waiting, lock, notify, after, attached)
         return earlier
     record |= {"created": time.time(), "attempts": [control.new_attempt(where)]}
@@ -87,29 +91,10 @@ def _link_snapshot(run: Run) -> None:
         (run.path / "code").symlink_to(run.record["snapshot"])
 
 
-def _kind(record: dict[str, Any]) -> str:
-    return str(record["kind"]) if record["parts"][0]["steps"] else "shell file's"
-
-
-def _compile_into(run: Run, compiled: Compiled) -> list[Unit] | None:
-    """Gives the units that are left to run, or None if the run has already finished with these values."""
-    plan, files, record, units = compiled
-    status = control.settled_status(run).overall
-    if not status.has_ended:
-        raise UsageError(f"{run.id} is {status.state}; wait for it, or cancel it first")
-    if _kind(run.record) != _kind(record):
-        raise UsageError(f"{run.id} is a {_kind(run.record)} run, so a {_kind(record)} one cannot resume it")
-    if plan.kind == "single":
-        is_same = read_status(run.folder).get("fingerprint") == plan.steps[0].fingerprint
-    else:
-        is_same = units is not None and set(units) <= set(run.units())
-    if is_same and status.state == "COMPLETED" and not plan.force:
-        return None
-    units = run.units() if units is None else units
-    control.set_aside(run, [run.folder], [*files, *(part["script"] for part in run.record["parts"])])
-    for name, data in files.items():
+def _compile_into(run: Run, compiled: Compiled) -> None:
+    old_scripts = [part["script"] for part in run.record["parts"]]
+    adopt_record(run, compiled.record)
+    control.set_aside(run, [run.folder], [*compiled.files, *old_scripts])
+    for name, data in compiled.files.items():
         write_whole(run.path / name, data, 0o777 if name.endswith(".sh") else 0o666)
-    run.attempt["compiled_as"] = {key: run.record.get(key) for key in record}
-    run.record |= record
     _link_snapshot(run)
-    return units if plan.force else control.unfinished(run, units)

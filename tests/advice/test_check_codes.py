@@ -103,6 +103,12 @@ CASES = [
     ("unset-variable", "slurm:\n  account: ${NO_SUCH_VARIABLE}"),
     ("unset-variable", "lr: 1\nroot: ${NO_SUCH_VARIABLE}"),
     ("workdir", "launch:\n  workdir: gone"),
+    ("group-as-key", APP + "model: big"),
+    ("new-key", APP + "model:\n  widht: 3"),
+    ("new-key", APP + "sed: 3"),
+    ("new-key", APP + "model: {width: 2}\nmaxsteps: 3"),
+    ("unset-variable", "launch:\n  script: app.py\n  preflight: ['${data}']"),
+    ("count-mismatch", "launch: {num_gpus: 0, procs_per_node: 2}\ntrainer: {accelerator: cpu, devices: 1}"),
     ("unchecked-path", "lr: 1\ncheckpoint_location: ${latest:runs}"),
 ]
 # Each resembles a case above, and is sound.
@@ -122,6 +128,8 @@ SOUND = [
     "launch: {requeue: true}\nslurm: {signal: 'B:USR1@300', mem: 0}",
     "launch: {stages: [{name: a, num_gpus: 0}, {name: b, num_gpus: 2}]}\nslurm: {gres: 'gpu:2'}",
     "launch: {module: json.tool}",
+    APP + "seed: 2\nmin_steps: 1\nbeta2: 0.9\nlr_g: 1\nmodel: {width: 3}\nextra: {sed: 1}",
+    APP + "seeds: [1]",  # the app has it, beside `seed`
 ]
 
 
@@ -129,7 +137,9 @@ SOUND = [
 def furnished(project, monkeypatch):
     monkeypatch.setenv("SOME_TOKEN", "0123456789abcdef")
     project.add_recorder("app.py", "hydra_recorder.py")
-    project.write("conf/config.yaml", "defaults: [{model: small}, _self_]\nlr: 1\n")
+    values = "lr: 1\nseed: 0\nseeds: []\nmax_steps: 9\nbeta1: 0\nlr_d: 1\ndata: ${oc.env:NO_SUCH_VARIABLE}/x\n"
+    project.write("conf/config.yaml", "defaults: [{model: small}, _self_, {debug: null}]\n" + values)
+    project.write("conf/debug/quick.yaml", "# @package _global_\nmax_steps: 1\nseed: 7\nlr: 1\n")
     project.write("conf/model/small.yaml", "width: 1\n")
     project.write("conf/model/big.yaml", "width: 2\n")
     project.write("strict.yaml", "forbidden: [mem]\npartitions: {short: {max_time: 1h}}\n")
@@ -160,6 +170,26 @@ def test_a_sound_file_raises_no_alarm(furnished, text):
 def test_a_faulty_override_is_named(project, code, override):
     (problem,) = check("cfg.yaml", [override], text="lr: 1")
     assert (problem.code, problem.at.file) == (code, f"override {override!r}")
+
+
+def test_a_value_that_beats_a_chosen_group_is_pointed_out(furnished):
+    text = APP + "max_steps: 500\nseed: 7\nlr: 2\nmodel: {width: 5}"
+    (problem,) = check("cfg.yaml", ["debug=quick", "model=big"], text=text)
+    assert (problem.code, problem.at.line) == ("overruled-group", 2)
+    assert check("cfg.yaml", ["debug=quick", "max_steps=1"], text=text) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "override", "meant"),
+    [
+        ("trainer: {num_nodes: 1}", "lanch.num_nodes=2", "`launch.num_nodes`?"),
+        ("trainer: {num_nodes: 1}", "num_nodes=2", "`trainer.num_nodes` or `launch.num_nodes`?"),
+        ("expcompile: {}", "launch.num_nodes=2", "`expcompile.launch.num_nodes`?"),
+    ],
+)
+def test_an_override_that_was_meant_for_launch_is_told_so(project, text, override, meant):
+    (problem,) = check("cfg.yaml", [override], text=text)
+    assert problem.fix.startswith(f"Did you mean {meant}")
 
 
 def test_a_missing_file_is_a_problem_too(project):

@@ -72,7 +72,7 @@ def test_every_choice_in_the_lightning_template(project, shared):
     tree = shared / "hydra-trees/lightning-hydra-template/configs"
     project.write("train.py", APP.format(tree=tree, name="train.yaml"))
     choices = [f"{file.parent.name}={file.stem}" for file in tree.glob("*/*.yaml") if file.parent.name != "hydra"]
-    found = {choice: findings("cfg.yaml", [choice], text="seed: 1") for choice in choices}
+    found = {choice: findings("cfg.yaml", [choice], text="mine: 1") for choice in choices}
     found |= {f.stem: findings(f, [f"launch.script={project.path}/train.py"]) for f in tree.glob("*.yaml")}
     found["example"] = findings(tree / "experiment/example.yaml", [f"launch.script={project.path}/train.py"])
     assert len(found) > 30

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 import uuid
 
@@ -220,3 +221,17 @@ def test_following_and_watching_end_with_the_run(project):
     project.cli("submit", "x.yaml")
     assert project.cli("logs", "-f").stdout == "one\ntwo\n"
     assert "COMPLETED" in project.cli("status", "--watch").stdout
+
+
+def test_wait_takes_a_queued_script_for_the_latest_run_of_its_name(project):
+    project.write("a.yaml", "launch: {command: [test, '${n}', '=', 1], num_gpus: 0}\nn: 1")
+    project.cli("run", "a.yaml")
+    sh("sbatch", "--hold", "--job-name=a", "--wrap=true")  # not one of ours
+    project.cli("wait", "a")
+    job = project.sbatch("a.yaml", "n=2", "slurm.hold=true")
+    for name in ([], ["a"], [job]):
+        assert f"job {job} is still PENDING" in project.cli("wait", *name, "--timeout=0", code=1).stderr
+    waiting = project.start("wait", "a", stderr=subprocess.PIPE, text=True)
+    assert job in waiting.stderr.readline()
+    sh("scontrol", "release", job)
+    assert "FAILED: exit status 1" in waiting.communicate()[1]

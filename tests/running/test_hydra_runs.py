@@ -1,0 +1,98 @@
+"""Runs of a Hydra app, whose config files are its own: why it failed, and what an edit to them means."""
+
+import json
+import os
+
+import pytest
+
+import expcompile
+
+pytestmark = pytest.mark.hydra
+
+APP = """
+import pathlib
+import hydra
+
+@hydra.main(version_base="1.3", config_path="conf", config_name="config")
+def main(config):
+    hydra.utils.instantiate(config.thing)
+    pathlib.Path(config.needs).read_text()
+    with open("trained", "a") as file:
+        print(config.n, config.width, file=file)
+
+main()
+"""
+CONFIG = "n: 0\nwidth: {}\nneeds: app.py\nthing: {{_target_: fractions.Fraction}}"
+LAUNCH = "launch: {script: app.py, num_gpus: 0, local: {max_cpu: 100, max_ram: 100}}"
+
+
+@pytest.fixture
+def app(project):
+    project.write("app.py", APP)
+    project.write("conf/config.yaml", CONFIG.format(8))
+    project.write("a.yaml", LAUNCH)
+    return project
+
+
+def trained(project):
+    """What has run since this was last asked."""
+    lines = (project.path / "trained").read_text().splitlines()
+    project.write("trained", "")
+    return sorted(lines)
+
+
+@pytest.mark.parametrize(
+    ("override", "cause"),
+    [
+        ("+thing.numerater=1", "Error in call to target 'fractions.Fraction': TypeError("),
+        ("thing._target_=fractions.Fracton", "Error locating target 'fractions.Fracton'"),
+        ("needs=gone.pt", "FileNotFoundError: [Errno 2] No such file or directory: 'gone.pt'"),
+    ],
+)
+def test_the_cause_is_the_error_and_not_hydras_footer(app, override, cause):
+    app.cli("run", "a.yaml", override, code=1)
+    assert app.status()["detail"].startswith(cause)
+
+
+def test_resume_runs_again_what_finished_with_another_config(app):
+    def resume(points, *words):
+        return app.cli("run", "a.yaml", "-m", f"n={points}", *words, "--resume")
+
+    app.cli("run", "a.yaml", "-m", "n=1,2")
+    assert trained(app) == ["1 8", "2 8"]
+    assert app.quick("run", "a.yaml", "-m", "n=1,2", "--dry-run", "--resume").stdout == ""
+    app.write("conf/config.yaml", CONFIG.format(9))
+    resume("1")
+    assert trained(app) == ["1 9"]
+    assert [point["values"] for point in json.loads(resume("1,2", "--dry-run", "--json").stdout)] == ["n=2"]
+    resume("1,2")
+    assert trained(app) == ["2 9"]
+    assert "already finished" in resume("1,2").stderr
+
+
+def test_a_run_that_recorded_no_composed_config_is_still_finished(app):
+    app.cli("run", "a.yaml")
+    file = app.runs()[0] / "record.json"
+    record = json.loads(file.read_text())
+    del record["composed"], record["config_dirs"]
+    file.write_text(json.dumps(record))
+    assert "already finished" in app.quick("run", "a.yaml", "--resume").stderr
+
+
+def test_retry_says_what_was_edited_since(app):
+    app.cli("run", "a.yaml", "needs=late.pt", code=1)
+    assert "was saved after" not in app.cli("retry", code=1).stderr
+    later = (app.runs()[0] / "config.yaml").stat().st_mtime + 1
+    for file in (app.write("conf/config.yaml", CONFIG.format(9)), app.write("a.yaml", LAUNCH + "\nn: 5")):
+        os.utime(file, (later, later))
+    app.write("late.pt", "")
+    said = app.cli("retry").stderr
+    assert "conf/config.yaml was saved after" in said
+    assert "a.yaml was saved after" in said
+    assert trained(app) == ["0 9"]
+
+
+@pytest.mark.parametrize("launch", [{"num_gpus": 0}, {"device": "cpu"}, {"num_gpus": "${gpus}"}])
+def test_without_gpus_there_is_still_one_process(project, launch):
+    file = {"launch": launch, "gpus": 0, "devices": "${launch.procs_per_node}"}
+    assert expcompile.load(file).hydra_config() == "gpus: 0\ndevices: 1\n"
