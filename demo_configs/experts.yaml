@@ -7,6 +7,9 @@ launch:
   script: programs/moe_router.py
   num_gpus: 0
   procs_per_node: 4
+slurm:
+  time: 10m
+  cpus_per_task: 4
 
 seed: 0
 model:

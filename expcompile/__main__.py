@@ -1,5 +1,3 @@
-import sys
+from expcompile.cli import run_and_exit
 
-from expcompile.cli import main
-
-sys.exit(main())
+run_and_exit()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import atexit
+import contextlib
 import gc
 import importlib
 import os
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from expcompile import __version__
 from expcompile.errors import ConfigError, ExpcompileError, UsageError, did_you_mean
@@ -86,7 +87,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         # Starting up makes many objects and no garbage, so collecting at the usual rate only costs time.
         gc.set_threshold(100_000)
-        atexit.register(gc.freeze)
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except KeyboardInterrupt:
@@ -105,3 +105,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             message = f"expcompile: internal error: {error!r}\nEXPCOMPILE_FULL_ERROR=1 shows where; please report it."
         print(message, file=sys.stderr)
         return error.exit_code if isinstance(error, ExpcompileError) else 2
+
+
+def run_and_exit() -> NoReturn:
+    """The `expcompile` program. It spares Python the tearing down of its modules, which is 3% of a compile."""
+    status = main()
+    if "expcompile.ui" in sys.modules:  # whose server cleans up at exit
+        sys.exit(status)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with contextlib.suppress(OSError):  # `main` has reported it
+            stream.flush()
+    os._exit(status)

@@ -21,6 +21,7 @@ from expcompile.importing.directives import Directives, read_directives
 from expcompile.importing.report import Report, comment
 from expcompile.importing.request import read_request
 from expcompile.plan.sweep_overrides import with_deletions
+from expcompile.render.library import FUNCTION, Library
 from expcompile.render.scripts import slurm_scripts
 
 # These say where and from what the script was compiled, or are compared in another way.
@@ -139,6 +140,7 @@ def _setting(option: str, before: Directives, after: Directives) -> tuple[list[s
 
 def _report_edits(script: str, report: Report) -> None:
     """`script` is what the recovered file compiles to."""
+    _report_helpers(script, report)
     ours, theirs = _code(script.split("\n")), _code(report.lines)
     edited_request = any(problem.code == "import-edited" for problem in report.problems)
     matcher = difflib.SequenceMatcher(None, list(ours.values()), list(theirs.values()), autojunk=False)
@@ -156,7 +158,8 @@ def _report_edits(script: str, report: Report) -> None:
 
 
 def _code(lines: list[str]) -> dict[int, str]:
-    """By line number, without the settings and the config, which were read as they stand."""
+    """By line number, without the settings, which were read as they stand, and without expcompile's helpers."""
+    in_helpers = {number for body in _helpers(lines).values() for number in body}
     code: dict[int, str] = {}
     end = None
     for number, line in enumerate(lines, 1):
@@ -164,6 +167,24 @@ def _code(lines: list[str]) -> dict[int, str]:
             end = None if line == end else end
         elif match := re.fullmatch(r" +cat <<'(END_OF_SETTINGS_*)'", line):
             end = match[1]
-        elif not _INCIDENTAL.match(line):
+        elif not _INCIDENTAL.match(line) and number not in in_helpers:
             code[number] = line
     return code
+
+
+def _helpers(lines: list[str]) -> dict[str, range]:
+    """The line numbers of each function that came from the library. They follow the record."""
+    text, library = "\n".join(lines), Library(None)
+    found = (match for match in FUNCTION.finditer(text, text.rfind("\nrecord_start=") + 1) if match[1] in library)
+    return {m[1]: range(text.count("\n", 0, m.start(1)) + 1, text.count("\n", 0, m.end()) + 2) for m in found}
+
+
+def _report_helpers(script: str, report: Report) -> None:
+    """Every release words them a little differently, so their lines are not held up one by one."""
+    lines = script.split("\n")
+    ours = {name: [lines[number - 1] for number in body] for name, body in _helpers(lines).items()}
+    theirs = _helpers(report.lines)
+    if other := [name for name, body in theirs.items() if ours.get(name) != [report.lines[n - 1] for n in body]]:
+        message = f"this release would write {', '.join(f'`{name}`' for name in other)} differently"
+        fix = "If you edited these helpers, the edits are not carried over. Otherwise nothing is lost."
+        report.warn("import-changed", theirs[other[0]][0], message, fix)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+from collections.abc import Iterable
 from functools import cache
 from typing import Any
 
@@ -21,6 +22,15 @@ class _Cache(jinja2.FileSystemBytecodeCache):
     def dump_bytecode(self, bucket: Any) -> None:
         with contextlib.suppress(OSError):
             super().dump_bytecode(bucket)
+
+
+def _wrapped(names: Iterable[str], width: int, indent: int) -> str:
+    """Shell words over continued lines. Jinja's `wordwrap` imports textwrap, which is 2% of a compile."""
+    lines: list[str] = []
+    for name in names:
+        fits = lines and len(lines[-1]) + len(name) < width
+        lines.append(f"{lines.pop()} {name}" if fits else name)
+    return (" \\\n" + " " * indent).join(lines)
 
 
 @cache
@@ -47,6 +57,7 @@ def _environment(overrides: str | None) -> jinja2.Environment:
         comment=quoting.comment,
         here_document=quoting.here_document,
         literal=literal,
+        wrapped=_wrapped,
         shown=shown,
         # Jinja's own `indent` also breaks lines at characters that are text to the shell.
         nested=lambda text, width=4: text.replace("\n", "\n" + " " * width),

@@ -4,29 +4,36 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from expcompile.bundled import TEMPLATES
 from expcompile.render.jinja import library
 
 # With the comment above it. It ends on its own line, or at a `}` in the first column.
-_FUNCTION = re.compile(r"(?m)^(?:#.*\n)*(\w+)\(\) \{(?:.*; \}(?: #.*)?$|.*\n(?:.*\n)*?\}$)")
+FUNCTION = re.compile(r"(?m)^(?:#.*\n)*(\w+)\(\) \{(?:.*; \}(?: #.*)?$|.*\n(?:.*\n)*?\}$)")
 _FILE_DIRECTIVES = re.compile(r"\A(?:# shellcheck .*\n)+")
 _NOT_CODE = re.compile(r"(?m)^ *#.*|<<'(\w+)'\n(?:.*\n)*?\1$")
+# Lines between `# if FEATURE` and `# end if` are left out of a script that does without the feature.
+_OPTIONAL = re.compile(r"(?m)^ *# if (\w+)\n((?:.*\n)*?) *# end if\n")
 _WHOLE = "gpu_utility.sh"  # a program of its own, with state outside its functions
 
 
 class Library:
-    def __init__(self, overrides: str | None, leave_out: Iterable[str] = ()) -> None:
+    def __init__(self, overrides: str | None, leave_out: Collection[str] = ()) -> None:
+        """`leave_out` names files and features."""
         names = sorted({name for name in os.listdir(TEMPLATES / "lib") if name.endswith(".sh")} - {_WHOLE, *leave_out})
         names.sort(key=lambda name: name != "unit.sh")  # the rest build on it
         self._functions: dict[str, str] = {}
         self._files: list[tuple[str, list[str]]] = []  # what each holds outside its functions, and their names
         for name in names:
             source = _FILE_DIRECTIVES.sub("", library(name, overrides))
-            own = {found[1]: found[0] for found in _FUNCTION.finditer(source)}
+            source = _OPTIONAL.sub(lambda found: "" if found[1] in leave_out else found[2], source)
+            own = {found[1]: found[0] for found in FUNCTION.finditer(source)}
             self._functions |= own
-            self._files.append((_FUNCTION.sub("", source).strip(), list(own)))
+            self._files.append((FUNCTION.sub("", source).strip(), list(own)))
+
+    def __contains__(self, function: str) -> bool:
+        return function in self._functions
 
     def with_helpers(self, names: Iterable[str]) -> list[str]:
         """These functions, and all of the library's that they lead to."""

@@ -47,8 +47,16 @@ def render_script(plan: Plan, part: Part, layout: Layout, templates: str | None,
     bodies = [_stage_body(plan, view, bool(requeue)) for view in stages.values()]
     bodies = bodies or [plan_body(plan, step, bool(requeue), dispatches or part.pack > 1) for step in part.steps]
     record = fixed_record(plan, [part._replace(script="submit.sh")])
-    # The dispatcher pins points itself, and a script that is given its run folder never makes one.
-    helpers = Library(templates, leave_out=["pin.sh"] * dispatches + ["new_run.sh"] * (not layout.standalone))
+    uses = {
+        "pin.sh": not dispatches,  # the dispatcher pins points itself
+        "new_run.sh": layout.standalone,
+        "own_folder": layout.standalone,
+        "given_folder": not layout.standalone,
+        "units": plan.kind != "single",
+        "dispatcher_beside": layout.dispatcher_beside,
+        "setup_code": any(step.experiment.settings.env.setup for step in part.steps),
+    }
+    helpers = Library(templates, leave_out=[name for name, is_used in uses.items() if not is_used])
     script = render(
         "sbatch.sh.j2" if layout.slurm else "script.sh.j2",
         templates,

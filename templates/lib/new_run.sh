@@ -14,8 +14,12 @@ new_run() { # PREFIX: make the run folder, or find the one that this job or its 
         folder=$1_$stamp-$((++number))
     done
     [[ ! -f $0 ]] || cp -- "$0" "$folder/submit.sh"
+    # if dispatcher_beside
     [[ ! -f ${0%/*}/gpu_utility.sh ]] || cp -- "${0%/*}/gpu_utility.sh" "$folder"
+    # end if
+    # if units
     ! declare -F print_units >/dev/null || write_whole "$folder/units.tsv" print_units
+    # end if
     write_whole "$folder/config.yaml" print_settings
     if [[ -n $job ]]; then
         mkdir -p "${link%/*}"
@@ -42,7 +46,9 @@ print_record() { # JOB_ID
         [[ -z $(git -C "$code_folder" --no-optional-locks status --porcelain -uno) ]] || dirty=true
         git="{\"commit\": \"$commit\", \"dirty\": $dirty}"
     fi
+    # if units
     [[ -z ${SLURM_ARRAY_TASK_ID-} || ! -e $folder/units.tsv ]] || table='"units.tsv"'
+    # end if
     [[ -z $1 ]] || where=slurm jobs="{\"id\": \"$1\", \"part\": 0, \"table\": $table}"
     printf -v now '%(%s)T' -1
     printf '%s, "created": %s, "git": %s, "attempts": [' "$record_start" "$now" "$git"

@@ -21,16 +21,23 @@ open_run() { # PREFIX [FOLDER]: `expcompile submit` and `run` pass a folder that
         batch_job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
     fi
     export EXPCOMPILE_RUN_DIR=${2-} PYTHONUNBUFFERED=${PYTHONUNBUFFERED-1}
-    [[ -n $EXPCOMPILE_RUN_DIR ]] || new_run "$1"
     [[ -z ${2-} || -f $2/record.json ]] || fail 2 "this script takes no arguments, and $2 is not its run folder"
+    # if own_folder
+    [[ -n $EXPCOMPILE_RUN_DIR ]] || new_run "$1"
+    # end if
+    # if given_folder
+    [[ -n $EXPCOMPILE_RUN_DIR ]] || fail 2 'this script belongs to a run folder; start it with expcompile retry'
+    # end if
     [[ -n $batch_job ]] || return 0
 
     # Link Slurm's logs from the run folder, wherever they are.
     local log=$EXPCOMPILE_RUN_DIR/log out=/proc/$$/fd/1 err=/proc/$$/fd/2
+    # if units
     if [[ -e $EXPCOMPILE_RUN_DIR/units.tsv && ( -n ${3-} || -n ${SLURM_ARRAY_TASK_ID-} ) ]]; then
         log=$EXPCOMPILE_RUN_DIR/slurm/$batch_job
         mkdir -p "${log%/*}"
     fi
+    # end if
     [[ ! -f $out || $out -ef $log.out ]] || ln -sf "$(readlink "$out")" "$log.out"
     [[ ! -f $err || $err -ef $out || $err -ef $log.err ]] || ln -sf "$(readlink "$err")" "$log.err"
 }
@@ -42,7 +49,10 @@ begin_unit() { # FOLDER [FINGERPRINT]: from here on, how this shell ends is writ
         exit 0
     fi
     export EXPCOMPILE_UNIT_DIR=$1 EXPCOMPILE_TREE=$1/
-    unit_fingerprint=${2-} unit_cause='' unit_state='' users_exit_trap=''
+    unit_fingerprint=${2-} unit_cause='' unit_state=''
+    # if setup_code
+    users_exit_trap=''
+    # end if
     printf -v unit_start '%(%s)T' -1
     trap end_unit EXIT
     trap 'unit_state=CANCELLED; exit 130' INT
@@ -66,7 +76,9 @@ end_unit() {
     fi
     (write_status "$unit_state" "$status")
     stop_tree
+    # if setup_code
     [[ -z $users_exit_trap ]] || (eval "$users_exit_trap")
+    # end if
     exit "$status"
 }
 

@@ -102,7 +102,7 @@ def test_files_that_cannot_be_read(project):
     [
         ("model.dpth=1", "Did you mean `model.depth`?"),
         ("depth=1", "Did you mean `model.depth`?"),
-        ("lanch.num_gpus=1", "Did you mean `launch`?"),
+        ("lanch.num_gpus=1", "Did you mean `launch.num_gpus`?"),
         ("+model.depth=1", "already in the config"),
         ("~nothing", "no key `nothing`"),
         ("~model.depth=3", "does not delete it"),

@@ -95,3 +95,11 @@ def test_a_hydra_sweep_keeps_the_keys_that_it_deletes(project):
     carried = re.search(r"(?s)<<'END_OF_SETTINGS'\n(.*?)END_OF_SETTINGS", script)[1]
     for text in (carried, import_script(script, "job.sh").yaml):
         assert yaml.safe_load(text)["launch"]["args"] == ["~seed"]
+
+
+def test_another_releases_helpers_get_one_remark(project, script):
+    other = script.replace("    local status=$?\n", "    local status=$? more\n") + "echo mine\n"
+    helpers, appended = import_script(other, "job.sh").problems
+    assert (helpers.code, helpers.at.source) == ("import-changed", "end_unit() {")
+    assert "`end_unit`, `await_program`" in helpers.message
+    assert (appended.code, appended.at.source) == ("import-left-out", "echo mine")

@@ -222,6 +222,6 @@ def test_picking_every_helper_loses_no_line_of_the_library():
     assert len(names) == len(set(names))
 
     def code(text):
-        return sorted(line for line in text.splitlines() if line and not line.startswith("#"))
+        return sorted(line for line in text.splitlines() if line and not re.match("#| *# (if |end if)", line))
 
     assert code(Library(None).text_for(" ".join(names))) == code("\n".join(sources))

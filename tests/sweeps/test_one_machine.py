@@ -125,3 +125,10 @@ def test_the_scripts_are_clean_under_shellcheck(project, need, words):
     write(project)
     project.write("out.sh", project.quick(words[0], "s.yaml", *words[1:]).stdout.encode())
     sh("shellcheck", "out.sh")
+
+
+def test_a_run_folders_script_is_not_started_by_hand(project):
+    project.write("a.yaml", "launch: {command: ['true'], num_gpus: 0, local: {max_cpu: 100, max_ram: 100}}\nn: 0")
+    project.cli("run", "a.yaml", "-m", "n=1,2")
+    done = sh("bash", project.runs()[0] / "submit.sh", check=False)
+    assert (done.returncode, "start it with expcompile retry" in done.stderr) == (2, True)
