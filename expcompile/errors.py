@@ -1,7 +1,5 @@
 """Every error that a user can meet, with its exit code."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """Reads a shell file that is cut into `##### setup`, `##### loop`, `##### main` and a closing block."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from typing import NamedTuple

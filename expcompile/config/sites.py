@@ -1,7 +1,5 @@
 """Site profiles: finding them, choosing one, and reading what one extends."""
 
-from __future__ import annotations
-
 import os
 import re
 from fnmatch import fnmatchcase

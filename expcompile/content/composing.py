@@ -1,7 +1,5 @@
 """Asking Hydra for the config that an app will get, without running the app."""
 
-from __future__ import annotations
-
 import os
 import re
 import tempfile

@@ -1,7 +1,5 @@
 """One document, read in full: typed settings, the content that the program gets, and what it needs."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping
@@ -38,7 +36,7 @@ class Experiment(NamedTuple):
     program: FoundProgram
     output_dir: str
     content: Map  # as the program gets it
-    hydra: HydraContent | None
+    hydra: "HydraContent | None"
     root: Map  # what an interpolation can name, before anything is filled in
     flags: tuple[Word, ...]  # the content, in the `flags` style
     paths: list[NeededPath]

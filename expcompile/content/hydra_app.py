@@ -1,7 +1,5 @@
 """What a program's source says about its `@hydra.main`. The source is parsed, never run."""
 
-from __future__ import annotations
-
 import ast
 import os
 import sys

@@ -1,7 +1,5 @@
 """Handing the content to a Hydra app: as its primary config, or laid over the one that it has."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Sequence
 from typing import NamedTuple

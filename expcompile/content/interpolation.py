@@ -1,7 +1,5 @@
 """Following `${...}` as far as compiling needs. Resolver calls are handed to OmegaConf, or left alone."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Stacking the meta keys: built-in defaults, the site, then the file with its overrides."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path

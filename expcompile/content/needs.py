@@ -1,7 +1,5 @@
 """What an experiment needs before it can start: paths that exist, and placeholders filled."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Overrides of the content, read by Hydra's own parser and applied as Hydra applies them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from functools import cache

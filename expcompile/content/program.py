@@ -1,7 +1,5 @@
 """Finding the program, and how it takes its config."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Which files a snapshot of the code holds, and where their copy goes."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """A step's shell functions in one script: what they are called, and which of them run in shells of their own."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from expcompile.config.words import Expression, Word, word, words

@@ -1,7 +1,5 @@
 """What preflight looks for: in the job, and before anything is queued."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Iterator

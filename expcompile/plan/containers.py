@@ -1,7 +1,5 @@
 """`env.container`: the image, what is mounted in it, and the runtime's options."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The job's environment: what is loaded, what is exported, and where."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 

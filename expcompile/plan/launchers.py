@@ -1,7 +1,5 @@
 """The words with which each launcher starts the program's ranks."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple

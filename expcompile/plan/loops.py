@@ -1,7 +1,5 @@
 """A shell file's blocks, laid out for the dispatcher: what names a pass, and where the loops end."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Planning a pipeline: which stages run, what marks each as done, and what is checked before it."""
 
-from __future__ import annotations
-
 import fnmatch
 import os
 import re

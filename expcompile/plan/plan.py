@@ -1,7 +1,5 @@
 """What a whole experiment comes to: its steps, the units that run them, and the scripts that hold them."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable

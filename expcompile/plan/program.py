@@ -1,7 +1,5 @@
 """The program's own words: what runs, how it gets its config, and its arguments."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from pathlib import Path

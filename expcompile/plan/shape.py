@@ -1,7 +1,5 @@
 """Choosing the launcher, and how many processes it starts where."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from expcompile.content.experiment import Experiment

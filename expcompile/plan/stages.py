@@ -1,7 +1,5 @@
 """Reading a pipeline's stages. Each is the file's settings with the stage's own laid over them."""
 
-from __future__ import annotations
-
 import re
 from typing import NamedTuple
 

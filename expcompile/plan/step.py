@@ -1,7 +1,5 @@
 """A step is one launch, fully decided: a single run, a kind of sweep point, or a stage."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple

@@ -68,10 +68,9 @@ def _environment(overrides: str | None) -> jinja2.Environment:
 
 def library(name: str, overrides: str | None = None) -> str:
     """A file of shell functions, without the line that is only for linting it alone."""
-    environment = _environment(overrides)
-    assert environment.loader
-    source = environment.loader.get_source(environment, f"lib/{name}")[0]
-    return source.removeprefix("# shellcheck shell=bash\n")
+    own = f"{overrides}/lib/{name}"
+    with open(own if overrides and os.path.isfile(own) else f"{TEMPLATES}/lib/{name}", encoding="utf-8") as file:
+        return file.read().removeprefix("# shellcheck shell=bash\n")
 
 
 def render(template: str, overrides: str | None, **context: Any) -> str:

@@ -1,7 +1,5 @@
 """The short texts that the printing commands give."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What the templates need to know about a pipeline's stages."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from expcompile.config.words import Word, shown
