@@ -12,6 +12,7 @@ from container_image import image  # noqa: F401
 from project import sh, until
 
 import expcompile
+from expcompile.content.composing import composing_once
 from expcompile.plan.planner import slurm_parts
 from expcompile.render.scripts import Layout, render_script
 
@@ -121,6 +122,7 @@ def scripts(case, experiment):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("launcher", "style", "kind"), list(itertools.product(LAUNCHERS, STYLES, KINDS)))
+@composing_once()
 def test_every_combination_compiles_or_is_refused(code, launcher, style, kind):
     rendered, loaded = [], {}
     for case in (case for case in CASES if case[:3] == (launcher, style, kind)):
@@ -138,7 +140,7 @@ def test_every_combination_compiles_or_is_refused(code, launcher, style, kind):
             assert ("scontrol requeue" in script) == case.is_interrupted, case
             assert ("/.snapshots/" in script) == case.snapshot, case
             rendered.append(script)
-    sh("bash", "-n", input="".join(rendered))
+    sh("bash", "-n", code.write("all.sh", "".join(rendered).encode()))
 
 
 def interrupt(project, case):

@@ -3,6 +3,7 @@
 import os
 import re
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,6 +79,7 @@ def _is_readable(folder: Path) -> bool:
     return os.path.isdir(folder) and os.access(folder, os.R_OK)
 
 
+@lru_cache(maxsize=64)  # every stage and kind of point chooses its profile anew
 def _parse(text: str, path: Path) -> Map:
     return parse_mapping(text, Location(str(path), origin="site"), [])
 

@@ -1,14 +1,16 @@
 """Asking Hydra for the config that an app will get, without running the app."""
 
+import contextlib
 import os
 import re
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from expcompile.config.nodes import Map, Node, Scalar, Seq, child, find, from_python, strings, walk
+from expcompile.config.nodes import Map, Node, Scalar, Seq, child, find, map_of, strings, walk
 from expcompile.content.hydra_app import GLOBAL_PACKAGE, GROUP, PRIMARY, HydraApp, import_places, primary_config
 from expcompile.content.overrides import Change, first_missing, hydra_quoted, unknown_key
 from expcompile.content.writing import to_yaml
@@ -24,6 +26,9 @@ class Composed(NamedTuple):
     choices: dict[str, str | None]
 
 
+_KNOWN: ContextVar[dict[tuple[object, ...], Composed]] = ContextVar("compositions")
+
+
 def group_options(app: HydraApp, group: str) -> list[str]:
     folder = app.config_dir / group if app.config_dir else None
     return sorted(path.stem for path in folder.glob("*.yaml")) if folder else []
@@ -36,6 +41,27 @@ def is_group(app: HydraApp, key: str) -> bool:
 
 def compose(app: HydraApp, content: Map | None, whole: bool, changes: Sequence[Change] = ()) -> Composed:
     """`content` is the primary config if `whole`, and otherwise is laid over the app's."""
+    known = _KNOWN.get({})
+    request = (app, content and to_yaml(content), whole, *(change.text for change in changes))
+    if request not in known:
+        known[request] = _ask_hydra(app, content, whole, changes)
+    tree, choices = known[request]
+    with_lines = _with_lines(tree, content)
+    assert isinstance(with_lines, Map)
+    return Composed(with_lines, choices)
+
+
+@contextlib.contextmanager
+def composing_once() -> Iterator[None]:
+    """A plan's stages and points mostly ask for the same composition. Between plans, the files may change."""
+    token = _KNOWN.set(_KNOWN.get({}))
+    try:
+        yield
+    finally:
+        _KNOWN.reset(token)
+
+
+def _ask_hydra(app: HydraApp, content: Map | None, whole: bool, changes: Sequence[Change]) -> Composed:
     from hydra.errors import HydraException, MissingConfigException
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
@@ -63,9 +89,7 @@ def compose(app: HydraApp, content: Map | None, whole: bool, changes: Sequence[C
                 raise _refusal(error, app, content, whole, changes) from None
     data: Any = OmegaConf.to_container(config, resolve=False)
     choices = data.pop("hydra")["runtime"]["choices"]
-    tree = _with_lines(from_python(data, Location(str(app.config_dir or app.source))), content)
-    assert isinstance(tree, Map)
-    return Composed(tree, choices)
+    return Composed(map_of(data, Location(str(app.config_dir or app.source))), choices)
 
 
 def _with_lines(composed: Node, written: Node | None) -> Node:

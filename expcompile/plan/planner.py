@@ -25,19 +25,23 @@ def make_plan(
     document = base.with_overrides(overrides)
     stages = find(document.meta, ("launch", "stages"))
     if not is_null(stages) and not (isinstance(stages, Seq) and not stages.items):
+        from expcompile.content.composing import composing_once
         from expcompile.plan.pipeline import Selection, plan_pipeline
 
         if multirun:
             raise bad_input("unsupported", "a pipeline cannot be swept", Location(base.file), "Run it once a value.")
-        return plan_pipeline(document, Selection(start, only, force))
+        with composing_once():
+            return plan_pipeline(document, Selection(start, only, force))
     if start or only:
         raise UsageError("--from and --only are for a file with `launch.stages`")
     if stages:
         base, document = (d.with_meta(("launch", "stages"), None) for d in (base, document))
     if multirun or not is_null(find(document.meta, ("launch", "sweep"))):
+        from expcompile.content.composing import composing_once
         from expcompile.plan.sweep import plan_sweep
 
-        return plan_sweep(base, overrides, multirun)._replace(force=force)
+        with composing_once():
+            return plan_sweep(base, overrides, multirun)._replace(force=force)
     experiment = assemble(document)
     snapshot = survey(experiment) if experiment.settings.launch.snapshot else None
     return Plan("single", experiment, [plan_step(experiment, "experiment", snapshot)], [], snapshot, force=force)

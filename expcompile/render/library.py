@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterable
+from functools import lru_cache
 
 from expcompile.bundled import TEMPLATES
 from expcompile.render.jinja import library
@@ -26,11 +27,9 @@ class Library:
         self._functions: dict[str, str] = {}
         self._files: list[tuple[str, list[str]]] = []  # what each holds outside its functions, and their names
         for name in names:
-            source = _FILE_DIRECTIVES.sub("", library(name, overrides))
-            source = _OPTIONAL.sub(lambda found: "" if found[1] in leave_out else found[2], source)
-            own = {found[1]: found[0] for found in FUNCTION.finditer(source)}
+            rest, own = _parsed(library(name, overrides), frozenset(leave_out))
             self._functions |= own
-            self._files.append((FUNCTION.sub("", source).strip(), list(own)))
+            self._files.append((rest, list(own)))
 
     def __contains__(self, function: str) -> bool:
         return function in self._functions
@@ -53,3 +52,10 @@ class Library:
 
     def _mentioned(self, code: str) -> list[str]:
         return [name for name in dict.fromkeys(re.findall(r"[\w/.]+", code)) if name in self._functions]
+
+
+@lru_cache(maxsize=256)  # a pipeline has a script for each stage
+def _parsed(source: str, leave_out: frozenset[str]) -> tuple[str, dict[str, str]]:
+    """What a file holds outside its functions, and those by name."""
+    source = _OPTIONAL.sub(lambda found: "" if found[1] in leave_out else found[2], _FILE_DIRECTIVES.sub("", source))
+    return FUNCTION.sub("", source).strip(), {found[1]: found[0] for found in FUNCTION.finditer(source)}

@@ -22,7 +22,8 @@ def preflight(plan: Plan, templates: str | None = None) -> list[Problem]:
     checks = [plan.early_checks(step) for step in plan.steps]
     script = render_preflight(plan, checks, templates).encode(errors="surrogateescape")
     try:
-        done = subprocess.run(["bash", "-s"], input=script, capture_output=True)
+        # As a script, bash would read the pipe a byte at a time.
+        done = subprocess.run(["bash", "-c", 'eval "$(</dev/stdin)"'], input=script, capture_output=True)
     except FileNotFoundError:
         raise UsageError("bash is not on the PATH") from None
     if done.returncode:
