@@ -2,6 +2,7 @@
 
 import compileall
 import os
+import random
 import statistics
 import subprocess
 import time
@@ -29,10 +30,13 @@ def once(command, **options):
 
 
 def side_by_side(commands, rounds, **options):
-    """Each command's median time and peak memory. They take turns, after one round that warms the caches."""
-    costs = {name: [] for name in commands}
+    """Each command's median time and peak memory. One round warms the caches first.
+
+    They take turns in a shuffled order, since each leaves the caches colder or warmer for the next.
+    """
+    costs, chance = {name: [] for name in commands}, random.Random(0)
     for _ in range(rounds + 1):
-        for name, command in commands.items():
+        for name, command in chance.sample(list(commands.items()), len(commands)):
             costs[name].append(once(command, **options))
     return {
         name: Cost(statistics.median(cost.seconds for cost in found[1:]), max(cost.megabytes for cost in found))

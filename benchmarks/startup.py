@@ -22,6 +22,19 @@ job = Slurm(partition="k100ai", nodes=2, gres="dcu:8", cpus_per_task=128, time="
 job.add_cmd("srun torchrun train.py")
 print(job)
 """
+NEMO_RUN = """
+from nemo_run import LocalTunnel, SlurmExecutor
+from nemo_run.core.execution.slurm import SlurmBatchRequest
+executor = SlurmExecutor(
+    account="a", partition="k100ai", nodes=2, gres="dcu:8", cpus_per_task=128, time="48:00:00",
+    tunnel=LocalTunnel(job_dir="logs"),
+)
+request = SlurmBatchRequest(
+    launch_cmd=["sbatch"], jobs=["id"], command_groups=[["torchrun train.py"]], executor=executor, max_retries=0,
+    extra_env={},
+)
+print(request.materialize())
+"""
 
 file = UMA if UMA.exists() else ROOT / "demo_configs/two_nodes.yaml"
 commands = {
@@ -29,11 +42,14 @@ commands = {
     "expcompile": [Path(sys.executable).with_name("expcompile"), "sbatch", file],
     "bare Python": [sys.executable, "-c", "pass"],
 }
-if importlib.util.find_spec("simple_slurm"):
-    commands["simple-slurm"] = [sys.executable, "-c", SIMPLE_SLURM]
+for peer, module, code in (("simple-slurm", "simple_slurm", SIMPLE_SLURM), ("NeMo-Run", "nemo_run", NEMO_RUN)):
+    if importlib.util.find_spec(module):
+        commands[peer] = [sys.executable, "-c", code]
+    else:
+        print(f"{peer} is not installed, so it is not measured")
 with tempfile.TemporaryDirectory() as scratch:
-    costs = side_by_side(commands, 30, cwd=scratch)
-print(f"One sbatch script ({file.name}), median of 30")
+    costs = side_by_side(commands, 40, cwd=scratch)
+print(f"One sbatch script ({file.name}), median of 40")
 for name, cost in costs.items():
     ratio = cost.seconds / costs["submitit"].seconds
     print(f"  {name:14}{cost.seconds * 1000:6.0f} ms  {ratio:5.2f} x submitit  {cost.megabytes:4.0f} MB")
