@@ -67,12 +67,16 @@ def test_a_file_with_relative_imports_is_run_as_a_module(project):
 def test_a_hydra_apps_hints_are_valid_once_uncommented(project):
     (project.path / "train.py").unlink()
     project.add_recorder("src/main.py", "hydra_recorder.py")
-    project.write("src/conf/config.yaml", "defaults:\n  - model: small\n  - _self_\nlr: 1e-3  # rate\nname: x\n")
+    project.write(
+        "src/conf/config.yaml", "defaults:\n  - model: small\n  - debug: null\n  - _self_\nlr: 1e-3  # rate\nname: x\n"
+    )
+    project.write("src/conf/debug/quick.yaml", "steps: 1\n")
     project.write("src/conf/model/small.yaml", "width: 1\n")
     project.write("src/conf/model/big.yaml", "width: 2\n")
     project.quick("init", "experiments/first.yaml")
     assert check("experiments/first.yaml") == []
     head, hints = (project.path / "experiments/first.yaml").read_text().split("`config`.\n")
+    assert "- debug: null  # quick" in hints
     hints = re.sub(r"(?m)^# ", "", hints).replace("model: small", "model: big")
     project.write("experiments/first.yaml", f"{head}\n{hints}")
     composed = yaml.safe_load(expcompile.load("experiments/first.yaml").hydra_config(compose=True, resolve=True))

@@ -293,3 +293,16 @@ def test_compiling_imports_no_heavy_library(project):
     loaded = sh("python", "-c", code, "sbatch", DEMOS / "finetune_dcu.yaml").stderr.split()
     assert "jinja2" in loaded
     assert not {"hydra", "omegaconf", "submitit"} & set(loaded)
+
+
+def test_overrides_given_as_a_mapping_are_shown_as_a_list(project):
+    with pytest.raises(expcompile.UsageError, match=r"\['lr=2'\]"):
+        expcompile.load({"lr": 1}, {"lr": 2})
+
+
+def test_an_experiment_without_checks_still_tells_its_caller(project):
+    experiment, said = expcompile.load({"launch": {"command": ["true"], "num_gpus": 0}}), []
+    experiment.notify = said.append
+    experiment.submit("local").result()
+    experiment.without_checks().start("local", resume=True)
+    assert "already finished" in said[-1]

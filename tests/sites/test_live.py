@@ -91,6 +91,7 @@ def test_a_request_at_every_limit_passes_with_its_start_and_cost(project):
     assert result.problems == []
     assert re.fullmatch(r"expected start: \d{4}-\d\d-\d\d [\d:]{8} in the partition `gpu`", result.notes[0])
     assert result.notes[1:] == ["GPU-hours: at most 576"]
+    assert live(project, "launch: {num_gpus: 0}").notes[1:] == []
     assert queued(project) == []
 
 
