@@ -7,6 +7,7 @@ import argparse
 from expcompile.api import Experiment
 from expcompile.cli.loading import add_experiment, is_override, load_experiment, print_result
 from expcompile.cli.watching import say
+from expcompile.errors import SlurmError, UsageError
 from expcompile.plan.plan import Part
 from expcompile.render.listing import point_lines
 from expcompile.render.record import fixed_record
@@ -39,15 +40,18 @@ def load_for_launch(args: argparse.Namespace) -> Experiment:
 
 def dry_run(experiment: Experiment, args: argparse.Namespace, preface: str = "") -> int:
     plan, units = experiment.plan, experiment.plan.units
-    if args.resume:
-        run = earlier_run(plan, args.resume)
-        if (left := left_to_run(run, plan, fixed_record(plan, [Part("", plan.steps, {}, 0)]), units)) is None:
-            say(f"{run.id} has already finished with these values")
-            return print_result(args, "", [] if plan.kind == "sweep" else {"env": {}, "commands": []})
-        units = left
+    try:
+        run = earlier_run(plan, args.resume) if args.resume else None
+        left = left_to_run(run, plan, fixed_record(plan, [Part("", plan.steps, {}, 0)]), units) if run else units
+    except (UsageError, SlurmError) as error:
+        say(f"warning: --resume would fail now: {error}")
+        run, left = None, units
+    if left is None:
+        say(f"{run and run.id} has already finished with these values")
+        return print_result(args, "", [] if plan.kind == "sweep" else {"env": {}, "commands": []})
     if plan.kind == "sweep":
-        points = [{"id": unit.point_id, "values": unit.label} for unit in units] if args.json else []
-        return print_result(args, point_lines(units), points)
+        points = [{"id": unit.point_id, "values": unit.label} for unit in left] if args.json else []
+        return print_result(args, point_lines(left), points)
     command = experiment.command(write=False)
     notes = [f"# {' '.join(note.split())}" for note in experiment.plan.notes]
     text = "\n".join(filter(None, [*notes, preface, experiment.env_exports() if not notes else "", command]))

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import json
 import time
 
 from expcompile.cli.naming import add_run, named_run
 from expcompile.cli.watching import report_end, say
-from expcompile.errors import JobFailedError, SlurmError
+from expcompile.errors import JobFailedError, SlurmError, UsageError
 from expcompile.runs import control
-from expcompile.runs.folder import Run
 from expcompile.runs.states import UNKNOWN
 from expcompile.runs.unstarted import run_once_started, unstarted_job
+
+_PATIENCE = 5  # seconds; a run that is already there must not wait long for a silent controller
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -23,21 +25,34 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     started = time.monotonic()
-    found = _awaited(args)
+    if job := _later_job(args):
+        say(f"waiting for job {job}, which has no run folder yet")
+    found = run_once_started(job, args.output_dir, args.timeout) if job else named_run(args)
+    if isinstance(found, str):
+        if args.json:
+            print(json.dumps({"run": None, "job": job, "state": found}))
+        return _gave_up(f"job {job}", found)
     left = None if args.timeout is None else max(0, args.timeout - (time.monotonic() - started))
     status = control.wait(found, timeout=left)
     if args.json:
         print(json.dumps(status.as_json()))
     if status.overall.has_ended:
         return report_end(status)
-    say(f"{status.run.id} is still {status.overall.state}. {status.overall.detail}".strip())
-    return SlurmError.exit_code if status.overall.state == UNKNOWN else JobFailedError.exit_code
+    return _gave_up(status.run.id, status.overall.state, status.overall.detail)
 
 
-def _awaited(args: argparse.Namespace) -> Run:
-    """A queued script of this name is a later run than any that has a folder."""
-    name = args.run or named_run(args).record["name"]
-    if job := "/" not in name and unstarted_job(name, args.output_dir):
-        say(f"waiting for job {job}, which has no run folder yet")
-        return run_once_started(job, args.output_dir, args.timeout)
-    return named_run(args)
+def _gave_up(what: str, state: str, detail: str = "") -> int:
+    say(f"{what} is still {state}. {detail}".strip())
+    return SlurmError.exit_code if state == UNKNOWN else JobFailedError.exit_code
+
+
+def _later_job(args: argparse.Namespace) -> str | None:
+    """A queued script may be a later run than any that has a folder."""
+    since = 0.0
+    with contextlib.suppress(UsageError):
+        found = named_run(args)
+        if args.run and args.run != found.record["name"]:
+            return None  # a folder or a job id names one run for good
+        since = found.attempt["started"]
+    patience = _PATIENCE if args.timeout is None else min(_PATIENCE, max(1, args.timeout))
+    return unstarted_job(args.run, since, args.output_dir, patience)

@@ -120,7 +120,9 @@ class StepLaunch(Program):
     )
     num_nodes: int = setting(Number(1, 100_000), 1, "Nodes.")
     num_gpus: int = setting(Number(0, 1024), 1, "GPUs on each node; 0, the default for `device: cpu`, asks for none.")
-    procs_per_node: int | None = setting(Number(1, 4096), None, "Processes on each node; by default one a GPU.")
+    procs_per_node: int | None = setting(
+        Number(1, 4096), None, "Processes on each node; by default one a GPU, and at least one."
+    )
     omp_num_threads: int = setting(Number(1), 1, "`OMP_NUM_THREADS`.")
     device: str = setting(Choice("cuda", "rocm", "dcu", "ascend", "cpu"), "cuda", "Picks the mask variable.")
     config_flag: str = setting(Text(), "-c", "The flag before the config's path, in the `file` style.")

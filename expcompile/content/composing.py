@@ -36,7 +36,7 @@ def group_options(app: HydraApp, group: str) -> list[str]:
 
 def is_group(app: HydraApp, key: str) -> bool:
     name = key.partition("@")[0]
-    return "/" in name or bool(app.config_dir and "." not in name and (app.config_dir / name).is_dir())
+    return "/" in name or bool(app.config_dir and "." not in name and os.path.isdir(app.config_dir / name))
 
 
 def compose(app: HydraApp, content: Map | None, whole: bool, changes: Sequence[Change] = ()) -> Composed:

@@ -51,16 +51,16 @@ class Experiment(NamedTuple):
         return next((self.origins[name] for name in names if name in self.origins), Location(self.document.file))
 
 
-def assemble(document: Document, provided: Mapping[str, Word] | None = None) -> Experiment:
-    """`provided` holds the holes that the script will fill, such as `worker:id`."""
+def assemble(document: Document, provided: Mapping[str, Word] | None = None, slips: bool = True) -> Experiment:
+    """`provided` holds the holes that the script will fill, such as `worker:id`. Finding `slips` takes time."""
     try:
-        return _assemble(document, provided or {})
+        return _assemble(document, provided or {}, slips)
     except ConfigError as error:
         problems = sorted(error.problems, key=lambda problem: problem.at.line if problem.at else 0)
         raise ConfigError(*(_with_wrapper_hint(problem, document) for problem in problems)) from None
 
 
-def _assemble(given: Document, provided: Mapping[str, Word]) -> Experiment:
+def _assemble(given: Document, provided: Mapping[str, Word], slips: bool) -> Experiment:
     warnings = list(given.warnings)
     document, old_form = _translated(given, provided) if train_args.applies(given) else (given, None)
     layers, profile = stack(document, provided)
@@ -73,7 +73,7 @@ def _assemble(given: Document, provided: Mapping[str, Word]) -> Experiment:
         from expcompile.content.hydra_slips import hydra_slips
 
         hydra = hand_over(document, program.app, program.config_mode, layers.changes)
-        warnings += hydra_slips(hydra)
+        warnings += hydra_slips(hydra) if slips else []
         content, seen = hydra.content, hydra.composed or hydra.content
     else:
         content = seen = old_form or _overridden(layers, problems)

@@ -1,6 +1,7 @@
 """Handing the content to a Hydra app: as its primary config, or laid over the one that it has."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -22,6 +23,14 @@ class HydraContent(NamedTuple):
     changes: tuple[Change, ...]  # given on the app's command line
     composed: Map | None
     not_composed: str = ""
+    groups: tuple[str, ...] = ()  # that the composed config draws on
+
+    @property
+    def config_paths(self) -> list[str]:
+        """The primary config's file and the groups' folders."""
+        folder, name = self.app.config_dir, self.app.config_name
+        names = [*([f"{name}.yaml"] if name and not self.whole else []), *(g.partition("@")[0] for g in self.groups)]
+        return [str(folder / name) for name in names if os.path.exists(folder / name)] if folder else []
 
 
 def hand_over(document: Document, app: HydraApp, mode: str | None, changes: Sequence[Change]) -> HydraContent:
@@ -34,16 +43,18 @@ def hand_over(document: Document, app: HydraApp, mode: str | None, changes: Sequ
         content = merged(content.only("defaults"), merged(shared, content))
     if not whole and isinstance(defaults := content.entries.get("defaults"), Seq):
         content = with_value(content, ["defaults"], _as_overlay(defaults, app, primary))
+    composed: Map | None
     try:
         if not app.inspectable and app.config_dir is None:
             raise CannotCompose("its config files were not found")
-        composed: Map | None = compose(app, content, whole, changes).tree
+        composed, choices = compose(app, content, whole, changes)
         not_composed = ""
     except CannotCompose as why:
-        composed, not_composed = None, str(why)
+        composed, choices, not_composed = None, {}, str(why)
     shared = shared.only(*(composed or primary).entries)
     composed = composed and merged(composed, shared)
-    return HydraContent(app, whole, reason, merged(content, shared), tuple(changes), composed, not_composed)
+    groups = tuple(group for group, option in choices.items() if option)
+    return HydraContent(app, whole, reason, merged(content, shared), tuple(changes), composed, not_composed, groups)
 
 
 def _as_text(node: Node) -> Node:

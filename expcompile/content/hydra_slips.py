@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from expcompile.config.nodes import KeyPath, Map, Scalar, Seq, dotted, find, to_python, walk
-from expcompile.content.composing import CannotCompose, compose, group_options, is_group
+from expcompile.content.composing import CannotCompose, compose, composing_once, group_options, is_group
 from expcompile.content.hydra_content import HydraContent
 from expcompile.content.overrides import Change, hydra_value
 from expcompile.errors import ConfigError, Problem, warning
@@ -18,7 +18,8 @@ def hydra_slips(hydra: HydraContent) -> list[Problem]:
     if hydra.whole or hydra.composed is None:
         return []
     problems = list(_groups_as_keys(hydra))
-    with contextlib.suppress(ConfigError, CannotCompose):  # the app's config need not stand without the content
+    # The app's config need not stand without the content.
+    with contextlib.suppress(ConfigError, CannotCompose), composing_once():
         problems += [*_misspelt_keys(hydra, hydra.composed), *_overruled_groups(hydra)]
     return problems
 
@@ -82,13 +83,15 @@ def _overruled_groups(hydra: HydraContent) -> Iterator[Problem]:
     values: list[tuple[KeyPath, Scalar]] = [
         (path, node)
         for path, node in walk(hydra.content.without("defaults", "hydra"))
-        if isinstance(node, Scalar) and path not in overridden
+        if isinstance(node, Scalar) and path not in overridden and "${" not in node.text
     ]
     for choice in (choice for choice in choices if values and not choice.prefix and _is_global(hydra, choice)):
-        with_it, without = (_underneath(hydra, c) for c in (choices, [c for c in choices if c is not choice]))
+        with_it = _underneath(hydra, choices)
         for path, node in values:
-            wanted, otherwise = find(with_it, path), find(without, path)
-            if wanted and to_python(wanted) not in (node.value, otherwise and to_python(otherwise)):
+            if (wanted := find(with_it, path)) is None or to_python(wanted) == node.value:
+                continue
+            otherwise = find(_underneath(hydra, [other for other in choices if other is not choice]), path)
+            if otherwise is None or to_python(otherwise) != to_python(wanted):
                 message = f"the file's `{dotted(path)}` wins over `{choice.text}`, which sets {hydra_value(wanted)}"
                 yield warning("overruled-group", message, node.at, f"Remove it, or pass {dotted(path)}=VALUE too.")
 

@@ -71,7 +71,7 @@ def _plan_stages(whole: Experiment, stages: list[Stage], snapshot: Snapshot | No
     """Those that are switched on. Each one's mark covers the stages before it, whose output it read."""
     planned = {}
     problems: list[Problem] = []
-    mark = ""
+    mark = composed = ""
     for number, stage in enumerate(stages, 1):
         try:
             step = _plan_stage(whole, stage, number, snapshot)
@@ -80,8 +80,9 @@ def _plan_stages(whole: Experiment, stages: list[Stage], snapshot: Snapshot | No
             continue
         # A stage that is switched off counts too, so that switching it off keeps the later marks.
         mark = digest(mark, step.fingerprint, stage.keys.workers, _values_read_in_job(step))
+        composed = digest(composed, step.composed) if step.composed else composed
         if stage.keys.when:
-            planned[stage.keys.name] = step._replace(fingerprint=mark)
+            planned[stage.keys.name] = step._replace(fingerprint=mark, composed=composed)
     if problems:
         raise ConfigError(*dict.fromkeys(problems))
     return planned

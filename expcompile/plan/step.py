@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from expcompile.config.nodes import to_python
 from expcompile.config.settings import StageOnly
 from expcompile.config.words import Word, variables
 from expcompile.content.experiment import Experiment
@@ -35,6 +36,7 @@ class Step(NamedTuple):
     fingerprint: str  # of what it computes, leaving out where and with how much
     warnings: list[Problem]
     stage: StageOnly | None = None
+    composed: str = ""  # a digest of what its Hydra app composes, and those of the stages before it
 
     @property
     def gpus(self) -> int:
@@ -98,6 +100,7 @@ def plan_step(
         fingerprint=digest(live, config, shape.processes, *surroundings),
         warnings=[*experiment.warnings, *problems],
         stage=stage,
+        composed=digest(to_python(composed)) if (composed := experiment.hydra and experiment.hydra.composed) else "",
     )
 
 

@@ -120,7 +120,7 @@ def _tabulate(
     steps: list[Step] = []
     snapshot: Snapshot | None = None
     for _, point, holes in kinds.values():
-        experiment, slots = _assemble(document, point, holes, names)
+        experiment, slots = _assemble(document, point, holes, names, is_first=not steps)
         if not steps and experiment.settings.launch.snapshot:
             snapshot = survey(experiment)
         steps.append(plan_step(experiment, f"point_{len(steps) + 1}", snapshot, slots))
@@ -143,7 +143,7 @@ def _require_early_values(step: Step) -> None:
 
 
 def _assemble(
-    document: Document, point: Point, holes: list[int], names: dict[str, str]
+    document: Document, point: Point, holes: list[int], names: dict[str, str], is_first: bool
 ) -> tuple[Experiment, dict[str, Slot]]:
     slots: dict[str, Slot] = {}
     for index, item in enumerate(point):
@@ -156,7 +156,8 @@ def _assemble(
             document = document.with_meta(meta, node)
         else:
             document = document._replace(content_overrides=(*document.content_overrides, Assignment(item.key, node)))
-    return assemble(document, {text[2:-1]: word(slot.variable) for text, slot in slots.items()}), slots
+    provided = {text[2:-1]: word(slot.variable) for text, slot in slots.items()}
+    return assemble(document, provided, slips=is_first), slots
 
 
 def sweep_parts(plan: Plan) -> list[Part]:

@@ -17,7 +17,6 @@ from expcompile.config.nodes import (
     map_of,
     merged,
     strings,
-    to_python,
     with_value,
 )
 from expcompile.config.settings import WRAPPER
@@ -28,7 +27,6 @@ from expcompile.content.interpolation import escape
 from expcompile.content.snapshot import code_folder
 from expcompile.content.writing import to_yaml
 from expcompile.plan.plan import Part, Plan
-from expcompile.plan.step import digest
 from expcompile.plan.unit import RECORD_FORMAT
 
 
@@ -65,13 +63,11 @@ def fixed_record(plan: Plan, parts: list[Part]) -> dict[str, Any]:
 
 
 def _app_configs(plan: Plan) -> dict[str, Any]:
-    """A Hydra app reads config files of its own, which no fingerprint covers. `composed` has a digest for each."""
-    apps = {step.fingerprint: hydra for step in plan.steps if (hydra := step.experiment.hydra) and hydra.composed}
-    composed = {
-        fingerprint: digest(hydra.composed and to_python(hydra.composed)) for fingerprint, hydra in apps.items()
-    }
-    folders = {str(hydra.app.config_dir) for hydra in apps.values() if hydra.app.config_dir and not plan.snapshot}
-    return {"composed": composed, "config_dirs": sorted(folders)} if apps else {}
+    """A Hydra app reads config files of its own, which no fingerprint covers."""
+    composed = {step.fingerprint: step.composed for step in plan.steps if step.composed}
+    apps = (step.experiment.hydra for step in plan.steps if not plan.snapshot)
+    paths = {path for hydra in apps if hydra for path in hydra.config_paths}
+    return {"composed": composed, "config_paths": sorted(paths)} if composed else {}
 
 
 def equivalent_file(plan: Plan, with_content: bool) -> str:

@@ -65,7 +65,7 @@ def explain_failure(folder: str, own: dict[str, str]) -> str:
         return "out of memory"
     status = int(own.get("exit", 0))
     last_line = next((line.strip() for line in reversed(log.splitlines()) if line.strip()), "")
-    return _first_rank(folder) or _exception(log) or ": ".join(filter(None, (_ending(status), last_line[:200])))
+    return _first_rank(folder) or _exception(log, status) or ": ".join(filter(None, (_ending(status), last_line[:200])))
 
 
 def _ending(status: int) -> str:
@@ -74,17 +74,16 @@ def _ending(status: int) -> str:
     return f"exit status {status}"
 
 
-def _exception(log: str) -> str:
-    return _hydra_error(log) or _last_raised(log)
+def _exception(log: str, status: int) -> str:
+    return (_hydra_error(log) if status == 1 else "") or _last_raised(log)
 
 
 def _hydra_error(log: str) -> str:
     """Hydra prints its own errors, such as those of `instantiate`, without a traceback."""
     before, found, after = log.rpartition(_HYDRA_FOOTER)
     *header, said = _HYDRA_HEADER.split(before.rstrip())
-    if not found or _TRACEBACK in after or (header and _TRACEBACK in said):
-        return ""
-    return " ".join((said if header else said.rpartition("\n\n")[2]).split())[:300]
+    said = said if header else said.rpartition("\n\n")[2]
+    return " ".join(said.split())[:300] if found and _TRACEBACK not in said + after else ""
 
 
 def _last_raised(log: str) -> str:
@@ -106,7 +105,7 @@ def _first_rank(folder: str) -> str:
         text = (read_text(f"{stem}.exit") or "").strip()
         if not text.isdigit() or not (status := int(text)):
             continue
-        raised = _exception(tail(f"{stem}.err")) if status < 128 or status == 128 + signal.SIGABRT else ""
+        raised = _exception(tail(f"{stem}.err"), status) if status < 128 or status == 128 + signal.SIGABRT else ""
         is_echo = bool(_ECHO.search(raised)) or (status == 128 + signal.SIGTERM)
         when = os.stat(f"{stem}.err" if raised else f"{stem}.exit").st_mtime_ns
         node = (read_text(f"{stem}.node") or "?").strip()

@@ -134,11 +134,12 @@ def _edits_since_compiling(run: Run) -> Iterator[str]:
     resume = f"`--resume {run.id}` with `{'run' if run.attempt['where'] == 'local' else 'submit'}`"
     if (source := run.record.get("source")) and is_newer(source):
         yield f"{source} was saved after this run was compiled; `retry` ignores that, and {resume} does not"
-    configs = (path for folder in run.record.get("config_dirs", ()) for path in sorted(Path(folder).rglob("*.yaml")))
+    places = map(Path, run.record.get("config_paths", ()))
+    configs = (path for place in places for path in (sorted(place.glob("*.yaml")) if place.is_dir() else [place]))
     if edited := next((path for path in configs if str(path) != source and is_newer(path)), None):
         yield (
             f"warning: {edited} was saved after this run was compiled, and the app reads it as it is now; "
-            f"{resume} also runs again what finished with another config"
+            f"{resume} also runs again what had finished before"
         )
 
 

@@ -31,11 +31,15 @@ def _children(folder: str) -> list[str]:
         return []
 
 
+def output_folders(output_dir: str | Path | None) -> list[str]:
+    places = [str(output_dir)] if output_dir else ["outputs", *map(os.readlink, _children(_links_folder()))]
+    return list({os.path.realpath(place): os.path.abspath(place) for place in places}.values())
+
+
 def list_runs(output_dir: str | Path | None = None) -> tuple[list[Run], list[DamagedRunError]]:
     """The runs in `output_dir`, or those started from the current folder, oldest first; and the damaged ones."""
-    places = [str(output_dir)] if output_dir else ["outputs", *map(os.readlink, _children(_links_folder()))]
     runs, damaged = [], []
-    for place in {os.path.realpath(place): os.path.abspath(place) for place in places}.values():
+    for place in output_folders(output_dir):
         for folder in _children(place):
             try:
                 runs.append(Run(folder))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import Any
 
 from expcompile.errors import UsageError
@@ -37,12 +36,11 @@ def left_to_run(run: Run, plan: Plan, record: dict[str, Any], units: list[Unit] 
 
 
 def adopt_record(run: Run, record: dict[str, Any]) -> None:
-    """Call it before the run's table is replaced."""
     stale = _recomposed(run, record)
     # Even a point that is not run again now, or a later resume would take it for finished with the new config.
-    folders = [unit.folder for unit in run.units() if unit.fingerprint in stale]
-    stages = {os.path.dirname(folder) for folder in folders if folder.count("/") == 2}
-    control.set_aside(run, [f"{run.folder}/{folder}" for folder in (*folders, *stages)])
+    patterns = ("points/*", "stages/*", "stages/*/worker_*") if stale else ()
+    folders = [str(folder) for pattern in patterns for folder in run.path.glob(pattern)]
+    control.set_aside(run, [folder for folder in folders if read_status(folder).get("fingerprint") in stale])
     composed = run.record.get("composed", {}) | record.get("composed", {})
     run.attempt["compiled_as"] = {key: run.record.get(key) for key in record}
     run.record |= record | ({"composed": composed} if composed else {})

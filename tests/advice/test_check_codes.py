@@ -129,6 +129,7 @@ SOUND = [
     "launch: {stages: [{name: a, num_gpus: 0}, {name: b, num_gpus: 2}]}\nslurm: {gres: 'gpu:2'}",
     "launch: {module: json.tool}",
     APP + "seed: 2\nmin_steps: 1\nbeta2: 0.9\nlr_g: 1\nmodel: {width: 3}\nextra: {sed: 1}",
+    pytest.param(APP + "k" * 300 + ": 1", id="a key too long for a file name"),
     APP + "seeds: [1]",  # the app has it, beside `seed`
 ]
 

@@ -46,6 +46,7 @@ def trained(project):
     [
         ("+thing.numerater=1", "Error in call to target 'fractions.Fraction': TypeError("),
         ("thing._target_=fractions.Fracton", "Error locating target 'fractions.Fracton'"),
+        ("hydra.job_logging.handlers.file.filename=/no/such/x.log", "ValueError: Unable to configure handler"),
         ("needs=gone.pt", "FileNotFoundError: [Errno 2] No such file or directory: 'gone.pt'"),
     ],
 )
@@ -61,6 +62,7 @@ def test_resume_runs_again_what_finished_with_another_config(app):
     app.cli("run", "a.yaml", "-m", "n=1,2")
     assert trained(app) == ["1 8", "2 8"]
     assert app.quick("run", "a.yaml", "-m", "n=1,2", "--dry-run", "--resume").stdout == ""
+    resume("1")  # which takes the other point out of the run's table
     app.write("conf/config.yaml", CONFIG.format(9))
     resume("1")
     assert trained(app) == ["1 9"]
@@ -70,11 +72,33 @@ def test_resume_runs_again_what_finished_with_another_config(app):
     assert "already finished" in resume("1,2").stderr
 
 
+def test_a_stage_that_read_an_older_config_s_output_is_not_done(app):
+    stages = "[{name: train, script: app.py, config_style: hydra}, {name: score, command: [cp, trained, scored]}]"
+    app.write("p.yaml", f"launch: {{num_gpus: 0, stages: {stages}}}")
+    app.cli("run", "p.yaml")
+    app.write("conf/config.yaml", CONFIG.format(9))
+    app.cli("run", "p.yaml", "--resume", "--only", "train")
+    app.cli("run", "p.yaml", "--resume")
+    assert (app.path / "scored").read_text() == "0 8\n0 9\n"
+
+
+def test_an_error_of_hydra_s_that_was_handled_is_not_the_cause(app):
+    app.write("two.sh", "python app.py thing._target_=no.such; echo over quota >&2; exit 3")
+    app.write("a.yaml", "launch: {command: [bash, two.sh], num_gpus: 0}")
+    app.cli("run", "a.yaml", code=1)
+    assert app.status()["detail"] == "exit status 3: over quota"
+
+
+def test_a_dry_run_with_nothing_to_resume_still_prints(app):
+    done = app.quick("run", "a.yaml", "--dry-run", "--resume")
+    assert ("app.py" in done.stdout, "--resume would fail" in done.stderr) == (True, True)
+
+
 def test_a_run_that_recorded_no_composed_config_is_still_finished(app):
     app.cli("run", "a.yaml")
     file = app.runs()[0] / "record.json"
     record = json.loads(file.read_text())
-    del record["composed"], record["config_dirs"]
+    del record["composed"], record["config_paths"]
     file.write_text(json.dumps(record))
     assert "already finished" in app.quick("run", "a.yaml", "--resume").stderr
 

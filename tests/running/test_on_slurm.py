@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 import uuid
 
 import pytest
@@ -225,8 +226,12 @@ def test_following_and_watching_end_with_the_run(project):
 
 def test_wait_takes_a_queued_script_for_the_latest_run_of_its_name(project):
     project.write("a.yaml", "launch: {command: [test, '${n}', '=', 1], num_gpus: 0}\nn: 1")
+    earlier = project.sbatch("a.yaml", "slurm.hold=true")
+    assert json.loads(project.cli("wait", "--timeout=0", "--json", code=1).stdout)["job"] == earlier
+    time.sleep(1)  # Slurm notes the time of a submission in whole seconds
     project.cli("run", "a.yaml")
     sh("sbatch", "--hold", "--job-name=a", "--wrap=true")  # not one of ours
+    project.sbatch("a.yaml", "slurm.hold=true", "launch.output_dir=elsewhere")
     project.cli("wait", "a")
     job = project.sbatch("a.yaml", "n=2", "slurm.hold=true")
     for name in ([], ["a"], [job]):
