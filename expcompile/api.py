@@ -47,7 +47,7 @@ def load(
     """
     if isinstance(overrides, str):
         raise UsageError(f"`overrides` is a list of strings: [{overrides!r}]")
-    if isinstance(overrides, Mapping):
+    if overrides and isinstance(overrides, Mapping):
         raise UsageError(f"`overrides` is a list of strings: {[f'{k}={v}' for k, v in overrides.items()]}")
     if isinstance(source, Mapping):
         found = document.from_mapping(source)

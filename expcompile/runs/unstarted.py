@@ -8,6 +8,7 @@ import re
 import time
 
 from expcompile.errors import JobFailedError, SlurmError, SlurmUnreachableError, UsageError
+from expcompile.render.quoting import quote
 from expcompile.runs import control, slurm
 from expcompile.runs.finding import find_run, list_runs, output_folders
 from expcompile.runs.folder import Run
@@ -32,7 +33,7 @@ def unstarted_job(name_or_id: str | None, since: float, output_dir: str | None, 
         for id in sorted(ids, key=int, reverse=True)[:_MOST_SCRIPTS]:
             script = slurm.call(["scontrol", "write", "batch_script", id, "-"], timeout=patience).stdout
             opening = re.search(r"(?m)^    open_run .*", script)
-            if opening and any(f"{folder}/" in opening[0] for folder in output_folders(output_dir)):
+            if opening and any(quote(f"{folder}/").strip("'") in opening[0] for folder in output_folders(output_dir)):
                 return str(id)
     return None
 

@@ -240,3 +240,10 @@ def test_wait_takes_a_queued_script_for_the_latest_run_of_its_name(project):
     assert job in waiting.stderr.readline()
     sh("scontrol", "release", job)
     assert "FAILED: exit status 1" in waiting.communicate()[1]
+
+
+def test_wait_finds_a_queued_script_whose_output_folder_is_quoted(project):
+    project.write("a.yaml", "launch: {command: ['true'], num_gpus: 0, output_dir: \"Ada's runs\"}\nslurm: {hold: true}")
+    job = project.sbatch("a.yaml")
+    waited = project.cli("wait", "--output-dir=Ada's runs", "--timeout=0", code=1)
+    assert f"job {job} is still PENDING" in waited.stderr
