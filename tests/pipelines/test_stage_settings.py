@@ -105,8 +105,6 @@ def test_a_worker_of_a_chained_pipeline_requeues_by_itself(project):
     until((project.path / "waiting").exists)
     task = project.status()["units"][1]["job"]
     sh("scancel", "--batch", "--signal=USR1", task)
-    until(lambda: sh("squeue", "-hj", task, "-o", "%T %r").stdout.startswith("PENDING BeginTime"))
-    sh("scontrol", "update", f"job={task}", "StartTime=now")
     assert job.result() == 0
     starts = (project.path / "starts").read_text()
     assert (sorted(starts), starts[-2:]) == (list("011m"), "1m")
