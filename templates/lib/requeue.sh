@@ -23,6 +23,7 @@ wait_or_requeue() { # PID NAME: passes the warning on, gives the ranks time to c
 
     local job
     job=$(scontrol --oneliner show job "$batch_job")
+    [[ $job != *' JobState=COMPLETING '* ]] || terminated=yes # the program may have had its TERM before this shell
     if [[ $job != *' PreemptTime='[0-9]* && -z $warned_at$terminated ]]; then return "$status"; fi
     unit_state=CANCELLED
     [[ ! -e ${EXPCOMPILE_SWEEP_DIR:-$EXPCOMPILE_RUN_DIR}/cancelled ]] || exit 143

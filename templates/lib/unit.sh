@@ -95,11 +95,12 @@ supervise() { # COMMAND...: in the background, because bash runs traps only whil
 }
 
 await_program() { # PID: a failure ends this shell with its status
-    wait "$1" && return
+    wait "$1"
     local status=$?
-    # Slurm signals the program before this shell. Give our own TERM time to come, or a cancel would read as a failure.
+    # Slurm signals the program before this shell. Wait for our own TERM, or a cancel would read as its own end.
     ((status != 143)) || PATH=$first_path sleep 1
-    exit "$status"
+    [[ -z ${SLURM_JOB_ID-} ]] || PATH=$first_path sleep 0.25
+    ((status == 0)) || exit "$status"
 }
 
 list_tree() { # ROOT: its descendants, and the orphans in this job that still carry the unit's mark

@@ -161,6 +161,13 @@ def test_cancel_never_requeues(project):
     assert sh("squeue", "-h", "-t", "all", "-j", job.job_id, "-o", "%T").stdout == "CANCELLED\n"
 
 
+def test_a_program_that_exits_0_as_its_job_is_cancelled_has_not_finished(project):
+    write(project, "os.system('scancel $SLURM_JOB_ID'); os._exit(0)", {"num_gpus": 0, "requeue": True})
+    project.cli("submit", "x.yaml", "--wait", code=1)
+    until(lambda: not project.processes())
+    assert "state=CANCELLED" in (project.runs()[0] / "status.txt").read_text()
+
+
 @pytest.mark.disruptive
 def test_preemption(project):
     then = f"if 'SLURM_RESTART_COUNT' not in os.environ: exec({CHECKPOINTING!r})"

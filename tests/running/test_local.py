@@ -162,6 +162,20 @@ def test_a_signal_ends_the_whole_tree(project, number):
     assert project.status()["state"] == "CANCELLED"
 
 
+@pytest.mark.parametrize("status", [0, 1])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_program_that_answers_a_cancel_before_the_script_hears_of_it(project, monkeypatch, status, workers):
+    """Slurm signals children first. Here the script's own TERM comes only once it pauses after the program's end."""
+    project.write("late/sleep", "#!/bin/sh\nkill $PPID", executable=True)
+    monkeypatch.setenv("PATH", f"{project.path}/late{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    launch = {"command": ["sh", "-c", f"exit {status}"]}
+    write(project, launch={"stages": [{**launch, "name": "a", "workers": 1}]} if workers else launch)
+    sh("bash", project.write("x.sh", project.quick("script", "x.yaml").stdout.encode()), check=False)
+    unit = project.status()["units"][0] if workers else project.status()
+    assert unit["state"] == "CANCELLED"
+
+
 def test_a_detached_run_outlives_its_caller_until_it_is_cancelled(project):
     write(project, SPAWN_AND_HANG)
     project.cli("run", "x.yaml", "--detach")
