@@ -102,7 +102,7 @@ class Experiment:
     def command(self, hydra_config: StrPath | None = None, *, write: bool = True) -> str:
         """The launch command. Unless a config's path is given, the content is written so that it runs as it is."""
         if self.kind == "pipeline":
-            commands = list(listing.pipeline_commands(self.plan))
+            commands = list(listing.pipeline_commands(self.plan, self.plan.units))
         else:
             values = listing.sample_values(self.plan, self._step)
             commands = [listing.standalone_command(self.plan, self._step, values, _path(hydra_config))]
@@ -219,7 +219,7 @@ class Experiment:
         attached: bool = False,
     ) -> Run:
         """What `submit` does, giving the run's folder instead of a submitit job."""
-        from expcompile.runs import control, starting
+        from expcompile.runs import control, resuming, starting
         from expcompile.runs.finding import find_run
 
         where, plan = chosen_cluster(cluster), (self if preflight else self.without_checks()).plan
@@ -228,8 +228,9 @@ class Experiment:
             raise UsageError("`after` needs Slurm; for a local run, wait for the other one first")
         if where == "slurm":
             slurm_parts(plan, chained=True)  # a broken rule of the site is a bad file, whatever preflight finds
+        again = resume if isinstance(resume, bool) else os.fspath(resume)
         if preflight:
-            self.raise_for_preflight(live=live and where == "slurm")
+            self.raise_for_preflight(live=live and where == "slurm" and not resuming.has_finished(plan, again))
         needs = [job for name in earlier for job in control.dependencies(find_run(os.fspath(name)))]
         said: set[str] = set()
 
@@ -238,7 +239,6 @@ class Experiment:
                 said.add(message)
                 self.notify(f"expcompile: {message}")
 
-        again = resume if isinstance(resume, bool) else os.fspath(resume)
         compiled = starting.compile_run(plan, where, self.templates)
         return starting.start(compiled, where, notify_once, again, needs, attached)
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 
 from expcompile.api import Experiment
 from expcompile.cli.loading import add_experiment, is_override, load_experiment, print_result
 from expcompile.cli.watching import say
 from expcompile.errors import SlurmError, UsageError
 from expcompile.plan.plan import Part
-from expcompile.render.listing import point_lines
-from expcompile.render.record import fixed_record
-from expcompile.runs.resuming import earlier_run, left_to_run
+from expcompile.render.listing import pipeline_commands, point_lines
+from expcompile.render.quoting import directive
+from expcompile.runs.resuming import foresee
 
 
 def add_launch(parser: argparse.ArgumentParser) -> None:
@@ -38,11 +39,10 @@ def load_for_launch(args: argparse.Namespace) -> Experiment:
     return load_experiment(args, placeholders=args.dry_run or args.no_preflight)
 
 
-def dry_run(experiment: Experiment, args: argparse.Namespace, preface: str = "") -> int:
+def dry_run(experiment: Experiment, args: argparse.Namespace, jobs: Sequence[Part] = ()) -> int:
     plan, units = experiment.plan, experiment.plan.units
     try:
-        run = earlier_run(plan, args.resume) if args.resume else None
-        left = left_to_run(run, plan, fixed_record(plan, [Part("", plan.steps, {}, 0)]), units) if run else units
+        run, left = foresee(plan, args.resume) if args.resume else (None, units)
     except (UsageError, SlurmError) as error:
         say(f"warning: --resume would fail now: {error}")
         run, left = None, units
@@ -52,7 +52,12 @@ def dry_run(experiment: Experiment, args: argparse.Namespace, preface: str = "")
     if plan.kind == "sweep":
         points = [{"id": unit.point_id, "values": unit.label} for unit in left] if args.json else []
         return print_result(args, point_lines(left), points)
-    command = experiment.command(write=False)
-    notes = [f"# {' '.join(note.split())}" for note in experiment.plan.notes]
-    text = "\n".join(filter(None, [*notes, preface, experiment.env_exports() if not notes else "", command]))
+    if plan.kind == "pipeline":
+        command, steps = "\n".join(line.text for line in pipeline_commands(plan, left)), {unit.step for unit in left}
+        jobs = [job for job in jobs if any(step.id in steps for step in job.steps)]
+    else:
+        command = experiment.command(write=False)
+    notes = [f"# {' '.join(note.split())}" for note in plan.notes]
+    requests = [" ".join(["# sbatch", *(directive(*option) for option in job.directives.items())]) for job in jobs]
+    text = "\n".join(filter(None, [*notes, *requests, experiment.env_exports() if not notes else "", command]))
     return print_result(args, text, {"env": experiment.env(), "commands": command.splitlines()})

@@ -8,7 +8,6 @@ import time
 from expcompile.cli.launching import add_launch, dry_run, load_for_launch, settle_resume
 from expcompile.cli.watching import add_waiting, report_queued, say
 from expcompile.plan.planner import slurm_parts
-from expcompile.render.quoting import directive
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,9 +21,7 @@ def run(args: argparse.Namespace) -> int:
     settle_resume(args)
     experiment = load_for_launch(args)
     if args.dry_run:
-        parts = slurm_parts(experiment.plan, chained=True)
-        requests = (" ".join(directive(*option) for option in part.directives.items()) for part in parts)
-        return dry_run(experiment, args, "\n".join(f"# sbatch {request}" for request in requests))
+        return dry_run(experiment, args, slurm_parts(experiment.plan, chained=True))
     for note in experiment.plan.notes:
         say(note)
     before = time.time()

@@ -49,19 +49,21 @@ def standalone_command(plan: Plan, step: Step, values: dict[str, str], config_pa
     return Command(one_line(filled(item, values) for item in command), files)
 
 
-def pipeline_commands(plan: Plan) -> Iterator[Command]:
-    """A line to paste for each stage and worker, with its folder, its variables and its pin."""
+def pipeline_commands(plan: Plan, units: list[Unit]) -> Iterator[Command]:
+    """A line to paste for each of these stages and workers, with its folder, its variables and its pin."""
     from expcompile.plan.workers import lanes
 
     for step in plan.steps:
         assert step.stage
+        if not (own := [unit for unit in units if unit.step == step.id]):
+            continue
         where = ", in each of srun's tasks" if step.srun else ""
         set_up = "; ".join(f"{item.kind} {shown(item.value)}" for item in step.environment.set_up)
         yield Command(f"# stage {step.stage.name}{where}" + (set_up and f", after this set-up: {comment(set_up)}"), {})
         if not step.stage.workers:
             yield _stage_command(plan, step, {}, None)
         pins = [_pin(step, lane) for lane in lanes(step)]
-        for worker in range(step.stage.workers or 0):
+        for worker in (int(unit.values[0]) for unit in own if step.stage.workers):
             pin = pins[worker % len(pins)]
             facts = {"ID": str(worker), "COUNT": str(step.stage.workers), "GPU": pin}
             command = _stage_command(plan, step, {f"EXPCOMPILE_WORKER_{k}": v for k, v in facts.items()}, pin)

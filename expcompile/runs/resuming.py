@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from expcompile.errors import UsageError
-from expcompile.plan.plan import Plan
+from expcompile.errors import SlurmError, UsageError
+from expcompile.plan.plan import Part, Plan
 from expcompile.plan.unit import Unit
+from expcompile.render.record import fixed_record
 from expcompile.runs import control
 from expcompile.runs.finding import find_run
 from expcompile.runs.folder import Run, read_status
@@ -33,6 +34,19 @@ def left_to_run(run: Run, plan: Plan, record: dict[str, Any], units: list[Unit] 
         return None
     units = run.units() if units is None else units
     return units if plan.force else control.unfinished(run, units, stale)
+
+
+def foresee(plan: Plan, resume: bool | str) -> tuple[Run, list[Unit] | None]:
+    """The run that would be resumed and what is left of it, before any script is rendered."""
+    run = earlier_run(plan, resume)
+    return run, left_to_run(run, plan, fixed_record(plan, [Part("", plan.steps, {}, 0)]), plan.units)
+
+
+def has_finished(plan: Plan, resume: bool | str) -> bool:
+    try:
+        return bool(resume) and foresee(plan, resume)[1] is None
+    except (UsageError, SlurmError):
+        return False  # resuming reports it
 
 
 def adopt_record(run: Run, record: dict[str, Any]) -> None:

@@ -1,5 +1,7 @@
 """What is skipped and what runs again: `creates`, marks, and the flags that choose stages."""
 
+import re
+
 import pytest
 
 STAGES = """
@@ -66,6 +68,9 @@ def test_resume_keeps_only_marks_made_with_the_same_values(project, ran, words, 
     project.cli("run", "job.yaml", code=1)
     assert ran() == {"first", *SHARDS}
     failing.unlink()
+    foreseen = project.quick("submit", "job.yaml", *words, "--dry-run", "--resume").stdout
+    assert set(re.findall(r"stage.sh (\w+)", foreseen)) == expected
+    assert foreseen.count("# sbatch") == len({name[:5] for name in expected})
     project.cli("run", "job.yaml", *words, "--resume")
     assert ran() == expected
     assert len(project.runs()) == 1

@@ -247,3 +247,10 @@ def test_wait_finds_a_queued_script_whose_output_folder_is_quoted(project):
     job = project.sbatch("a.yaml")
     waited = project.cli("wait", "--output-dir=Ada's runs", "--timeout=0", code=1)
     assert f"job {job} is still PENDING" in waited.stderr
+
+
+def test_resuming_a_finished_run_promises_no_start(project):
+    project.write("a.yaml", "launch: {num_gpus: 0}")
+    assert "expected start" in project.cli("submit", "a.yaml", "--wait").stderr
+    said = project.cli("submit", "a.yaml", "--resume").stderr
+    assert ("already finished" in said, "expected start" in said) == (True, False)
