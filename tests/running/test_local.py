@@ -166,7 +166,8 @@ def test_a_signal_ends_the_whole_tree(project, number):
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_program_that_answers_a_cancel_before_the_script_hears_of_it(project, monkeypatch, status, workers):
     """Slurm signals children first. Here the script's own TERM comes only once it pauses after the program's end."""
-    project.write("late/sleep", "#!/bin/sh\nkill $PPID", executable=True)
+    only_the_script = "grep -qs x.sh /proc/$PPID/cmdline"  # an orphan's parent is not ours to signal
+    project.write("late/sleep", f"#!/bin/sh\n{only_the_script} && kill $PPID", executable=True)
     monkeypatch.setenv("PATH", f"{project.path}/late{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("SLURM_JOB_ID", "1")
     launch = {"command": ["sh", "-c", f"exit {status}"]}
