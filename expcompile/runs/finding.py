@@ -9,6 +9,7 @@ from pathlib import Path
 
 from expcompile.errors import UsageError, did_you_mean
 from expcompile.runs.folder import RECORD, STATUS, DamagedRunError, Run
+from expcompile.runs.status import known_job_ids
 
 
 def _links_folder() -> str:
@@ -65,6 +66,10 @@ def find_run(text: str | Path | None = None, output_dir: str | Path | None = Non
     for run in reversed(runs):
         if text in ("", run.id, run.record["name"]) or text.partition("_")[0] in run.job_ids():
             return run
+    if (id := text.partition("_")[0]).isdigit():
+        for run in reversed(runs):
+            if id in known_job_ids(run):
+                return run
     where = output_dir or "./outputs"
     hint = did_you_mean(text, {name for run in runs[-200:] for name in (run.id, run.record["name"])})
     hint = hint or "Give a run's folder, or --output-dir. A script given to plain sbatch has none until it starts."

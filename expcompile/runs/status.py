@@ -80,6 +80,13 @@ def unrecorded_job(run: Run, queue: dict[str, Job]) -> str | None:
     return min(ours - set(run.job_ids()), key=int, default=None)
 
 
+def known_job_ids(run: Run) -> list[str]:
+    """With the one that its submitter did not get to record, if there is one and Slurm can tell it."""
+    if not all(job["id"] for job in run.attempt["jobs"]):
+        statuses([run])  # fills it in
+    return run.job_ids()
+
+
 class _Judge:
     """Matches a run's units with their jobs. Jobs that only sacct could tell about are noted in `lost`."""
 

@@ -13,6 +13,7 @@ from expcompile.runs import control, slurm
 from expcompile.runs.finding import find_run, list_runs, output_folders
 from expcompile.runs.folder import Run
 from expcompile.runs.states import ENDED, UNKNOWN
+from expcompile.runs.status import known_job_ids
 
 _MOST_SCRIPTS = 5  # that are fetched to see whether they are ours
 _TO_MAKE_A_FOLDER = 90  # seconds, which is longer than NFS caches a listing
@@ -29,7 +30,7 @@ def unstarted_job(name_or_id: str | None, since: float, output_dir: str | None, 
             if int(submitted) >= int(since)
             and (name_or_id == name or name_or_id.partition("_")[0] == id if name_or_id else folder == os.getcwd())
         }
-        ids -= {id for run in list_runs(output_dir)[0] for id in run.job_ids()} if ids else set()
+        ids -= {id for run in list_runs(output_dir)[0] for id in known_job_ids(run)} if ids else set()
         for id in sorted(ids, key=int, reverse=True)[:_MOST_SCRIPTS]:
             script = slurm.call(["scontrol", "write", "batch_script", id, "-"], timeout=patience).stdout
             opening = re.search(r"(?m)^    open_run .*", script)

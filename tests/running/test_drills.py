@@ -266,6 +266,18 @@ def test_submit_is_killed_while_sbatch_is_under_way(project, fake_command):
     assert jobs_of(project) == [project.until_state("CANCELLED")["job"]]
 
 
+def test_a_job_whose_id_was_never_recorded_still_names_its_run(project, fake_command):
+    write(project, hold=True)
+    fake_command("sbatch", f'{ONLY_REAL_SUBMISSIONS}; $real "$@" >/dev/null; kill -9 $PPID')
+    project.cli("submit", "x.yaml", code=-9)
+    [job], [run] = jobs_of(project), project.runs()
+    for name in ([], ["x"], [job]):
+        assert f"{run.name} is still PENDING" in project.quick("wait", *name, "--timeout=0", code=1).stderr
+    assert project.status(job)["run"] == run.name
+    sh("scontrol", "release", job)
+    project.cli("wait", job)
+
+
 @pytest.mark.parametrize(("options", "cause"), [("size=8k", "No space left"), ("ro", "Read-only")])
 def test_the_output_folder_is_full_or_read_only(project, options, cause):
     write(project)
