@@ -38,6 +38,7 @@ def own_environment(monkeypatch, tmp_path_factory):
         is_ours = name.startswith("EXPCOMPILE_") and not name.startswith("EXPCOMPILE_TEST")
         if is_ours or name.startswith(("SLURM", "SBATCH_")) or name.endswith("_VISIBLE_DEVICES"):
             monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # expcompile is started hundreds of times
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))

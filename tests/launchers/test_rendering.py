@@ -191,6 +191,7 @@ lr: 1
         "launch.launcher=deepspeed launch.num_nodes=1 env.container=null",
     ],
 )
+@pytest.mark.slow
 def test_scripts_are_clean_under_shellcheck(project, need, overrides):
     need(program="shellcheck")
     project.write("e.yaml", EVERYTHING)

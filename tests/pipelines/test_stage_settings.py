@@ -223,6 +223,7 @@ def test_a_stage_that_is_switched_off_needs_nothing(project):
     assert experiment.preflight() == []
 
 
+@pytest.mark.slow
 def test_every_script_is_clean_under_shellcheck(project, dataset, need):
     need(program="shellcheck")
     experiment = expcompile.load("dataset.yaml", ["launch.stages.build.creates=done"])

@@ -29,6 +29,7 @@ def test_two_torchrun_jobs_at_once(project, need):
 
 
 @pytest.mark.parametrize("demo", sorted(DEMOS.glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_scripts_are_clean_under_shellcheck(project, need, demo):
     need(program="shellcheck")
     assert "num_gpus" in demo.read_text()

@@ -31,6 +31,7 @@ def copy_into(project, monkeypatch, site_software, file):
 
 
 @pytest.mark.parametrize("file", FILES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_they_compile_unchanged_for_the_dcu_site(project, shared, need, file):
     need(program="shellcheck")
     experiment = expcompile.load(file)

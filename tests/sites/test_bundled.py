@@ -38,6 +38,7 @@ def refusal(site, *overrides, **shape):
 
 
 @pytest.mark.parametrize("site", NAMES)
+@pytest.mark.slow
 def test_the_demo_as_it_stands_renders_clean_bash(site, project, need):
     need(program="shellcheck")
     account = [f"slurm.account={ACCOUNTS[site]}"] if site in ACCOUNTS else []
