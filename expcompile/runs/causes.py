@@ -64,8 +64,12 @@ def explain_failure(folder: str, own: dict[str, str]) -> str:
     if _OUT_OF_MEMORY.search(log):
         return "out of memory"
     status = int(own.get("exit", 0))
+    return _first_rank(folder) or _exception(log, status) or _last_words(log, status)
+
+
+def _last_words(log: str, status: int) -> str:
     last_line = next((line.strip() for line in reversed(log.splitlines()) if line.strip()), "")
-    return _first_rank(folder) or _exception(log, status) or ": ".join(filter(None, (_ending(status), last_line[:200])))
+    return ": ".join(filter(None, (_ending(status), last_line[:200])))
 
 
 def _ending(status: int) -> str:
@@ -75,7 +79,12 @@ def _ending(status: int) -> str:
 
 
 def _exception(log: str, status: int) -> str:
-    return (_hydra_error(log) if status == 1 else "") or _last_raised(log)
+    if status == 1:
+        return _hydra_error(log) or _last_raised(log)
+    raised, last_words = _last_raised(log), _last_words(log, status)
+    # An uncaught exception exits with 1. A program that went on and chose its own status may have handled this one.
+    went_on = raised and 1 < status < 128 and raised[:100] not in last_words
+    return f"{last_words} (after {raised})" if went_on else raised
 
 
 def _hydra_error(log: str) -> str:

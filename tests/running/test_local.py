@@ -83,6 +83,7 @@ def test_the_callers_mask_is_kept(project, monkeypatch):
     assert [call["env"]["CUDA_VISIBLE_DEVICES"] for call in project.calls()] == ["0,1", "6,7"]
 
 
+@pytest.mark.slow
 def test_modules_then_conda_then_setup(project, site_software):
     site_software(["chem"], ["cuda/12"])
     project.write(
@@ -175,6 +176,17 @@ def test_a_program_that_answers_a_cancel_before_the_script_hears_of_it(project, 
     sh("bash", project.write("x.sh", project.quick("script", "x.yaml").stdout.encode()), check=False)
     unit = project.status()["units"][0] if workers else project.status()
     assert unit["state"] == "CANCELLED"
+
+
+@pytest.mark.parametrize(
+    ("then", "cause"),
+    [("", "KeyError: 'lr'"), ("echo over quota >&2;", "exit status 3: over quota (after KeyError: 'lr')")],
+)
+def test_a_traceback_is_not_the_whole_cause_if_the_program_went_on(project, then, cause):
+    project.write("raises.py", "{}['lr']")
+    write(project, launch={"command": ["sh", "-c", f"python raises.py; {then} exit 3"]})
+    project.cli("run", "x.yaml", code=1)
+    assert project.status()["detail"] == cause
 
 
 def test_a_detached_run_outlives_its_caller_until_it_is_cancelled(project):
