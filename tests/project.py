@@ -22,10 +22,11 @@ LAB = Path(os.environ.get("SLURM_LAB", "/tmp/slurm-lab"))
 
 def until(condition, seconds=120):
     """The first true value of `condition()`. The limit only keeps a broken test from hanging."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.1)
+        waited = time.monotonic() - started
+        assert waited < seconds, "gave up waiting"
+        time.sleep(min(0.1 + waited / 8, 0.7))  # asking Slurm takes processor time from the job that is awaited
     return value
 
 
