@@ -1,6 +1,7 @@
 import fcntl
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,10 @@ from project import LAB, SHARED, Project
 def pytest_configure(config):
     if hasattr(config.option, "maxschedchunk"):
         config.option.maxschedchunk = 1  # so that xdist keeps to the order below
+    # Under nohup or `&` these are ignored. Children inherit that, but not a handler.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):

@@ -130,8 +130,6 @@ class Machine:
                 stdout=subprocess.PIPE,
                 stderr=stderr or errors,
                 text=True,
-                # A test run in the background ignores SIGINT, and bash cannot trap what it inherits so.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
             )
         self.sweeps.append(Sweep(process, script.with_suffix(".err")))
         return self.sweeps[-1]

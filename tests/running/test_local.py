@@ -163,6 +163,16 @@ def test_a_signal_ends_the_whole_tree(project, number):
     assert project.status()["state"] == "CANCELLED"
 
 
+def test_a_run_under_nohup_outlives_its_terminal(project):
+    write(project, "open('ready', 'w')\nwhile not os.path.exists('hung_up'): time.sleep(0.01)\ntime.sleep(1)")
+    process = project.start("run", "x.yaml", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN))
+    until((project.path / "ready").exists)
+    process.send_signal(signal.SIGHUP)
+    project.write("hung_up", "")
+    assert process.wait(60) == 0
+    assert project.status()["state"] == "COMPLETED"
+
+
 @pytest.mark.parametrize("status", [0, 1])
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_program_that_answers_a_cancel_before_the_script_hears_of_it(project, monkeypatch, status, workers):
