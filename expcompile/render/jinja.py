@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterable
 from functools import cache
 from typing import Any
@@ -40,7 +41,8 @@ def _environment(overrides: str | None) -> jinja2.Environment:
     own = jinja2.FileSystemLoader(TEMPLATES)
     loaders = [*([jinja2.FileSystemLoader(overrides)] if overrides else []), own]
     try:
-        bytecode = _Cache(pattern="expcompile_%s.cache")
+        # Jinja's own key leaves the Python out, so two that share a checkout would undo each other's work.
+        bytecode = _Cache(pattern=f"expcompile_%s.{sys.implementation.cache_tag}.cache")
     except (OSError, RuntimeError):
         bytecode = None
     environment = jinja2.Environment(

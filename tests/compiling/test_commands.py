@@ -295,6 +295,19 @@ def test_compiling_imports_no_heavy_library(project):
     assert not {"hydra", "omegaconf", "submitit"} & set(loaded)
 
 
+def test_two_pythons_keep_each_others_compiled_templates(project):
+    def compile_with(disguise):
+        code = f"import sys, jinja2; from expcompile.cli import main; {disguise}; sys.exit(main())"
+        sh("python", "-c", code, "sbatch", DEMOS / "two_nodes.yaml", env={**os.environ, "TMPDIR": str(project.path)})
+        return {(path, path.read_bytes()) for path in project.path.glob("_jinja2-cache-*/*")}
+
+    ours = compile_with("pass")
+    both = compile_with(
+        "sys.dont_write_bytecode = True; sys.implementation.cache_tag = 'b'; jinja2.bccache.bc_magic = b'b'"
+    )
+    assert set() < ours < both
+
+
 def test_overrides_given_as_a_mapping_are_shown_as_a_list(project):
     with pytest.raises(expcompile.UsageError, match=r"\['lr=2'\]"):
         expcompile.load({"lr": 1}, {"lr": 2})
