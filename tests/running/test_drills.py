@@ -230,7 +230,9 @@ steps = int(sys.argv.pop(1))
 
 def die_at_step(event, arguments):
     global steps
-    if event == "os.rename" or (event == "subprocess.Popen" and arguments[0] == "sbatch"):
+    # Caches are written by rename too, but not every time, so counting those would skip steps.
+    is_saving = event == "os.rename" and os.path.abspath(arguments[1]).startswith(os.path.abspath("outputs"))
+    if is_saving or (event == "subprocess.Popen" and arguments[0] == "sbatch"):
         steps -= 1
         if steps < 0:
             os.kill(os.getpid(), 9)
@@ -248,7 +250,8 @@ def test_submit_is_killed_at_each_of_its_steps(project):
             break
     assert 5 < step < 49
     before = json.loads(project.quick("status", "--json").stdout)
-    assert {status["state"] for status in before} == {"FAILED", "PENDING"}
+    # Killed before it says that it will call sbatch, before the call, after the call, and not at all.
+    assert [status["state"] for status in before] == ["FAILED", "FAILED", "PENDING", "PENDING"]
     assert sorted(status["job"] for status in before if status["job"]) == sorted(jobs_of(project))
     for status in before:
         project.quick("retry", status["run"], code=2 if status["job"] else 0)
