@@ -1,19 +1,21 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2034,SC2154  # shared with unit.sh and the script
 new_run() { # PREFIX: make the run folder, or find the one that this job or its array already has
-    local stamp folder number=1 job=${batch_job%_*} link
+    local stamp folder number=1 job=${batch_job%_*} link error
     printf -v stamp '%(%Y%m%d-%H%M%S)T' -1
     folder=$1_$stamp link=${1%/*}/.jobs/${1##*/}.$job
+    # Job ids come round again. Removing a dead link could remove the one that another task has just made.
+    while [[ -L $link && ! -d $link ]]; do link+=+; done
     if [[ -n $job && -d $link && ${SLURM_RESTART_COUNT:-0}${SLURM_ARRAY_TASK_ID-} != 0 ]]; then
         EXPCOMPILE_RUN_DIR=$(readlink "$link")
         return
     fi
     mkdir -p "${1%/*}"
-    until mkdir "$folder" 2>/dev/null; do
-        [[ -e $folder ]] || ((number < 3)) || fail 1 "cannot make the run folder $folder"
+    until error=$(LC_ALL=C mkdir "$folder" 2>&1); do
+        # The task that had this name may have given it back since.
+        [[ -e $folder || $error == *'File exists' ]] || fail 1 "cannot make the run folder $folder: ${error##*: }"
         folder=$1_$stamp-$((++number))
     done
-    [[ ! -f $0 ]] || cp -- "$0" "$folder/submit.sh"
     # if dispatcher_beside
     [[ ! -f ${0%/*}/gpu_utility.sh ]] || cp -- "${0%/*}/gpu_utility.sh" "$folder"
     # end if
@@ -23,9 +25,9 @@ new_run() { # PREFIX: make the run folder, or find the one that this job or its 
     write_whole "$folder/config.yaml" print_settings
     if [[ -n $job ]]; then
         mkdir -p "${link%/*}"
-        # Job ids come round again, and run folders get deleted.
-        if [[ -L $link && (! -d $link || -z ${SLURM_ARRAY_TASK_ID-}) ]]; then rm -f "$link"; fi
-        if ! ln -sn "$folder" "$link" 2>/dev/null && [[ -d $link ]]; then
+        [[ -n ${SLURM_ARRAY_TASK_ID-} ]] || rm -f "$link"
+        ln -sn "$folder" "$link" 2>/dev/null
+        if [[ -d $link && ! $link -ef $folder ]]; then
             rm -r "$folder" # another task of the array was first
             EXPCOMPILE_RUN_DIR=$(readlink "$link")
             return
@@ -36,6 +38,7 @@ new_run() { # PREFIX: make the run folder, or find the one that this job or its 
             2> >(trap '' INT TERM HUP; tee -a "$folder/log.err" <&0 >&2 &)
     fi
     write_whole "$folder/record.json" print_record "$job"
+    [[ ! -f $0 ]] || cp -- "$0" "$folder/submit.sh" # last, since a script without a record is a damaged run
     EXPCOMPILE_RUN_DIR=$folder
     echo "expcompile: run folder $folder" >&2
 }
