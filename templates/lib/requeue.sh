@@ -22,7 +22,7 @@ wait_or_requeue() { # PID NAME: passes the warning on, gives the ranks time to c
     if [[ -z $warned_at$terminated ]]; then wait "$1"; status=$?; fi
 
     local job
-    job=$(scontrol --oneliner show job "$batch_job")
+    while job=$(scontrol --oneliner show job "$batch_job"); (($? == 143)); do :; done # Slurm's TERM hits it too
     [[ $job != *' JobState=COMPLETING '* ]] || terminated=yes # the program may have had its TERM before this shell
     if [[ $job != *' PreemptTime='[0-9]* && -z $warned_at$terminated ]]; then return "$status"; fi
     unit_state=CANCELLED

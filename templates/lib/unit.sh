@@ -99,7 +99,7 @@ await_program() { # PID: a failure ends this shell with its status
     local status=$?
     # Slurm signals the program before this shell. Wait for our own TERM, or a cancel would read as its own end.
     ((status != 143)) || PATH=$first_path sleep 1
-    [[ -z ${SLURM_JOB_ID-} ]] || PATH=$first_path sleep 0.25
+    [[ -z ${SLURM_JOB_ID-} ]] || PATH=$first_path sleep 0.25 || PATH=$first_path sleep 1 # it was signalled too
     ((status == 0)) || exit "$status"
 }
 

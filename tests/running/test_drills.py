@@ -150,7 +150,8 @@ def test_restarts_end_at_max_restarts_and_are_not_called_a_success(project, need
 
 
 def test_cancel_never_requeues(project):
-    write(project, CHECKPOINTING.replace("os._exit(0)", "time.sleep(2); os._exit(0)"), {"num_gpus": 0, "requeue": True})
+    saves_until_cancelled = "time.sleep(300 if _[0] == signal.SIGUSR1 else 2); os._exit(0)"
+    write(project, CHECKPOINTING.replace("os._exit(0)", saves_until_cancelled), {"num_gpus": 0, "requeue": True})
     job = expcompile.load("x.yaml").submit()
     until(lambda: ready(project))
     sh("scancel", "--batch", "--signal=USR1", job.job_id)

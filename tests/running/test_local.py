@@ -189,6 +189,17 @@ def test_a_program_that_answers_a_cancel_before_the_script_hears_of_it(project, 
 
 
 @pytest.mark.parametrize(
+    ("requeue", "helper", "then"), [(False, "sleep", "kill $PPID"), (True, "scontrol", "echo ' JobState=COMPLETING '")]
+)
+def test_a_cancel_that_first_hits_the_scripts_own_helper(project, fake_command, monkeypatch, requeue, helper, then):
+    fake_command(helper, f"[[ -e hit ]] || {{ : >hit; kill $$; }}; {then}")
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    write(project, launch={"command": ["true"], "requeue": requeue})
+    sh("bash", project.write("spool/slurm_script", project.quick("sbatch", "x.yaml").stdout.encode()), check=False)
+    assert (project.runs()[0] / "status.txt").read_text().startswith("state=CANCELLED")
+
+
+@pytest.mark.parametrize(
     ("then", "cause"),
     [("", "KeyError: 'lr'"), ("echo over quota >&2;", "exit status 3: over quota (after KeyError: 'lr')")],
 )
