@@ -1,0 +1,47 @@
+"""Which training framework a program uses: Lightning's Trainer or Fabric, or the Transformers Trainer."""
+
+import ast
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from expcompile.config.nodes import Map, strings
+from expcompile.config.words import expanded, shown
+from expcompile.content.experiment import Experiment
+from expcompile.content.sources import Module, program_modules
+
+_CLASSES = {
+    "lightning": r"(pytorch_)?lightning\.([\w.]+\.)?(Trainer|LightningCLI)",
+    "fabric": r"lightning(_fabric)?\.([\w.]+\.)?Fabric",
+    "transformers": r"(transformers|trl|sentence_transformers)\.[\w.]*Trainer",
+}
+
+
+def framework_of(experiment: Experiment) -> str:
+    """`lightning`, `fabric`, `transformers`, or nothing. It reads files, so ask only where the answer matters."""
+    composed = experiment.hydra.composed if experiment.hydra else None
+    return recognise(modules_of(experiment), composed)
+
+
+def modules_of(experiment: Experiment) -> Iterator[Module]:
+    workdir = Path(expanded(experiment.program.workdir))
+    in_command = (
+        workdir / expanded(word) for word in experiment.settings.launch.command if shown(word).endswith(".py")
+    )
+    return program_modules(experiment.program.app.source or next(in_command, None), workdir)
+
+
+def framework_named(full_name: str) -> str:
+    return next((name for name, pattern in _CLASSES.items() if re.fullmatch(pattern, full_name)), "")
+
+
+def recognise(modules: Iterable[Module], config: Map | None = None) -> str:
+    """A class counts where it is called, inherited from, or named as a Hydra `_target_`; a mere import does not."""
+    for module in modules:
+        if re.search(r"Trainer|LightningCLI|Fabric", module.text):
+            bases = [base for node in module.nodes if isinstance(node, ast.ClassDef) for base in node.bases]
+            for node in (*(call.func for call in module.calls), *bases):
+                if found := framework_named(module.full_name(node).removesuffix(".from_argparse_args")):
+                    return found
+    targets = (node.text for path, node in strings(config) if path[-1] == "_target_") if config else ()
+    return next(filter(None, map(framework_named, targets)), "")
