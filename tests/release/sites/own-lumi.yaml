@@ -1,0 +1,2 @@
+extends: lumi
+defaults: {slurm: {account: project_465000001}}

@@ -1,0 +1,83 @@
+format: 1
+description: "Jean Zay at IDRIS; a constraint picks the GPU model, and the account and QOS must agree with it"
+defaults:
+  slurm:
+    time: "12:00:00"
+    hint: nomultithread
+status: "Not run there; written from IDRIS's public documentation and example scripts"
+sources:
+  - "http://www.idris.fr/en/docs/jean-zay/slurm/slurm_partitions_gpu"
+  - "http://www.idris.fr/en/docs/jean-zay/slurm/slurm_partitions_cpu"
+  - "https://github.com/idriscnrs/idr_accelerate, examples/deepspeed/accelerate_deepspeed.slurm"
+  - "https://github.com/idriscnrs/picotron_tutorial_jean-zay, slurm/run_step8.slurm"
+  - "The BigScience workshop's \"SLURM How To\" for Jean Zay"
+match:
+  cluster: jean-zay
+  host: "jean-zay*"
+gpu_request: "gres=gpu:{count}"
+cpus_per_gpu: 10
+max_time: "100:00:00"
+rules:
+  four_v100:
+    when:
+      launch.num_gpus: "[1-9]*"
+      slurm.constraint:
+        - ""
+        - "v100*"
+      slurm.partition:
+        - ""
+        - gpu_p13
+    allowed:
+      account: "*@v100"
+      qos: "qos_gpu-*"
+    max_gpus: 4
+  eight_v100:
+    when:
+      slurm.partition: "gpu_p2*"
+    allowed:
+      account: "*@v100"
+      qos: "qos_gpu-*"
+    cpus_per_gpu: 3
+    max_gpus: 8
+  a100:
+    when:
+      slurm.constraint: a100
+    allowed:
+      account: "*@a100"
+    cpus_per_gpu: 8
+    max_gpus: 8
+  h100:
+    when:
+      slurm.constraint: h100
+    allowed:
+      account: "*@h100"
+      qos: "qos_gpu_h100-*"
+    modules:
+      - arch/h100
+    cpus_per_gpu: 24
+    max_gpus: 4
+  default_qos:
+    when:
+      launch.num_gpus: "[1-9]*"
+      slurm.qos:
+        - ""
+        - "qos_gpu*-t3"
+    max_time: "20:00:00"
+    advice: "A `-t4` QOS, such as `qos_gpu-t4`, allows 100 hours."
+  development_qos:
+    when:
+      slurm.qos: "qos_gpu*-dev"
+    max_time: "02:00:00"
+partitions:
+  cpu_p1:
+    max_gpus: 0
+  prepost:
+    max_time: "20:00:00"
+  visu:
+    max_time: "04:00:00"
+  archive:
+    max_time: "20:00:00"
+    max_gpus: 0
+  compil:
+    max_time: "20:00:00"
+    max_gpus: 0
