@@ -102,7 +102,10 @@ def plan_launch(experiment: Experiment, shape: Shape, program: Program, environm
         mask=environment.mask,
         gpus=launch.num_gpus,
     )
-    return _LAUNCHERS[shape.launcher](request)
+    planned = _LAUNCHERS[shape.launcher](request)
+    if launch.requeue and not planned.logs_ranks:  # the rank script passes the warning on
+        return planned._replace(logged=[RANK_SCRIPT, *planned.logged])
+    return planned
 
 
 def _known_without_a_launcher(shape: Shape) -> dict[str, Word]:

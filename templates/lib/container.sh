@@ -56,25 +56,3 @@ shifter_options() { # VARIABLE...: their values win over the image's
         shift 3
     done
 }
-
-warn_relays() { # PID NAME: USR1 would kill the FUSE process that serves an image, so WINCH stands for it on the way in
-    local root=$BASHPID
-    # shellcheck disable=SC2046,SC2154  # a list of process ids; unit.sh sets batch_job
-    if [[ $2 == srun ]]; then scancel --signal="$(kill -l WINCH)" "$batch_job"; else kill -WINCH $(list_tree "$root"); fi
-}
-
-start_relay() { # in the container: turns WINCH into USR1 for the launcher that this shell becomes, and for its ranks
-    {
-        trap '' USR1
-        trap 'send_usr1_below $$; exit' WINCH
-        while kill -0 $$; do sleep 0.5; done
-    } </dev/null >/dev/null 2>&1 & # as a child, since Slurm may find a step's processes by descent
-}
-
-send_usr1_below() { # PID
-    local file
-    kill -USR1 "$1"
-    while read -r file; do
-        send_usr1_below "${file//[!0-9]/}"
-    done < <(grep -ls "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status)
-}

@@ -1,15 +1,18 @@
 # shellcheck shell=bash
 # shellcheck disable=SC2154  # unit.sh sets first_path
 prepare_rank_logs() {
-    local PATH=$first_path
-    write_whole "$EXPCOMPILE_UNIT_DIR/rank.sh" printf '%s\n' '#!/bin/bash' "$(declare -f run_rank)" 'run_rank "$@"'
+    local PATH=$first_path code=("$(declare -f run_rank)")
+    # if requeue
+    code+=("$(declare -p requeue_signals; declare -f relay_warning warn_rank find_handlers has_stopped_for_warning has_taken_warning)")
+    # end if
+    write_whole "$EXPCOMPILE_UNIT_DIR/rank.sh" printf '%s\n' '#!/bin/bash' "${code[@]}" 'run_rank "$@"'
     chmod +x "$EXPCOMPILE_UNIT_DIR/rank.sh"
     mkdir -p "$EXPCOMPILE_UNIT_DIR/ranks"
-    rm -f "$EXPCOMPILE_UNIT_DIR"/ranks/*.exit
+    rm -f "$EXPCOMPILE_UNIT_DIR"/ranks/*.{exit,warned}
 }
 
 run_rank() { # COMMAND...: copies the rank's output to ranks/RANK.out and .err, and notes how it ended
-    local log=$EXPCOMPILE_UNIT_DIR/ranks/$RANK status out err
+    local log=$EXPCOMPILE_UNIT_DIR/ranks/${RANK:-0} status out err
     [[ $1 != -u ]] || set -- "$EXPCOMPILE_PYTHON" "$@" # torchrun calls this in place of the interpreter
     unset PYTHON_EXEC
     echo "${SLURMD_NODENAME:-$HOSTNAME}" >"$log.node"
@@ -18,6 +21,9 @@ run_rank() { # COMMAND...: copies the rank's output to ranks/RANK.out and .err, 
     out=$!
     exec 4> >(trap '' INT TERM HUP USR1 USR2; exec tee -a "$log.err" >&2 3>&-)
     err=$!
+    # if requeue
+    set -- relay_warning "$@"
+    # end if
     "$@" >&3 2>&4 3>&- 4>&-
     status=$?
     exec 3>&- 4>&-
@@ -26,5 +32,8 @@ run_rank() { # COMMAND...: copies the rank's output to ranks/RANK.out and .err, 
         kill -0 "$out" 2>/dev/null || kill -0 "$err" 2>/dev/null || break
         sleep 0.02
     done
+    # if requeue
+    ! has_stopped_for_warning "$status" || { status=0; echo 0 >"$log.exit"; }
+    # end if
     exit "$status"
 }

@@ -206,7 +206,7 @@ def test_a_script_holds_only_the_helpers_that_it_calls(project):
     project.write("e.yaml", "launch: {script: train.py}\ncheck_path: find_master")
     names = defined(project.quick("sbatch", "e.yaml").stdout)
     assert {name for name in names if name.startswith("check_")} == {"check_program", "check_script"}
-    assert not names & {"find_master", "run_rank", "mount_paths", "load_module", "wait_or_requeue", "is_done"}
+    assert not names & {"find_master", "run_rank", "mount_paths", "load_module", "relay_warning", "is_done"}
 
 
 def test_a_user_s_block_gets_the_helpers_that_it_calls(project):
