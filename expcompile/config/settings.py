@@ -57,7 +57,10 @@ class NodeChecks(Section):
 
 
 class Requeue(Section):
-    signal_before: int = setting(Number(1, 65535), 120, "Seconds before the time limit at which ranks get USR1.")
+    signal_before: int = setting(Number(1, 65535), 120, "Seconds before the time limit at which ranks get the signal.")
+    signal: str | None = setting(
+        Choice("usr1", "usr2", "term"), None, "The signal; by default the first of these that a rank has a handler for."
+    )
     max_restarts: int = setting(Number(), 5, "The most times that the job starts again.")
 
 

@@ -7,6 +7,7 @@ from expcompile.plan.checks import Check
 from expcompile.plan.containers import folder_of
 from expcompile.plan.environment import IMAGE_VARIABLES, Exports, names_in
 from expcompile.plan.plan import Plan
+from expcompile.plan.requeue import requeue_signals
 from expcompile.plan.step import Step
 
 _PYXIS_OPTIONS = word(Expression("${container_options[@]}"))
@@ -47,8 +48,7 @@ class Body(NamedTuple):
     preflights: list[Preflight]
     supervise: str  # the function that runs the launch
     task: Call | None  # None if the script's own shell starts the launcher
-    ignores_warning: bool  # the task does, to shield what stands between it and the ranks
-    relays_warning: bool  # the requeue signal is passed on from within the container
+    requeue_signals: list[str]
 
 
 def plan_body(
@@ -65,7 +65,6 @@ def plan_body(
     split = len(environment.exports) if shared_exports is None else shared_exports
     unwanted = (environment.mask, environment.default_mask) if is_pinned else None
     entry = _entry(plan, step, suffix)
-    relays_warning = requeues and step.container is not None and step.container.family == "apptainer"
     return Body(
         step=step,
         suffix=suffix,
@@ -76,16 +75,9 @@ def plan_body(
         entry=entry,
         preflights=_preflights(step, suffix, entry),
         supervise=supervise or ("supervise_with_requeue" if requeues else "supervise"),
-        task=_call(step, f"task{suffix}", ["start_relay"] if relays_warning else [], step.srun, entry),
-        ignores_warning=requeues and not _is_bare_rank(step),
-        relays_warning=relays_warning,
+        task=_call(step, f"task{suffix}", [], step.srun, entry),
+        requeue_signals=requeue_signals(step.experiment),
     )
-
-
-def _is_bare_rank(step: Step) -> bool:
-    """There is nothing to shield, and Lightning sets no handler for a signal that it finds ignored."""
-    launch = step.experiment.settings.launch
-    return step.shape.launcher == "srun" and not (launch.prefix or launch.wrapper)
 
 
 def early_entry(plan: Plan, step: Step, checks: list[Check]) -> Entry | None:
