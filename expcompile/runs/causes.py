@@ -6,8 +6,11 @@ import os
 import re
 import signal
 import time
+from typing import NamedTuple
 
+from expcompile.phrases import counted
 from expcompile.runs.folder import read_text
+from expcompile.runs.tracebacks import ending, exception, last_raised, last_words
 
 TAIL_BYTES = 32 * 1024
 BY_STATE = {
@@ -20,13 +23,20 @@ BY_STATE = {
     "CANCELLED": "cancelled",
 }
 _SLURM_NOTICE = re.compile(r"\*\*\* (JOB|STEP) \S+ ON \S+ CANCELLED AT ([\dT:-]{19})\S*(?: DUE TO ([A-Z ]+))?")
-_NOTICE_STATES = {"TIME LIMIT": "TIMEOUT", "NODE FAILURE": "NODE_FAIL", "PREEMPTION": "PREEMPTED"}
+_NOTICE_STATES = {
+    "TIME LIMIT": "TIMEOUT",
+    "NODE FAILURE": "NODE_FAIL",
+    "PREEMPTION": "PREEMPTED",
+    "JOB REQUEUE": "REQUEUED",
+}
 _OUT_OF_MEMORY = re.compile(r"Detected \d+ oom[-_]kill|Exceeded (job|step) memory limit|: Out Of Memory")
-# What the other ranks raise once one has gone.
-_ECHO = re.compile(r"Connection (closed|reset) by|Broken pipe|remote process exited|Dist(Network|Store)Error|SignalExc")
-_TRACEBACK = "Traceback (most recent call last):"
-_HYDRA_HEADER = re.compile(r"(?m)^Error executing job with overrides: .*")
-_HYDRA_FOOTER = "Set the environment variable HYDRA_FULL_ERROR=1"
+# What the other ranks raise once one has gone. `has_stopped_for_warning` in requeue.sh knows the commonest.
+_ECHO = re.compile(
+    r"Connection (closed|reset) by|Broken pipe|remote process exited|ncclRemoteError|Dist(Network|Store)Error|SignalExc"
+    r"|dump signal"
+)
+# What a rank says when it has waited too long for the others, under NCCL and under gloo.
+_TIMEOUT = re.compile(r"Watchdog caught collective operation timeout(?:.*?OpType=(\w+))?|Timed out waiting \d+ms for")
 
 
 def tail(path: str, size: int = TAIL_BYTES) -> str:
@@ -47,9 +57,10 @@ def state_in_log(stem: str, since: float) -> str | None:
     """How Slurm ended the job, from the notice that it left in the log."""
     log = tail(error_log(stem))
     for what, stamp, why in reversed(_SLURM_NOTICE.findall(log)):
-        # srun also cancels a step, with no reason given, when one of its tasks fails.
-        if (what == "JOB" or why) and time.mktime(time.strptime(stamp, "%Y-%m-%dT%H:%M:%S")) >= since:
-            return _NOTICE_STATES.get(why.strip(), "CANCELLED")
+        # A step is also cancelled when one of its tasks fails, which is no end of the job.
+        state = _NOTICE_STATES.get(why.strip(), "CANCELLED" if what == "JOB" else None)
+        if state and time.mktime(time.strptime(stamp, "%Y-%m-%dT%H:%M:%S")) >= since:
+            return state
     return "OUT_OF_MEMORY" if _OUT_OF_MEMORY.search(log) else None
 
 
@@ -64,59 +75,71 @@ def explain_failure(folder: str, own: dict[str, str]) -> str:
     if _OUT_OF_MEMORY.search(log):
         return "out of memory"
     status = int(own.get("exit", 0))
-    return _first_rank(folder) or _exception(log, status) or _last_words(log, status)
+    return _rank_at_fault(folder) or exception(log, status) or last_words(log, status)
 
 
-def _last_words(log: str, status: int) -> str:
-    last_line = next((line.strip() for line in reversed(log.splitlines()) if line.strip()), "")
-    return ": ".join(filter(None, (_ending(status), last_line[:200])))
+class _Rank(NamedTuple):
+    when: int  # it failed; compared first
+    number: int
+    node: str
+    status: int | None  # None if its script was killed with it
+    error: str
+    waited_in: str  # the collective, if it timed out in one
+
+    def blamed(self, why: str) -> str:
+        return f"rank {self.number} on {self.node}: {why}"
+
+    @property
+    def was_stopped(self) -> bool:
+        return self.status in (None, 128 + signal.SIGTERM)
 
 
-def _ending(status: int) -> str:
-    if status - 128 in signal.valid_signals() and status - 128 < signal.SIGRTMIN:
-        return f"killed by {signal.Signals(status - 128).name}"
-    return f"exit status {status}"
-
-
-def _exception(log: str, status: int) -> str:
-    if status == 1:
-        return _hydra_error(log) or _last_raised(log)
-    raised, last_words = _last_raised(log), _last_words(log, status)
-    # An uncaught exception exits with 1. A program that went on and chose its own status may have handled this one.
-    went_on = raised and 1 < status < 128 and raised[:100] not in last_words
-    return f"{last_words} (after {raised})" if went_on else raised
-
-
-def _hydra_error(log: str) -> str:
-    """Hydra prints its own errors, such as those of `instantiate`, without a traceback."""
-    before, found, after = log.rpartition(_HYDRA_FOOTER)
-    *header, said = _HYDRA_HEADER.split(before.rstrip())
-    said = said if header else said.rpartition("\n\n")[2]
-    return " ".join(said.split())[:300] if found and _TRACEBACK not in said + after else ""
-
-
-def _last_raised(log: str) -> str:
-    before, found, rest = log.rpartition(_TRACEBACK)
-    prefix = before.rpartition("\n")[2]  # PyTorch puts `[rank1]: ` before each line
-    lines = (line.removeprefix(prefix) for line in rest.split("\n")[1:]) if found else ()
-    return next((line.strip()[:300] for line in lines if line.strip() and not line.startswith(" ")), "")
-
-
-def _first_rank(folder: str) -> str:
-    """Ranks that the launcher stopped, or that only lost a peer, come last; the rest in order of time."""
+def _read_rank(stem: str) -> _Rank:
+    text, log = (read_text(f"{stem}.exit") or "").strip(), tail(f"{stem}.err")
+    status = int(text) if text.isdigit() else None
+    if status is None or status in (128 + signal.SIGTERM, 128 + signal.SIGKILL):
+        error = last_raised(log, within=10)  # a rank often hangs on its way out, until the launcher stops it
+    else:
+        error = exception(log, status) if 0 < status < 128 or status == 128 + signal.SIGABRT else ""
     try:
-        ranks = [name.removesuffix(".exit") for name in os.listdir(f"{folder}/ranks") if name.endswith(".exit")]
+        when = os.stat(f"{stem}.err" if error or status is None else f"{stem}.exit").st_mtime_ns
+    except OSError:
+        when = 0
+    waited = _TIMEOUT.search(log)
+    node = (read_text(f"{stem}.node") or "?").strip()
+    return _Rank(
+        when, int(stem.rpartition("/")[2]), node, status, error, (waited[1] or "a collective") if waited else ""
+    )
+
+
+def _rank_at_fault(folder: str) -> str:
+    """The first rank with an error of its own; or else the one that the others waited for."""
+    try:
+        names = [name[:-5] for name in os.listdir(f"{folder}/ranks") if re.fullmatch(r"\d+\.node", name)]
     except OSError:
         return ""
-    found = []
-    for rank in ranks:
-        stem = f"{folder}/ranks/{rank}"
-        text = (read_text(f"{stem}.exit") or "").strip()
-        if not text.isdigit() or not (status := int(text)):
-            continue
-        raised = _exception(tail(f"{stem}.err"), status) if status < 128 or status == 128 + signal.SIGABRT else ""
-        is_echo = bool(_ECHO.search(raised)) or (status == 128 + signal.SIGTERM)
-        when = os.stat(f"{stem}.err" if raised else f"{stem}.exit").st_mtime_ns
-        node = (read_text(f"{stem}.node") or "?").strip()
-        found.append((is_echo, when, f"rank {rank} on {node}: {raised or _ending(status)}"))
-    return min(found)[2] if found else ""
+    ranks = sorted(_read_rank(f"{folder}/ranks/{name}") for name in names)
+    waiting = [rank for rank in ranks if rank.waited_in]
+    others = [rank for rank in ranks if not rank.waited_in and not _ECHO.search(rank.error)]
+    failed = [rank for rank in others if rank.status and not rank.was_stopped]
+    if waiting:  # what ends in silence after a timeout was ended by the launcher
+        failed = [rank for rank in failed if rank.error or rank.when < waiting[0].when]
+    if first := next(iter(failed or [rank for rank in others if rank.error]), None):
+        return first.blamed(_own_error(folder, first))
+    if waiting and (silent := others or [rank for rank in ranks if not rank.waited_in]):
+        first, *more = sorted(silent, key=lambda rank: rank.number)
+        what = "exited" if first.status == 0 else "stopped responding"
+        also = f" (no timeout is in the log of {counted(len(more), 'more rank')} either)" if more else ""
+        return first.blamed(f"{what} while rank {waiting[0].number} waited for it in {waiting[0].waited_in}{also}")
+    # Only timeouts and lost peers are left, and ranks that were stopped from outside.
+    ended = [rank for rank in ranks if rank.status]
+    first = next((rank for rank in ended if rank.error), ended[0] if ended else None)
+    return first.blamed(_own_error(folder, first)) if first else ""
+
+
+def _own_error(folder: str, rank: _Rank) -> str:
+    if rank.error and rank.status == 128 + signal.SIGKILL:
+        return f"{ending(rank.status)} (after {rank.error})"
+    if rank.error or rank.status is None or rank.status > 128:
+        return rank.error or ending(rank.status or 0)
+    return last_words(tail(f"{folder}/ranks/{rank.number}.err"), rank.status)
