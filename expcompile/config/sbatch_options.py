@@ -21,9 +21,9 @@ _SIZES = "mem mem-per-cpu mem-per-gpu tmp"
 _TEXTS = """account acctg-freq array batch bb bbf begin chdir cluster-constraint clusters comment constraint
     container container-id core-spec cpu-freq deadline delay-boot dependency distribution error exclude export
     export-file extra-node-info gid gpu-bind gpu-freq gpus gpus-per-node gpus-per-socket gpus-per-task gres
-    gres-flags hint input job-name kill-on-invalid-dep licenses mail-type mail-user mcs-label mem-bind network
-    nodefile nodelist nodes open-mode output partition power prefer priority profile qos reservation resv-ports
-    segment signal switches thread-spec tres-bind tres-per-task uid wait-all-nodes wckey"""
+    gres-flags hint input job-name kill-on-invalid-dep licenses mail-type mail-user mcs-label mem-bind mem-update
+    network nodefile nodelist nodes open-mode output partition power prefer priority profile qos reservation resources
+    resv-ports runtime segment signal switches thread-spec tres-bind tres-per-task uid wait-all-nodes wckey"""
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _UNIT = r"(\d+(?:\.\d+)?) *(d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
 # Sites tell their users to export these, so they may fill a gap in the file.
