@@ -2,7 +2,8 @@ format: 1
 description: Jean Zay at IDRIS; a constraint picks the GPU model, and the account and QOS must agree with it
 status: Not run there; written from IDRIS's public documentation and example scripts
 # Only the start of the two IDRIS pages could be read. The limits of the V100 QOS are from the last source, which is
-# a user project's. The A100 and gpu_p2 shares of a node are from users' public copies of IDRIS's template script.
+# a user project's. The A100 module and QOS, and the A100 and gpu_p2 shares of a node, are from users' public copies of
+# IDRIS's template script.
 sources:
   - http://www.idris.fr/en/docs/jean-zay/slurm/slurm_partitions_gpu
   - http://www.idris.fr/en/docs/jean-zay/slurm/slurm_partitions_cpu
@@ -31,9 +32,18 @@ rules:
     max_gpus: 8
   a100:
     when: {slurm.constraint: a100}
-    allowed: {account: "*@a100"}
+    allowed: {account: "*@a100", qos: "qos_gpu_a100-*"}
+    modules: [arch/a100]
     cpus_per_gpu: 8
     max_gpus: 8
+  a100_time:
+    when: {slurm.constraint: a100}
+    max_time: "20:00:00"
+    advice: The A100 nodes have no QOS for longer jobs. Use `launch.requeue`, or the H100 nodes.
+  h100_default_qos:
+    when: {slurm.constraint: h100, slurm.qos: ["", qos_gpu_h100-t3]}
+    max_time: "20:00:00"
+    advice: The QOS `qos_gpu_h100-t4` allows 100 hours.
   h100:
     when: {slurm.constraint: h100}
     allowed: {account: "*@h100", qos: "qos_gpu_h100-*"}
@@ -41,9 +51,9 @@ rules:
     cpus_per_gpu: 24
     max_gpus: 4
   default_qos:
-    when: {launch.num_gpus: "[1-9]*", slurm.qos: ["", "qos_gpu*-t3"]}
+    when: {launch.num_gpus: "[1-9]*", slurm.constraint: ["", "v100*"], slurm.qos: ["", qos_gpu-t3]}
     max_time: "20:00:00"
-    advice: A `-t4` QOS, such as `qos_gpu-t4`, allows 100 hours.
+    advice: The QOS `qos_gpu-t4` allows 100 hours.
   development_qos:
     when: {slurm.qos: "qos_gpu*-dev"}
     max_time: "02:00:00"

@@ -126,7 +126,9 @@ def test_jean_zay():
     script = Script("jean-zay", "launch.launcher=srun", *h100)
     script.has(ntasks_per_node="4", cpus_per_task="24")
     assert script.text.index("arch/h100") < script.text.index(" torch\n")
-    Script("jean-zay", "slurm.constraint=a100", "slurm.account=abc@a100", gpus=8).has(cpus_per_task="64")
+    script = Script("jean-zay", "slurm.constraint=a100", "slurm.account=abc@a100", "env.modules=[torch]", gpus=8)
+    script.has(cpus_per_task="64")
+    assert script.text.index("arch/a100") < script.text.index(" torch\n")
     Script("jean-zay", "slurm.partition=gpu_p2s", gpus=8).has(cpus_per_task="24")
     Script("jean-zay", "slurm.qos=qos_gpu-t4", "slurm.time=100:00:00").has(time="100:00:00")
 
@@ -150,7 +152,10 @@ def test_jean_zay():
         ("juwels-booster", "slurm.time=25h", {}, "allows 1-00:00:00"),
         ("juwels-booster", "", {"gpus": 8}, "allows 4 GPUs"),
         ("jean-zay", "slurm.constraint=h100", {}, "must match `*@h100`"),
-        ("jean-zay", "slurm.time=21h", {}, "allows 20:00:00\nA `-t4` QOS"),
+        ("jean-zay", "slurm.time=21h", {}, "allows 20:00:00\nThe QOS `qos_gpu-t4`"),
+        ("jean-zay", "slurm.time=21h slurm.constraint=h100 slurm.account=a@h100", {}, "QOS `qos_gpu_h100-t4`"),
+        ("jean-zay", "slurm.time=21h slurm.constraint=a100 slurm.account=a@a100", {}, "no QOS for longer jobs"),
+        ("jean-zay", "slurm.qos=qos_gpu-t4 slurm.constraint=a100 slurm.account=a@a100", {}, "`qos_gpu_a100-*`"),
         ("jean-zay", "slurm.qos=qos_gpu-dev slurm.time=3h", {}, "allows 02:00:00"),
         ("jean-zay", "slurm.qos=qos_gpu-t4 slurm.time=101h", {}, "allows 4-04:00:00"),
         ("jean-zay", "", {"gpus": 8}, "allows 4 GPUs"),
