@@ -3,6 +3,13 @@
 from __future__ import annotations
 
 from expcompile.config.settings import Launch
+from expcompile.plan.plan import Plan
+
+
+def shares_machine(plan: Plan) -> bool:
+    """Whether a run on this machine waits for free GPUs: a sweep always, any other if it has `launch.local`."""
+    given = (key for key in plan.experiment.origins if key.startswith("launch.local."))
+    return plan.kind == "sweep" or any(key != "launch.local.serial" for key in given)
 
 
 def dispatcher_settings(launch: Launch) -> dict[str, str]:

@@ -42,7 +42,11 @@ def worker_problems(step: Step, node: Map) -> Iterator[Problem]:
         fix = "A worker runs on one node; `submit` spreads the workers over the cluster."
         yield Problem("unsupported", "a worker cannot use srun or several nodes", at, fix)
     have, need = len(stage.gpu_ids), stage.workers * each
-    if have and not each:
+    allowed = step.experiment.settings.launch.local.gpu_ids
+    if allowed and (outside := [gpu for gpu in stage.gpu_ids if gpu not in allowed]):
+        message = f"the stage's `gpu_ids` has GPU {outside[0]}, which `launch.local.gpu_ids` leaves out"
+        yield Problem("conflict", message, node.where("gpu_ids"), "Make them agree, or remove the stage's.")
+    elif have and not each:
         message = f"`gpu_ids` has no effect, since the stage `{stage.name}` uses no GPU"
         yield warning("stage-option", message, node.where("gpu_ids"), "Check `num_gpus` and `device`.")
     elif have and have != need and (not stage.max_parallel or have < each):

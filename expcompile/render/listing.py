@@ -75,6 +75,9 @@ def _pin(step: Step, lane: tuple[int, ...]) -> str:
     """As lib/pin.sh would choose in the caller's environment."""
     assert step.stage
     mask = step.environment.mask or ""
+    allowed = step.experiment.settings.launch.local.gpu_ids
+    if allowed and not step.stage.gpu_ids:
+        return ",".join(str(allowed[gpu % len(allowed)]) for gpu in lane)
     callers = os.environ.get(mask if mask in os.environ else "CUDA_VISIBLE_DEVICES", "")
     given = [gpu for gpu in callers.split(",") if gpu and has_mask(mask, os.environ)]
     counts_within = not step.stage.gpu_ids or "SLURM_JOB_ID" in os.environ
@@ -101,10 +104,13 @@ def _stage_command(plan: Plan, step: Step, facts: dict[str, str], pin: str | Non
 def exports(plan: Plan, step: Step) -> list[tuple[str, Word]]:
     """Without the default mask if the caller has one."""
     environment, values = step.environment, sample_values(plan, step)
+    allowed = () if "SLURM_JOB_ID" in os.environ else step.experiment.settings.launch.local.gpu_ids
     result = []
     for name, value in environment.exports:
         if name != environment.mask or value != environment.default_mask:
             result.append((name, filled(value, values)))
+        elif allowed:
+            result.append((name, word(",".join(map(str, allowed[: step.gpus])))))
         elif not has_mask(name, os.environ):
             result.append((name, word(expanded(value))))
     return result

@@ -14,7 +14,7 @@ from expcompile.plan.checks import Check
 from expcompile.plan.directives import Directives, folder_name
 from expcompile.plan.plan import Part, Plan
 from expcompile.plan.planner import slurm_parts
-from expcompile.plan.sharing import dispatcher_settings
+from expcompile.plan.sharing import dispatcher_settings, shares_machine
 from expcompile.plan.step import Step
 from expcompile.plan.unit import Unit, array_range, arrays_of, table
 from expcompile.render.jinja import render
@@ -41,7 +41,7 @@ def render_script(plan: Plan, part: Part, layout: Layout, templates: str | None,
     # The run's config.yaml is the settings followed by the content, which a script should hold only once.
     is_plain = plan.kind == "single" and first.config and not first.hydra_file
     reuses_config = bool(is_plain and first.experiment.content.entries)
-    dispatches = plan.kind == "sweep" and not layout.slurm
+    dispatches = not layout.slurm and shares_machine(plan)
     requeue = first.experiment.settings.launch.requeue if layout.slurm else None
     stages = _stage_views(plan, part)
     bodies = [_stage_body(plan, view, bool(requeue)) for view in stages.values()]
@@ -49,6 +49,8 @@ def render_script(plan: Plan, part: Part, layout: Layout, templates: str | None,
     record = fixed_record(plan, [part._replace(script="submit.sh")])
     uses = {
         "pin.sh": not dispatches,  # the dispatcher pins points itself
+        "dispatcher": dispatches,
+        "lanes": not dispatches,
         "new_run.sh": layout.standalone,
         "own_folder": layout.standalone,
         "given_folder": not layout.standalone,

@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# Shares one machine among the points of a sweep, within the local_* limits. Needs bash 4.2 and flock.
+# Shares one machine among runs, points and workers, within the local_* limits. Needs bash 4.2 and flock.
 #
 #   dispatch NAME LOG NUM_GPUS COMMAND...   wait for room, then start COMMAND in the background
+#   wait_for_gpus NUM_GPUS                  wait for room in the same way, and pin this shell
 #   dispatch_finish                         wait for every point and sum up; 1 if any failed
 #   dispatch_stop [SECONDS]                 TERM the running points, and KILL what is left after 15 s
 #   gpu_readings                            INDEX FREE_MB TOTAL_MB UTIL for each GPU; N/A where unknown
@@ -14,9 +15,10 @@ _mask_hip=${HIP_VISIBLE_DEVICES-$_mask_cuda} _mask_ascend=${ASCEND_RT_VISIBLE_DE
 
 _gpu_free=() _gpu_total=() _gpu_util=() _gpu_points=() # by GPU index
 _run_name=() _run_log=() _run_gpus=()                  # by the pid of a running point
-_run_failed=() _run_done=0 _run_shown=0 _run_ready='' _run_forking='' _run_reason='' _run_bar=''
+_run_failed=() _run_done=0 _run_shown=0 _run_ready='' _run_forking='' _run_reason='' _run_bar='' _run_quiet=''
 _run_drawn='' _run_redraw=${EXPCOMPILE_REDRAW-} # set when stderr is a file that is copied to a terminal
 unset EXPCOMPILE_REDRAW
+_gpu_hip=() _gpu_of_hip=()                             # HIP's number for each of the tool's, and the reverse
 _gpu_pool=() _gpu_known='' _gpu_failures=0 _cpu_said=''
 _cpu_ticks=0 _cpu_idle=0 _cpu_my_ticks=0 _cpu_all=0 _cpu_mine=0 _ram_all=0 _ram_mine=0
 
@@ -69,6 +71,19 @@ _gpu_read() {
     text=${text//$'\n'/ }
     _gpu_error="$_gpu_tool gave no readings (exit $status): ${text:0:200}"
     return 1
+}
+
+# AMD's tools number the GPUs in bus order, and HIP in the order of the driver's nodes.
+_gpu_read_hip_order() {
+    local line id='' by_node=() label='^GPU(\[|: )([0-9]+)' node='(HIP_ID|NODE_ID|Node ID):[[:space:]]*([0-9]+)' nodes=()
+    while IFS= read -r line; do
+        [[ $line =~ $label ]] && id=${BASH_REMATCH[2]}
+        [[ $id && $line =~ $node ]] && nodes[id]=${BASH_REMATCH[2]}
+    done < <({ timeout 30 amd-smi list -e || timeout 30 amd-smi list || timeout 30 rocm-smi --showproductname; } 2>/dev/null </dev/null)
+    for id in "${!nodes[@]}"; do by_node[nodes[id]]=$id; done
+    ((${#by_node[@]} == ${#_gpu_free[@]})) || return 0
+    _gpu_of_hip=("${by_node[@]}")
+    for id in "${!_gpu_of_hip[@]}"; do _gpu_hip[_gpu_of_hip[id]]=$id; done
 }
 
 gpu_readings() {
@@ -160,6 +175,7 @@ _load_allows() {
 # Fills _gpu_pool with the GPUs that may be used: gpu_ids, else the caller's mask, else all.
 _gpu_choose_pool() {
     local ids=$local_gpu_ids from=gpu_ids id row outer list IFS=', '
+    [[ $_gpu_tool != @(rocm|amd)-smi || ${#_gpu_free[@]} == 0 ]] || _gpu_read_hip_order
     if [[ -z $ids ]]; then
         from="the caller's mask"
         case $_gpu_tool in nvidia-smi) ids=$_mask_cuda ;; '') ids=$_mask_ascend ;; *) ids=$_mask_hip ;; esac
@@ -181,6 +197,7 @@ _gpu_choose_pool() {
         if [[ $id == GPU-* && $_gpu_tool == nvidia-smi ]]; then
             row=$(nvidia-smi --query-gpu=index,uuid --format=csv,noheader | grep -F ", $id") && id=${row%%,*}
         fi
+        [[ $from == gpu_ids || ! $id =~ ^(0|[1-9][0-9]*)$ ]] || id=${_gpu_of_hip[id]-$id}
         [[ $id =~ ^(0|[1-9][0-9]*)$ && (-z $_gpu_tool || ${_gpu_free[id]+set}) ]] ||
             _run_refuse "$from names GPU $id, but ${_gpu_tool:-the device} has ${!_gpu_free[*]}"
         _gpu_pool[id]=1
@@ -226,9 +243,9 @@ _gpu_pick() {
             ranked[((${_gpu_points[id]:-0} + 1 << 24) - ${_gpu_free[id]:-0} << 10) + id]=$id
         fi
     done
-    (($1 <= ${#_gpu_pool[@]})) || _run_refuse "a point needs $1 GPUs, but only ${#_gpu_pool[@]} may be used"
+    (($1 <= ${#_gpu_pool[@]})) || _run_refuse "a task needs $1 GPUs, but only ${#_gpu_pool[@]} may be used"
     (($1 <= big)) ||
-        _run_refuse "a point needs $1 GPU(s) with $free MB free (min_free_mb), but $big have that much in total"
+        _run_refuse "a task needs $1 GPU(s) with $free MB free (min_free_mb), but $big have that much in total"
     if ((${#ranked[@]} >= $1)); then
         for id in "${ranked[@]}"; do
             _gpu_claim "$id" || notes+="; GPU $id is settling after a launch"
@@ -278,6 +295,7 @@ _run_refuse() {
 
 # Redrawn on a terminal. Elsewhere a line at each 5%, or at 1, 2, ... 10, 20, ... without a total.
 _run_progress() {
+    [[ -z $_run_quiet ]] || return 0
     local bar='####################--------------------' step=$((${#_run_done} * 10 + ${_run_done:0:1} - 10))
     local text="$_run_done${dispatch_total:+/$dispatch_total} done"
     text+=", ${#_run_name[@]} running, ${#_run_failed[@]} failed"
@@ -326,12 +344,15 @@ _run_idle() { _run_why='' && ((${#_run_name[@]} == 0)); }
 
 apply_gpu_pin() {
     [[ ${pinned_gpus-} ]] || return 0
+    local _id _ids
+    IFS=, read -ra _ids <<<"$pinned_gpus"
     case $_gpu_tool in
         nvidia-smi) export CUDA_DEVICE_ORDER=PCI_BUS_ID CUDA_VISIBLE_DEVICES=$pinned_gpus ;; # nvidia-smi's order
         '') export ASCEND_RT_VISIBLE_DEVICES=$pinned_gpus ;;
         *) # these would renumber the devices under HIP's mask
             unset ROCR_VISIBLE_DEVICES CUDA_VISIBLE_DEVICES GPU_DEVICE_ORDINAL
-            export HIP_VISIBLE_DEVICES=$pinned_gpus
+            export HIP_VISIBLE_DEVICES=
+            for _id in "${_ids[@]}"; do HIP_VISIBLE_DEVICES+=${HIP_VISIBLE_DEVICES:+,}${_gpu_hip[_id]-$_id}; done
             ;;
     esac
 }
@@ -349,13 +370,29 @@ _run_point() {
     "${@:2}"
 }
 
-dispatch() {
-    local _id _gpus='' _gpu_locks=()
+_run_await_room() { # NUM_GPUS: sets the caller's _gpus and _gpu_locks
+    local _id
     [[ $_run_ready ]] || _run_prepare
-    _run_until _run_admit "$3"
+    _run_until _run_admit "$1"
     for _id in "${!_gpu_locks[@]}"; do
         _gpus+=${_gpus:+,}$_id _gpu_points[_id]=$((${_gpu_points[_id]:-0} + 1))
     done
+}
+
+dispatch_quietly() { _run_quiet=1 _cpu_said=1; } # for a caller that reports its tasks itself
+
+dispatch_wait() { [[ -z $_run_ready ]] || _run_until _run_idle; }
+
+wait_for_gpus() {
+    local _gpus='' _gpu_locks=()
+    dispatch_quietly
+    _run_await_room "$1"
+    _run_point "$_gpus" :
+}
+
+dispatch() {
+    local _id _gpus='' _gpu_locks=()
+    _run_await_room "$3"
     _run_forking=1
     if [[ $local_serial == true && -t 0 ]]; then
         # Only the foreground process group may read a terminal, so the point stays in the script's.
@@ -379,7 +416,7 @@ dispatch() {
 
 dispatch_finish() {
     local failed
-    [[ $_run_ready ]] && _run_until _run_idle
+    dispatch_wait
     failed=${#_run_failed[@]}
     _run_say "$((_run_done - failed)) of $_run_done point(s) succeeded"
     ((failed == 0)) || printf '  %s\n' "${_run_failed[@]}" >&2

@@ -7,11 +7,19 @@ run_workers() { # FUNCTION COUNT LANES [LOG_FOLDER]: each lane runs one shard at
     ((${#waiting[@]} == count)) || echo "$((count - ${#waiting[@]})) of $count workers are done already" >&2
     [[ ! -e $queue ]] || PATH=$first_path rm -r "$queue"
     PATH=$first_path mkdir "$queue" || fail 1 "cannot make $queue"
+    # if lanes
     for ((lane = 0; lane < lanes; lane++)); do
         run_lane &
         pids+=($!)
     done
     wait "${pids[@]}"
+    # end if
+    # if dispatcher
+    local_max_parallel=$lanes
+    dispatch_quietly
+    for id in "${waiting[@]}"; do dispatch "worker $id" "$stage/worker_$id/log.out" "$worker_gpus" run_worker "$id"; done
+    dispatch_wait
+    # end if
     PATH=$first_path rm -r "$queue"
     report_workers
 }

@@ -409,6 +409,24 @@ def test_the_mask_keeps_within_the_caller_s_and_wins_over_set_up(machine, tool, 
     assert ("CUDA_DEVICE_ORDER=PCI_BUS_ID" in after) == (tool == "nvidia-smi")
 
 
+@pytest.mark.parametrize("tool", ["amd-smi", "rocm-smi"])
+@pytest.mark.parametrize(
+    ("env", "gpu_ids", "expected"),
+    [
+        ({}, None, "2"),
+        ({}, "3", "1"),
+        ({"HIP_VISIBLE_DEVICES": "0,1"}, None, "1"),
+        ({"ROCR_VISIBLE_DEVICES": "1"}, None, "1"),
+    ],
+)
+def test_the_tool_s_gpu_number_is_turned_into_hip_s(machine, tool, env, gpu_ids, expected):
+    machine.use_tool(tool)
+    machine.gpus("10 24000 0", FREE, "10 24000 0", "9000 24000 0")
+    body = 'show() { echo "$HIP_VISIBLE_DEVICES"; }; dispatch a a.log 1 show'
+    sweep = machine.start(body, env={"STAND_IN_HIP_ORDER": "3 2 0 1", **env}, device="rocm", gpu_ids=gpu_ids)
+    assert sweep.ends() == f"{expected}\n"
+
+
 @pytest.mark.parametrize(
     ("tool", "device", "label"),
     [
@@ -505,7 +523,7 @@ def test_running_points_finish_before_such_an_error_ends_the_script(machine):
     sweep = machine.start(own_fail + points("a") + "\n" + points("b", gpus=2))
     until(lambda: "starting no more points" in sweep.said)
     machine.let_go("a")
-    assert sweep.ends(2).startswith("own: a point needs 2 GPUs")
+    assert sweep.ends(2).startswith("own: a task needs 2 GPUs")
     assert "1 of 1 point(s) succeeded" in sweep.said
 
 
