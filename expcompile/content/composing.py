@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from expcompile.config.nodes import Map, Node, Scalar, Seq, child, find, map_of, strings, walk
-from expcompile.content.hydra_app import GLOBAL_PACKAGE, GROUP, PRIMARY, HydraApp, import_places, primary_config
+from expcompile.content.hydra_app import GLOBAL_PACKAGE, GROUP, PRIMARY, HydraApp, package_folder, primary_config
 from expcompile.content.overrides import Change, first_missing, hydra_quoted, unknown_key
 from expcompile.content.writing import to_yaml
 from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
@@ -24,31 +24,58 @@ class CannotCompose(Exception):
 class Composed(NamedTuple):
     tree: Map
     choices: dict[str, str | None]
+    hydra: dict[str, Any]  # Hydra's own settings
 
 
-_KNOWN: ContextVar[dict[tuple[object, ...], Composed]] = ContextVar("compositions")
+_KNOWN: ContextVar[dict[tuple[object, ...], Composed | Exception]] = ContextVar("compositions")
+
+
+def _group_folders(app: HydraApp, group: str) -> list[Path]:
+    roots = [app.config_dir] if app.config_dir else []
+    if not any(os.path.isdir(root / group) for root in roots):
+        entries = find(primary_config(app), ("hydra", "searchpath"))
+        roots += filter(None, (_search_folder(app, node.value) for _, node in (strings(entries) if entries else ())))
+    return [root / group for root in roots if os.path.isdir(root / group)]
 
 
 def group_options(app: HydraApp, group: str) -> list[str]:
-    folder = app.config_dir / group if app.config_dir else None
-    return sorted(path.stem for path in folder.glob("*.yaml")) if folder else []
+    name = group.partition("@")[0]
+    stored = (path.rpartition("/") for path in (app.store.paths if app.store else ()))
+    files = (path.stem for folder in _group_folders(app, name) for path in folder.glob("*.yaml"))
+    return sorted({*files, *(option for folder, _, option in stored if folder == name)})
 
 
 def is_group(app: HydraApp, key: str) -> bool:
-    name = key.partition("@")[0]
-    return "/" in name or bool(app.config_dir and "." not in name and os.path.isdir(app.config_dir / name))
+    if "/" in key or "@" in key:
+        return True
+    is_stored = app.store and any(path.startswith(f"{key}/") for path in app.store.paths)
+    return bool(is_stored or ("." not in key and _group_folders(app, key)))
 
 
-def compose(app: HydraApp, content: Map | None, whole: bool, changes: Sequence[Change] = ()) -> Composed:
-    """`content` is the primary config if `whole`, and otherwise is laid over the app's."""
+def is_choice(app: HydraApp, change: Change) -> bool:
+    """To Hydra, a mapping is a value even under a group's name."""
+    return is_group(app, change.key) and not isinstance(change.value, Map)
+
+
+def compose(
+    app: HydraApp, content: Map | None, whole: bool, changes: Sequence[Change] = (), partly: bool = False
+) -> Composed:
+    """`content` is the primary config if `whole`, and otherwise is laid over the app's.
+
+    `partly` leaves out structured configs, and groups that are yet to be chosen.
+    """
     known = _KNOWN.get({})
-    request = (app, content and to_yaml(content), whole, *(change.text for change in changes))
+    request = (app, content and to_yaml(content), whole, partly, *(change.text for change in changes))
     if request not in known:
-        known[request] = _ask_hydra(app, content, whole, changes)
-    tree, choices = known[request]
-    with_lines = _with_lines(tree, content)
+        try:
+            known[request] = _ask_hydra(app, content, whole, changes, partly)
+        except (ConfigError, CannotCompose) as error:
+            known[request] = error
+    if isinstance(answer := known[request], Exception):
+        raise answer
+    with_lines = _with_lines(answer.tree, content)
     assert isinstance(with_lines, Map)
-    return Composed(with_lines, choices)
+    return answer._replace(tree=with_lines)
 
 
 @contextlib.contextmanager
@@ -61,7 +88,7 @@ def composing_once() -> Iterator[None]:
         _KNOWN.reset(token)
 
 
-def _ask_hydra(app: HydraApp, content: Map | None, whole: bool, changes: Sequence[Change]) -> Composed:
+def _ask_hydra(app: HydraApp, content: Map | None, whole: bool, changes: Sequence[Change], partly: bool) -> Composed:
     from hydra.errors import HydraException, MissingConfigException
     from omegaconf import OmegaConf
     from omegaconf.errors import OmegaConfBaseException
@@ -69,27 +96,38 @@ def _ask_hydra(app: HydraApp, content: Map | None, whole: bool, changes: Sequenc
 
     with tempfile.TemporaryDirectory(prefix="expcompile-") as scratch:
         name, overrides = PRIMARY if whole else app.config_name, [change.text for change in changes]
-        overrides += _search_path(app, content if whole and content else primary_config(app), changes)
+        overrides[:0] = _search_path(app, content if whole and content else primary_config(app), changes)
         if content is not None:
             _write(
                 Path(scratch, f"{PRIMARY}.yaml" if whole else f"{GROUP}/run.yaml"), GLOBAL_PACKAGE + to_yaml(content)
             )
-            overrides = overrides if whole else [f"+{GROUP}=run", *overrides]
+            overrides += [] if whole else [f"+{GROUP}=run"]
         while True:
             try:
-                config = _load(app, scratch, name, overrides)
+                config = _load(app, scratch, name, overrides, partly)
                 break
             except MissingConfigException as error:
                 missing = error.missing_cfg_file or ""
                 stub = Path(scratch, f"{missing}.yaml")
-                if not re.fullmatch(r"hydra(/[\w-]+)+", missing) or stub.exists():
+                # A plug-in of the app's environment configures only Hydra itself.
+                may_lack = r"[\w-]+(/[\w-]+)*" if partly and not app.inspectable else r"hydra(/[\w-]+)+"
+                if not re.fullmatch(may_lack, missing) or stub.exists():
                     raise _missing_config(app, missing, content, changes) from None
-                _write(stub, "{}")  # a plug-in of the app's environment; it configures only Hydra itself
+                _write(stub, "{}")
             except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
-                raise _refusal(error, app, content, whole, changes) from None
-    data: Any = OmegaConf.to_container(config, resolve=False)
-    choices = data.pop("hydra")["runtime"]["choices"]
-    return Composed(map_of(data, Location(str(app.config_dir or app.source))), choices)
+                raise _refusal(error, app, content, whole, changes, partly) from None
+            except KeyError as error:
+                raise CannotCompose(f"`hydra.job.env_copy` names {error}, which is not set here") from None
+    data: Any = OmegaConf.to_container(config, resolve=False, enum_to_str=True)
+    hydra = data.pop("hydra")
+    with contextlib.suppress(OmegaConfBaseException, ValueError):
+        hydra["sweeper"]["params"] = OmegaConf.to_container(config.hydra.sweeper.params, resolve=True)
+    choices = hydra["runtime"]["choices"]
+    used = {name, *(f"{group.partition('@')[0]}/{option}" for group, option in choices.items())}
+    used |= {f"{change.key}/{change.value.text}" for change in changes if change.value}
+    if app.store and not partly and (stored := used & app.store.paths):
+        raise CannotCompose(f"`{min(filter(None, stored))}` is a structured config")
+    return Composed(map_of(data, Location(str(app.config_dir or app.source))), choices, hydra)
 
 
 def _with_lines(composed: Node, written: Node | None) -> Node:
@@ -109,12 +147,20 @@ def _search_path(app: HydraApp, primary: Map, changes: Sequence[Change]) -> list
         return []
     folders = []
     for entry in (node.value for _, node in strings(entries)):
-        places = import_places(entry.removeprefix("pkg://").replace("/", "."), (app.source or Path()).parent)
-        found = (f"file://{place}" for place in places if os.path.isdir(place))
-        if not (folder := entry if entry.startswith("file://") else next(found, None)):
+        if not (folder := _search_folder(app, entry)):
             raise CannotCompose(f"`{entry}` of `hydra.searchpath` was not found")
-        folders.append(hydra_quoted(folder))
+        folders.append(hydra_quoted(f"file://{folder}"))
     return [f"hydra.searchpath=[{','.join(folders)}]"]
+
+
+def _search_folder(app: HydraApp, entry: str) -> Path | None:
+    if not entry.startswith("pkg://"):
+        from omegaconf import OmegaConf
+        from omegaconf.errors import OmegaConfBaseException
+
+        with contextlib.suppress(OmegaConfBaseException):
+            return Path(OmegaConf.create([entry])[0].removeprefix("file://"))
+    return package_folder(entry, (app.source or Path()).parent)
 
 
 def _write(path: Path, text: str) -> None:
@@ -122,7 +168,7 @@ def _write(path: Path, text: str) -> None:
     path.write_text(text, encoding="utf-8")
 
 
-def _load(app: HydraApp, scratch: str, name: str | None, overrides: list[str]) -> Any:
+def _load(app: HydraApp, scratch: str, name: str | None, overrides: list[str], partly: bool) -> Any:
     # `hydra.initialize` would raise inside a running app, and replace its resolvers.
     from hydra._internal.config_loader_impl import ConfigLoaderImpl
     from hydra._internal.utils import create_config_search_path
@@ -133,7 +179,8 @@ def _load(app: HydraApp, scratch: str, name: str | None, overrides: list[str]) -
         warnings.simplefilter("ignore")
         search_path = create_config_search_path(str(app.config_dir or scratch))
         search_path.prepend("expcompile", f"file://{scratch}", SearchPathQuery(provider="schema"))
-        return ConfigLoaderImpl(search_path).load_configuration(name, overrides, RunMode.RUN, from_shell=False)
+        mode = RunMode.MULTIRUN if partly else RunMode.RUN
+        return ConfigLoaderImpl(search_path).load_configuration(name, overrides, mode, from_shell=False)
 
 
 def _missing_config(app: HydraApp, missing: str, content: Map | None, changes: Sequence[Change]) -> Exception:
@@ -155,15 +202,17 @@ def _groups(app: HydraApp) -> list[str]:
     return sorted({str(path.parent.relative_to(root)) for path in root.glob("*/**/*.yaml")}) if root else []
 
 
-def _refusal(error: Exception, app: HydraApp, content: Map | None, whole: bool, changes: Sequence[Change]) -> Exception:
+def _refusal(
+    error: Exception, app: HydraApp, content: Map | None, whole: bool, changes: Sequence[Change], partly: bool
+) -> Exception:
     """Hydra's refusal, laid at the override that causes it."""
     reason = " ".join(str(error).split("\n\n")[0].split())
     if not app.inspectable:
         return CannotCompose(reason)
-    values = [c for c in changes if not is_group(app, c.key)]
+    values = [c for c in changes if not is_choice(app, c)]
     if values:
         try:
-            before = compose(app, content, whole, [c for c in changes if c is not values[-1]]).tree
+            before = compose(app, content, whole, [c for c in changes if c is not values[-1]], partly).tree
         except (ConfigError, CannotCompose) as earlier:
             return earlier
         if values[-1].prefix in ("", "~") and (missing := first_missing(before, values[-1])):

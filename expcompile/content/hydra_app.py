@@ -2,20 +2,25 @@
 
 import ast
 import os
+import re
 import sys
-import warnings
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.config.decoding import read_text
 from expcompile.config.nodes import Map
 from expcompile.config.parsing import parse
+from expcompile.content.sources import program_modules, read_module
 from expcompile.errors import Location
 
+if TYPE_CHECKING:
+    from expcompile.content.hydra_store import Store
+
 # Names that no app uses: a config of the app's own would shadow ours.
-GROUP = "expcompile"
+GROUP = "hydra.expcompile"  # Hydra keeps an override that starts with `hydra.` out of the job's own
 PRIMARY = "expcompile_run"
 GLOBAL_PACKAGE = "# @package _global_\n"
+_SHORT = 2000  # characters of a script that may only start an app from an installed package
 
 
 class HydraApp(NamedTuple):
@@ -23,12 +28,18 @@ class HydraApp(NamedTuple):
     config_dir: Path | None = None
     config_name: str | None = None
     inspectable: bool = False  # the source shows where its whole config comes from
+    store: "Store | None" = None
 
 
 def import_places(module: str, workdir: Path) -> list[Path]:
     """Where `module` may lie, found without importing it or its parents."""
     roots: list[Path | str] = [workdir, workdir / "src", *os.environ.get("PYTHONPATH", "").split(os.pathsep), *sys.path]
     return [Path(root, *module.split(".")) for root in roots if root]
+
+
+def package_folder(url: str, workdir: Path) -> Path | None:
+    places = import_places(url.removeprefix("pkg://").replace("/", "."), workdir)
+    return next(filter(os.path.isdir, places), None)
 
 
 def module_source(module: str, workdir: Path) -> Path | None:
@@ -43,59 +54,54 @@ def primary_config(app: HydraApp) -> Map:
     return root if isinstance(root, Map) else Map({}, Location(file), {})
 
 
-def inspect_source(source: Path | None) -> HydraApp | None:
+def inspect_source(source: Path | None, workdir: Path | None = None) -> HydraApp | None:
     """None if the program does not use `hydra.main`."""
-    try:
-        code = source.read_bytes() if source and os.path.isfile(source) else b""
-        if not source or b"hydra" not in code:
-            return None
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(code)
-    except (OSError, SyntaxError, ValueError):
+    if source is None or (module := read_module(source)) is None:
         return None
-    names = _names_of_main(tree)
-    call = next((n for n in ast.walk(tree) if isinstance(n, ast.Call) and ast.unparse(n.func) in names), None)
-    if call is None:
+    workdir = workdir or Path.cwd()
+    speaks_of_hydra = (re.search("hydra|config_name", other.text) for other in program_modules(source, workdir))
+    if len(module.text) > _SHORT and not any(speaks_of_hydra):
         return None
-    constants = {
-        target.id: statement.value
-        for statement in tree.body
-        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value
-        for target in (statement.targets if isinstance(statement, ast.Assign) else [statement.target])
-        if isinstance(target, ast.Name)
-    }
-    given: dict[str | None, ast.expr] = dict(zip(("config_path", "config_name"), call.args, strict=False))
-    given |= {keyword.arg: keyword.value for keyword in call.keywords}
-    path, name = (_strings(given.get(key), constants) for key in ("config_path", "config_name"))
+    from expcompile.content.hydra_decorator import find_decorator
+
+    if (
+        decorator := find_decorator(module, [source.parent, *import_places("", workdir), source.parent.parent])
+    ) is None:
+        return None
+    from expcompile.content.hydra_store import read_store
+
+    given, task_file, call_file = decorator
+    path, name = _strings(given.get("config_path")), _strings(given.get("config_name"))
     if "config_path" not in given and "version_base" not in given:
         path = ["."]
-    folder = _config_dir(source, path, isinstance(given.get("config_path"), ast.Constant))
+    is_literal = isinstance(given.get("config_path"), ast.Constant)
+    if is_literal and path and path[0].startswith("pkg://"):
+        folder = package_folder(path[0], task_file.parent)
+    else:
+        folder = _config_dir(task_file, path, is_literal) or (
+            None if is_literal else _config_dir(call_file, path, False)
+        )
     unclear = None in given or any(
         not found and not isinstance(given.get(key, ast.Constant(None)), ast.Constant)
         for key, found in (("config_path", folder), ("config_name", len(name) == 1))
     )
     config_name = name[0].removesuffix(".yaml") if len(name) == 1 else None
-    return HydraApp(source, folder, config_name, not unclear and b"ConfigStore" not in code)
+    modules = {other.path: other for file in {source, task_file} for other in program_modules(file, workdir)}
+    keywords = (keyword for call in module.calls for keyword in call.keywords if _names_config(call))
+    schema = next((keyword.value for keyword in keywords if keyword.arg == "schema"), None)
+    store = read_store(list(modules.values()), config_name, schema)
+    return HydraApp(source, folder, config_name, not unclear and store is None, store)
 
 
-def _names_of_main(tree: ast.AST) -> set[str]:
-    names = {"hydra.main"}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names |= {f"{alias.asname}.main" for alias in node.names if alias.name == "hydra"}
-        elif isinstance(node, ast.ImportFrom) and node.module in ("hydra", "hydra.main"):
-            names |= {alias.asname or "main" for alias in node.names if alias.name == "main"}
-    return names
+def _names_config(call: ast.Call) -> bool:
+    return any(keyword.arg == "config_name" for keyword in call.keywords)
 
 
-def _strings(node: ast.AST | None, constants: dict[str, ast.expr]) -> list[str]:
-    """The string literals of an expression, in order, through the module's constants."""
+def _strings(node: ast.AST | None) -> list[str]:
+    """The string literals of an expression, in order."""
     if isinstance(node, ast.Constant):
         return [node.value] if isinstance(node.value, str) else []
-    if isinstance(node, ast.Name) and node.id in constants:
-        return _strings(constants[node.id], {k: v for k, v in constants.items() if k != node.id})
-    return [text for part in ast.iter_child_nodes(node) for text in _strings(part, constants)] if node else []
+    return [text for part in ast.iter_child_nodes(node) for text in _strings(part)] if node else []
 
 
 def _config_dir(source: Path, pieces: list[str], is_literal: bool) -> Path | None:

@@ -1,45 +1,72 @@
-"""Where content that is laid over a Hydra app's config does something other than was meant. These are warnings."""
+"""Where the content does something other than was meant to a Hydra app's config."""
 
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Iterator, Sequence
 
-from expcompile.config.nodes import KeyPath, Map, Scalar, Seq, dotted, find, to_python, walk
-from expcompile.content.composing import CannotCompose, compose, composing_once, group_options, is_group
-from expcompile.content.hydra_content import HydraContent
+from expcompile.config.nodes import (
+    KeyPath,
+    Map,
+    Node,
+    Seq,
+    dotted,
+    find,
+    strings,
+    to_python,
+    undotted,
+    walk,
+    with_value,
+)
+from expcompile.content.composing import CannotCompose, compose, composing_once, group_options
+from expcompile.content.hydra_content import HydraContent, group_choices
+from expcompile.content.hydra_defaults import entries, group_of
 from expcompile.content.overrides import Change, hydra_value
+from expcompile.content.typos import is_typo
 from expcompile.errors import ConfigError, Problem, warning
 
 
 def hydra_slips(hydra: HydraContent) -> list[Problem]:
-    """Each is first suspected cheaply, since confirming it takes another composition."""
-    if hydra.whole or hydra.composed is None:
-        return []
-    problems = list(_groups_as_keys(hydra))
+    """The warnings; errors are raised. Each is first suspected cheaply, since confirming it takes a composition."""
+    problems = [*_groups_as_keys(hydra), *_unfilled(hydra)]
     # The app's config need not stand without the content.
     with contextlib.suppress(ConfigError, CannotCompose), composing_once():
-        problems += [*_misspelt_keys(hydra, hydra.composed), *_overruled_groups(hydra)]
+        problems += _overruled_values(hydra)
+        if not hydra.whole:
+            problems += _misspelt_keys(hydra, hydra.composed) if hydra.composed else ()
+            problems += _overruled_defaults(hydra)
+    if errors := [problem for problem in problems if problem.severity == "error"]:
+        raise ConfigError(*errors)
     return problems
-
-
-def _group_choices(hydra: HydraContent) -> list[Change]:
-    return [change for change in hydra.changes if is_group(hydra.app, change.key)]
 
 
 def _underneath(hydra: HydraContent, choices: Sequence[Change]) -> Map:
     """What the content's values are laid over."""
-    return compose(hydra.app, hydra.content.only("defaults"), False, choices).tree
+    kept = hydra.content.only("defaults")
+    if path := find(hydra.content, ("hydra", "searchpath")):
+        kept = with_value(kept, ("hydra", "searchpath"), path)
+    return compose(hydra.app, kept, hydra.whole, choices, partly=True).tree
 
 
 def _groups_as_keys(hydra: HydraContent) -> Iterator[Problem]:
     for key, node in hydra.content.entries.items():
         named = [item.text for item in node.items] if isinstance(node, Seq) else [node.text]
-        if named and is_group(hydra.app, str(key)) and {*named} <= {*group_options(hydra.app, str(key))}:
-            message = f"`{key}` is a config group, but written like this it is only text, and chooses nothing"
-            fix = f"Write `defaults: [{{{key}: {hydra_value(node)}}}]`."
-            yield warning("group-as-key", message, hydra.content.where(key), fix)
+        if hydra.whole or not named or None in named or not {*named} <= {*group_options(hydra.app, str(key))}:
+            continue
+        message = f"`{key}` is a config group, but written like this it is only text, and chooses nothing"
+        fix = f"Write `defaults: [{{{key}: {hydra_value(node)}}}]`."
+        # An app that does not choose from the group may read the name itself.
+        yield Problem(
+            "group-as-key", message, hydra.content.where(key), fix, "error" if key in hydra.choices else "warning"
+        )
+
+
+def _unfilled(hydra: HydraContent) -> Iterator[Problem]:
+    """OmegaConf minds a `???` only when it is read."""
+    for path, node in strings(hydra.composed) if hydra.composed else ():
+        if node.value == "???" and find(hydra.content, path) is None:
+            message = f"`{dotted(path)}` is `???` in the app's config, so the app fails if it reads it"
+            yield warning("placeholder", message, hydra.at, f"If it does, set it, or pass {dotted(path)}=VALUE.")
 
 
 def _misspelt_keys(hydra: HydraContent, composed: Map) -> Iterator[Problem]:
@@ -47,9 +74,9 @@ def _misspelt_keys(hydra: HydraContent, composed: Map) -> Iterator[Problem]:
     for path, own in walk(hydra.content.without("defaults", "hydra")):
         if isinstance(own, Map) and isinstance(theirs := find(composed, path), Map):
             others = [str(key) for key in theirs.entries if key not in own.entries]
-            near = ((key, other) for key in own.entries for other in others if _is_slip(str(key), other))
+            near = ((key, other) for key in own.entries for other in others if is_typo(str(key), other))
             suspects += [((*path, key), other, own.where(key)) for key, other in near]
-    underneath = _underneath(hydra, _group_choices(hydra)) if suspects else composed
+    underneath = _underneath(hydra, group_choices(hydra)) if suspects else composed
     for path, other, at in suspects:
         meant = (*path[:-1], other)
         if find(underneath, path) is None and find(underneath, meant) is not None:
@@ -57,50 +84,66 @@ def _misspelt_keys(hydra: HydraContent, composed: Map) -> Iterator[Problem]:
             yield warning("new-key", message, at, f"Did you mean `{dotted(meant)}`?")
 
 
-def _is_slip(typed: str, known: str) -> bool:
-    """One letter added, lost, changed or swapped. `beta2` beside `beta1`, or `lr_g` beside `lr_d`, is no slip."""
-    if abs(len(typed) - len(known)) > 1:
-        return False
-    start = _alike(typed, known)
-    end = _alike(typed[start:][::-1], known[start:][::-1])
-    ours, theirs = typed[start : len(typed) - end], known[start : len(known) - end]
-    is_one_edit = max(len(ours), len(theirs)) == 1 or (len(ours) == 2 and ours == theirs[::-1])
-    changed_word = known[:start].rpartition("_")[2] + known[start:].partition("_")[0]
-    return is_one_edit and not re.search(r"\d", ours + theirs) and (len(changed_word) > 2 or "_" in ours + theirs)
-
-
-def _alike(first: str, second: str) -> int:
-    """How many letters they start with in common."""
-    return next(
-        (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
-    )
-
-
-def _overruled_groups(hydra: HydraContent) -> Iterator[Problem]:
-    """A group such as `debug` sets keys all over the config, but Hydra merges it before the content."""
-    choices = _group_choices(hydra)
-    overridden = {change.path for change in hydra.changes}
-    values: list[tuple[KeyPath, Scalar]] = [
+def _own_values(hydra: HydraContent) -> list[tuple[KeyPath, Node]]:
+    """The file's values that reach the app, without those that an override sets."""
+    overridden = [change.path for change in hydra.overrides if change not in group_choices(hydra)]
+    return [
         (path, node)
         for path, node in walk(hydra.content.without("defaults", "hydra"))
-        if isinstance(node, Scalar) and path not in overridden and "${" not in node.text
+        if not isinstance(node, Map)
+        and not any(type(key) is int for key in path)
+        and not any(path[: len(other)] == other for other in overridden)
+        and node.text != "???"
+        and (hydra.composed is None or _value(hydra.composed, path) == _value(hydra.content, path))
     ]
-    for choice in (choice for choice in choices if values and not choice.prefix and _is_global(hydra, choice)):
+
+
+def _value(tree: Map, path: KeyPath) -> list[object]:
+    """Empty if there is no such key."""
+    return [] if (node := find(tree, path)) is None else [to_python(node)]
+
+
+def _overruled_values(hydra: HydraContent) -> Iterator[Problem]:
+    """The file's values win over a group that an override chooses. That must leave the choice some effect."""
+    choices = group_choices(hydra)
+    values = _own_values(hydra) if choices else []
+    for choice in (choice for choice in choices if values and choice.prefix != "~"):
         with_it = _underneath(hydra, choices)
-        for path, node in values:
-            if (wanted := find(with_it, path)) is None or to_python(wanted) == node.value:
-                continue
-            otherwise = find(_underneath(hydra, [other for other in choices if other is not choice]), path)
-            if otherwise is None or to_python(otherwise) != to_python(wanted):
-                message = f"the file's `{dotted(path)}` wins over `{choice.text}`, which sets {hydra_value(wanted)}"
-                yield warning("overruled-group", message, node.at, f"Remove it, or pass {dotted(path)}=VALUE too.")
+        lost = [(path, node) for path, node in values if _value(with_it, path) not in ([], [to_python(node)], ["???"])]
+        if not lost:
+            continue
+        try:
+            without = _underneath(hydra, [other for other in choices if other is not choice])
+        except (ConfigError, CannotCompose):
+            without = with_it.only()
+        target = (*undotted(choice.key.rpartition("@")[2].replace("/", ".")), "_target_")
+        lost = [(path, node) for path, node in lost if path == target or _value(with_it, path) != _value(without, path)]
+        is_void = _laid_over(with_it, values) == _laid_over(without, values)
+        for path, node in lost:
+            wanted, key = hydra_value(find(with_it, path) or node), dotted(path)
+            message = f"the file's `{key}` wins over `{choice.text}`, which sets {wanted}"
+            fix = f"Remove it, or pass {key}=VALUE too."
+            if is_void or path[-1] == "_target_":
+                yield Problem("overruled-group", f"{message}, so that choice cannot take effect", node.at, fix)
+            else:
+                yield warning("overruled-group", message, node.at, fix)
 
 
-def _is_global(hydra: HydraContent, choice: Change) -> bool:
-    if not (hydra.app.config_dir and isinstance(choice.value, Scalar)):
-        return False
-    try:
-        text = (hydra.app.config_dir / choice.key / f"{choice.value.text}.yaml").read_bytes()
-    except OSError:
-        return False
-    return bool(re.search(rb"#\s*@package\s+_global_", text))
+def _laid_over(tree: Map, values: list[tuple[KeyPath, Node]]) -> object:
+    for path, node in values:
+        tree = with_value(tree, path, node)
+    return to_python(tree)
+
+
+def _overruled_defaults(hydra: HydraContent) -> Iterator[Problem]:
+    """The file's defaults list wins in the same way over the choices that a chosen group makes."""
+    choices, defaults = group_choices(hydra), hydra.content.entries.get("defaults")
+    groups = set(map(group_of, entries(hydra.content))) - {choice.key for choice in choices}
+    if not (groups and choices and defaults):
+        return
+    wanted, usual = (compose(hydra.app, None, False, made, partly=True).choices for made in (choices, ()))
+    for group in sorted(groups & wanted.keys() & hydra.choices.keys()):
+        if wanted[group] not in (usual.get(group), hydra.choices[group]):
+            typed = " ".join(choice.text for choice in choices)
+            message = f"the file's choice of `{group}` wins over `{typed}`, which chooses {wanted[group]}"
+            yield warning("overruled-group", message, defaults.at, f"Remove it, or pass {group}=OPTION too.")

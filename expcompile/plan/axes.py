@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from expcompile.config.document import override_location
-from expcompile.config.nodes import Map, Node, Scalar, Seq, from_python, is_null, to_python
+from expcompile.config.nodes import Map, Node, Scalar, Seq, from_python, to_python
 from expcompile.config.settings import Sweep
 from expcompile.content.overrides import parse_override
 from expcompile.errors import Location, bad_input, did_you_mean
-from expcompile.plan.points import Axis, Point, Rule, bare, cell
+from expcompile.plan.points import Axis, Point, bare, cell
 
 _DISTRIBUTIONS = ("uniform", "log_uniform", "choice")
 _RANDOM_FIX = "Write `count: 20`, `seed: 0`, and keys such as `lr: {log_uniform: [1e-5, 1e-2]}`."
@@ -28,7 +28,7 @@ def _axis(key: str, size: int, values: Callable[[], Iterable[Node]], at: Locatio
     return Axis({key: at}, size, lambda: ((cell(key, value),) for value in values()))
 
 
-def _flat(node: Node, what: str, prefix: str = "", leaves: Sequence[str] = ()) -> Iterator[tuple[str, Node, Location]]:
+def flat(node: Node, what: str, prefix: str = "", leaves: Sequence[str] = ()) -> Iterator[tuple[str, Node, Location]]:
     """Nested mappings as dotted keys. One that has a key among `leaves` is a value."""
     if not isinstance(node, Map):
         raise bad_input("bad-sweep", f"{what} must be a mapping", node.at, "Write `key: values` lines.")
@@ -37,7 +37,7 @@ def _flat(node: Node, what: str, prefix: str = "", leaves: Sequence[str] = ()) -
             fix = "Write it as in an override: `a.b`, or `+a.b` to add it."
             raise bad_input("bad-sweep", f"{str(key)!r} is not a key that can be swept", node.where(key), fix)
         if isinstance(item, Map) and item.entries and not any(str(k).replace("-", "_") in leaves for k in item.entries):
-            yield from _flat(item, what, f"{prefix}{key}.", leaves)
+            yield from flat(item, what, f"{prefix}{key}.", leaves)
         else:
             yield str(key).removesuffix(bare(str(key))) + prefix + bare(str(key)), item, node.where(key)
 
@@ -49,7 +49,7 @@ class AxisReader:
         self.follow, self.options = follow, options
 
     def of_file(self, sweep: Sweep) -> list[Axis]:
-        axes = [self._values(*entry) for entry in _flat(sweep.grid, "`grid`")] if sweep.grid else []
+        axes = [self._values(*entry) for entry in flat(sweep.grid, "`grid`")] if sweep.grid else []
         readers = ((sweep.zip, self._zipped), (sweep.list, _listed), (sweep.random, self._drawn))
         return axes + [read(node) for node, read in readers if node]
 
@@ -84,7 +84,7 @@ class AxisReader:
         return listed_axis(key, found.items if isinstance(found, Seq) else [node], at)
 
     def _zipped(self, node: Node) -> Axis:
-        axes = [self._values(*entry) for entry in _flat(node, "`zip`")]
+        axes = [self._values(*entry) for entry in flat(node, "`zip`")]
         if len({axis.size for axis in axes}) != 1:
             sizes = ", ".join(f"`{key}` has {axis.size}" for axis in axes for key in axis.keys) or "it has none"
             raise bad_input("bad-sweep", f"`zip` needs lists of one length: {sizes}", node.at, "Even them out.")
@@ -92,7 +92,7 @@ class AxisReader:
         return Axis(keys, axes[0].size, lambda: (sum(r, ()) for r in zip(*(a.rows() for a in axes), strict=False)))
 
     def _drawn(self, node: Node) -> Axis:
-        entries = {key: (self.follow(item), at) for key, item, at in _flat(node, "`random`", leaves=_DISTRIBUTIONS)}
+        entries = {key: (self.follow(item), at) for key, item, at in flat(node, "`random`", leaves=_DISTRIBUTIONS)}
         # A `seed` or `count` with a distribution is the program's own; so is anything under `params`.
         own = {key: entries.pop(key)[0] for key in ("count", "seed") if isinstance(entries.get(key, [0])[0], Scalar)}
         count, seed = (own[key].text or "" if key in own else "0" for key in ("count", "seed"))
@@ -114,7 +114,7 @@ class AxisReader:
 def _listed(node: Node) -> Axis:
     if not isinstance(node, Seq) or not node.items:
         raise bad_input("bad-sweep", "`list` must be a list of points", node.at, "Write `- {lr: 0.1}` lines.")
-    points = [list(_flat(item, "a point")) for item in node.items]
+    points = [list(flat(item, "a point")) for item in node.items]
     keys = {key: at for point in points for key, _, at in point}
     return Axis(keys, len(points), lambda: (tuple(cell(key, value) for key, value, _ in point) for point in points))
 
@@ -153,27 +153,3 @@ def swept_keys(axes: Iterable[Axis]) -> dict[str, Location]:
                 raise bad_input("bad-sweep", f"`{key}` is swept twice", at, "Keep it in one place.")
             keys[key] = at
     return keys
-
-
-def exclusions(node: Node | None, keys: Collection[str]) -> list[Rule]:
-    """A list of values stands for itself and for each of its items."""
-    if node is None or is_null(node):
-        return []
-    names, rules = list(dict.fromkeys(map(bare, keys))), []
-    for entry in node.items if isinstance(node, Seq) else [node]:
-        rule = []
-        for key, item, at in _flat(entry, "an `exclude` entry"):
-            if bare(key) not in names:
-                fix = did_you_mean(key, names, f"The sweep varies {', '.join(names)}.")
-                raise bad_input("bad-sweep", f"`exclude` names `{key}`, which the sweep does not vary", at, fix)
-            values = [item, *(item.items if isinstance(item, Seq) else [])]
-            rule.append({cell(key, same).identity for value in values for same in _equals(value)})
-        rules.append(rule)
-    return rules
-
-
-def _equals(node: Node) -> list[Node]:
-    """0 and 0.0 are different points, but whoever excludes one means both."""
-    value = to_python(node)
-    is_whole = type(value) in (int, float) and abs(value) < 2**53 and value == int(value)
-    return [node, *(from_python(kind(value), node.at) for kind in (int, float) if is_whole)]

@@ -50,10 +50,10 @@ def read_overrides(
         if not axis and may_grow and equals and not key.startswith("~"):
             value = override_value(text, at) if meta else read_change(override).value
             axis = listed_axis(key, [value] if value else [], at)
-        axes.pop(bare(key), None)  # the last word counts, as it does to Hydra
         if axis:
-            axes[bare(key)] = axis
+            axes[bare(key)] = axis  # the last word counts, as it does to Hydra
         else:
+            axes.pop(bare(key), None)
             fixed.append(override)
     return list(axes.values()), fixed
 

@@ -1,0 +1,111 @@
+"""What a Hydra app adds to a sweep: the `hydra.sweeper.params` of its config, and checks across the points."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from expcompile.config.document import Assignment, Document, override_location
+from expcompile.config.nodes import Scalar, to_python
+from expcompile.content.composing import is_choice
+from expcompile.content.layers import stack
+from expcompile.content.overrides import read_change
+from expcompile.content.program import find_program
+from expcompile.errors import Location, bad_input
+from expcompile.plan.axes import AxisReader, listed_axis
+from expcompile.plan.hydra_command import JOB_FOLDER, JOB_NUM
+from expcompile.plan.plan import Plan
+from expcompile.plan.points import Axis, Cell, bare
+from expcompile.plan.program import Slot
+from expcompile.plan.step import Step
+
+if TYPE_CHECKING:
+    from expcompile.content.hydra_content import HydraContent
+
+JOB_SLOTS = {f"${{point:{v.name.removeprefix('point_')}}}": Slot(v, is_text=False) for v in (JOB_NUM, JOB_FOLDER)}
+_WORD = re.compile(
+    r"(?!(true|false|null)$|[-+]?(inf|nan|[\d_.]+(e[-+]?[\d_]+)?)$)[\w./:+@%-]+", re.ASCII | re.IGNORECASE
+)
+
+
+def before_sweeping(document: Document, axes: Iterable[Axis]) -> HydraContent | None:
+    """The app with the values that all points share. Hydra reads its sweeper's settings from that."""
+    program = find_program(stack(document)[0], [])
+    if program.style != "hydra":
+        return None
+    from expcompile.content.hydra_content import hand_over
+
+    shared = (Assignment(cell.key, cell.node) for axis in axes if axis.size == 1 for row in axis.rows() for cell in row)
+    own = [assignment for assignment in shared if not document.meta_key(assignment.key)]
+    layers = stack(document._replace(content_overrides=(*document.content_overrides, *own)))[0]
+    return hand_over(layers, program.app, program.config_mode, partly=True)
+
+
+def sweeper_axes(hydra: HydraContent, reader: AxisReader, taken: set[str], multirun: bool) -> list[Axis]:
+    """An override, or the file's sweep, replaces a parameter with the same key."""
+    at = Location("`hydra.sweeper.params`")
+    if hydra.sweeper != "basic":
+        if multirun and not hydra.is_multirun and hydra.params:
+            message = f"the app's sweeper is `{hydra.sweeper}`, which picks its points while it runs"
+            fix = "Use the Hydra launcher `expcompile`; or pass hydra.mode=MULTIRUN without -m, to search in one job."
+            raise bad_input("unsupported", message, at, fix)
+        return []
+    axes = []
+    for text in hydra.params:
+        key = text.partition("=")[0]
+        if bare(key) in taken:
+            continue
+        if key.startswith("~"):
+            raise bad_input("bad-sweep", f"`{key}` cannot be a parameter of the sweep", at, "Pass it as an override.")
+        axis = reader.of_override(text, at)
+        axes.append(axis or listed_axis(key, [value] if (value := read_change(text).value) else [], at))
+    return axes
+
+
+def as_hydra_spells(axis: Axis, document: Document) -> Axis:
+    """Hydra's sweeper passes `1e-3` on as `0.001` and words unquoted, and `override_dirname` shows that."""
+    own = {key for key in axis.keys if not document.meta_key(key)}
+
+    def spelt(cell: Cell) -> Cell:
+        if cell.key in own and isinstance(node := cell.node, Scalar):
+            if cell.form.startswith("number") and (text := str(node.value)) != node.text and text[-1].isdigit():
+                return cell._replace(node=node._replace(text=text))
+            if cell.form.startswith("text") and _WORD.fullmatch(node.text):
+                return cell._replace(form=cell.form.replace("text", "text word"))
+        return cell
+
+    return axis._replace(rows=lambda: (tuple(map(spelt, row)) for row in axis.rows()))
+
+
+def check_points(shared: HydraContent, steps: list[Step], multirun: bool) -> None:
+    for override in steps[0].experiment.document.overrides if multirun else ():
+        key, _, text = override.partition("=")
+        if bare(key) == "name" and "," in text and any(c.key == "name" for c in _hydra(steps[0]).changes):
+            fix = "To sweep the app's `name`, put the meta keys under a top-level `expcompile:`."
+            raise bad_input("bad-sweep", "`name` is the same for a whole sweep", override_location(override), fix)
+    seen: dict[str, str] = {}
+    for step in steps:
+        hydra = _hydra(step)
+        choices = [change for change in hydra.changes if is_choice(hydra.app, change)]
+        chosen = " ".join(change.text for change in choices)
+        if choices and shared.settings and hydra.params != shared.params and "${point:" not in str(hydra.params):
+            message = f"`{chosen}` brings `hydra.sweeper.params` of its own, which only some points would have"
+            raise bad_input("bad-sweep", message, choices[0].at, "Sweep it in a run of its own.")
+        overruled = [problem for problem in step.warnings if problem.code == "overruled-group"]
+        others = [change.text for change in hydra.changes if change not in choices]
+        same = repr((hydra.composed and to_python(hydra.composed), others)) if hydra.composed and overruled else ""
+        if same and seen.setdefault(same, chosen) != chosen:
+            message = f"the file's values win over `{seen[same]}` and `{chosen}`, so both points get the same config"
+            raise bad_input("overruled-group", message, overruled[0].at, overruled[0].fix)
+
+
+def numbered(plan: Plan) -> Plan:
+    """With the values of `JOB_SLOTS`."""
+    units = [unit._replace(values=(*unit.values, str(n), unit.point_id)) for n, unit in enumerate(plan.units)]
+    return plan._replace(units=units)
+
+
+def _hydra(step: Step) -> HydraContent:
+    assert step.experiment.hydra
+    return step.experiment.hydra
