@@ -159,7 +159,7 @@ def _of_app(plan: Plan, notes: list[str]) -> Iterator[Problem]:
         if composed and step.experiment.hydra and step.experiment.hydra.composed is None:
             yield from _of_content(step.experiment, composed)
             known = {problem.message for problem in step.experiment.placeholders}
-            yield from (p._replace(severity="error") for p in placeholders(composed) if p.message not in known)
+            yield from (p for p in placeholders(composed) if p.message not in known)
 
 
 def _placed(problem: Problem, experiment: Experiment) -> Problem:

@@ -18,7 +18,7 @@ from expcompile.content.filling import Filler
 from expcompile.content.interpolation import Interpolator
 from expcompile.content.layers import Layers, stack, unstacked
 from expcompile.content.needs import NeededPath, needed_paths, placeholders
-from expcompile.content.overrides import Change, apply_change, hydra_value
+from expcompile.content.overrides import apply_change
 from expcompile.content.program import FoundProgram, find_program
 from expcompile.errors import ConfigError, Location, Problem, bad_input
 
@@ -51,16 +51,16 @@ class Experiment(NamedTuple):
         return next((self.origins[name] for name in names if name in self.origins), Location(self.document.file))
 
 
-def assemble(document: Document, provided: Mapping[str, Word] | None = None, slips: bool = True) -> Experiment:
-    """`provided` holds the holes that the script will fill, such as `worker:id`. Finding `slips` takes time."""
+def assemble(document: Document, provided: Mapping[str, Word] | None = None) -> Experiment:
+    """`provided` holds the holes that the script will fill, such as `worker:id`."""
     try:
-        return _assemble(document, provided or {}, slips)
+        return _assemble(document, provided or {})
     except ConfigError as error:
         problems = sorted(error.problems, key=lambda problem: problem.at.line if problem.at else 0)
         raise ConfigError(*(_with_wrapper_hint(problem, document) for problem in problems)) from None
 
 
-def _assemble(given: Document, provided: Mapping[str, Word], slips: bool) -> Experiment:
+def _assemble(given: Document, provided: Mapping[str, Word]) -> Experiment:
     warnings = list(given.warnings)
     document, old_form = _translated(given, provided) if train_args.applies(given) else (given, None)
     layers, profile = stack(document, provided)
@@ -69,11 +69,10 @@ def _assemble(given: Document, provided: Mapping[str, Word], slips: bool) -> Exp
     problems: list[Problem] = []
     hydra = None
     if program.style == "hydra":
-        from expcompile.content.hydra_content import hand_over
+        from expcompile.content.hydra_content import completed, hand_over
         from expcompile.content.hydra_slips import hydra_slips
 
-        hydra = hand_over(document, program.app, program.config_mode, layers.changes)
-        warnings += hydra_slips(hydra) if slips else []
+        hydra = hand_over(layers, program.app, program.config_mode)
         content, seen = hydra.content, hydra.composed or hydra.content
     else:
         content = seen = old_form or _overridden(layers, problems)
@@ -91,12 +90,10 @@ def _assemble(given: Document, provided: Mapping[str, Word], slips: bool) -> Exp
     prefix = dotted((*document.meta_path, ""))
     stripped = [WRAPPER] if document.wrapped else [key for key in META_KEYS if key not in seen.entries]
     filler = Filler(interpolator, stripped, {prefix + name: value for name, value in reader.values.items()})
-    content = filler.tree(content)
     if hydra:
-        hydra = hydra._replace(
-            changes=tuple(change._replace(text=_filled_override(filler, change)) for change in hydra.changes),
-            composed=hydra.composed and Filler(interpolator, stripped, filler.typed).tree(hydra.composed),
-        )
+        hydra = completed(hydra, layers, settings.launch.args, filler)
+        warnings += hydra_slips(hydra)
+    content = hydra.content if hydra else filler.tree(content)
 
     listed = [(c, reader.origins.get(f"launch.preflight.{i}")) for i, c in enumerate(settings.launch.preflight)]
     paths = needed_paths(seen, Interpolator(root, provided, defer_env=True), listed, program.workdir, warnings)
@@ -115,17 +112,11 @@ def _assemble(given: Document, provided: Mapping[str, Word], slips: bool) -> Exp
         flags=tuple(flags),
         paths=paths,
         variables=filler.variables if program.style in ("file", "hydra") else {},
-        placeholders=placeholders(given.meta, seen),
+        placeholders=placeholders(given.meta, hydra.unfilled if hydra else seen),
         env_read=interpolator.env_read,
         warnings=warnings,
         old_form=old_form is not None,
     )
-
-
-def _filled_override(filler: Filler, change: Change) -> str:
-    if change.value is None or (filled := filler.node(change.value, change.path)) == change.value:
-        return change.text
-    return f"{change.prefix}{change.key}={hydra_value(filled)}"
 
 
 def _overridden(layers: Layers, problems: list[Problem]) -> Map:

@@ -40,12 +40,14 @@ def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
         script, script_reason = _default_script(layers, warnings)
     here = Path(expanded(workdir))
     source = here / expanded(script) if script else module_source(keys.module, here) if keys.module else None
-    app = inspect_source(source) if keys.config_style in (None, "hydra") else None
+    app = inspect_source(source, here) if keys.config_style in (None, "hydra") else None
 
     if keys.config_style:
         style, reason = keys.config_style, "`launch.config_style` says so"
     elif app:
         style, reason = "hydra", "the program's source uses @hydra.main"
+    elif document.is_stage:
+        style, reason = "none", "a stage gets only its `args`"
     elif keys.command:
         style, reason = "none", "the program is a `command`"
     elif document.content.entries or layers.changes:

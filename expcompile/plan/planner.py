@@ -43,6 +43,8 @@ def make_plan(
         with composing_once():
             return plan_sweep(base, overrides, multirun)._replace(force=force)
     experiment = assemble(document)
+    if experiment.hydra and experiment.hydra.asks_for_sweep:
+        return make_plan(base, overrides, multirun=True, force=force)
     snapshot = survey(experiment) if experiment.settings.launch.snapshot else None
     return Plan("single", experiment, [plan_step(experiment, "experiment", snapshot)], [], snapshot, force=force)
 

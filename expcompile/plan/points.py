@@ -32,7 +32,6 @@ class Cell(NamedTuple):
 
 
 Point = tuple[Cell, ...]
-Rule = list[set[str]]  # for each key that it names, the identities that match
 
 
 class Axis(NamedTuple):
@@ -78,21 +77,19 @@ def point_id(point: Point) -> str:
     return hashlib.blake2s("\0".join(sorted([c.identity for c in point])).encode(), digest_size=6).hexdigest()
 
 
-def combinations(axes: Sequence[Axis], excluded: Sequence[Rule], at: Location) -> Callable[[], Iterator[Point]]:
+def combinations(
+    axes: Sequence[Axis], is_kept: Callable[[Point], bool] | None, at: Location
+) -> Callable[[], Iterator[Point]]:
     """Gives the points, as often as it is called. The last axis varies fastest."""
     if (total := math.prod(axis.size for axis in axes)) > MAX_POINTS:
         count = f"{total:,}" if total < 10**18 else "over 10^18"
         message = f"the sweep has {count} points; the limit is {MAX_POINTS:,}"
         raise bad_input("too-large", message, at, "Narrow it, or draw a sample with `random`.")
 
-    def is_kept(point: Point) -> bool:
-        identities = [c.identity for c in point]
-        return all(any(matches.isdisjoint(identities) for matches in rule) for rule in excluded)
-
     def points() -> Iterator[Point]:
         # The first axis is not held in memory, since it may be the only one and have a million rows.
         first, others = axes[0].rows() if axes else [()], [list(axis.rows()) for axis in axes[1:]]
         found = (sum(rest, row) for row in first for rest in itertools.product(*others))
-        return filter(is_kept, found) if excluded else found
+        return filter(is_kept, found) if is_kept else found
 
     return points

@@ -110,7 +110,7 @@ def _document(whole: Experiment, stage: Stage) -> Document:
 
 def _inherited_launch(whole: Experiment, stage: Stage) -> Map:
     launch, file = whole.document.meta.section("launch"), whole.settings.launch
-    values: dict[str, object] = {} if "config_style" in launch.entries else {"config_style": "none"}
+    values: dict[str, object] = {}
     if stage.keys.workers:
         # The file's counts describe a whole job. A worker is one process unless its stage says otherwise.
         values |= {"num_nodes": 1, "procs_per_node": None, "launcher": "python"}

@@ -23,8 +23,17 @@ from expcompile.content.layers import stack
 from expcompile.content.program import find_program
 from expcompile.content.snapshot import Snapshot, survey
 from expcompile.errors import Location, bad_input
-from expcompile.plan.axes import AxisReader, exclusions, swept_keys
+from expcompile.plan.axes import AxisReader, swept_keys
 from expcompile.plan.directives import plan_directives
+from expcompile.plan.exclusions import exclusions
+from expcompile.plan.hydra_sweep import (
+    JOB_SLOTS,
+    as_hydra_spells,
+    before_sweeping,
+    check_points,
+    numbered,
+    sweeper_axes,
+)
 from expcompile.plan.plan import Part, Plan
 from expcompile.plan.points import Point, bare, combinations, point_id
 from expcompile.plan.program import Slot
@@ -56,12 +65,15 @@ def plan_sweep(base: Document, overrides: Sequence[str], multirun: bool) -> Plan
     # An override takes its key out of the file's axes.
     named = {bare(override.partition("=")[0]) for override in overrides}
     axes = [*(rest for axis in own if (rest := axis.without(named)).keys), *given]
+    document = base.with_overrides(fixed)._replace(overrides=tuple(overrides))
+    if hydra := before_sweeping(document, axes):
+        params = sweeper_axes(hydra, reader, named | set(map(bare, own_keys)), multirun)
+        axes = [as_hydra_spells(axis, document) for axis in (*params, *axes)]
     keys = swept_keys(axes)
-    if not own_keys and not multirun:
+    if not own_keys and not multirun and not (hydra and hydra.params):
         raise bad_input("bad-sweep", "the sweep varies nothing", at, "Add `grid`, `zip`, `list` or `random`.")
     points = combinations(axes, exclusions(sweep.exclude, [*own_keys, *keys]), at)
 
-    document = base.with_overrides(fixed)._replace(overrides=tuple(overrides))
     compiled = {key for key, where in keys.items() if _is_compiled(document, app, key, where)}
     names = _variable_names(keys)
     while True:
@@ -70,6 +82,9 @@ def plan_sweep(base: Document, overrides: Sequence[str], multirun: bool) -> Plan
         except NeedsValue as need:
             compiled |= {key for key, name in names.items() if name == need.variable}
         else:
+            if hydra:
+                check_points(hydra, plan.steps, multirun)
+                plan = numbered(plan)
             whole = restated(document, named, given, is_hydra=plan.experiment.hydra is not None)
             return plan._replace(experiment=plan.experiment._replace(document=whole))
 
@@ -120,7 +135,7 @@ def _tabulate(
     steps: list[Step] = []
     snapshot: Snapshot | None = None
     for _, point, holes in kinds.values():
-        experiment, slots = _assemble(document, point, holes, names, is_first=not steps)
+        experiment, slots = _assemble(document, point, holes, names)
         if not steps and experiment.settings.launch.snapshot:
             snapshot = survey(experiment)
         steps.append(plan_step(experiment, f"point_{len(steps) + 1}", snapshot, slots))
@@ -143,21 +158,23 @@ def _require_early_values(step: Step) -> None:
 
 
 def _assemble(
-    document: Document, point: Point, holes: list[int], names: dict[str, str], is_first: bool
+    document: Document, point: Point, holes: list[int], names: dict[str, str]
 ) -> tuple[Experiment, dict[str, Slot]]:
     slots: dict[str, Slot] = {}
     for index, item in enumerate(point):
         node: Node = item.node
         if index in holes:
             text = f"${{point:{names[item.key].removeprefix('point_')}}}"
-            slots[text] = Slot(Var(names[item.key], dashed=item.form.endswith("-")), item.form.startswith("text"))
+            variable = Var(names[item.key], dashed=item.form.endswith("-"))
+            slots[text] = Slot(variable, item.form.startswith("text"), item.form.startswith("text word"))
             node = Scalar(text, text, node.at)
         if meta := document.meta_key(item.key):
             document = document.with_meta(meta, node)
         else:
             document = document._replace(content_overrides=(*document.content_overrides, Assignment(item.key, node)))
     provided = {text[2:-1]: word(slot.variable) for text, slot in slots.items()}
-    return assemble(document, provided, slips=is_first), slots
+    experiment = assemble(document, provided)
+    return experiment, slots | (JOB_SLOTS if experiment.hydra else {})
 
 
 def sweep_parts(plan: Plan) -> list[Part]:

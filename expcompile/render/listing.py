@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from expcompile.config.parsing import parse_mapping
 from expcompile.config.words import Word, expanded, filled, literal, shown, word, words
+from expcompile.content.hydra_app import GROUP
 from expcompile.content.writing import to_yaml
 from expcompile.errors import UsageError
 from expcompile.plan.directives import folder_name
@@ -38,7 +39,7 @@ def standalone_command(plan: Plan, step: Step, values: dict[str, str], config_pa
         name = "run" if step.hydra_file else folder_name(experiment.settings.name)
         path = Path(experiment.output_dir, "configs", f"{name}_{digest(text)}.yaml")
         if step.hydra_file:
-            path = path.parent / "expcompile" / path.name
+            path = path.parent / GROUP / path.name
         files[path] = text
     program = plan_program(experiment, step.slots, step.shape.processes, plan.snapshot, path or Path())
     command = plan_launch(experiment, step.shape, program, step.environment).command

@@ -76,7 +76,7 @@ def test_or_at_the_override():
 def test_what_the_app_composed_is_checked_in_turn():
     problems = check("cfg.yaml", text="launch: {script: train.py}\nlabel: ${lrr}", app=True)
     assert [(p.at.line, p.code, p.severity) for p in problems] == [
-        (1, "placeholder", "error"),
+        (1, "placeholder", "warning"),
         (2, "dangling-interpolation", "error"),
     ]
 

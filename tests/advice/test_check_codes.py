@@ -174,7 +174,7 @@ def test_a_faulty_override_is_named(project, code, override):
 
 
 def test_a_value_that_beats_a_chosen_group_is_pointed_out(furnished):
-    text = APP + "max_steps: 500\nseed: 7\nlr: 2\nmodel: {width: 5}"
+    text = APP + "max_steps: 500\nseed: 7\nlr: 2"
     (problem,) = check("cfg.yaml", ["debug=quick", "model=big"], text=text)
     assert (problem.code, problem.at.line) == ("overruled-group", 2)
     assert check("cfg.yaml", ["debug=quick", "max_steps=1"], text=text) == []
