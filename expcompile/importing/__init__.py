@@ -42,7 +42,7 @@ def _translate(text: str, report: Report, output: str) -> str:
     except ImportError:
         raise missing_extra("import", "the shell parser tree-sitter") from None
     from expcompile.importing.checking import checked_text
-    from expcompile.importing.reading import read_script
+    from expcompile.importing.directives import read_directives
     from expcompile.importing.translation import translate
 
     first = report.lines[0]
@@ -55,9 +55,9 @@ def _translate(text: str, report: Report, output: str) -> str:
         message = f"the script is over the limit of {MAX_LINES:,} lines or {MAX_CHARACTERS:,} characters"
         raise bad_input("too-large", message, Location(report.file), "Move the bulk to a file that the script sources.")
     try:
-        script = read_script(parse(text), report)
-        settings = translate(script, report, os.path.dirname(output) or ".")
-        return checked_text(settings, script.directives, report, output)
+        statements, directives = parse(text), read_directives(report)
+        settings = translate(statements, directives, report, os.path.dirname(output) or ".")
+        return checked_text(settings, directives, report, output)
     except ShellSyntaxError as error:
         fix = "Check it with `bash -n`. If bash accepts it, move that part to a file that the script sources."
         raise bad_input("syntax", "cannot read this as shell code", report.at(error.line), fix) from None

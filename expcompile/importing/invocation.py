@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from expcompile.importing import options
 from expcompile.importing.options import Option
 from expcompile.importing.report import Untranslatable
-from expcompile.importing.shell import Shell
-from expcompile.importing.syntax import ShellSyntaxError, Statement, parse, text_of
-from expcompile.importing.values import Value, holes, literal, program_name, shown, split, value, without_suffix
+from expcompile.importing.shell import Shell, changed_within
+from expcompile.importing.spelling import needs_shell
+from expcompile.importing.syntax import NAME, ShellSyntaxError, Statement, parse, text_of
+from expcompile.importing.values import Value, Words, holes, literal, program_name, shown, split, value, without_suffix
 
 PYTHON = re.compile(r"python[\d.]*")
 LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
@@ -53,8 +54,18 @@ def read_invocation(statement: Statement, shell: Shell) -> Invocation:
 
 def _read(found: Invocation, statement: Statement, shell: Shell, depth: int) -> Invocation:
     words = shell.words(statement.words)
-    for node, *rest in statement.assignments:
-        _variables(found)[text_of(node.children[0])] = shell.text([*node.children[2:], *rest])
+    if changed_within(statement):
+        raise Untranslatable("its words set variables")
+    before, assigned = dict(shell.variables), set[str]()
+    for node, *rest in statement.assignments:  # each sees those before it, and the words see none
+        name, sign = map(text_of, node.children[:2])
+        earlier = shell.read(name)[0] if sign == "+=" else ()
+        _variables(found)[name] = given = value(*earlier, *shell.text([*node.children[2:], *rest]))
+        if any(not hole.name and assigned & {*NAME.findall(hole.code)} for hole in holes(given)):
+            raise Untranslatable("one of its assignments is worked out from another")
+        shell.assign(name, given)
+        assigned.add(name)
+    shell.variables = before
     while True:
         if not words:
             raise Untranslatable("its command is empty")
@@ -65,6 +76,8 @@ def _read(found: Invocation, statement: Statement, shell: Shell, depth: int) -> 
         elif name == "env" and has_no_option:
             words = words[1:]
             while words and re.match(r"[A-Za-z_]\w*=", shown(words[0])):
+                if needs_shell(words[0]):
+                    raise Untranslatable("only the job can know the words that `env` is given")
                 key, given_value = split(words.pop(0), "=", 1)
                 _variables(found)[shown(key)] = given_value
         elif name == "srun" and found.srun is None and not found.runtime:
@@ -98,12 +111,13 @@ def _nested(found: Invocation, words: list[Value], shell: Shell, depth: int) -> 
     is_eval = shown(words[0]) == "eval"
     code = value(*(part for word in words[1:] for part in (*word, " "))) if is_eval else words[2]
     inner, text = shell.inner(code, sees_all=is_eval, in_task=found.srun is not None)
-    inner.set_all({**found.variables, **found.task_variables})
+    for name, given in (found.variables | found.task_variables).items():
+        inner.assign(name, given)
     attempt = Invocation(
         **{**vars(found), "variables": {**found.variables}, "task_variables": {**found.task_variables}}
     )
     try:
-        if depth >= _MAX_NESTING or any(shell.holds_options(hole.name) for hole in holes(code)):
+        if depth >= _MAX_NESTING or needs_shell(code):
             raise Untranslatable("only the job can know the command")
         *before, last = parse(text)
         for statement in before:
@@ -111,9 +125,11 @@ def _nested(found: Invocation, words: list[Value], shell: Shell, depth: int) -> 
         if not last.words or last.outputs or last.background:
             raise Untranslatable("it is not a plain command")
         _read(attempt, last, inner, depth + 1)
-        kept = [*attempt.program, *attempt.prefix, *attempt.task_variables.values()]
-        if any(hole.in_task and not (hole.name.isupper() and hole.default is None) for hole in holes(*kept)):
-            raise Untranslatable("its arguments are worked out in each task")
+        kept = [*attempt.program, *attempt.prefix, *attempt.variables.values(), *attempt.task_variables.values()]
+        for hole in holes(*kept, attempt.python):
+            is_known = hole.name.isupper() and (hole.is_set or (hole.words == Words.ONE and found.srun is not None))
+            if hole.is_code or (hole.in_task and not is_known):
+                raise Untranslatable("its arguments are worked out in each task")
         return attempt
     except (Untranslatable, ShellSyntaxError, ValueError):
         if is_eval:
@@ -124,7 +140,7 @@ def _nested(found: Invocation, words: list[Value], shell: Shell, depth: int) -> 
 
 def _assign(found: Invocation, statement: Statement, shell: Shell) -> None:
     names = shell.declare(statement)
-    if names is None or None in names.values():
+    if names is None or None in names.values() or any(map(shell.may_export, names)):
         raise Untranslatable("it does more than start the program")
     _variables(found).update({name: given or () for name, given in names.items() if name in shell.exported})
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from expcompile.importing.reading import Script
+from expcompile.importing.directives import Directive
 from expcompile.importing.report import Report
+from expcompile.importing.syntax import Statement
 
 MAX_POINTS = 100_000
 _INDEX = "SLURM_ARRAY_TASK_ID"
@@ -14,8 +15,9 @@ _POINT = "${task_id}"
 _POINT_IN_SHELL = "$point_task_id"  # a sweep's script exports this before the set-up, and `env.vars` only after it
 
 
-def array_as_sweep(settings: dict[str, Any], script: Script, report: Report) -> dict[str, Any]:
-    array = script.directives["array"]
+def array_as_sweep(
+    settings: dict[str, Any], statements: list[Statement], array: Directive, report: Report
+) -> dict[str, Any]:
     listed, _, limit = str(array.value).partition("%")
     spans = _spans(listed)
     if not spans or sum(map(len, spans)) > MAX_POINTS or not re.fullmatch(r"[0-9]{0,9}", limit):
@@ -28,11 +30,12 @@ def array_as_sweep(settings: dict[str, Any], script: Script, report: Report) -> 
     # Slurm's own values would describe the sweep's array, which may be split, or hold only the points to retry.
     facts = {_INDEX: _POINT_IN_SHELL, "SLURM_ARRAY_TASK_COUNT": len(indices)}
     facts |= {"SLURM_ARRAY_TASK_MIN": indices[0], "SLURM_ARRAY_TASK_MAX": indices[-1]}
-    read = {name for statement in script.statements for name in statement.reads} - {_INDEX}
+    read = {name for statement in statements for name in statement.reads} - {_INDEX}
+    read |= {_INDEX} if env.get("setup") else set()  # a program or a sourced file may read it
     needed = [f"{name}={fact}" for name, fact in facts.items() if name in read or name in str(env.get("setup"))]
     if needed:
         env["setup"] = [f"export {' '.join(needed)}", *env.get("setup", [])]
-    env["vars"][_INDEX] = _POINT
+    env.setdefault("vars", {})[_INDEX] = _POINT
     values = (
         f"range({spans[0].start}, {spans[0].stop}, {spans[0].step})" if len(spans[0]) == len(indices) > 16 else indices
     )

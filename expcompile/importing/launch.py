@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,7 +12,8 @@ from expcompile.importing.invocation import Invocation
 from expcompile.importing.options import Option
 from expcompile.importing.report import Untranslatable
 from expcompile.importing.request import Request
-from expcompile.importing.values import Hole, Value, holes, number, shown, split, value
+from expcompile.importing.spelling import needs_shell
+from expcompile.importing.values import Hole, Pattern, Value, Words, holes, number, shown, split, value
 from expcompile.importing.variables import RENDEZVOUS
 from expcompile.phrases import counted
 
@@ -52,6 +54,7 @@ class Launch:
     device: str = ""
     launcher_args: list[Value] = field(default_factory=list)
     prefix: list[Value] = field(default_factory=list)
+    wrapper: list[str] = field(default_factory=list)
     python: Value = ("python",)
     kind: str = "command"
     program: list[Value] = field(default_factory=lambda: [("true",)])
@@ -59,6 +62,7 @@ class Launch:
     container: Container | None = None
     folder: Value = ()  # where the container runs the program, if it says
     left_out: list[Option] = field(default_factory=list)
+    by_default: list[Option] = field(default_factory=list)  # counts that were taken from `${NAME:-default}`
 
     @property
     def tasks_per_node(self) -> int:
@@ -72,31 +76,30 @@ class Launch:
 
     def holes(self) -> list[Hole]:
         container = [self.container.image, *self.container.mounts, *self.container.args] if self.container else []
-        words = [*self.launcher_args, *self.prefix, self.python, *self.program, *self.variables.values(), self.folder]
+        words = [*self.launcher_args, *self.prefix, self.python, *self.program, *self.variables.values()]
         return holes(*words, *container)
-
-
-def idle_launch(request: Request) -> Launch:
-    """For a script that stays whole in `env.setup`. Only a launcher can ask for several nodes or tasks."""
-    if request.nodes == request.tasks == 1:
-        return Launch("python", 1, uses_srun=False)
-    return Launch("srun", 1 if request.may_be_uneven else max(1, request.tasks // request.nodes), uses_srun=True)
 
 
 def plan_launch(found: Invocation, request: Request, directives: Directives, at: int) -> Launch:
     launcher = found.launcher.replace("torch.distributed.launch", "torchrun")
     tasks = _tasks_per_node(found, request, launcher)
+    if not found.program or any(map(needs_shell, found.prefix)) or _may_be_options(found.program[0]):
+        raise Untranslatable("only the job can know the command")
     launch = Launch(
         launcher=launcher or ("python" if found.srun is None else "srun"),
         processes=_processes(found, request, launcher) if launcher else tasks,
         uses_srun=request.nodes > 1 or (found.srun is not None and not launcher),
         prefix=found.prefix,
-        python=found.python,
+        python=as_path(found.python),
         kind=found.kind,
-        program=list(found.program),
+        program=[as_path(found.program[0]), *found.program[1:]],
         variables=dict(found.variables),
     )
     given = _by_name(found.launcher_options)
+    for option in (*found.launcher_options, *(found.srun or ())):
+        is_count = re.match("n(nodes|odes|proc|tasks|um-)", option.name)
+        if is_count and any(hole.words == Words.LIKELY_ONE for hole in holes(option.value or ())):
+            launch.by_default.append(option)
     launch.device = "cpu" if "cpu" in given else "dcu" if request.is_dcu else ""
     for option in found.launcher_options:
         if option.name in _GENERATED[launcher].split():
@@ -105,18 +108,28 @@ def plan_launch(found: Invocation, request: Request, directives: Directives, at:
             continue
         if option.name in ("include", "exclude", "gpu-ids"):
             raise Untranslatable(f"`--{option.name}` chooses the GPUs")
-        if any(not hole.name or hole.in_task for hole in holes(*option.words)):
+        if any(hole.is_code or hole.in_task for hole in holes(*option.words)):
             launch.left_out.append(option)
         else:
             launch.launcher_args += option.words
     is_old = found.launcher == "torch.distributed.launch" and "use-env" not in given
     if is_old or (launcher == "deepspeed" and "no-local-rank" not in given):
-        rank = Hole("${LOCAL_RANK}", at, "LOCAL_RANK", in_task=True)
+        rank = Hole("${LOCAL_RANK}", at, "LOCAL_RANK", words=Words.ONE, in_task=True)
         launch.program.insert(1, ("--local-rank=" if is_old else "--local_rank=", rank))
     _srun_options(launch, found, directives, request)
     _container(launch, found, directives, request)
     _task_variables(launch, found.task_variables)
     return launch
+
+
+def _may_be_options(word: Value) -> bool:
+    is_pattern = any(isinstance(part, Pattern) for part in word)
+    return is_pattern or (needs_shell(word) and (isinstance(word[-1], Hole) or not shown(word).count("/")))
+
+
+def as_path(word: Value) -> Value:
+    """A file that must exist. If its variable is unset or holds several words, preflight says so."""
+    return tuple(p._replace(splits=False, checked=False, is_path=True) if isinstance(p, Hole) else p for p in word)
 
 
 def _by_name(options: Iterable[Option] | None) -> dict[str, Option]:
@@ -212,7 +225,7 @@ def _container(launch: Launch, found: Invocation, directives: Directives, reques
     if pyxis or found.runtime:
         if not image:
             raise Untranslatable("it does not name the container's image")
-        launch.container = Container(found.runtime or "pyxis", image, mounts, args)
+        launch.container = Container(found.runtime or "pyxis", as_path(image), list(map(as_path, mounts)), args)
 
 
 def _task_variables(launch: Launch, variables: dict[str, Value]) -> None:
@@ -228,11 +241,19 @@ def _set_in_task(launch: Launch, name: str, given: Value) -> None:
 
 
 def keep_own_ranks(launch: Launch, exported: dict[str, Value], request: Request) -> None:
-    """A program that starts its own processes may count its world otherwise than srun's tasks do."""
+    """A program that starts its own processes may count its world otherwise than srun's tasks do.
+
+    One that is given no rank must get none: many libraries would join independent copies into one training.
+    """
     own = {name: launch.variables.pop(name) for name in sorted(launch.provided & launch.variables.keys())}
     sizes = {"WORLD_SIZE": request.nodes * launch.processes, "LOCAL_WORLD_SIZE": launch.processes}
+    if launch.launcher == "srun" and (
+        unset := [name for name in (*_RANK_SOURCES, *sizes) if name not in exported | own]
+    ):
+        launch.wrapper = ["env", *(word for name in unset for word in ("-u", name))]
     for name, given in (exported | own).items():
         if launch.launcher != "srun" or name in RENDEZVOUS:
             continue
-        if number(given) != sizes[name] if name in sizes else shown(given) != _RANK_SOURCES[name]:
+        is_tasks_own = shown(given) == _RANK_SOURCES.get(name) and holes(given)[0].in_task
+        if number(given) != sizes[name] if name in sizes else not is_tasks_own:
             _set_in_task(launch, name, given)

@@ -7,17 +7,21 @@ exports `env.vars` last. A step is moved to its setting only where that change o
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import permutations
 from typing import NamedTuple
 
 from expcompile.content.interpolation import ENV_NAME
-from expcompile.importing.steps import Step
+from expcompile.importing.reading import Script
+from expcompile.importing.steps import GUIDES_LOADING, LOADING, Step
+from expcompile.importing.syntax import NAME, parse
 from expcompile.importing.values import Hole, Value, holes, is_relative, shown
+from expcompile.importing.variables import RENDEZVOUS
 
 DEFAULT_ORDER = ("modules", "python", "setup")
-_LOADING = ("modules", "python", "hook", "loads")
-_GUIDES_LOADING = re.compile(r".*PATH|(CONDA|MAMBA|LMOD|MODULE).*|CUDA_HOME|HOME")
+# What even `date`, `mktemp`, `nproc` and their like read
+_GUIDES_TOOLS = re.compile(r"TZ|TMPDIR|LANG|HOME|.*PATH|(LC|GIT|RSYNC|TAR|OMP|SLURM|SQUEUE)_.*")
 _SET_BY_SLURM = re.compile(r"SLURMD?_.*|HOME|USER|HOSTNAME|RANDOM")
 
 
@@ -28,26 +32,59 @@ class Placement(NamedTuple):
 
 
 class Placer:
-    """`provided` are the variables that the compiled script sets by itself; `needed` are the launch's holes."""
-
-    def __init__(self, steps: list[Step], exported: set[str], provided: Collection[str], needed: list[Hole]) -> None:
-        self.steps, self.provided, self.needed = steps, provided, needed
+    def __init__(self, script: Script) -> None:
+        self.script, self.provided = script, script.provided()
+        self.steps = steps = script.steps
+        exported = script.exported()
         self.movable = [step for step in steps if step.role in ("modules", "python", "cd")]
         self.writers: dict[str, list[Step]] = {}
         for step in steps:
             for name in dict.fromkeys((*step.values, *sorted(step.statement.writes))):
                 self.writers.setdefault(name, []).append(step)
-        self.exported = [name for name in self.writers if name in exported and name not in provided]
+        self.exported = [name for name in self.writers if name in exported and name not in self.provided]
+        self.loading = [step for step in steps if step.role in (*LOADING, "source") or not step.is_inert]
+        # In arithmetic, a value may itself name variables.
+        has_arithmetic = any(re.search(r"\(\(|\blet |\w\[|-(i|eq|ne|[gl][te]) ", one.text) for one in script.statements)
+        given = (shown(text) for step in steps for text in step.values.values() if text and has_arithmetic)
+        self.operands = {name for text in given if re.fullmatch(r"[\w +*/()-]+", text) for name in NAME.findall(text)}
+        self.needed = script.launch.holes()
+        # The lines that pass a value on to the launch have their places among the steps.
+        self.captures = [self._capture(hole) for hole in dict.fromkeys(self.needed) if not self.is_direct(hole)]
+        self.steps = sorted([*self.captures, *steps], key=lambda step: step.statement.index)
 
-    def is_stale(self, hole: Hole) -> bool:
-        """Whether the variable is set again after it was read."""
-        return hole.default is None and any(step.statement.index >= hole.at for step in self.writers.get(hole.name, ()))
+    def is_direct(self, hole: Hole) -> bool:
+        """Whether the launch finds the same value in this variable, in every task."""
+        if hole.in_task or (hole.name in RENDEZVOUS and hole.name in self.provided):
+            return True
+        launch = self.script.launch
+        if launch.container and re.fullmatch("HOME|PWD|.*PATH", hole.name) and hole in holes(*launch.program[1:]):
+            return False
+        is_set = hole.is_set or (hole.is_path and self._is_outer(hole) and not self.script.shell.has_sourced)
+        return is_set and self._lasts(hole) and hole.name not in launch.variables
 
-    def place(self, feeding: set[Step], all_code: bool, on_host: bool) -> Placement:
-        """`feeding` may be dropped if nothing needs them. With `on_host`, a container must not activate Python."""
+    def _lasts(self, hole: Hole) -> bool:
+        """Whether the variable keeps its value from where it was read to the end of the set-up."""
+        later = [step for step in self.loading if step.role == "source" or GUIDES_LOADING.fullmatch(hole.name)]
+        changes = [*self.writers.get(hole.name, ()), *(() if self.script.shell.is_constant(hole.name) else later)]
+        is_ours = hole.name in (*self.provided, "RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE")
+        # Slurm sets these anew in each task.
+        is_tasks = hole.name in self.writers and re.fullmatch("SLURM.*|.*_VISIBLE_DEVICES|TMPDIR", hole.name)
+        is_stale = any(step.statement.index >= hole.at for step in changes)
+        return bool(ENV_NAME.fullmatch(hole.name)) and not (is_stale or is_ours or is_tasks)
+
+    def _capture(self, hole: Hole) -> Step:
+        statement, origin = parse(f'_="{hole.code}"')[0], self.script.statements[hole.at]
+        if origin.calls and statement.commands:
+            statement = replace(origin, commands=[*origin.commands, "function"])
+        return Step(replace(statement, index=hole.at, writes=set()), "source" if statement.is_indirect else "assign")
+
+    def place(self) -> Placement:
+        feeding = self.script.feeding()  # these may be dropped if nothing needs them
         pythons = [step for step in self.steps if step.role == "python"]
-        seed = {step for step in self.steps if self._is_code(step, feeding) or (all_code and step.role == "cd")}
-        seed |= set(pythons if on_host or len(pythons) > 1 else ())
+        seed = {*self.captures, *(step for step in self.steps if self._is_code(step, feeding))}
+        if self.script.launch.container:  # which would get `env.vars` and the Python environment within it
+            seed |= {step for name in self.exported for step in self.writers[name]}
+        seed |= set(pythons if self.script.launch.container or len(pythons) > 1 else ())
         orders = dict.fromkeys([DEFAULT_ORDER, ("setup", "modules", "python"), *permutations(DEFAULT_ORDER)])
         best = min((self._settle(set(seed), order) for order in orders), key=lambda found: len(found.kept))
         # A line that only prints is not worth keeping the assignments that it shows.
@@ -59,12 +96,16 @@ class Placer:
 
     def _is_code(self, step: Step, feeding: set[Step]) -> bool:
         if step.role == "assign":
-            return bool(step.statement.commands) and step not in feeding
+            # `${NAME:?}` ends the job.
+            has_effect = step.may_export or step.may_read_unset or re.search(r"\$\{\w+:?\?", step.statement.text)
+            is_named = self.operands & step.statement.writes
+            is_needed = (has_effect or is_named) and not step.statement.writes <= self.provided
+            return bool(is_needed or (step.statement.commands and step not in feeding))
         if step.role in ("python", "cd"):
             # `workdir` must be known when compiling.
             usable = ("HOME", "USER") if step.role == "cd" else None
             return not all(self._is_outer(hole) and hole.name in (usable or hole.name) for hole in holes(*step.words))
-        return step.role in ("code", "source", "loads")
+        return step.role in ("code", "source", "loads") or (step.role == "print" and step.may_read_unset)
 
     def _is_outer(self, hole: Hole) -> bool:
         return bool(ENV_NAME.fullmatch(hole.name)) and hole.name not in self.writers
@@ -90,17 +131,17 @@ class Placer:
         return variables
 
     def _can_wait(self, hole: Hole, name: str, kept: set[Step]) -> bool:
-        if hole.name == name and hole.default is None:
+        if hole.name == name:
             return not any(step in kept and step.statement.index >= hole.at for step in self.writers[name])
-        return bool(ENV_NAME.fullmatch(hole.name)) and not self.is_stale(hole)
+        return hole.is_set and self._lasts(hole) and hole.name not in self.script.launch.variables
 
     def _keep_what_is_read(self, kept: set[Step], needed: list[Hole]) -> None:
         read_at: dict[int, set[str]] = {}
         for hole in needed:
-            if hole.default is None and not (hole.name.startswith("MASTER_") and hole.name in self.provided):
+            if not (hole.name in RENDEZVOUS and hole.name in self.provided):
                 read_at.setdefault(hole.at, set()).update(re.findall(r"[A-Za-z_]\w*", hole.code))
         wanted: set[str] = set()
-        later_loading = later_program = later_source = False
+        later_loading = later_program = later_tool = later_source = False
         for step in reversed(self.steps):
             index, writes = step.statement.index, step.statement.writes - {"PWD"}
             for at in [at for at in read_at if at > index]:
@@ -108,14 +149,16 @@ class Placer:
             exports = writes.intersection(self.exported)
             if step.role == "assign" and (
                 writes & wanted
-                or (later_source and not writes.issubset(self.provided) and (exports or not step.statement.commands))
-                or (later_program and exports)
-                or (later_loading and any(map(_GUIDES_LOADING.fullmatch, exports)))
+                or (later_source and not writes.issubset(self.provided))
+                or ((later_program or later_loading) and exports)
+                or (later_tool and any(map(_GUIDES_TOOLS.fullmatch, exports)))
             ):
                 kept.add(step)
-            later_loading |= step.role in _LOADING
+            later_loading |= step.role in LOADING
             if step in kept:
-                wanted |= step.statement.reads | writes
+                is_plain = step.role == "assign" and not re.search(r"[(\[]|\$\{\w+:[^-]", step.statement.text)
+                wanted |= step.statement.reads | writes | (set() if is_plain else step.statement.mentions)
+                later_tool |= bool(step.statement.commands)
                 later_source |= step.role == "source"
                 later_program |= step.role in ("code", "assign") and not step.is_inert
                 if step.role == "code" and not step.is_inert:
@@ -125,8 +168,8 @@ class Placer:
         for step in self.movable:
             if step not in kept and not self._fits(step, kept, order):
                 kept.add(step)
-        if any(step.role == "cd" for step in kept):
-            kept.update(step for step in self.steps if step.role == "cd")
+        if any("PWD" in step.statement.writes for step in kept):  # an environment's path is taken from `workdir`
+            kept.update(step for step in self.movable if step.role == "cd" or _uses_folder(step))
         uses_conda = any(step.role != "hook" and {"conda", "micromamba"} & {*step.statement.commands} for step in kept)
         if uses_conda or not any(step.key == "conda_env" and step not in kept for step in self.steps):
             kept.update(step for step in self.steps if step.role == "hook")
@@ -158,14 +201,20 @@ class Placer:
     def _depends_on_loading(self, step: Step) -> bool:
         names = step.statement.reads | step.statement.writes
         outer = (name for name in step.statement.reads - self.writers.keys() if not _SET_BY_SLURM.fullmatch(name))
-        return not step.is_inert or any(outer) or any(map(_GUIDES_LOADING.fullmatch, names - {"HOME"}))
+        exports = step.may_export or step.statement.writes.intersection(self.exported)
+        return bool(not step.is_inert or exports or any(outer) or any(map(GUIDES_LOADING.fullmatch, names - {"HOME"})))
 
 
 def _uses_folder(step: Step) -> bool:
     if step.role in ("python", "source") and step.words:
         return is_relative(step.words[0]) and (step.key != "conda_env" or "/" in shown(step.words[0]))
     if step.role in ("assign", "print"):
-        return "PWD" in step.statement.reads or not {"date", "hostname", "echo"}.issuperset(step.statement.commands)
+        has_pattern = re.search(r"[*?<]|=\(.*\[", step.statement.text)
+        return (
+            "PWD" in step.statement.reads
+            or bool(has_pattern)
+            or not {"date", "hostname", "echo"}.issuperset(step.statement.commands)
+        )
     return step.role not in ("modules", "hook", "loads") or bool(
         re.search(r"\s\.*/?\w+/bin/|\s\.", step.statement.text)
     )

@@ -5,43 +5,37 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from expcompile.importing.directives import Directives, read_directives
+from expcompile.importing.directives import Directives
 from expcompile.importing.invocation import read_invocation
-from expcompile.importing.launch import Launch, idle_launch, keep_own_ranks, plan_launch
+from expcompile.importing.launch import Launch, keep_own_ranks, plan_launch
 from expcompile.importing.report import Report, Untranslatable
-from expcompile.importing.request import Request, read_request
+from expcompile.importing.request import Request
 from expcompile.importing.shell import Shell, is_command_line
 from expcompile.importing.spelling import needs_shell
-from expcompile.importing.steps import Step, launch_rank, read_step
+from expcompile.importing.steps import Step, launch_rank, read_step, with_options
 from expcompile.importing.syntax import Statement
-from expcompile.importing.values import shown
+from expcompile.importing.values import Pattern, holes, shown
+from expcompile.importing.variables import RENDEZVOUS
+from expcompile.importing.verbatim import interpreter, refuse_what_needs_one_shell
 
 
 class Script(NamedTuple):
     statements: list[Statement]
-    directives: Directives
     request: Request
-    steps: list[Step]
+    steps: list[Step]  # the statements before `main`
     shell: Shell  # as it is after the steps
-    main: Statement | None  # None if every statement is a step, and the launch runs nothing
+    main: Statement
     launch: Launch
-
-    @property
-    def start(self) -> str:
-        """The job's first folder, as seen from where it was submitted."""
-        return str(self.directives["chdir"].value) if "chdir" in self.directives else ""
 
     def provided(self) -> set[str]:
         """The variables that the compiled script sets in this one's place."""
-        if not self.main:
-            return set()
         # Without srun, nothing sets them until the ranks have started.
         early = set() if self.launch.uses_srun else {hole.name for hole in self.launch.holes()}
         return self.launch.provided - early
 
     def feeding(self) -> set[Step]:
         """The assignments that lead up to the launch or to the rendezvous."""
-        wanted = self.provided() | (self.main.reads if self.main else set())
+        wanted = self.provided() | self.main.reads
         feeding = set()
         for step in reversed(self.steps):
             if step.role == "assign" and step.statement.writes & wanted:
@@ -50,47 +44,50 @@ class Script(NamedTuple):
         return feeding
 
     def exported(self) -> set[str]:
-        """Without those such as LAUNCHER, which are exported out of habit and are now written out as keys."""
+        """Without those such as LAUNCHER, which spell out a rendezvous that the compiled script replaces."""
         program = " ".join(map(shown, self.launch.program))
         given = [(name, text) for step in self.feeding() for name, text in step.values.items() if text]
-        return self.shell.exported - {name for name, text in given if is_command_line(text) and name not in program}
+        replaced = {
+            name
+            for name, text in given
+            if self.provided() & {hole.name for hole in holes(text)} and is_command_line(text)
+        }
+        return self.shell.exported - {name for name in replaced if name not in program}
 
 
-def read_script(statements: list[Statement], report: Report) -> Script:
-    directives = read_directives(report)
-    request = read_request(directives, report)
+def read_script(statements: list[Statement], directives: Directives, request: Request, report: Report) -> Script:
     _add_function_effects(statements)
-    steps, shell = _read_steps(statements, request)
-    ranks = {step.statement: step.rank for step in steps}
-    whole = Script(statements, directives, request, steps, shell, None, idle_launch(request))
-    main = max(reversed(statements), key=ranks.__getitem__) if any(ranks.values()) else None
+    ranks = {step.statement: step.rank for step in _read_steps(statements, request, report)[0]}
+    if not any(ranks.values()):
+        raise Untranslatable("no line starts a program")
+    main = max(reversed(statements), key=ranks.__getitem__)
     try:
-        if main is None:
-            raise Untranslatable("no line starts a program")
         if any(other.background and ranks[other] > 1 and other is not main for other in statements):
             raise Untranslatable("several programs run side by side")
-        if any(other.function in main.commands for other in statements):
+        if any(main.commands[0] in other.defines for other in statements if main.commands):
             raise Untranslatable("the program is started by a shell function")
-        return _with_launch(whole, main)
+        refuse_what_needs_one_shell(statements[: main.index + 1], report)
+        steps, shell = _read_steps(statements[: main.index], request, report)
+        launch = plan_launch(read_invocation(main, shell), request, directives, main.index)
+        ranks_set = {name for step in steps if step.role != "assign" for name in step.statement.writes}
+        if launch.launcher == "srun" and (names := ranks_set & launch.provided - {*RENDEZVOUS}):
+            raise Untranslatable(f"only the job can know what `{min(names)}` is")
+        if launch.container and any(map(needs_shell, launch.program)):
+            raise Untranslatable("its arguments are split or matched outside the container")
+        options = [*launch.launcher_args, *(launch.container.args if launch.container else ())]
+        if any(isinstance(part, Pattern) for word in options for part in word):
+            raise Untranslatable("only the job can know the launcher's options")
     except Untranslatable as reason:
-        message = f"{reason}, so the script's commands stay in `env.setup`, and `launch` runs nothing"
-        fix = "To get rank logs, sweeps or requeueing, move the program to `launch` by hand."
-        report.warn("import-kept", main.line if main else 0, message, fix)
-        return whole
-
-
-def _with_launch(whole: Script, main: Statement) -> Script:
-    steps, shell = _read_steps(whole.statements[: main.index], whole.request)
-    launch = plan_launch(read_invocation(main, shell), whole.request, whole.directives, main.index)
-    if any(map(needs_shell, [*launch.prefix, *launch.launcher_args, launch.program[0]])):
-        raise Untranslatable("only the job can know the command")
+        reason.line = reason.line or main.line
+        raise
     exported = {name: shell.read(name)[0] for name in sorted(launch.provided & shell.exported)}
-    keep_own_ranks(launch, exported, whole.request)
-    return whole._replace(steps=steps, shell=shell, main=main, launch=launch)
+    keep_own_ranks(launch, exported, request)
+    return Script(statements, request, steps, shell, main, launch)
 
 
-def _read_steps(statements: list[Statement], request: Request) -> tuple[list[Step], Shell]:
-    shell, steps = Shell(request.facts()), []
+def _read_steps(statements: list[Statement], request: Request, report: Report) -> tuple[list[Step], Shell]:
+    shell, steps = Shell(request), []
+    shell.options = with_options(shell.options, interpreter(report)[1:])
     for statement in statements:
         shell.at = statement.index
         rank = launch_rank(statement, shell)
@@ -101,11 +98,21 @@ def _read_steps(statements: list[Statement], request: Request) -> tuple[list[Ste
 
 def _add_function_effects(statements: list[Statement]) -> None:
     """A function reads, sets and runs things where it is called, not where it is defined."""
-    functions: dict[str, Statement] = {}
+    functions: dict[str, list[Statement]] = {}
     for statement in statements:
-        for function in [functions[name] for name in dict.fromkeys(statement.commands) if name in functions]:
-            statement.reads |= {name for name in function.reads if name.isidentifier()}
-            statement.writes |= function.writes
-            statement.commands = list(dict.fromkeys((*statement.commands, *function.commands)))
-        if statement.function:
-            functions[statement.function] = statement
+        seen: set[str] = set()
+        while not statement.function and (called := functions.keys() & ({*statement.commands} - seen)):
+            seen |= called
+            statement.calls = True
+            for function in (one for name in sorted(called) for one in functions[name]):
+                statement.reads |= {name for name in function.reads if name.isidentifier()}
+                statement.mentions |= function.mentions
+                statement.writes |= function.writes
+                statement.commands = list(dict.fromkeys((*statement.commands, *function.commands)))
+                statement.is_indirect |= function.is_indirect
+                statement.has_pipe |= function.has_pipe
+                statement.hides_failure |= function.hides_failure
+        # A sourced file, or a variable as the command, may call any of them.
+        statement.is_indirect |= bool(functions) and any("$" in name for name in statement.commands)
+        for name in statement.defines:
+            functions.setdefault(name, []).append(statement)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 
+from expcompile.importing.directives import Directives
 from expcompile.importing.placement import Placement
 from expcompile.importing.reading import Script
 from expcompile.importing.report import Report
 from expcompile.importing.steps import Step
 from expcompile.importing.syntax import Statement
-from expcompile.importing.values import holes, shown
+from expcompile.importing.values import holes, number, shown
 from expcompile.importing.variables import RENDEZVOUS
 
 
-def remark(script: Script, placed: Placement, report: Report) -> None:
+def remark(script: Script, directives: Directives, placed: Placement, report: Report) -> None:
     if re.match(r"#!.*\s(-\w*l\w*|--login)(\s|$)", report.lines[0]):
         fix = "`env.modules` works without one. If more is needed, add `source ~/.bash_profile` to `env.setup`."
         report.warn("import-changed", 1, "the experiment does not run in a login shell", fix)
@@ -21,21 +22,26 @@ def remark(script: Script, placed: Placement, report: Report) -> None:
     for step in script.steps:
         if step not in placed.kept:
             _step_not_kept(step, dropped, report)
-        elif script.main and step.rank > 1:
+        elif step.rank > 1:
             message = f"this program runs from `env.setup`; the launch is line {script.main.line}"
             report.warn("import-kept", step.statement.line, message, "`launch.stages` makes each program a stage.")
         elif script.launch.uses_srun and (names := step.statement.writes & script.provided() & {*RENDEZVOUS}):
             message = f"this stays in `env.setup`, but the program gets expcompile's own {min(names)}"
             report.warn("import-changed", step.statement.line, message, "Set it under `env.vars` to choose it.")
-    for statement in script.statements:
+    _launch(script, directives, report)
+    for statement in script.statements[script.main.index + 1 :]:
+        _after_launch(statement, report)
+
+
+def remark_on_arguments(statements: list[Statement], report: Report) -> None:
+    for statement in statements:
         has_own_arguments = statement.function or "awk" in statement.commands
         if not has_own_arguments and not all(name.isidentifier() for name in statement.reads):
             message = "an experiment gets no arguments from sbatch, so this is read as if none were given"
             report.warn("import-changed", statement.line, message, "Write the values into the file.")
-    if script.main:
-        _launch(script, script.main, report)
-        for statement in script.statements[script.main.index + 1 :]:
-            _after_launch(statement, report)
+        if "awk" not in statement.commands and re.search(r"\$\{?(0|BASH_SOURCE)", statement.text):
+            message = "this reads the script's own path, which is another in an experiment"
+            report.warn("import-changed", statement.line, message, "Write the path into the file.")
 
 
 def _dropped_variables(script: Script, placed: Placement) -> set[str]:
@@ -63,14 +69,18 @@ def _step_not_kept(step: Step, dropped: set[str], report: Report) -> None:
         report.warn("import-changed", statement.line, "the master's host name loses this suffix", fix)
 
 
-def _launch(script: Script, main: Statement, report: Report) -> None:
+def _launch(script: Script, directives: Directives, report: Report) -> None:
+    main = script.main
+    for option in script.launch.by_default:
+        message = f"the count in `{' '.join(map(shown, option.words))}` is fixed at {number(option.value or ())}"
+        report.warn("import-changed", main.line, message, "To change it, override the key under `launch`.")
     for option in script.launch.left_out:
         flag = shown(option.words[0]).partition("=")[0]
         line = next((n for n in (*main.lines, *range(main.line, 0, -1)) if flag in report.lines[n - 1]), main.line)
         report.warn("import-left-out", line, f"the launch option `{' '.join(map(shown, option.words))}` is left out")
     if script.request.may_be_uneven and script.launch.tasks_per_node > 1:
         message = f"Slurm was free to spread these tasks unevenly; each node now runs {script.launch.tasks_per_node}"
-        report.warn("import-changed", script.directives["ntasks"].line, message)
+        report.warn("import-changed", directives["ntasks"].line, message)
     if main.outputs:
         message = f"`{' '.join(main.outputs)}` is left out: the program's output goes to the run's logs"
         report.warn("import-left-out", main.lines[-1], message, "`expcompile logs` prints them.")

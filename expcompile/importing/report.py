@@ -9,6 +9,10 @@ from expcompile.phrases import one_line
 class Untranslatable(Exception):
     """The launch means something that the `launch` keys cannot say. The message gives the reason."""
 
+    def __init__(self, reason: str, line: int = 0) -> None:
+        super().__init__(reason)
+        self.line = line
+
 
 class Report:
     def __init__(self, text: str, file: str) -> None:

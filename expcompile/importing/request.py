@@ -20,6 +20,19 @@ class Request(NamedTuple):
     cpus: int  # for each task; 0 if not given
     is_dcu: bool
     may_be_uneven: bool  # Slurm chooses how many tasks each node gets
+    options: frozenset[str]  # the directives' names
+    name: str
+    folder: str  # where the job starts, as seen from where it was submitted
+
+    def variables(self) -> set[str]:
+        """Those that Slurm sets only for a job with certain options."""
+        counts = ("cpus-per-task", "ntasks", "ntasks-per-node", "gpus", "gpus-per-node", "gpus-per-task")
+        names = {option.upper().replace("-", "_") for option in counts if option in self.options}
+        names |= {"NTASKS", "NPROCS"} if {"ntasks", "ntasks-per-node"} & self.options else set()
+        names |= {"GPUS_ON_NODE"} if self.gpus and not self.is_dcu else set()
+        if "array" in self.options:
+            names |= {"ARRAY_JOB_ID", *(f"ARRAY_TASK_{fact}" for fact in ("ID", "COUNT", "MIN", "MAX"))}
+        return {f"SLURM_{name}" for name in names}
 
     def facts(self) -> dict[str, int]:
         """The values of Slurm's variables in the job."""
@@ -50,7 +63,9 @@ def read_request(directives: Directives, report: Report) -> Request:
     gpus = gpus or count("gpus", _GPU_COUNT) // nodes
     tasks = tasks or nodes * (each or gpus * count("ntasks-per-gpu") or 1)
     gpus = gpus or count("gpus-per-task", _GPU_COUNT) * tasks // nodes
-    return Request(nodes, tasks, gpus, count("cpus-per-task"), bool(dcus), may_be_uneven)
+    name, folder = (str(directives[option].value) if option in directives else "" for option in ("job-name", "chdir"))
+    cpus = count("cpus-per-task")
+    return Request(nodes, tasks, gpus, cpus, bool(dcus), may_be_uneven, frozenset(directives), name, folder)
 
 
 def slurm_section(directives: Directives, request: Request, tasks_per_node: int) -> dict[str, Any]:

@@ -5,54 +5,48 @@ from __future__ import annotations
 import re
 
 from expcompile.importing.reading import Script
+from expcompile.importing.report import Untranslatable
 from expcompile.importing.spelling import Speller
 from expcompile.importing.steps import Step
-from expcompile.importing.values import shown
 
 _MUST_WORK = re.compile(r"(export|unset|declare|cd|mkdir -p|echo|date|hostname|pwd|module|ml|wait|exit|set)\b")
 _SAFE = {"date", "hostname", "basename", "dirname", "pwd", "echo"}
 
 
-def setup_lines(script: Script, kept: set[Step], speller: Speller, shebang: str) -> list[str]:
+def setup_lines(script: Script, kept: set[Step], speller: Speller) -> list[str]:
     """Everything else must have been spelled by now, since that is what decides the values to pass on."""
     lines: list[str] = []
-    stops_on_error = bool(re.match(r"#!.*\s-[a-z]*e", shebang))
-    # The last command's status is the script's.
-    last = script.steps[-1] if script.steps and not script.main else None
     for step in script.steps:
-        lines += speller.captures(step.statement.index)
-        if step.role == "set":
-            switches = _switches(step)
-            stops_on_error = switches.get("e", stops_on_error)
-            lines += [f"set {'-' if switches['a'] else '+'}a"] if "a" in switches else []
-        elif step in kept:
-            lines.append(_line(step, stops_on_error or step is last))
-    lines += speller.captures(script.shell.at)
-    hidden = [name for name in speller.read if _may_be_unexported(name, script)]
-    return lines + ([f"export {' '.join(hidden)}"] if hidden else [])
+        captures = speller.captures(step.statement.index)
+        if step in kept and any(re.search(r"\$\((?!\()|`|RANDOM", line) for line in captures):
+            raise Untranslatable("a command's output is needed both here and in the launch", step.statement.line)
+        lines += [_checking_unset(line, step.options) for line in captures]
+        if step in kept:
+            lines.append(_line(step))
+    options = script.shell.options
+    return [*lines, *(_checking_unset(line, options) for line in speller.captures(script.shell.at)), *speller.checks()]
 
 
-def _switches(step: Step) -> dict[str, bool]:
-    text = " ".join(map(shown, step.words)).replace("o errexit", "e")
-    return {letter: sign == "-" for sign, letters in re.findall(r"([-+])(\w+)", text) for letter in letters}
+def _checking_unset(line: str, options: frozenset[str]) -> str:
+    """A compiled script turns `set -u` off after each line."""
+    return f"set -u; {line}" if "nounset" in options else line
 
 
-def _line(step: Step, stops_on_error: bool) -> str:
+def _line(step: Step) -> str:
     """A line of `env.setup` ends the job if it fails, which in a script it does only under `set -e`."""
     statement, text = step.statement, step.statement.text
-    if statement.background:
-        return f"{text} &"
-    is_condition = not statement.is_simple and re.match(r"(\[|test\b|\(\().*&&", text)
+    stops = "errexit" in step.options and not text.startswith("!")
+    if stops and statement.hides_failure and not statement.function:
+        raise Untranslatable("`set -e` would not reach inside this from `env.setup`", statement.line)
     cannot_fail = statement.function or (step.role == "assign" and _SAFE.issuperset(statement.commands))
-    is_vital = cannot_fail or step.role in ("python", "hook") or _MUST_WORK.match(text)
-    if not is_condition and (stops_on_error or statement.must_succeed or is_vital):
-        return text
-    return f"{text}\ntrue" if re.search(r"(?<!<)<<(?!<)", text) else f"{text} || true"
-
-
-def _may_be_unexported(name: str, script: Script) -> bool:
-    """srun's tasks see only what is exported."""
-    shell = script.shell
-    if name in (*shell.exported, *script.provided(), "HOME", "USER", "PWD", "LOCAL_RANK"):
-        return False
-    return name in shell.variables or (shell.has_sourced and not name.startswith("SLURM"))
+    is_vital = cannot_fail or step.role in ("python", "hook") or (statement.is_simple and _MUST_WORK.match(text))
+    if statement.background:
+        text += " &"
+    elif stops and statement.guarded and not statement.must_succeed:
+        text = "if {}; then {}; fi".format(*statement.guarded)
+    elif not (stops or statement.must_succeed or is_vital):
+        text += "\ntrue" if re.search(r"(?<!<)<<(?!<)", text) else " || true"
+    needs = {"pipefail": statement.has_pipe, "allexport": statement.writes or statement.is_indirect}
+    for option in (option for option in needs if needs[option] and option in step.options and not statement.function):
+        text = f"set -o {option}; {{ {text}\n}} && set +o {option}"
+    return _checking_unset(text, step.options) if step.may_read_unset else text

@@ -2,34 +2,43 @@
 
 from __future__ import annotations
 
+import os
 import re
 
 from expcompile.importing.expanding import Expander
 from expcompile.importing.report import Untranslatable
-from expcompile.importing.syntax import Statement, Token, text_of, tokens
-from expcompile.importing.values import Hole, Value, number, shown, value
+from expcompile.importing.spelling import needs_shell
+from expcompile.importing.syntax import NAME, Statement, Token, text_of, tokens
+from expcompile.importing.values import Hole, Value, holes, number, value, words_in
 from expcompile.importing.variables import FIRST_MARK, Variable
 
-_INHERITED = ("PATH", "LD_LIBRARY_PATH", "HOME", "TMPDIR")  # exported already, so plain assignment is enough
+_INHERITED = ("PATH", "HOME")  # exported already, so plain assignment is enough
+_QUOTED = r"""\\.|'[^']*'|"(\\.|[^"\\])*["]"""
+_OFTEN_EXPORTED = re.compile(r".*(PATH|_HOME|_DEVICES|_THREADS)|(SLURM|NCCL|CONDA|LC|HF|WANDB)_.*|TMPDIR|LANG|TZ")
 
 
 class Shell(Expander):
+    options: frozenset[str] = frozenset()  # that `set` has turned on, by their long names
+
     def inner(self, code: Value, sees_all: bool, in_task: bool) -> tuple[Shell, str]:
         """The shell that `bash -c` or `eval` gives `code` to, and that code as text."""
-        shell = Shell(self.facts)
-        shell.variables = {k: v for k, v in self.variables.items() if sees_all or k in self.exported}
-        shell.exported, shell.has_sourced = set(self.exported), self.has_sourced
-        shell.at, shell.in_task = self.at, in_task
+        shell = Shell(self.request)
+        certain = self.exported - self.untracked
+        shell.variables = {k: v for k, v in self.variables.items() if sees_all or k in certain}
+        shell.exported, shell.untracked, shell.has_sourced = set(certain), set(self.untracked), self.has_sourced
+        shell.at, shell.in_task, shell.serials = self.at, in_task or not sees_all, self.serials
         shell.marks = [part for part in dict.fromkeys(code) if not isinstance(part, str)]
         return shell, "".join(p if isinstance(p, str) else chr(FIRST_MARK + shell.marks.index(p)) for p in code)
 
-    def forget(self, statement: Statement) -> None:
-        """The statement sets its variables in a way that is not followed."""
-        for name in statement.writes:
-            options = re.search(rf"\b{re.escape(name)}\+?=(['\"]? ?-|''|\"\"|\s|$)", statement.text)
-            earlier = self.variables.get(name, Variable(None))
-            was_options = any(shown(item).strip()[:1] in ("", "-") for item in earlier.items or ())
-            self.variables[name] = Variable(None, None, bool(options) or was_options or earlier.holds_options)
+    def forget(self, names: set[str]) -> None:
+        """They were set in a way that is not followed."""
+        self.variables |= dict.fromkeys(names, Variable(None))
+        self.untracked |= names
+
+    def may_export(self, name: str) -> bool:
+        """Whether a plain assignment may reach the program, because something else has exported the name."""
+        is_outer = name in os.environ or _OFTEN_EXPORTED.fullmatch(name) or self.has_sourced
+        return name in self.untracked or (name not in self.exported and bool(is_outer))
 
     def declare(self, statement: Statement) -> dict[str, Value | None] | None:
         """Follows a statement that only sets or exports variables, and gives their values; None for any other.
@@ -43,6 +52,10 @@ class Shell(Expander):
         is_plain = all(token[0].type == "variable_assignment" or text_of(*token).isidentifier() for token in given)
         if not (given and is_plain and command in ("", "export", "declare", "readonly")) or statement.outputs:
             return None
+        if statement.background or statement.is_indirect or statement.calls or changed_within(statement):
+            return None
+        if command and re.search(r"(?<!\$)\{[^{}]*(,|\.\.)", re.sub(_QUOTED, "", statement.text)):
+            return None  # `export` expands braces
         values: dict[str, Value | None] = {}
         earlier = dict(self.variables)
         for token in given:
@@ -50,16 +63,20 @@ class Shell(Expander):
             if token[0].type == "variable_assignment":
                 # The words of one `export` are all expanded before any of them is assigned.
                 assigned, self.variables = self.variables, dict(earlier) if command else self.variables
-                name, values[name] = self._assign(token)
+                name, values[name] = self._assign(token, set() if command else {*values})
                 self.variables = assigned | {name: self.variables[name]}
             elif name in self.variables:
                 items = self.variables[name].items
                 values[name] = items[0] if items else None
-            if command == "export" or self.exports_all or name in _INHERITED:
+            is_assigned = token[0].type == "variable_assignment"
+            if command == "export" or (is_assigned and "allexport" in self.options) or name in _INHERITED:
                 self.exported.add(name)
+                self.untracked |= set() if is_assigned or name in self.variables else {name}
+        self.untracked |= {*values} if re.match(r"readonly|declare +-r", statement.text) else set()
         return values
 
-    def _assign(self, token: Token) -> tuple[str, Value | None]:
+    def _assign(self, token: Token, beside: set[str]) -> tuple[str, Value | None]:
+        """`beside` were assigned earlier in the same statement."""
         target, sign, *given = *token[0].children, *token[1:]
         name = text_of(target).partition("[")[0]
         items: list[Value] | None
@@ -68,24 +85,34 @@ class Shell(Expander):
             if is_array:
                 items = self.words(tokens(item for item in given[0].children[1:-1] if item.type != "comment"))
                 if sign.type == "+=":
-                    items = [*(self.read(name, "@") if name in self.variables else ()), *items]
+                    items = [*(self.read(name, "@") if name in self.variables or self.has_sourced else ()), *items]
             else:
-                earlier = self.read(name)[0] if sign.type == "+=" and self.is_set(name) else ()
-                items = [value(*earlier, *self.text(given))]
+                earlier = self.read(name)[0] if sign.type == "+=" else ()
+                rest = self.variables.get(name, Variable(None)).items or ()  # of an array, whose first item this sets
+                items = [value(*earlier, *self.text(given)), *rest[1:]]
         except Untranslatable:
             items = None
-        count = number(items[0]) if items else None
-        wordy = any(map(is_command_line, items or ()))
-        is_indexed = target.type == "subscript" or re.match(r"\(\s*\[", text_of(*given))
-        if is_indexed or not (wordy or all(map(_is_known, items or ()))):
-            items = None
-        self.variables[name] = Variable(None if items is None else tuple(items), count, wordy)
-        return name, items[0] if items and not is_array else None
+        is_indexed = target.type == "subscript" or re.search(r"[(\s]\[.*\]=", text_of(*given) if is_array else "")
+        is_late = any(beside & {*NAME.findall(hole.code)} for hole in holes(*items or ()))
+        if items is None or is_indexed or is_late or name in self.untracked or any(map(needs_shell, items)):
+            self.forget({name})
+            return name, None
+        first = items[0] if items else ()
+        # A value that only the job knows is taken once, where it stands, unless it must be read as a command's words.
+        is_known = is_array or is_command_line(first) or all(_can_wait(hole, name) for hole in holes(*items))
+        self.variables[name] = Variable(tuple(items) if is_known else None, number(first), words_in(first))
+        self.untracked |= {name} if is_array and (name in self.exported or name in os.environ) else set()
+        return name, first if is_known and not is_array and len(items) == 1 else None
 
 
-def _is_known(item: Value) -> bool:
-    """Whether it can be written into other values: a command's output must be taken once, where it stands."""
-    return all(isinstance(part, str) or (isinstance(part, Hole) and bool(part.name)) for part in item)
+def changed_within(statement: Statement) -> set[str]:
+    """The variables that a simple statement's expansions set, as `${A:=1}` and `$((i++))` do."""
+    inner = re.findall(r"\$\{(\w+):?=|\$\(\((.*(?:\+\+|--|[^=!<>]=[^=]).*)\)\)", statement.text)
+    return statement.writes & set(re.findall(r"\w+", " ".join(map(" ".join, inner))))
+
+
+def _can_wait(hole: Hole, name: str) -> bool:
+    return hole.is_set or (hole.in_task and bool(hole.name)) or (hole.name == name and name.isupper())
 
 
 def is_command_line(item: Value) -> bool:

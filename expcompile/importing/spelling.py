@@ -6,25 +6,28 @@ import re
 import shlex
 from collections.abc import Callable
 
-from expcompile.content.interpolation import ENV_NAME, escape
+from expcompile.content.interpolation import escape
 from expcompile.importing.values import Hole, Pattern, Value
-
-# In a launch's words these are read in each rank, where the batch shell had other values.
-PER_TASK = ("SLURM_PROCID", "SLURM_LOCALID", "SLURM_NODEID", "SLURMD_NODENAME", "RANK", "LOCAL_RANK", "WORLD_SIZE")
 
 
 class Speller:
-    def __init__(self, taken: set[str], is_stale: Callable[[Hole], bool], has_tasks: bool) -> None:
-        self.taken, self.is_stale, self.has_tasks = set(taken), is_stale, has_tasks
-        self.captured: dict[tuple[int, str], str] = {}  # a new variable for each statement's index and code
-        self.read: dict[str, None] = {}  # variables that must be exported
+    """`is_direct` tells the holes that the launch can read as they stand."""
+
+    def __init__(self, taken: set[str], is_direct: Callable[[Hole], bool]) -> None:
+        self.taken, self.is_direct = set(taken), is_direct
+        self.captured: dict[tuple[int, str, int], str] = {}  # a new variable for each hole's `at`, code and serial
+        self.checked: dict[str, str] = {}  # for each variable that must hold one word, a pattern of that
 
     def text(self, word: Value) -> str:
         result = ""
         for part in word:
             if isinstance(part, Hole):
+                name = self._variable(part)
+                if (part.checked or part.splits) and not part.in_task:
+                    is_whole = len(word) == 1 or self.checked.get(name) == "+"
+                    self.checked[name] = "+" if is_whole else "*"
                 # Backslashes before an interpolation would escape it.
-                result += "\\" * (len(result) - len(result.rstrip("\\"))) + self._interpolation(part)
+                result += "\\" * (len(result) - len(result.rstrip("\\"))) + f"${{{name}}}"
             else:
                 result += escape(part if isinstance(part, str) else part.code)
         return result
@@ -34,30 +37,31 @@ class Speller:
         result = ""
         for part in word:
             if isinstance(part, Hole):
-                code = part.code if part.default is not None else f"${{{self._variable(part)}}}"
-                result += code if part.splits else f'"{code}"'
+                code = f"${{{self._variable(part)}}}"
+                result += code if part.splits or part.checked else f'"{code}"'
             else:
                 result += part.code if isinstance(part, Pattern) else shlex.quote(part)
         return result or "''"
 
-    def _interpolation(self, hole: Hole) -> str:
-        return f"${{{self._variable(hole)}}}" if hole.default is None else f"${{oc.env:{hole.name},'{hole.default}'}}"
-
     def _variable(self, hole: Hole) -> str:
-        changes = self.has_tasks and hole.name in PER_TASK
-        if hole.in_task or (ENV_NAME.fullmatch(hole.name) and not changes and not self.is_stale(hole)):
-            self.read[hole.name] = None
+        if self.is_direct(hole):
             return hole.name
-        if (hole.at, hole.code) not in self.captured:
-            stem = (hole.name or next(iter(re.findall(r"[A-Za-z]\w*", hole.code)), "value")).upper()
+        key = hole.at, hole.code, hole.serial
+        if key not in self.captured:
+            stem = (hole.name or next(iter(re.findall(r"[A-Za-z]\w*", hole.code, re.A)), "value")).upper()
             name = next(name for n in range(1, 10**6) if (name := f"JOB_{stem}" + f"_{n}" * (n > 1)) not in self.taken)
             self.taken.add(name)
-            self.captured[hole.at, hole.code] = name
-        return self.captured[hole.at, hole.code]
+            self.captured[key] = name
+        return self.captured[key]
 
     def captures(self, index: int) -> list[str]:
-        """The lines to put before the statement at `index`."""
-        return [f'export {name}="{code}"' for (at, code), name in self.captured.items() if at == index]
+        """The lines to put before the statement at `index`, with commands in the order in which bash ran them."""
+        found = sorted(self.captured.items(), key=lambda item: item[0][2])
+        return [f'export {name}="{code}"' for (at, code, _), name in found if at == index]
+
+    def checks(self) -> list[str]:
+        """These end the job where bash would have made no word, or several, of an unquoted value."""
+        return [f"[[ ${name} =~ ^[^[:space:]*?]{more}$ ]] # must be one word" for name, more in self.checked.items()]
 
 
 def needs_shell(word: Value) -> bool:

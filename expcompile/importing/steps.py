@@ -3,13 +3,24 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from expcompile.importing.invocation import CONTAINERS, LAUNCHERS, MPI, PREFIXES, PYTHON
 from expcompile.importing.report import Untranslatable
 from expcompile.importing.shell import Shell
 from expcompile.importing.syntax import Statement, text_of
-from expcompile.importing.values import Value, holes, literal, program_name, shown, without_prefix, without_suffix
+from expcompile.importing.values import (
+    Pattern,
+    Value,
+    holes,
+    literal,
+    program_name,
+    shown,
+    without_prefix,
+    without_suffix,
+    words_in,
+)
+from expcompile.importing.variables import Variable
 
 _PRINTS = {"echo", "printf", "date", "hostname", "pwd"}
 # These do the same whatever is loaded or exported.
@@ -18,12 +29,16 @@ _INERT = _PRINTS | {
     *("awk", "basename", "cat", "chmod", "cp", "cut", "df", "dirname", "du", "exit", "expr", "find", "free", "getent"),
     *("git", "grep", "head", "ln", "ls", "lscpu", "mkdir", "mktemp", "mv", "nproc", "nslookup", "nvidia-smi", "read"),
     *("readlink", "realpath", "rm", "rocm-smi", "rsync", "scontrol", "sed", "seq", "shuf", "sort", "squeue", "tail"),
-    *("tar", "tee", "test", "touch", "tr", "ulimit", "umask", "uname", "unzip", "wc", "whoami", "xargs"),
+    *("tar", "tee", "test", "touch", "tr", "ulimit", "umask", "uname", "unzip", "wc", "whoami"),
 }
 _HOUSEKEEPING = _INERT | {
     *("cd", "pushd", "popd", "set", "shift", "trap", "source", ".", "module", "ml", "which", "type", "env", "printenv"),
     *("conda", "mamba", "micromamba", "deactivate", "pip", "pip3", "virtualenv", "sbatch", "sacct", "seff", "kill"),
+    *("xargs", "let", "mapfile", "readarray", "break", "continue", "return", "false", "[", "shopt"),
 }
+LOADING = ("modules", "python", "hook", "loads")
+GUIDES_LOADING = re.compile(r".*PATH|(CONDA|MAMBA|LMOD|MODULE).*|.*_(HOME|ROOT)|HOME|VIRTUAL_ENV")
+_OPTIONS = {"a": "allexport", "e": "errexit", "u": "nounset"}
 _CONDA = ("conda", "mamba", "micromamba")
 # Where a compiled script looks for conda by itself.
 _KNOWN_HOOK = re.compile(
@@ -44,6 +59,9 @@ class Step:
     values: dict[str, Value | None] = field(default_factory=dict)
     rank: int = 0  # see `launch_rank`
     is_known: bool = False  # its values are written into the words that use them
+    may_export: bool = False  # see `Shell.may_export`
+    may_read_unset: bool = False
+    options: frozenset[str] = frozenset()  # the shell's, before it
 
     @property
     def is_inert(self) -> bool:
@@ -52,17 +70,46 @@ class Step:
 
 def read_step(statement: Statement, shell: Shell) -> Step:
     """Also moves the shell on to after the statement."""
+    options = shell.options
+    unsure = (name for name in statement.reads if not (shell.is_constant(name) or name in shell.variables))
+    may_read_unset = "nounset" in options and bool(
+        any(unsure) or statement.reads & shell.untracked or statement.is_indirect
+    )
+    step = _read(statement, shell)
+    return replace(step, options=options, may_read_unset=may_read_unset)
+
+
+def with_options(options: frozenset[str], words: list[str]) -> frozenset[str]:
+    """After `set` with these words."""
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        if re.fullmatch(r"[-+]\w+", word):
+            names = {following if letter == "o" else _OPTIONS.get(letter, "") for letter in word[1:]}
+            options = options | names if word[0] == "-" else options - names
+    return options
+
+
+def _read(statement: Statement, shell: Shell) -> Step:
+    inherited = list(filter(shell.may_export, statement.writes))
     if (values := shell.declare(statement)) is not None:
         is_known = all(shell.variables[name].items is not None for name in values)
-        return Step(statement, "assign", values=values, is_known=is_known)
+        may_export = any(map(shell.may_export, inherited))
+        return Step(statement, "assign", values=values, is_known=is_known, may_export=may_export)
     try:
-        is_plain = not (statement.assignments or statement.background)
+        is_plain = not (statement.assignments or statement.background or statement.calls)
         step = _command(statement, shell.words(statement.words) if is_plain else [], shell)
     except Untranslatable:
-        step = Step(statement, "code")
-    if not statement.function:
-        shell.forget(statement)
-        shell.has_sourced |= step.role == "source"
+        step = _command(statement, [], shell)
+    if statement.function:
+        return step
+    folder = shell.read("PWD")[0]
+    shell.forget(statement.writes)
+    if step.role == "cd":
+        shell.variables["PWD"] = Variable(None, None, words_in((*folder, *step.words[0])))
+    elif step.role == "source":
+        shell.forget(shell.variables.keys() - {"PWD"})
+        shell.has_sourced = True
+    elif step.role in LOADING or {"module", "ml", *_CONDA} & {*statement.commands}:
+        shell.forget(set(filter(GUIDES_LOADING.fullmatch, shell.variables)))
     return step
 
 
@@ -86,14 +133,15 @@ def _command(statement: Statement, words: list[Value], shell: Shell) -> Step:
         return Step(statement, "loads")
     if name in _CONDA and rest[:1] == ["deactivate"]:
         return Step(statement, "loads")
-    if name == "cd" and len(rest) == 1 and not rest[0].startswith("-"):
+    is_plain = not statement.outputs and not any(isinstance(part, Pattern) for word in words for part in word)
+    if name == "cd" and len(rest) == 1 and re.match("[^-]", rest[0]) and is_plain:
         return Step(statement, "cd", [_from_submit_folder(words[1])])
-    if name == "set" and rest and all(re.fullmatch(r"[-+][aeuxvoE]+|pipefail|errexit|nounset|xtrace", w) for w in rest):
-        shell.exports_all = any(re.match(r"-\w*a", word) for word in rest) or (shell.exports_all and "+a" not in rest)
+    if name == "set":
+        shell.options = with_options(shell.options, rest)
         return Step(statement, "set", words[1:])
     if name == "trap":
         return Step(statement, "trap")
-    if {"source", ".", "eval"} & {*statement.commands} and not statement.function:
+    if statement.is_indirect and not statement.function:
         return Step(statement, "source", words[1:2])
     prints = name in _PRINTS and not statement.outputs and _INERT.issuperset(statement.commands) and "-v" not in rest
     return Step(statement, "print" if prints and not statement.writes else "code")

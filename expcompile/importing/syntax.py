@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -15,10 +16,18 @@ Token = tuple[Node, ...]
 
 # tree-sitter skips `\ ` at the start of a word, and refuses `$((10#$n))`. It is given stand-ins of the same length.
 _STAND_INS = {b"\\ ": b"\\\x01", b"10#$": b"0_+$"}
+_LINE_END = re.compile(rb"[ \t]*\n|[ \t]+#")
 _SIMPLE = ("command", "declaration_command", "variable_assignment", "variable_assignments")
 # Before `&&`, these make a statement that must succeed; any other command may be a condition.
 _STEPS = re.compile(r"(cd|source|\.|module|ml|conda|mamba|micromamba|export|mkdir|srun|torchrun|python[\d.]*)\s")
 _SETS_ITS_ARGUMENTS = ("read", "mapfile", "readarray", "getopts", "let")
+_CANNOT_FAIL = ("echo", "printf", ":", "true", "date", "hostname", "exit", "return", "break", "continue")
+# These may read or set any variable.
+_INDIRECT = re.compile(
+    r"\$\{!\w+(?!\w|\[[@*]\]\})|\b(declare|typeset|local) +-\w*n"
+    r'|\b(read|unset|printf -v|export|declare|let)( +-\w+)* +"?\$'
+)
+NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 class ShellSyntaxError(Exception):
@@ -42,6 +51,13 @@ class Statement:
     reads: set[str] = field(default_factory=set)
     writes: set[str] = field(default_factory=set)
     commands: list[str] = field(default_factory=list)  # every command's name, however deep
+    mentions: set[str] = field(default_factory=set)  # every name in its text, since arithmetic needs no `$`
+    defines: list[str] = field(default_factory=list)  # functions, however deep
+    calls: bool = False  # one of the script's functions
+    is_indirect: bool = False  # it may read or set any variable
+    has_pipe: bool = False
+    hides_failure: bool = False  # a command within it can fail, and leave its status 0
+    guarded: tuple[str, str] | None = None  # the two sides of `A && B`
 
     @property
     def line(self) -> int:
@@ -70,6 +86,10 @@ def _language() -> Language:
 def parse(text: str) -> list[Statement]:
     source = re.sub(rb"\\.|10#\$", lambda match: _STAND_INS.get(match[0], match[0]), text.encode()) + b"\n"
     root = Parser(_language()).parse(source).root_node
+    # tree-sitter reads a line of several assignments as the start of the next line's command.
+    while ends := sorted(node.end_byte for node in _descendants([root]) if _runs_into_next_line(node, source)):
+        source = b";".join(source[start:end] for start, end in pairwise([0, *ends, len(source)]))
+        root = Parser(_language()).parse(source).root_node
     if root.has_error:
         faults = [node for node in _descendants([root]) if node.is_error or node.is_missing]
         line = (faults or [root])[0].start_point[0] + 1
@@ -81,6 +101,12 @@ def parse(text: str) -> list[Statement]:
         elif node.is_named and node.type != "comment":
             reader.read(node, [])
     return reader.statements
+
+
+def _runs_into_next_line(node: Node, source: bytes) -> bool:
+    outer = node.parent
+    is_within = outer and outer.type in ("command", "variable_assignments", "ERROR") and outer.end_byte > node.end_byte
+    return bool(node.type == "variable_assignment" and is_within and _LINE_END.match(source, node.end_byte))
 
 
 def tokens(nodes: Iterable[Node]) -> list[Token]:
@@ -132,7 +158,11 @@ class _Reader:
             self.read_simple(children if node.type != "variable_assignment" else [node], tail, must_succeed)
         else:
             name = node.child_by_field_name("name") if node.type == "function_definition" else None
-            self.add([node, *tail], must_succeed).function = text_of(name) if name else ""
+            statement = self.add([node, *tail], must_succeed)
+            statement.function = text_of(name) if name else ""
+            if node.type == "list" and children[1].type == "&&":
+                right = statement.text.encode()[children[2].start_byte - node.start_byte :].decode()
+                statement.guarded = text_of(children[0]), right + "\n:" * ("<<" in right)
 
     def is_step(self, node: Node) -> bool:
         if node.type == "list":
@@ -140,12 +170,6 @@ class _Reader:
         return node.type in _SIMPLE and bool(_STEPS.match(text_of(node) + " "))
 
     def read_simple(self, parts: list[Node], tail: list[Node], must_succeed: bool) -> None:
-        # tree-sitter reads a line of several assignments as the start of the next line's command.
-        for index in range(len(parts) - 1, 0, -1):
-            if re.search(rb"(?<!\\)\n", self.between(parts[index - 1], parts[index])):
-                self.read_simple(parts[:index], [], False)
-                parts = parts[index:]
-                break
         statement = self.add([*parts, *tail], must_succeed)
         if any(part.type.endswith("_redirect") or part.type == "subshell" for part in parts):
             return
@@ -158,9 +182,6 @@ class _Reader:
         for name in (part for part in parts if part.type == "command_name" and not statement.words):
             statement.commands.remove(text_of(name))  # it was the rest of a value
 
-    def between(self, left: Node, right: Node) -> bytes:
-        return self.source[left.end_byte : right.start_byte]
-
     def add(self, nodes: list[Node], must_succeed: bool) -> Statement:
         text = decoded(self.source[nodes[0].start_byte : nodes[-1].end_byte]).rstrip("\n")
         first = nodes[0].start_point[0] + 1
@@ -170,6 +191,8 @@ class _Reader:
             _note(statement, node)
         # By the text, since a variable in single quotes may be read later, by `bash -c` or `eval`.
         statement.reads |= set(re.findall(r"\$\{?[#!]?([A-Za-z_]\w*|[1-9@*])", text))
+        statement.mentions = set(NAME.findall(text))
+        statement.is_indirect |= bool({"source", ".", "eval"} & {*statement.commands} or _INDIRECT.search(text))
         self.statements.append(statement)
         return statement
 
@@ -184,8 +207,14 @@ def _note(statement: Statement, node: Node) -> None:
     text = text_of(node) if node.type != "program" else ""
     if node.type == "command_name":
         statement.commands.append(text)
-        if text in _SETS_ITS_ARGUMENTS and node.parent:
-            statement.writes |= set(re.findall(r"(?<=\s)\"?([A-Za-z_]\w*)", text_of(node.parent)))
+        # tree-sitter ends some values early, and takes the assignments after them for a command.
+        is_rest = node.prev_sibling and node.prev_sibling.end_byte == node.start_byte and node.next_sibling
+        statement.is_indirect |= bool(is_rest or re.match(r"\w+\+?=", text))
+        statement.hides_failure |= text not in _CANNOT_FAIL and _hides_failure(node)
+        if text == "printf" and node.parent:
+            statement.writes |= set(re.findall(r"^printf +-v *[\"']?(\w+)", text_of(node.parent)))
+        elif text in _SETS_ITS_ARGUMENTS and node.parent:
+            statement.writes |= set(NAME.findall(text_of(node.parent))) - {text}
         elif text in ("cd", "pushd", "popd"):
             statement.writes.add("PWD")
         elif text == "pwd":
@@ -196,13 +225,32 @@ def _note(statement: Statement, node: Node) -> None:
         statement.writes.add(name)
         if re.match(r"\w+(\+=|\[)", text):
             statement.reads.add(name)
-    elif node.type in ("declaration_command", "unset_command"):
-        names = {text_of(child) for child in node.children if child.type == "variable_name"}
+    elif node.is_named and node.parent and node.parent.type in ("declaration_command", "unset_command"):
+        names = set(re.findall(r"^[\"']?([A-Za-z_]\w*)", text))
         statement.reads |= names
         statement.writes |= names
-    elif node.type == "expansion" and (match := re.match(r"\s*\$\{(\w+):?=", text)):
-        statement.writes.add(match[1])
-    elif node.type == "arithmetic_expansion" or text.startswith("(("):
-        names = set(re.findall(r"[A-Za-z_]\w*", text))
-        statement.reads |= names
-        statement.writes |= names if text.startswith("((") else set()
+    elif node.type == "expansion":
+        statement.writes |= set(re.findall(r"\$\{(\w+):?=", text))
+    elif node.type in ("arithmetic_expansion", "c_style_for_statement") or text.startswith("(("):
+        head = text.partition("))")[0] if node.type == "c_style_for_statement" else text
+        statement.reads |= set(NAME.findall(head)) - {"for"}
+        changed = re.findall(r"(\w+)(?:\[.*?\])?\s*(?:\+\+|--|(?:[-+*/%&|^]|<<|>>)?=(?!=))|(?:\+\+|--)\s*(\w+)", head)
+        statement.writes |= {before or after for before, after in changed}
+    elif node.type == "function_definition" and (function := node.child_by_field_name("name")):
+        statement.defines.append(text_of(function))
+    statement.has_pipe |= node.type == "pipeline"
+
+
+def _hides_failure(node: Node) -> bool:
+    """Whether `set -e` would end the script at this command, though the whole statement's status need not show it."""
+    is_hidden = False
+    while (outer := node.parent) and outer.type != "program":
+        later = [one for one in outer.children if one.start_byte >= node.end_byte and one.type != "comment"]
+        is_tested = outer.type in ("list", "while_statement") and later
+        if is_tested or outer.type == "negated_command" or any(one.type == "then" for one in later):
+            return False
+        is_body = outer.type in ("compound_statement", "subshell", "case_item") or outer.type.startswith(("if_", "el"))
+        goes_on = is_body and any(one.is_named and not one.type.endswith("_clause") for one in later)
+        is_hidden |= goes_on or outer.type == "do_group"
+        node = outer
+    return is_hidden

@@ -3,37 +3,57 @@
 from __future__ import annotations
 
 import os
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
 from expcompile.content.interpolation import escape
+from expcompile.importing.directives import Directives
 from expcompile.importing.job_array import array_as_sweep
 from expcompile.importing.placement import DEFAULT_ORDER, Placer
-from expcompile.importing.reading import Script
-from expcompile.importing.remarks import remark
-from expcompile.importing.report import Report
-from expcompile.importing.request import slurm_section
+from expcompile.importing.reading import Script, read_script
+from expcompile.importing.remarks import remark, remark_on_arguments
+from expcompile.importing.report import Report, Untranslatable
+from expcompile.importing.request import read_request, slurm_section
 from expcompile.importing.setup_code import setup_lines
 from expcompile.importing.spelling import Speller, needs_shell
+from expcompile.importing.syntax import Statement
 from expcompile.importing.values import Hole, Value, holes, is_relative, join, literal, shown, value, without_prefix
+from expcompile.importing.verbatim import verbatim_keys
 from expcompile.importing.writing import arguments
 
 Keys = dict[str, Any]
 
 
-def translate(script: Script, report: Report, folder: str) -> Keys:
+def translate(statements: list[Statement], directives: Directives, report: Report, folder: str) -> Keys:
     """`folder` is where the experiment file will be saved, as seen from where the script was submitted."""
-    translation = _Translation(script, folder)
-    launch, env = translation.launch_keys(), translation.env_keys(shebang=report.lines[0])
-    slurm = slurm_section(script.directives, script.request, script.launch.tasks_per_node)
+    request = read_request(directives, report)
+    try:
+        script = read_script(statements, directives, request, report)
+        translation = _Translation(script, folder)
+        launch, env, tasks = translation.launch_keys(), translation.env_keys(), script.launch.tasks_per_node
+        remark(script, directives, translation.placed, report)
+    except Untranslatable as reason:
+        message = f"{reason}, so the script stays whole in `env.setup`, and `launch` runs nothing"
+        fix = "To get rank logs, sweeps or requeueing, move the program to `launch` by hand."
+        report.warn("import-kept", reason.line, message, fix)
+        launch, env = verbatim_keys(request, report)
+        launch |= {"workdir": _from_file(request.folder, folder)} if request.folder else {}
+        tasks = launch.get("procs_per_node", 1)
+    remark_on_arguments(statements, report)
+    slurm = slurm_section(directives, request, tasks)
     if "workdir" in launch:  # Slurm's logs were relative to where the job started
         for option in {"output", "error", "input"} & slurm.keys():
-            slurm[option] = os.path.join(escape(os.path.abspath(script.start)), str(slurm[option]))
-    job_name = script.directives.get("job-name")
-    name = str(job_name.value) if job_name else Path(report.file.strip("<>")).stem
+            slurm[option] = os.path.join(escape(os.path.abspath(request.folder)), str(slurm[option]))
+    name = request.name or Path(report.file.strip("<>")).stem
     settings = {"name": escape(name.strip() or "experiment"), "launch": launch, "env": env, "slurm": slurm}
-    remark(script, translation.placed, report)
-    return array_as_sweep(settings, script, report) if "array" in script.directives else settings
+    return array_as_sweep(settings, statements, directives["array"], report) if "array" in directives else settings
+
+
+def _from_file(path: str, folder: str) -> str:
+    """`script` and `workdir` are relative to the experiment file."""
+    relative = path if os.path.isabs(path) else os.path.relpath(path or ".", folder)
+    return escape(f"./{relative}" if relative.startswith("~") else relative)
 
 
 def _given(keys: Keys) -> Keys:
@@ -43,15 +63,10 @@ def _given(keys: Keys) -> Keys:
 class _Translation:
     def __init__(self, script: Script, folder: str) -> None:
         self.script, self.launch, self.folder = script, script.launch, folder
-        provided = script.provided()
-        placer = Placer(script.steps, script.exported(), provided, self.launch.holes())
-        self.placed = placer.place(script.feeding(), all_code=not script.main, on_host=bool(self.launch.container))
-
-        def is_stale(hole: Hole) -> bool:
-            return hole.name in self.launch.variables or (placer.is_stale(hole) and hole.name not in provided)
-
-        taken = {name for statement in script.statements for name in statement.reads | statement.writes}
-        self.speller = Speller(taken, is_stale, has_tasks=self.launch.launcher != "python")
+        placer = Placer(script)
+        self.placed = placer.place()
+        taken = {*os.environ, *(name for statement in script.statements for name in statement.mentions)}
+        self.speller = Speller(taken, placer.is_direct)
         self.spell = self.speller.text
 
     def launch_keys(self) -> Keys:
@@ -60,10 +75,12 @@ class _Translation:
         program = self._program_keys(launch.folder or last_folder)
         # Unless the program is a `command`, the default is a process for each GPU.
         is_implied = launch.processes == max(1, request.gpus) or (launch.launcher == "python" and "command" in program)
+        rest = " ".join(map(self.speller.code, self._for_a_shell()))
         others = {
             "launcher": launch.launcher != "python" and launch.launcher,
             "launcher_args": list(map(self.spell, launch.launcher_args)),
             "prefix": list(map(self.spell, launch.prefix)),
+            "wrapper": launch.wrapper + (["bash", "-c", escape(f'exec "$@" {rest}'), "bash"] if rest else []),
             "num_nodes": request.nodes > 1 and request.nodes,
             "num_gpus": str(request.gpus),
             "procs_per_node": not is_implied and launch.processes,
@@ -73,31 +90,33 @@ class _Translation:
         }
         return _given(program | others)
 
+    def _for_a_shell(self) -> list[Value]:
+        """The arguments from the first that must still be split or matched. A shell puts them after the others."""
+        return list(dropwhile(lambda word: not needs_shell(word), self.launch.program[1:]))
+
     def _folders(self) -> tuple[Value, Value]:
         """`workdir`, and the folder that the program starts in, after any `cd` in `env.setup`."""
-        workdir = folder = value(self.script.start)
-        variables = self.script.shell.variables
+        workdir = folder = value(self.script.request.folder)
+        variables, unknown = self.script.shell.variables, (Hole("${PWD}", self.script.shell.at, "PWD", is_set=True),)
         for step in self.script.steps:
-            if step.role == "cd" and all(hole.name and hole.name not in variables for hole in holes(step.words[0])):
-                folder = join(() if "SLURM_SUBMIT_DIR" in step.statement.reads else folder, step.words[0])
+            if step.role == "cd" and all(h.is_set and h.name not in (*variables, "PWD") for h in holes(step.words[0])):
+                start = () if "SLURM_SUBMIT_DIR" in step.statement.reads else folder
+                folder = unknown if start == unknown else join(start, step.words[0])
             elif "PWD" in step.statement.writes and not step.statement.function:
-                folder = (Hole("${PWD}", self.script.shell.at),)
+                folder = unknown
             if step.role == "cd" and step not in self.placed.kept:
                 workdir = folder
         return workdir, folder
 
     def _program_keys(self, folder: Value) -> Keys:
         launch, (target, *args) = self.launch, self.launch.program
-        if any(map(needs_shell, args)):
-            start = {"script": [launch.python], "module": [launch.python, ("-m",)], "command": []}[launch.kind]
-            code = " ".join(["exec", *map(self.speller.code, start + launch.program)])
-            return {"command": ["bash", "-c", escape(code)]}
+        args = args[: len(args) - len(self._for_a_shell())]
         if launch.kind == "command" and args[:1] == [("-c",)]:
-            return {"command": list(map(self.spell, launch.program))}
+            return {"command": list(map(self.spell, [target, *args]))}
         words = arguments(list(map(self.spell, args)))
         if launch.kind == "command":
             return {"command": [self.spell(target)], "args": words}
-        if [hole.name for hole in holes(target[:1]) if not self.speller.is_stale(hole)] == ["PWD"]:
+        if [hole.name for hole in holes(target[:1]) if self.speller.is_direct(hole)] == ["PWD"]:
             target = without_prefix(target[1:], "/")
         return {
             launch.kind: self._from_file(join(folder, target)) if launch.kind == "script" else self.spell(target),
@@ -107,18 +126,16 @@ class _Translation:
         }
 
     def _from_file(self, path: Value) -> str:
-        """`script` and `workdir` are relative to the experiment file."""
         if not is_relative(path):
             return self.spell(path)
         if (text := literal(path)) is None:
             return self.spell(join(value(os.path.relpath(".", self.folder)), path))
-        relative = os.path.relpath(text or ".", self.folder)
-        return escape(f"./{relative}" if relative.startswith("~") else relative)
+        return _from_file(text, self.folder)
 
-    def env_keys(self, shebang: str) -> Keys:
+    def env_keys(self) -> Keys:
         moved = [step for step in self.script.steps if step not in self.placed.kept]
         # The placement has seen to it that these holes can be read as they stand.
-        plain = Speller(set(), lambda hole: False, has_tasks=False).text
+        plain = Speller(set(), lambda hole: True).text
         variables: Keys = {name: plain(given) for name, given in self.placed.variables.items()}
         variables |= {name: self.spell(given) for name, given in self.launch.variables.items()}
         variables.setdefault("OMP_NUM_THREADS", None)  # or expcompile would set it
@@ -132,7 +149,7 @@ class _Translation:
             "modules": [plain(word) for step in moved if step.role == "modules" for word in step.words],
             **{step.key: plain(step.words[0]) for step in moved if step.role == "python"},
             "vars": variables,
-            "setup": setup_lines(self.script, self.placed.kept, self.speller, shebang),
+            "setup": setup_lines(self.script, self.placed.kept, self.speller),
             "setup_order": self.placed.order != DEFAULT_ORDER and list(self.placed.order),
             "container": container and _given(container),
         }

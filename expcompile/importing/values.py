@@ -3,19 +3,33 @@
 from __future__ import annotations
 
 import re
+from enum import IntEnum
 from typing import NamedTuple
 
 from expcompile.config.words import joined
 
 
+class Words(IntEnum):
+    """What bash makes of a value that is not in quotes."""
+
+    ONE = 0
+    LIKELY_ONE = 1  # such as `${LR:-0.1}`; the job checks it
+    ANY = 2
+
+
 class Hole(NamedTuple):
-    code: str  # shell code that gives its value
+    code: str  # shell code that gives its value within double quotes
     at: int  # the index of the statement that reads it
     name: str = ""  # if it is one variable
-    default: str | None = None  # of `${NAME:-default}`, for a variable from outside the script
-    number: int | None = None  # its value under the script's own #SBATCH lines
-    splits: bool = False  # it may come to no word, or to several
+    number: int | None = None  # its value under the script's own #SBATCH lines and defaults
+    words: Words = Words.ANY
+    is_set: bool = False  # certainly, and exported
+    splits: bool = False  # it is unquoted, and may come to no word or to several
+    checked: bool = False  # it is unquoted, and taken as one word
+    is_path: bool = False  # a part of a path that preflight checks
+    is_code: bool = False  # `bash -c` or `eval` reads its value as shell code
     in_task: bool = False  # read within srun's task, not in the batch shell
+    serial: int = 0  # keeps apart two runs of one command
 
 
 class Pattern(NamedTuple):
@@ -44,9 +58,15 @@ def holes(*words: Value) -> list[Hole]:
     return [part for word in words for part in word if isinstance(part, Hole)]
 
 
+def words_in(word: Value) -> Words:
+    if not word or any(re.search(r"[\s*?]", shown((part,))) for part in word if not isinstance(part, Hole)):
+        return Words.ANY
+    return max((hole.words for hole in holes(word)), default=Words.ONE)
+
+
 def number(word: Value) -> int | None:
     text = "".join(str(p.number) if isinstance(p, Hole) and p.number is not None else shown((p,)) for p in word)
-    return int(text) if re.fullmatch(r"-?[0-9]{1,18}", text) else None
+    return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else None
 
 
 def split(word: Value, separator: str, limit: int = -1) -> list[Value]:

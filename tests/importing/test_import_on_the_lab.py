@@ -24,6 +24,7 @@ RANKS = {
     "accelerate_two_nodes": 2,
     "loop_over_seeds": 8,
     "prepare_then_train": 2,
+    "values_of_the_batch_shell": 2,
 }
 # What differs between any two jobs, or belongs to the shell, the rendezvous, the container runtime or expcompile.
 INCIDENTAL = re.compile(
@@ -32,11 +33,8 @@ INCIDENTAL = re.compile(
     r"|(APPTAINER|SINGULARITY).*|PS1|PROMPT_COMMAND|ZE_AFFINITY_MASK"
 )
 FROM_SLURM = ("SLURM_JOB_NAME", "SLURM_JOB_NUM_NODES", "SLURM_CPUS_PER_TASK", "SLURM_ARRAY_TASK_ID")
-# A compiled script gives srun's tasks their ranks whether or not the original did.
-ADDED_BY_SRUN = {"RANK": "SLURM_PROCID", "LOCAL_RANK": "SLURM_LOCALID", "WORLD_SIZE": "SLURM_NTASKS"}
 ALSO_DIFFERENT = {
     "launcher_in_a_string": {"LAUNCHER"},  # exported only to be pasted into the command
-    "staging_and_resume": {"RESUME"},  # now exported, to reach the ranks
 }
 
 
@@ -77,9 +75,10 @@ def run(project, script):
 def seen(call, name):
     env = call["env"]
     variables = {key: text for key, text in env.items() if key in FROM_SLURM or not INCIDENTAL.fullmatch(key)}
-    if "TORCHELASTIC_RUN_ID" not in env:
-        variables = {key: env.get(source, "1") for key, source in ADDED_BY_SRUN.items()} | variables
-        variables.pop("LOCAL_WORLD_SIZE", None)
+    if "HEAD" in variables:  # which node is first differs between two jobs
+        variables["HEAD"] = (
+            variables["HEAD"] == sh("scontrol", "show", "hostnames", env["SLURM_JOB_NODELIST"]).stdout.split()[0]
+        )
     if "-J" not in (text := Path(f"{name}.sbatch").read_text()) and "--job-name" not in text:
         variables["SLURM_JOB_NAME"] = variables["SLURM_JOB_NAME"].removesuffix(".sbatch")
     return {
@@ -93,7 +92,7 @@ def seen(call, name):
 
 
 def in_order(calls, name):
-    return sorted((seen(call, name) for call in calls), key=lambda one: (one["argv"], one.get("RANK")))
+    return sorted((seen(call, name) for call in calls), key=lambda one: (one["argv"], one.get("RANK", "")))
 
 
 @pytest.mark.parametrize("name", SCRIPTS)
