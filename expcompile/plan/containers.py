@@ -78,6 +78,8 @@ def plan_container(experiment: Experiment, environment: Environment, snapshot: S
         return None
     family = "apptainer" if given.runtime == "singularity" else given.runtime
     flag = _GPU_FLAGS[family].get(launch.device) if launch.num_gpus else None
+    if flag == "--module=gpu" and launch.num_nodes > 1:
+        flag += ",nccl-plugin"  # without it NCCL leaves NERSC's fast network unused
     is_replaced = any(shown(option).partition("=")[0] == (flag or "").partition("=")[0] for option in given.args)
     code = [found.script or (), *words(found.app.config_dir or "", snapshot.copy if snapshot else "")]
     python = [item.value for item in environment.inner_set_up if "/" in shown(item.value)]

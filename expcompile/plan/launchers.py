@@ -14,6 +14,7 @@ from expcompile.plan.shape import Shape
 
 RANK_SCRIPT = word(UNIT_DIR, "/rank.sh")
 _NODE, _ADDRESS, _PORT = Var("SLURM_NODEID"), Var("MASTER_ADDR"), Var("MASTER_PORT")
+_LOCAL_PORT = _PORT._replace(default=word("29500"))  # a script finds a free one; a printed command cannot
 # argparse takes a program's own flag for an ambiguous abbreviation if it starts two of the launcher's.
 _TORCHRUN_OPTIONS = """nnodes nproc-per-node rdzv-backend rdzv-endpoint rdzv-id rdzv-conf standalone max-restarts
     monitor-interval start-method event-log-handler role module no-python run-path log-dir redirects tee
@@ -39,6 +40,8 @@ class Launch(NamedTuple):
     exports: Exports  # set just before it, in each task
     needs_port: bool = False  # even without srun
     needs_hostfile: bool = False
+    set_up: list[Word] | None = None  # the shell function that each task calls first, and its arguments
+    hides_failures: bool = False  # the launcher may exit 0 though a rank did not
 
     @property
     def logs_ranks(self) -> bool:
@@ -57,6 +60,7 @@ class _Request(NamedTuple):
     variables: dict[str, Word]  # set in each rank
     mask: str | None
     gpus: int
+    written: list[str]  # the variables that the file sets
 
     @property
     def rank(self) -> list[Word]:
@@ -87,6 +91,8 @@ def plan_launch(experiment: Experiment, shape: Shape, program: Program, environm
     _refuse_what_cannot_work(experiment, shape)
     known = _known_without_a_launcher(shape)
     variables = {name: inlined(value, known) for name, value in environment.per_rank.items()}
+    written = [name for name, value in experiment.settings.env.vars.items() if value is not None]
+    written += [f"NCCL_{key.upper().removeprefix('NCCL_')}" for key in experiment.settings.nccl]
 
     def written_out(values: Iterable[Word]) -> list[Word]:
         return [inlined(value, known | variables) for value in values]
@@ -101,7 +107,10 @@ def plan_launch(experiment: Experiment, shape: Shape, program: Program, environm
         variables=variables,
         mask=environment.mask,
         gpus=launch.num_gpus,
+        written=written,
     )
+    if shape.nodes == 1 and shape.launcher in ("accelerate", "deepspeed") and "MASTER_ADDR" in written:
+        request = request._replace(variables=variables | {"MASTER_ADDR": word(_ADDRESS)})  # they would give 127.0.0.1
     planned = _LAUNCHERS[shape.launcher](request)
     if launch.requeue and not planned.logs_ranks:  # the rank script passes the warning on
         return planned._replace(logged=[RANK_SCRIPT, *planned.logged])
@@ -162,23 +171,19 @@ def _srun(request: _Request) -> Launch:
 
 def _torchrun(request: _Request) -> Launch:
     shape, start = request.shape, request.start("torchrun", "torch.distributed.run")
-    exports: Exports = []
-    if shape.nodes == 1:
-        options = words("--standalone", "--nnodes=1", f"--nproc_per_node={shape.processes_per_node}")
+    size = words(f"--nnodes={shape.nodes}", f"--nproc_per_node={shape.processes_per_node}")
+    # The static rendezvous: under c10d, torchrun would choose the ranks' address, port and order by itself.
+    if shape.nodes > 1:
+        options = [size[0], word("--node_rank=", _NODE), size[1], word("--rdzv_id=", Var("SLURM_JOB_ID"))]
+        options += [word("--master_addr=", _ADDRESS), word("--master_port=", _PORT)]
+    elif {"MASTER_ADDR", "MASTER_PORT"}.intersection(request.written):
+        address = _ADDRESS._replace(default=word("127.0.0.1"))
+        options = [*size, word("--master_addr=", address), word("--master_port=", _LOCAL_PORT)]
     else:
-        options = [
-            word(f"--nnodes={shape.nodes}"),
-            word("--node_rank=", _NODE),
-            word(f"--nproc_per_node={shape.processes_per_node}"),
-            word("--rdzv_id=", Var("SLURM_JOB_ID")),
-            word("--rdzv_backend=c10d"),
-            word("--rdzv_endpoint=", _ADDRESS, ":", _PORT),
-        ]
-        # torchrun's own guess at who hosts the rendezvous fails for a suffixed name or an address.
-        exports.append(("PET_RDZV_CONF", word("is_host=", Expression("$((SLURM_NODEID == 0))"))))
+        options = [word("--standalone"), *size]
     end = words("--") if any(_abbreviates(item, _TORCHRUN_OPTIONS) for item in request.rank) else []
     launch = _through_torch(request, start, options, "-m", "--no-python", end)
-    return launch._replace(exports=[*exports, *launch.exports])
+    return launch._replace(needs_port=word("--standalone") not in options)
 
 
 def _accelerate(request: _Request) -> Launch:
@@ -190,7 +195,7 @@ def _accelerate(request: _Request) -> Launch:
     elif not given & _ACCELERATE_MODES:
         options.insert(0, word("--multi_gpu"))  # on CPUs too: with `--cpu`, only MPI starts several ranks
     if shape.nodes == 1:
-        options.append(word("--main_process_port=0"))  # a free one
+        options.append(word("--main_process_port=", _LOCAL_PORT))  # 0 means a free one only from accelerate 1.7
     else:
         options += [
             word("--machine_rank=", _NODE),
@@ -201,10 +206,11 @@ def _accelerate(request: _Request) -> Launch:
         if given & {"config-file", "use-deepspeed"}:
             options.append(word("--deepspeed_multinode_launcher=standard"))  # its default would use ssh
     if shape.processes > 1:
-        return _through_torch(request, start, options, "--module", "--no_python", [])
+        launch = _through_torch(request, start, options, "--module", "--no_python", [])
+        return launch._replace(needs_port=True, hides_failures=True)  # a config file can make it start one process
     target = _as_python(request, "--module") if request.is_plain_python else [word("--no_python"), *request.rank]
     command = [*request.prefix, *start, *options, *request.options, *target]
-    return Launch(command, command, request.programs(start[0]), [])
+    return Launch(command, command, request.programs(start[0]), [], needs_port=True)
 
 
 def _as_python(request: _Request, module_flag: str, end: Iterable[Word] = ()) -> list[Word]:
@@ -235,8 +241,7 @@ def _without_macros(argument: Word) -> Word:
 def _deepspeed(request: _Request) -> Launch:
     shape, start = request.shape, request.start("deepspeed", "deepspeed.launcher.runner")
     if shape.nodes == 1:
-        port = _PORT._replace(default=word("29500"))
-        options = [word(f"--num_gpus={shape.processes_per_node}"), word("--master_port=", port)]
+        options = [word(f"--num_gpus={shape.processes_per_node}"), word("--master_port=", _LOCAL_PORT)]
     else:
         options = [
             word("--hostfile=", UNIT_DIR, "/hostfile"),
@@ -263,6 +268,8 @@ def _deepspeed(request: _Request) -> Launch:
         [],
         needs_port=True,
         needs_hostfile=shape.nodes > 1,
+        set_up=words("read_deepspeed_env", *request.written) if shape.nodes > 1 else None,
+        hides_failures=True,  # it takes a signal's negative status for success
     )
 
 

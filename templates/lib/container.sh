@@ -31,9 +31,10 @@ apptainer_options() { # VARIABLE...: these get in as they are, despite the image
 }
 
 pyxis_options() { # VARIABLE...: their values win over the image's
-    local name names='' list=''
+    local name names='' list='' shared=()
     for name in "$@" "${!EXPCOMPILE_@}" "${!MASTER_@}" "${!NVIDIA_@}"; do
         [[ -z ${!name+set} ]] || names+=,$name
+        [[ $name == *_VISIBLE_DEVICES ]] || shared+=("$name") # each node has a mask of its own
     done
     set -- "${mounts[@]}"
     while (($#)); do
@@ -41,14 +42,16 @@ pyxis_options() { # VARIABLE...: their values win over the image's
         [[ $3 == rw ]] || list+=:ro
         shift 3
     done
-    container_options=("--container-mounts=${list#,}" "--container-workdir=$PWD" "--container-env=${names#,}")
+    container_options=("--container-mounts=${list#,}" "--container-workdir=$PWD")
+    if [[ $(srun --help) == *--container-env* ]]; then # from Pyxis 0.15
+        container_options+=("--container-env=${names#,}")
+    else
+        save_variables "${shared[@]}"
+    fi
 }
 
 shifter_options() { # VARIABLE...: their values win over the image's
-    local name
-    for name in "$@" "${!MASTER_@}"; do
-        [[ -z ${!name+set} ]] || container_options+=("--env=$name=${!name}")
-    done
+    save_variables "$@" "${!MASTER_@}" # --env would show them to every user of the node
     set -- "${mounts[@]}"
     while (($#)); do
         container_options+=("--volume=$1:$2")
@@ -56,3 +59,11 @@ shifter_options() { # VARIABLE...: their values win over the image's
         shift 3
     done
 }
+
+save_variables() { # VARIABLE...: in one that no image sets
+    local name
+    EXPCOMPILE_SAVED=$(for name; do [[ -z ${!name+set} ]] || printf 'export %s=%q\n' "$name" "${!name}"; done)
+    export EXPCOMPILE_SAVED
+}
+
+restore_variables() { eval "${EXPCOMPILE_SAVED-}"; unset EXPCOMPILE_SAVED; }

@@ -3,6 +3,7 @@
 find_master() { # [HOST_SUFFIX]: sets MASTER_ADDR to the job's first node, and MASTER_PORT to a free port there
     [[ -n ${SLURM_JOB_NODELIST-} ]] || fail 2 'this needs a Slurm allocation: use sbatch or salloc'
     local node
+    unset SLURM_CLUSTERS # scontrol and srun are to ask this job's own cluster
     node=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
     [[ -n $node ]] || fail 1 "cannot list the nodes of $SLURM_JOB_NODELIST"
     MASTER_ADDR=$node${1-}

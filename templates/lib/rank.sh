@@ -37,3 +37,22 @@ run_rank() { # COMMAND...: copies the rank's output to ranks/RANK.out and .err, 
     # end if
     exit "$status"
 }
+
+require_ranks() { # COUNT: for a launcher that may exit 0 though its ranks did not
+    local PATH=$first_path succeeded
+    succeeded=$(grep -lsx 0 "$EXPCOMPILE_UNIT_DIR"/ranks/*.exit | wc -l)
+    ((succeeded >= $1)) || fail 1 "the launcher exited 0, but only $succeeded of $1 ranks succeeded"
+}
+
+read_deepspeed_env() { # VARIABLE...: these keep their values. DeepSpeed reads the file only when it uses ssh.
+    local file name value
+    for file in ~/"${DS_ENV_FILE:-.deepspeed_env}" "${DS_ENV_FILE:-.deepspeed_env}"; do
+        [[ ! -f $file ]] || while IFS='=' read -r name value || [[ -n $name ]]; do
+            read -r name <<<"$name"
+            read -r value <<<"${value%$'\r'}"
+            [[ $name =~ ^[A-Za-z_][A-Za-z0-9_]*$ && " $* " != *" $name "* ]] || continue
+            [[ $value == [\"\']* ]] || value=\"$value\"
+            eval "export $name=$value" # DeepSpeed hands it to a shell too
+        done <"$file"
+    done
+}

@@ -181,3 +181,9 @@ def test_srun_s_tasks_get_their_ranks_and_gpus_despite_cleanenv(project, image):
         env = call["env"]
         assert (env["FROM_IMAGE"], env["NCCL_DEBUG"], env["MASTER_ADDR"]) == ("yes", "WARN", calls[0]["host"])
         assert (env["CACHE"], env["CUDA_VISIBLE_DEVICES"]) == (f"/cache/{call['host']}", env["SLURM_STEP_GPUS"])
+
+
+def test_the_gpu_driver_s_folder_stays_on_the_library_path(project, image):
+    write(project, image, {"num_gpus": 1}, env={"vars": {"LD_LIBRARY_PATH": "/own"}})
+    project.cli("run", "e.yaml")
+    assert project.calls()[0]["env"]["LD_LIBRARY_PATH"] == "/own:/.singularity.d/libs"

@@ -12,7 +12,10 @@ from expcompile.render.library import Library
 
 NODE = "${SLURM_NODEID}"
 COMMANDS = [
-    ("launcher: accelerate", "accelerate launch --num_machines=1 --num_processes=1 --main_process_port=0 SCRIPT"),
+    (
+        "launcher: accelerate",
+        "accelerate launch --num_machines=1 --num_processes=1 --main_process_port=${MASTER_PORT-29500} SCRIPT",
+    ),
     (
         "launcher: accelerate, num_nodes: 2, num_gpus: 4",
         f"accelerate launch --multi_gpu --num_machines=2 --num_processes=8 --machine_rank={NODE} "
@@ -20,8 +23,8 @@ COMMANDS = [
     ),
     (
         "launcher: accelerate, num_gpus: 2, python: python3, launcher_args: {config_file: fsdp.yaml}",
-        "python3 -m accelerate.commands.launch --num_machines=1 --num_processes=2 --main_process_port=0 "
-        "--config_file fsdp.yaml SCRIPT",
+        "python3 -m accelerate.commands.launch --num_machines=1 --num_processes=2 "
+        "--main_process_port=${MASTER_PORT-29500} --config_file fsdp.yaml SCRIPT",
     ),
     (
         "launcher: deepspeed, num_gpus: 2",
@@ -103,11 +106,12 @@ def test_a_site_s_conda_environment_stays_out_of_a_container_but_the_file_s_goes
     )
 
 
-def options_given_to(project, monkeypatch, tool, runtime, *overrides):
+def options_given_to(project, monkeypatch, tool, runtime, *overrides, knows="--container-env"):
     """Runs the script with a `tool` that notes its options and runs the command on the host."""
-    text = """
+    text = f"""
         #!/bin/bash
-        [[ $1 != --help ]] || exec echo --container-image
+        [[ $1 != --help ]] || exec echo --container-image {knows}
+        [[ -n "{knows}" && {tool} != shifter ]] || export OMP_NUM_THREADS=99 NOTE=image # as an image would
         for word; do [[ $word != bash ]] || break; echo "$word"; shift; done >options
         exec "$@"
     """
@@ -123,8 +127,29 @@ def options_given_to(project, monkeypatch, tool, runtime, *overrides):
 def test_shifter_s_options(project, monkeypatch):
     options = options_given_to(project, monkeypatch, "shifter", "shifter")
     wanted = ["--image=hub/torch:24", "--module=gpu", "--own", f"--volume={project.path}/bin:/tools:ro"]
-    assert [option for option in options if not option.startswith("--env=")] == wanted
-    assert {"--env=OMP_NUM_THREADS=1", "--env=CUDA_VISIBLE_DEVICES=0"} <= set(options)
+    assert options == wanted
+    env = project.calls()[0]["env"]
+    assert (env["OMP_NUM_THREADS"], env["CUDA_VISIBLE_DEVICES"], "EXPCOMPILE_SAVED" in env) == ("1", "0", False)
+
+
+def test_shifter_gets_the_nccl_plug_in_on_several_nodes(project):
+    project.write("e.yaml", "launch: {script: train.py, num_nodes: 2}\nenv: {container: {runtime: shifter, image: a}}")
+    assert " --module=gpu,nccl-plugin " in project.quick("command", "e.yaml").stdout
+
+
+def test_shifter_s_modules_stay_on_the_library_path(project, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/opt/udiImage/modules/gpu/lib64")
+    options_given_to(project, monkeypatch, "shifter", "shifter", "env.vars.LD_LIBRARY_PATH=/own")
+    assert project.calls()[0]["env"]["LD_LIBRARY_PATH"] == "/own:/opt/udiImage/modules/gpu/lib64"
+
+
+def test_the_file_s_variables_win_under_a_pyxis_without_container_env(project, monkeypatch):
+    project.write("e.sh", "find_master() { :; }")
+    monkeypatch.setenv("TEXT", "it's $(a)\nb")
+    overrides = f"env.setup=source {project.path}/e.sh", "env.vars.NOTE=${TEXT}"
+    options = options_given_to(project, monkeypatch, "srun", "pyxis", *overrides, knows="")
+    assert not any(option.startswith("--container-env") for option in options)
+    assert [project.calls()[0]["env"][name] for name in ("OMP_NUM_THREADS", "NOTE")] == ["1", "it's $(a)\nb"]
 
 
 def test_pyxis_s_options(project, monkeypatch):

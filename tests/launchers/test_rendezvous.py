@@ -1,0 +1,71 @@
+"""What each rank gets from a real launcher, and whether the launcher's success is believed."""
+
+import json
+
+import pytest
+
+
+def write(project, launcher, variables=None, **launch):
+    launch = {"script": "train.py", "launcher": launcher, "num_gpus": 0, **launch}
+    project.write("e.yaml", json.dumps({"launch": launch, "env": {"vars": variables or {}}}))
+
+
+def seen(project, *names):
+    return sorted(tuple(call["env"].get(name) for name in names) for call in project.calls())
+
+
+def finish(project):
+    project.sbatch("e.yaml")
+    assert project.until_state("COMPLETED", "FAILED")["state"] == "COMPLETED", project.quick("status").stdout
+
+
+@pytest.mark.cluster
+def test_torchrun_s_ranks_get_the_master_that_the_script_chose(project, need):
+    need("torch")
+    write(project, "torchrun", {"MASTER_ADDR": "${ADDRESS}", "CHOSEN": "${MASTER_ADDR}:${MASTER_PORT}"}, num_nodes=2)
+    experiment = json.loads((project.path / "e.yaml").read_text())
+    experiment["env"]["setup"] = ["export ADDRESS=$(hostname -I | cut -d' ' -f1)"]
+    project.write("e.yaml", json.dumps(experiment))
+    finish(project)
+    assert seen(project, "RANK", "SLURM_NODEID") == [("0", "0"), ("1", "1")]
+    assert all(
+        f"{host}:{port}" == chosen for host, port, chosen in seen(project, "MASTER_ADDR", "MASTER_PORT", "CHOSEN")
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
+def test_one_node_s_ranks_get_the_file_s_address_and_the_script_s_port(project, need, launcher):
+    need("torch" if launcher == "torchrun" else launcher)
+    write(project, launcher, {"MASTER_ADDR": "127.0.0.2", "CHOSEN": "${MASTER_PORT}"}, procs_per_node=2)
+    project.cli("run", "e.yaml")
+    [(_, port, _), _] = found = seen(project, "MASTER_ADDR", "MASTER_PORT", "CHOSEN")
+    assert found == [("127.0.0.2", port, port)] * 2 and 10000 <= int(port) < 20000
+
+
+@pytest.mark.slow
+def test_deepspeed_s_success_is_not_believed_when_its_inner_launcher_is_killed(project, need):
+    need("deepspeed")
+    launcher = "int(open(f'/proc/{os.getppid()}/stat').read().rpartition(')')[2].split()[1])"
+    write(project, "deepspeed", {"THEN": f"os.kill({launcher}, 9); time.sleep(600)"})
+    project.cli("run", "e.yaml", code=1)
+    assert project.status()["detail"] == "the launcher exited 0, but only 0 of 1 ranks succeeded"
+    assert project.processes() == []
+
+
+@pytest.mark.cluster
+def test_deepspeed_env_is_read_on_several_nodes(project, need):
+    need("deepspeed")
+    project.write(".deepspeed_env", "# note\n\nA=x=1 y\nB = 'a $b'\nOWN=theirs\nOMP_NUM_THREADS=2\nC=$OWN/c")
+    write(project, "deepspeed", {"OWN": "mine"}, num_nodes=2)
+    finish(project)
+    assert seen(project, "A", "B", "C", "OWN", "OMP_NUM_THREADS") == [("x=1 y", "a $b", "mine/c", "mine", "2")] * 2
+
+
+def test_workers_that_run_at_once_get_ports_of_their_own(project):
+    """The prefix stands in the launcher's place, and notes the port that it would be given."""
+    project.write("note", "#!/bin/bash\necho $MASTER_PORT >>ports", executable=True)
+    stage = {"name": "a", "script": "train.py", "workers": 2, "launcher": "accelerate", "prefix": ["./note"]}
+    project.write("e.yaml", json.dumps({"launch": {"num_gpus": 0, "stages": [stage]}}))
+    project.cli("run", "e.yaml")
+    assert len(set((project.path / "ports").read_text().split())) == 2
