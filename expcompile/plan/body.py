@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from expcompile.config.words import Expression, Word, word, words
+from expcompile.config.words import Expression, Word, shown, word, words
 from expcompile.plan.checks import Check
 from expcompile.plan.containers import folder_of
 from expcompile.plan.environment import IMAGE_VARIABLES, Exports, names_in
@@ -75,7 +75,7 @@ def plan_body(
         entry=entry,
         preflights=_preflights(step, suffix, entry),
         supervise=supervise or ("supervise_with_requeue" if requeues else "supervise"),
-        task=_call(step, f"task{suffix}", [], step.srun, entry),
+        task=_call(step, f"task{suffix}", [shown(name) for name in (step.launch.set_up or [])[:1]], step.srun, entry),
         requeue_signals=requeue_signals(step.experiment),
     )
 
@@ -139,7 +139,8 @@ def _call(step: Step, function: str, helpers: list[str], srun: list[Word], entry
         kinds = {item.kind for item in step.environment.inner_set_up}
         functions += [entry.set_up, *(["activate_conda"] if "conda" in kinds else ["fail"] if kinds else [])]
     if step.shape.pyxis:
-        return Call(function, functions, [*srun, _PYXIS_OPTIONS])
+        return Call(f"restore_variables; {function}", [*functions, "restore_variables"], [*srun, _PYXIS_OPTIONS])
     assert step.container
+    functions += ["restore_variables"] if step.container.family == "shifter" else []
     functions += [entry.function, f"{step.container.family}_options", *(["mount_paths"] if entry.paths else [])]
     return Call(f"{entry.function} {function}", functions, srun)

@@ -21,6 +21,13 @@ _TASK_VARIABLES = frozenset(("SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID", "S
 IMAGE_VARIABLES = frozenset(("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "HOME"))
 # Both would otherwise take any GPU that they find, and accelerate would not join its ranks without one.
 _ON_CPU = {"accelerate": {"ACCELERATE_USE_CPU": word("true")}, "deepspeed": {"DS_ACCELERATOR": word("cpu")}}
+# The GPU driver's libraries are found through LD_LIBRARY_PATH, so a value that replaces the image's must keep them.
+_DRIVER_FOLDERS: dict[str, str | Expression] = {
+    "apptainer": ":/.singularity.d/libs",
+    "singularity": ":/.singularity.d/libs",
+    "shifter": Expression("${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"),  # what its modules have put there
+    "pyxis": "",  # enroot runs ldconfig
+}
 
 Exports = list[tuple[str, Word]]
 
@@ -61,6 +68,9 @@ def plan_environment(experiment: Experiment, snapshot: Snapshot | None) -> Envir
     mask = MASKS.get(launch.device) if launch.num_gpus else None
     generated = _generated(experiment, mask)
     chosen = {name: value for name, value in generated.items() if name not in env.vars} | env.vars
+    if env.container and (path := chosen.get("LD_LIBRARY_PATH")) and "LD_LIBRARY_PATH" not in names_in([path]):
+        uses_gpus = mask or {"--nv", "--rocm"}.intersection(map(shown, env.container.args))
+        chosen["LD_LIBRARY_PATH"] = word(*path, _DRIVER_FOLDERS[env.container.runtime]) if uses_gpus else path
     exports, per_rank = _split_per_rank([(name, value) for name, value in chosen.items() if value is not None])
     if snapshot and (folders := snapshot.python_path()):
         exports.append(("PYTHONPATH", word(":".join(folders), Expression("${PYTHONPATH:+:$PYTHONPATH}"))))

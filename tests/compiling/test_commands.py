@@ -10,7 +10,7 @@ from project import DEMOS, sh
 
 import expcompile
 
-RENDEZVOUS = "--rdzv_id=${SLURM_JOB_ID} --rdzv_backend=c10d --rdzv_endpoint=${MASTER_ADDR}:${MASTER_PORT}"
+RENDEZVOUS = "--rdzv_id=${SLURM_JOB_ID} --master_addr=${MASTER_ADDR} --master_port=${MASTER_PORT}"
 
 
 @pytest.mark.parametrize(
