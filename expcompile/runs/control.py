@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import sys
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
+from expcompile.config.slurm_conf import cluster_name
 from expcompile.errors import ExpcompileError, JobFailedError, SlurmError, SlurmUnreachableError, UsageError
 from expcompile.plan.unit import Unit
-from expcompile.runs import processes, slurm
-from expcompile.runs.folder import STATUS, Run, read_status, write_whole
+from expcompile.runs import processes, procfs, slurm
+from expcompile.runs.change import Change, await_change, clear_up
+from expcompile.runs.folder import CANCELLED, UNITS, Run, read_text, write_whole
+from expcompile.runs.job_queue import array_of, cluster_of, clusters_of
 from expcompile.runs.sbatch import Notify, queue_run
-from expcompile.runs.states import UNKNOWN, RunStatus
-from expcompile.runs.status import status_of, statuses, unit_status
-
-_LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", "cancelled")
+from expcompile.runs.states import ENDED, UNKNOWN, RunStatus, State
+from expcompile.runs.status import OUTLIVED, status_of, unit_status
 
 
 def new_attempt(where: str) -> dict[str, object]:
-    return {"where": where, "started": time.time(), "host": processes.HOST, "starting": True, "jobs": []}
+    attempt = {"where": where, "started": time.time(), "host": procfs.HOST, "starting": True, "jobs": []}
+    return attempt | ({"cluster": cluster_name()} if where == "slurm" else {})
 
 
 def launch(
@@ -29,18 +32,20 @@ def launch(
 ) -> None:
     """Carries out the record's last attempt. What went wrong is recorded too."""
     attempt = run.attempt
+    attempt.update(folder=run.folder, units=(read_text(f"{run.folder}/{UNITS}") or "").count("\n"))
     try:
         if attempt["where"] == "local":
-            attempt["pid"] = processes.start(run, attached)
+            processes.start(run, attached)
         else:
             queue_run(run, waiting, after, lock, notify)
     except (ExpcompileError, OSError) as error:
         attempt["error"] = str(error)
+        quoted = shlex.quote(run.folder)
         queued = [job["id"] for job in attempt["jobs"] if job["id"]]
         if any(not job["id"] for job in attempt["jobs"]) and isinstance(error, SlurmError):
-            note = f"Slurm may yet accept it: `expcompile status {run.id}` will tell, and `retry` never doubles it."
+            note = f"Slurm may yet accept it: `expcompile status {quoted}` will tell, and `retry` never doubles it."
         elif queued:
-            note = f"Already queued: {', '.join(queued)}. `expcompile retry {run.id}` queues the rest."
+            note = f"Already queued: {', '.join(queued)}. `expcompile retry {quoted}` queues the rest."
         else:
             note = f"Nothing was started. The run is kept in {run.folder}."
         raise (type(error) if isinstance(error, SlurmError) else UsageError)(f"{error}\n{note}") from None
@@ -54,24 +59,29 @@ def launch(
 
 def settled_status(run: Run) -> RunStatus:
     """The run's status, with an error if it cannot be known. Call it with the lock held."""
-    if run.reload().attempt.get("starting"):
-        run.attempt["starting"] = False  # we hold the lock, so whoever was starting it is gone
-    found, damaged = statuses([run])
-    if damaged:
-        raise damaged[0]
-    if found[0].overall.state == UNKNOWN:
-        raise (SlurmUnreachableError if run.attempt["where"] == "slurm" else UsageError)(found[0].overall.detail)
-    return found[0]
+    if not run.is_locked():
+        await_change(run)
+    status = status_of(run, strict=True)
+    if status.overall.state == UNKNOWN:
+        raise _unknown(status.overall)
+    return status
 
 
-def set_aside(run: Run, folders: Iterable[str], names: Sequence[str] = _LEFT_BY_AN_ATTEMPT) -> None:
-    """Moves what the last attempt left into `attempts/N`, so that it cannot be taken for the next one's."""
-    for folder in folders:
-        old = f"{folder}/attempts/{len(run.record['attempts'])}"
-        for name in names:
-            if os.path.lexists(f"{folder}/{name}"):
-                os.makedirs(old, exist_ok=True)
-                os.replace(f"{folder}/{name}", f"{old}/{name}")
+def _unknown(state: State) -> ExpcompileError:
+    return (SlurmUnreachableError if _is_silence(state) else UsageError)(state.detail)
+
+
+def _is_silence(state: State) -> bool:
+    return state.state == UNKNOWN and state.detail.startswith("Slurm is out of reach")
+
+
+def _live_jobs(status: RunStatus) -> dict[str, list[str]]:
+    """By cluster. Among them may be jobs that the record lacks."""
+    return {
+        cluster: live
+        for cluster, jobs in status.jobs.items()
+        if (live := sorted({array_of(id) for id, job in jobs.items() if job.state not in ENDED}, key=int))
+    }
 
 
 def start_again(
@@ -82,13 +92,44 @@ def start_again(
     notify: Notify,
     after: Sequence[str] = (),
     attached: bool = False,
+    change: Change | None = None,
 ) -> None:
+    """Starts a new attempt, with `change` and the record as it is in memory. If nothing starts, nothing is changed."""
+    change = change or Change(run)
     folders = [f"{run.folder}/{unit.folder}" for unit in waiting]
     stages = {os.path.dirname(f"{run.folder}/{unit.folder}") for unit in waiting if unit.folder.count("/") == 2}
-    set_aside(run, [run.folder, *folders, *stages])
+    change.set_aside([run.folder, *folders, *stages])
+    run.attempt.update({"starting": False} if "starting" in run.attempt else {})
     run.record["attempts"].append(new_attempt(where))
-    run.save()
-    launch(run, waiting, lock, notify, after, attached)
+
+    def refuse_unless_ended(status: RunStatus) -> None:
+        if not status.overall.has_ended:
+            raise UsageError(f"{run.id} is {status.overall.state}; wait for it, or cancel it first")
+        if live := next(iter(_live_jobs(status).values()), None):
+            raise UsageError(f"job {live[0]} of {run.id} is still in the queue; wait for it, or cancel the run first")
+
+    _apply_and_launch(change, refuse_unless_ended, lambda: launch(run, waiting, lock, notify, after, attached))
+
+
+def _apply_and_launch(change: Change, check: Callable[[RunStatus], None], start: Callable[[], None]) -> None:
+    """The status is taken anew, after `change` has listed the claims that it frees: their jobs must be gone."""
+    run, queued = change.run, len(change.run.attempt["jobs"])
+
+    def look() -> None:
+        status = settled_status(Run(run.folder))
+        check(status)
+        if others := {array_of(id) for jobs in status.jobs.values() for id in jobs} - set(run.job_ids()):
+            run.attempt["earlier_jobs"] = sorted(others)
+
+    change.apply(look)
+    try:
+        start()
+    except BaseException:
+        if len(run.attempt["jobs"]) == queued and (run.attempt["where"] == "slurm" or "pid" not in run.attempt):
+            change.undo()
+        raise
+    finally:
+        clear_up(run.folder)
 
 
 def unfinished(run: Run, units: list[Unit], stale: Collection[str] = ()) -> list[Unit]:
@@ -105,23 +146,44 @@ def retry(run: Run, notify: Notify, attached: bool = False) -> bool:
     """Runs the recorded scripts again, for what failed or never ran. False if there is nothing to run."""
     with run.lock() as lock:
         status = settled_status(run)
-        if status.overall.state == "COMPLETED" and status.units:
+        if status.overall.state == "COMPLETED":
             return False
         for note in _edits_since_compiling(run):
             notify(note)
         if status.overall.has_ended:
-            start_again(run, run.attempt["where"], unfinished(run, run.units()), lock, notify, attached=attached)
+            units = run.units()
+            if run.record["kind"] == "sweep":  # Slurm may know of an end that a point could not record
+                units = [unit for unit, state in zip(units, status.units, strict=True) if state.state != "COMPLETED"]
+            start_again(run, run.attempt["where"], unfinished(run, units), lock, notify, attached=attached)
             return True
         if run.record["kind"] != "sweep" or run.attempt["where"] != "slurm":
             raise UsageError(f"{run.id} is {status.overall.state}; wait for it, or cancel it first")
-        # A sweep's other points go on; these join the same attempt.
-        stopped = {state.folder for state in status.units if state.has_ended and state.state != "COMPLETED"}
-        waiting = [unit for unit in run.units() if f"{run.folder}/{unit.folder}" in stopped]
-        set_aside(run, stopped)
-        run.attempt["jobs"] = [job for job in run.attempt["jobs"] if job["id"]]
-        run.attempt.pop("error", None)
-        launch(run, waiting, lock, notify)
-        return bool(waiting)
+        return _retry_points(status, lock, notify)
+
+
+def _retry_points(status: RunStatus, lock: int, notify: Notify) -> bool:
+    """A sweep's other points go on; these join the same attempt."""
+    run = status.run
+    if os.path.exists(f"{run.folder}/{CANCELLED}"):
+        raise UsageError(f"{run.id} is being cancelled; wait for its end")
+
+    def stopped(status: RunStatus) -> set[str]:
+        return {state.folder for state in status.units if state.has_ended and state.state != "COMPLETED"}
+
+    if not (folders := stopped(status)):
+        return False
+
+    def refuse_unless_stopped(status: RunStatus) -> None:
+        if not folders <= stopped(status):
+            raise UsageError(f"a point of {run.id} has just started again; try once more")
+
+    waiting = [unit for unit in run.units() if f"{run.folder}/{unit.folder}" in folders]
+    change = Change(run)
+    change.set_aside(folders)
+    run.attempt["jobs"] = [job for job in run.attempt["jobs"] if job["id"]]
+    run.attempt.pop("error", None)
+    _apply_and_launch(change, refuse_unless_stopped, lambda: launch(run, waiting, lock, notify))
+    return True
 
 
 def _edits_since_compiling(run: Run) -> Iterator[str]:
@@ -146,33 +208,73 @@ def _edits_since_compiling(run: Run) -> Iterator[str]:
 def cancel(run: Run, unit_folder: str | None = None) -> bool:
     """Ends the run, or one point of it. False if it had already ended."""
     with run.lock():
-        status = settled_status(run)
+        status = status_of(run, strict=True)
         state = next((s for s in status.units if s.folder == unit_folder), status.overall)
-        if not state.has_ended and (unit_folder is None or run.attempt["where"] == "slurm"):
+        if state.state == UNKNOWN and not _is_silence(state):
+            raise _unknown(state)
+        is_local, marker = run.attempt["where"] == "local", f"{unit_folder or run.folder}/{CANCELLED}"
+        if is_local and unit_folder and not state.has_ended:
+            raise UsageError("the points of a local sweep are cancelled together: cancel the run")
+        # The marker also stops a job that Slurm has accepted but does not show yet.
+        is_unlisted = not unit_folder and not all(job["id"] for job in run.attempt["jobs"])
+        marks = (is_unlisted or not state.has_ended) and not os.path.exists(marker)
+        if marks:
             with contextlib.suppress(UsageError):  # a full disk must not keep a job alive
-                write_whole(f"{unit_folder or run.folder}/cancelled", "")
-        if run.attempt["where"] == "local":
-            if unit_folder and not state.has_ended:
-                raise UsageError("the points of a local sweep are cancelled together: cancel the run")
-            if not unit_folder:
-                pid = run.attempt.get("pid") or int(read_status(run.folder).get("pid", 0))
-                processes.stop(run.folder, pid, run.attempt["started"])
-        elif not state.has_ended:
-            # Later jobs first, or cancelling an earlier one would let them start.
-            jobs = run.attempt["jobs"]
-            slurm.cancel(state.job.split(",")[::-1], {job.get("cluster", "") for job in jobs})
+                write_whole(marker, "")
+        try:
+            _cancel_jobs(status, state)
+        except SlurmError:
+            with contextlib.suppress(OSError):
+                os.unlink(marker if marks else "")
+            raise
+        if not unit_folder and (is_local or not state.has_ended):
+            _stop_processes(status)
         return not state.has_ended
+
+
+def _cancel_jobs(status: RunStatus, state: State) -> None:
+    """Later jobs first, or cancelling an earlier one would let them start."""
+    run, is_whole = status.run, state is status.overall
+    if run.attempt["where"] == "local":
+        return
+    live = _live_jobs(status) if is_whole else {}
+    active = [s for s in (status.units if is_whole else ()) if not s.has_ended] or [state] * (not state.has_ended)
+    ids = {array_of(id) if is_whole else id for s in active for id in s.job.split(",") if id}
+    jobs = {job["id"]: job for job in run.attempt["jobs"]}
+    groups: dict[tuple[str, str], list[str]] = {}
+    for id in sorted(ids, key=lambda id: -int(array_of(id))):
+        job = jobs.get(array_of(id))
+        # Where squeue cannot say whose the id is today, scancel checks the name.
+        name = run.record["parts"][job["part"]]["options"].get("job-name", "") if job and _is_silence(state) else ""
+        groups.setdefault((cluster_of(run, job) if job else min(clusters_of(run)), name), []).append(id)
+    for cluster, others in live.items():
+        groups.setdefault((cluster, ""), []).extend(id for id in reversed(others) if id not in ids)
+    for (cluster, name), group in groups.items():
+        if group:
+            slurm.cancel(group, cluster, name)
+
+
+def _stop_processes(status: RunStatus) -> None:
+    """Those of a local run, and those on this machine that have outlived their Slurm job."""
+    run = status.run
+    if not run.is_at(run.origin):
+        return  # a copy
+    if run.attempt["where"] == "local":
+        processes.stop(run.origin, processes.shell_of(run) if run.attempt["host"] == procfs.HOST else None)
+    for state in (status.overall, *status.units):
+        if state.detail == OUTLIVED:
+            processes.stop(run.origin + state.folder.removeprefix(run.folder))
 
 
 def wait(run: Run, each_time: Callable[[], None] = lambda: None, timeout: float | None = None) -> RunStatus:
     """Until the run has ended, or `timeout` has passed. A silent controller is waited out."""
-    started, next_look, said = time.monotonic(), 0.0, ""
+    started, next_look, said, has_shell = time.monotonic(), 0.0, "", False
     while True:
         each_time()
         waited = time.monotonic() - started
-        local_pid = run.attempt.get("pid") if run.attempt["where"] == "local" else None
-        is_over = local_pid and not processes.is_alive(local_pid, run.attempt["started"])
-        if waited >= next_look or (is_over and run.attempt["host"] == processes.HOST):
+        is_here = run.attempt["where"] == "local" and run.attempt["host"] == procfs.HOST
+        had_shell, has_shell = has_shell, is_here and bool(processes.shell_of(run))
+        if waited >= next_look or (had_shell and not has_shell):
             status = status_of(run)
             if status.overall.has_ended or (timeout is not None and waited >= timeout):
                 each_time()
@@ -180,7 +282,7 @@ def wait(run: Run, each_time: Callable[[], None] = lambda: None, timeout: float 
             if status.overall.state == UNKNOWN and status.overall.detail != said:
                 print(f"expcompile: still waiting; {(said := status.overall.detail)}", file=sys.stderr)
             next_look = min(waited + poll_interval(waited), timeout or float("inf"))
-        time.sleep(0.01 if local_pid and waited < 2 else 0.1)
+        time.sleep(0.01 if is_here and waited < 2 else 0.1)
 
 
 def poll_interval(waited: float) -> float:
@@ -189,16 +291,17 @@ def poll_interval(waited: float) -> float:
 
 
 def dependencies(run: Run) -> list[str]:
-    """The jobs to wait for so as to start after `run` has succeeded."""
+    """The jobs to wait for so as to start after `run` has succeeded, as `ID` or `ID;CLUSTER`."""
     status = status_of(run)
     states = [status.overall, *status.units]
     if failed := next((s for s in states if s.has_ended and s.state != "COMPLETED"), None):
         raise JobFailedError(f"{run.id} did not succeed ({failed.state}), so nothing can start after it")
     if status.overall.state == UNKNOWN:
-        raise SlurmUnreachableError(status.overall.detail)
+        raise _unknown(status.overall)
     if run.attempt["where"] == "local" and not status.overall.has_ended:
         raise UsageError(f"{run.id} runs outside Slurm; `expcompile wait` for it first")
     active = [s for s in status.units or states if not s.has_ended] or [s for s in states if not s.has_ended]
     if not all(state.job for state in active):
         raise UsageError(f"{run.id} is still being submitted; try again in a moment")
-    return list(dict.fromkeys(state.job.partition("_")[0] for state in active))
+    cluster = min(clusters_of(run))
+    return list(dict.fromkeys(array_of(state.job) + (f";{cluster}" if cluster else "") for state in active))

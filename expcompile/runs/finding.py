@@ -12,17 +12,18 @@ from expcompile.runs.folder import RECORD, STATUS, DamagedRunError, Run
 from expcompile.runs.status import known_job_ids
 
 
-def _links_folder() -> str:
+def _links_folder(start: str) -> str:
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return f"{state}/expcompile/{zlib.crc32(os.fsencode(os.getcwd())):08x}"
+    return f"{state}/expcompile/{zlib.crc32(os.fsencode(start)):08x}"
 
 
 def remember(output_dir: str) -> None:
     """Lets `status`, called from this folder, find runs that went somewhere other than ./outputs."""
     if output_dir != os.path.abspath("outputs"):
         with contextlib.suppress(OSError):
-            os.makedirs(_links_folder(), exist_ok=True)
-            os.symlink(output_dir, f"{_links_folder()}/{zlib.crc32(os.fsencode(output_dir)):08x}")
+            links = _links_folder(os.getcwd())
+            os.makedirs(links, exist_ok=True)
+            os.symlink(output_dir, f"{links}/{zlib.crc32(os.fsencode(output_dir)):08x}")
 
 
 def _children(folder: str) -> list[str]:
@@ -33,8 +34,26 @@ def _children(folder: str) -> list[str]:
 
 
 def output_folders(output_dir: str | Path | None) -> list[str]:
-    places = [str(output_dir)] if output_dir else ["outputs", *map(os.readlink, _children(_links_folder()))]
+    places = [str(output_dir)] if output_dir else _nearest_places()
     return list({os.path.realpath(place): os.path.abspath(place) for place in places}.values())
+
+
+def _nearest_places() -> list[str]:
+    """Where runs have gone from the current folder or, if none has, from the nearest above it within the project."""
+    here = Path.cwd()
+    for start in (here, *here.parents):
+        if start != here and start.stat().st_mode & 0o002:
+            break  # such as /tmp, where anybody may have run things
+        places = _places(start)
+        if any(_looks_like_run(folder) for place in places for folder in _children(place)):
+            return places if start == here else [*_places(here), *places]
+        if os.path.exists(start / ".git") or str(start) == os.path.expanduser("~"):
+            break
+    return _places(here)
+
+
+def _places(start: Path) -> list[str]:
+    return [str(start / "outputs"), *map(os.readlink, _children(_links_folder(str(start))))]
 
 
 def list_runs(output_dir: str | Path | None = None) -> tuple[list[Run], list[DamagedRunError]]:

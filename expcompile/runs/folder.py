@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import time
@@ -13,10 +12,13 @@ from typing import Any
 
 from expcompile.errors import ExpcompileError, UsageError
 from expcompile.plan.unit import RECORD_FORMAT, Unit
+from expcompile.runs.locking import Lock, is_locked, take_lock
 
 RECORD = "record.json"
 STATUS = "status.txt"
 UNITS = "units.tsv"
+CLAIM = "claim"
+CANCELLED = "cancelled"
 _REQUIRED: dict[str, Any] = {"name": str, "kind": str, "created": (int, float), "parts": list, "attempts": list}
 
 
@@ -52,11 +54,26 @@ def read_status(folder: str) -> dict[str, str]:
     return {key: value for key, _, value in (line.partition("=") for line in lines) if value}
 
 
+def read_claim(folder: str) -> str:
+    """The id of the job that has taken this unit, or a local shell's `HOST:PID`."""
+    try:
+        return "".join(os.listdir(f"{folder}/{CLAIM}")[:1])
+    except OSError:
+        return ""
+
+
 class Run:
-    def __init__(self, folder: str | Path, held_lock: int | None = None) -> None:
+    def __init__(self, folder: str | Path, held_lock: Lock | None = None) -> None:
         self._held_lock = held_lock
         self.folder = os.path.abspath(folder)
         self.record = self._read()
+
+    @classmethod
+    def at(cls, folder: str) -> Run | None:
+        try:
+            return cls(folder)
+        except DamagedRunError:
+            return None
 
     @property
     def path(self) -> Path:
@@ -70,9 +87,32 @@ class Run:
     def attempt(self) -> dict[str, Any]:
         return self.record["attempts"][-1]  # type: ignore[no-any-return]
 
-    def _read(self) -> dict[str, Any]:
+    @property
+    def origin(self) -> str:
+        """The path that the last attempt's jobs were given. It may since have been moved, or this be a copy."""
+        return str(self.attempt.get("folder") or self.folder)
+
+    @property
+    def owner(self) -> int:
         try:
-            record = json.loads(read_text(f"{self.folder}/{RECORD}") or "")
+            return os.stat(self.folder).st_uid
+        except OSError:
+            return os.getuid()
+
+    def is_at(self, path: str) -> bool:
+        """Whether `path` is this folder, or was before it was moved."""
+        try:
+            return os.path.samefile(path, self.folder) or (path == self.origin and not Run.at(path))
+        except OSError:
+            return path == self.origin
+
+    def is_copy_of(self, other: Run) -> bool:
+        return all(self.record[key] == other.record[key] for key in ("name", "created"))
+
+    def _read(self) -> dict[str, Any]:
+        self._text = read_text(f"{self.folder}/{RECORD}") or ""
+        try:
+            record = json.loads(self._text, strict=False)  # bash leaves a path's control characters as they are
             if record["format"] > RECORD_FORMAT:
                 raise DamagedRunError(f"{self.folder}: a newer expcompile wrote this run (format {record['format']})")
             if not all(isinstance(record[key], kind) for key, kind in _REQUIRED.items()):
@@ -87,16 +127,37 @@ class Run:
         self.record = self._read()
         return self
 
-    def save(self) -> None:
-        write_whole(f"{self.folder}/{RECORD}", json.dumps(self.record, indent=1) + "\n")
+    def refresh(self) -> bool:
+        """Reloads the record if another command has changed it."""
+        with contextlib.suppress(DamagedRunError):
+            return (read_text(f"{self.folder}/{RECORD}") or "") != self._text and bool(self.reload())
+        return False
+
+    def save(self, name: str = RECORD) -> None:
+        text = json.dumps(self.record, indent=1) + "\n"
+        write_whole(f"{self.folder}/{name}", text)
+        self._text = text
 
     def units(self, table: str = UNITS) -> list[Unit]:
         if self.record["kind"] == "single":
             return []
         try:
-            return [Unit.from_row(row) for row in read_text(f"{self.folder}/{table}").split("\n") if row]  # type: ignore[union-attr]
+            *rows, unfinished_row = read_text(f"{self.folder}/{table}").split("\n")  # type: ignore[union-attr]
+            units = [Unit.from_row(row) for row in rows if row]
         except (AttributeError, ValueError):
             raise DamagedRunError(f"{self.folder}/{table} is missing or damaged") from None
+        if unfinished_row or (table == UNITS and self._lacks_rows(units)):
+            raise DamagedRunError(f"{self.folder}/{table} has been cut short: it ends after row {len(units)}")
+        return units
+
+    def _lacks_rows(self, units: list[Unit]) -> bool:
+        steps = {step for part in self.record["parts"] for step in part["steps"]}
+        if "units" in self.attempt or not steps:  # a shell file lists its points as it runs
+            return len(units) < int(self.attempt.get("units", 0))
+        if any("compiled_as" in attempt for attempt in self.record["attempts"]):
+            return not units
+        started = {str(path.relative_to(self.path)) for path in self.path.glob("points/*")}
+        return bool(steps - {unit.step for unit in units} or started - {unit.folder for unit in units})
 
     def job_ids(self) -> list[str]:
         return [job["id"] for attempt in self.record["attempts"] for job in attempt["jobs"] if job["id"]]
@@ -104,29 +165,17 @@ class Run:
     @contextlib.contextmanager
     def lock(self) -> Iterator[int]:
         """Held while the run is being started. sbatch inherits it, so it outlasts a submitter that is killed."""
-        descriptor, self._held_lock = self._held_lock or _take_lock(self.folder), None
+        from expcompile.runs.change import clear_up
+
+        lock, self._held_lock = self._held_lock or take_lock(self.folder), None
         try:
-            yield descriptor
+            clear_up(self.folder)
+            yield lock.descriptor
         finally:
-            os.close(descriptor)
+            lock.release(self.folder)
 
     def is_locked(self) -> bool:
-        try:
-            with open(f"{self.folder}/.lock", "rb") as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
-
-
-def _take_lock(folder: str) -> int:
-    try:
-        descriptor = os.open(f"{folder}/.lock", os.O_RDWR | os.O_CREAT, 0o666)
-    except OSError as error:
-        raise UsageError(f"cannot write in {folder}: {error.strerror}") from None
-    with contextlib.suppress(OSError):  # some cluster file systems have no locks
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-    return descriptor
+        return is_locked(self.folder)
 
 
 def create_run(prefix: str, files: Mapping[str, str | bytes], record: dict[str, Any]) -> Run:
@@ -138,7 +187,7 @@ def create_run(prefix: str, files: Mapping[str, str | bytes], record: dict[str, 
     try:
         for name, data in {**files, RECORD: json.dumps(record, indent=1) + "\n"}.items():
             write_whole(f"{draft}/{name}", data, 0o777 if name.endswith(".sh") else 0o666)
-        held = _take_lock(draft)
+        held = take_lock(draft)
         number = 1
         while True:
             folder = f"{prefix}_{stamp}" + (f"-{number}" if number > 1 else "")

@@ -1,7 +1,8 @@
-"""Handing a run's scripts to Slurm, each exactly once."""
+"""Handing a run's scripts to Slurm. Should one get there twice, only the job that claims a unit runs it."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import time
@@ -9,15 +10,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from expcompile.config.sbatch_options import FROM_THE_SHELL
+from expcompile.config.slurm_conf import cluster_name
 from expcompile.errors import SlurmError, SlurmUnreachableError, UsageError
 from expcompile.plan.unit import Unit, array_range, arrays_of, table
 from expcompile.runs import processes, slurm
-from expcompile.runs.folder import Run, write_whole
-from expcompile.runs.status import unrecorded_job
+from expcompile.runs.folder import Run, read_text, write_whole
+from expcompile.runs.job_queue import Queue
 
 _TRIES = 2
 _LOOKS = 3  # at the queue, a second apart, before a job that got no answer counts as not accepted
 _MASKS = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+# sbatch would print no job id, or return only when the job has ended. No other option undoes these.
+_WITHHOLDING = re.compile(r"(?m)^#SBATCH --(quiet|wait)\n")
+_QUEUES_NO_JOB = ("test-only", "help", "usage", "version", "wrap")
 _HINTS = {
     "partition": "`sinfo -s` lists the partitions; set `slurm.partition`.",
     "account": "`sacctmgr show associations user=$USER` lists your accounts; set `slurm.account`.",
@@ -34,6 +39,7 @@ Notify = Callable[[str], None]
 def sbatch_environment(options: dict[str, Any], notify: Notify) -> dict[str, str]:
     """Ours, less what would change the request or describes the job that we are called from."""
     environment = processes.inherited_environment(slurm.clean_environment())
+    environment.pop("SLURM_EXIT_ERROR", None)
     if "SLURM_JOB_ID" in os.environ:
         environment = {name: value for name, value in environment.items() if name not in _MASKS}
     gaps = {variable: option for option, variable in FROM_THE_SHELL.items() if option not in options}
@@ -54,10 +60,21 @@ def refusal(error: SlurmError) -> SlurmError:
 def queue_run(run: Run, waiting: list[Unit], after: Sequence[str], lock: int, notify: Notify) -> None:
     """Queues the `waiting` units, or the whole run if it has one job. Every step is recorded before it is taken."""
     parts = run.record["parts"]
-    size = slurm.max_array_size(run.record["max_array_size"]) if any(p["mode"] == "array" for p in parts) else 1
+    if option := next((option for part in parts for option in _QUEUES_NO_JOB if option in part["options"]), None):
+        raise UsageError(f"with `{option}` in the `slurm` section, sbatch would not queue this script; remove it")
+    if "wait" in parts[0]["options"]:
+        notify("ignoring `wait` in the `slurm` section; pass --wait instead")
+    clusters = _clusters(run, parts[0])
+    if others := {job.partition(";")[2] for job in after} - {*(clusters or cluster_name()).split(","), ""}:
+        raise UsageError(f"a job cannot wait for one on another cluster; set `slurm.clusters: {others.pop()}`")
+    if after and clusters and not all(";" in job for job in after) and clusters != cluster_name():
+        raise UsageError(f"a job on {clusters} cannot wait for one on this cluster")
+    size = 1
+    if any(part["mode"] == "array" for part in parts):
+        size = slurm.max_array_size(run.record["max_array_size"], clusters.partition(",")[0])
     if size < 1:
         raise SlurmError("this cluster allows no job arrays (MaxArraySize is 0)")
-    needs = list(after)
+    needs = [job.partition(";")[0] for job in after]
     previous = next((job["id"] for job in reversed(run.attempt["jobs"])), None)
     for number, part in enumerate(parts):
         chunks = [[]] if part["mode"] == "whole" else arrays_of(waiting, part["steps"], size, part["pack"])
@@ -69,6 +86,15 @@ def queue_run(run: Run, waiting: list[Unit], after: Sequence[str], lock: int, no
             queued.append(previous)
         if run.record["kind"] == "pipeline" and queued:
             needs = queued
+
+
+def _clusters(run: Run, part: dict[str, Any]) -> str:
+    """Where sbatch may send the job. A run's later jobs follow its first, since they may have to wait for it."""
+    chosen = next((job["cluster"] for job in run.attempt["jobs"] if job.get("cluster")), None)
+    own = part["options"].get("clusters")
+    if chosen and (not own or own == "all" or chosen in own.split(",")):
+        return str(chosen)
+    return str(slurm.clean_environment().get("SLURM_CLUSTERS") or "") if not own else str(own)
 
 
 def _queue_chunk(
@@ -83,22 +109,32 @@ def _queue_chunk(
     if waits:
         own = part["options"].get("dependency")
         options += [f"--dependency={','.join([*waits, own] if own else waits)}", "--kill-on-invalid-dep=yes"]
-    arguments = [f"{run.folder}/{part['script']}", run.folder]
-    if rows_file:
-        write_whole(f"{run.folder}/{rows_file}", table(units))
-        arguments.append(f"{run.folder}/{rows_file}")
     job: dict[str, Any] = {"id": None, "part": number, "table": rows_file, "after": needs}
+    if clusters := _clusters(run, part):
+        job["cluster"] = clusters
+        options.append(f"--clusters={clusters}")
+    script, rows = f"{run.folder}/{part['script']}", f"{run.folder}/{rows_file}" if rows_file else ""
+    text = read_text(script) or ""
     jobs.append(job)
-    run.save()
     try:
-        answer = _sbatch_once(run, ["sbatch", "--parsable", *options, *arguments], part["options"], lock, notify)
+        if _WITHHOLDING.search(text):
+            mode, script = os.stat(script).st_mode & 0o777, f"{run.folder}/queue/{part['script']}"
+            write_whole(script, _WITHHOLDING.sub("", text), mode)
+        if rows:
+            write_whole(rows, table(units))
+        run.save()
+        command = ["sbatch", "--parsable", *options, script, run.folder, rows, str(len(run.record["attempts"]))]
+        # A second try is safe only for a script that claims its work.
+        answer = _sbatch(run, job, command, _TRIES if "claim_unit" in text else 1, lock, notify)
     except SlurmUnreachableError:
         raise
-    except SlurmError as error:
+    except (SlurmError, UsageError) as error:
         jobs.remove(job)
-        raise refusal(error) from None
+        with contextlib.suppress(OSError):
+            os.unlink(rows)
+        raise (refusal(error) if isinstance(error, SlurmError) else error) from None
     job["id"], _, cluster = answer.partition(";")
-    if part["options"].get("clusters"):
+    if clusters and cluster:
         job["cluster"] = cluster
     return str(job["id"])
 
@@ -123,23 +159,33 @@ def _log_options(run: Run, part: dict[str, Any]) -> list[str]:
     return options
 
 
-def _sbatch_once(run: Run, command: list[str], options: dict[str, Any], lock: int, notify: Notify) -> str:
-    """A controller under load may accept a job and still report a time-out, so we look before trying again."""
-    environment = sbatch_environment(options, notify)
-    for tries_left in reversed(range(_TRIES)):
+def _sbatch(run: Run, job: dict[str, Any], command: list[str], tries: int, lock: int, notify: Notify) -> str:
+    """sbatch can fail after the controller has accepted the job, so no failure is believed without a look."""
+    environment = sbatch_environment(run.record["parts"][job["part"]]["options"], notify)
+    silence = None
+    for _ in range(tries):
         try:
             done = slurm.call(command, environment, inherit=[lock])
-            if answer := re.search(r"(?m)^(?:Submitted batch job )?(\d+(?:;\S+)?)$", done.stdout):
+            if answer := re.search(r"(?m)^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?$", done.stdout):
                 for line in done.stderr.splitlines():
                     notify(line)
-                return answer[1]
-            raise SlurmUnreachableError(f"sbatch printed no job id: {done.stdout.strip()}")
-        except SlurmUnreachableError as silence:
-            notify(f"{silence}; looking for the job in the queue")
-            for _ in range(_LOOKS):
-                if id := unrecorded_job(run, slurm.queue([os.getuid()], [options.get("clusters", "")])):
-                    return id
-                time.sleep(1)
-            if not tries_left:
+                return f"{answer[1]};{answer[2] or ''}"
+            raise SlurmUnreachableError(f"sbatch printed no job id: {done.stdout.strip()[:200]}")
+        except SlurmUnreachableError as error:
+            silence = error
+            notify(f"{error}; looking for the job in the queue")
+        except SlurmError:
+            if id := Queue(job.get("cluster", ""), [os.getuid()]).unrecorded_job(run, job):
+                return id
+            if not silence:
                 raise
-    raise AssertionError("unreachable")
+            break  # the first try may yet arrive
+        for _ in range(_LOOKS):
+            queue = Queue(job.get("cluster", ""), [os.getuid()])
+            if queue.silence:
+                raise SlurmUnreachableError(queue.silence)
+            if id := queue.unrecorded_job(run, job):
+                return id
+            time.sleep(1)
+    assert silence
+    raise silence

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from expcompile.phrases import counted
 from expcompile.runs.causes import BY_STATE
 from expcompile.runs.folder import Run
+from expcompile.runs.slurm import Job
 
 ENDED = frozenset({"COMPLETED", "FAILED", *BY_STATE})
 UNKNOWN = "UNKNOWN"
@@ -28,6 +30,7 @@ class State(NamedTuple):
     restarts: int = 0
     expected_start: str = ""
     label: str = ""
+    earlier: float = 0  # seconds that it ran before its last restart
 
     @property
     def has_ended(self) -> bool:
@@ -36,7 +39,7 @@ class State(NamedTuple):
     @property
     def elapsed(self) -> float | None:
         end = self.end if self.has_ended else time.time() if self.state not in ("PENDING", UNKNOWN) else None
-        return None if self.start is None or end is None else max(0, end - self.start)
+        return None if self.start is None or end is None else self.earlier + max(0, end - self.start)
 
     @property
     def elapsed_text(self) -> str:
@@ -57,6 +60,7 @@ class RunStatus(NamedTuple):
     run: Run
     overall: State
     units: list[State]
+    jobs: Mapping[str, Mapping[str, Job]] = {}  # by cluster and id: all in the queue that run this folder's scripts
 
     @property
     def counts(self) -> dict[str, int]:

@@ -2,82 +2,62 @@
 
 from __future__ import annotations
 
-import contextlib
-import json
+import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from expcompile.errors import SlurmError, UsageError
 from expcompile.plan.unit import Unit
-from expcompile.runs import processes, slurm
-from expcompile.runs.folder import DamagedRunError, Run, read_status, read_text, write_whole
+from expcompile.runs import processes, procfs
+from expcompile.runs.change import await_change, is_half_done
+from expcompile.runs.folder import DamagedRunError, Run, read_claim, read_status
+from expcompile.runs.job_queue import Queue, cluster_of, clusters_of, keep_endings, kept_endings, script_folder
 from expcompile.runs.slurm import Job
-from expcompile.runs.states import ENDED, RunStatus, State, failures, summed
-from expcompile.runs.verdict import Evidence, View
+from expcompile.runs.states import ENDED, UNKNOWN, RunStatus, State, failures, summed
+from expcompile.runs.verdict import BY_ITSELF, Evidence, View
+
+OUTLIVED = "its shell is gone, but the program lives"
+_LOOKS = 4  # at a run that other commands keep changing
 
 
-def status_of(run: Run) -> RunStatus:
-    found, damaged = statuses([run.reload()])
+def status_of(run: Run, strict: bool = False) -> RunStatus:
+    found, damaged = statuses([run.reload()], strict)
     if damaged:
         raise damaged[0]
     return found[0]
 
 
-def statuses(runs: Sequence[Run]) -> tuple[list[RunStatus], list[DamagedRunError]]:
-    """One call to squeue for all of them. It comes first, so that the files are at least as new as its answer."""
+def statuses(runs: Sequence[Run], strict: bool = False) -> tuple[list[RunStatus], list[DamagedRunError]]:
+    """`strict` is for the holder of the run's lock, who may start it again: a cancelled job must be gone for sure."""
+    found: dict[Run, RunStatus | DamagedRunError] = {}
+    left = list(runs)
+    for _ in range(_LOOKS):
+        for run in () if strict else left:
+            await_change(run)
+        found |= _look(left, strict)
+        # The files of one attempt must not be judged by the record of another.
+        left = [run for run in left if not strict and (run.refresh() or is_half_done(run.folder))]
+    results = [found[run] for run in runs]
+    return [r for r in results if isinstance(r, RunStatus)], [r for r in results if isinstance(r, DamagedRunError)]
+
+
+def _look(runs: list[Run], strict: bool) -> dict[Run, RunStatus | DamagedRunError]:
+    """One call to squeue for each cluster. It comes first, so that the files are at least as new as its answer."""
     on_slurm = [run for run in runs if run.attempt["where"] == "slurm"]
-    queue: dict[str, Job] = {}
-    silence = ""
-    if on_slurm:
-        users = {
-            os.stat(place).st_uid for place in {os.path.dirname(run.folder): run.folder for run in on_slurm}.values()
-        }
-        clusters = {job.get("cluster", "") for run in on_slurm for job in run.attempt["jobs"]}
-        try:
-            queue = slurm.queue({os.getuid(), *users}, clusters)
-        except SlurmError as error:
-            silence = f"Slurm is out of reach: {str(error).splitlines()[-1]}"
-    found, damaged = [], []
-    lost: dict[str, Run] = {}
-    for run in runs:
-        try:
-            found.append(_Judge(run, queue, silence, lost).status())
-        except DamagedRunError as error:
-            damaged.append(error)
-        except (ValueError, LookupError, TypeError):
-            damaged.append(DamagedRunError(f"{run.folder}: the record or a status file is damaged"))
-    if lost:
-        ended, asked = _settle(lost), set(lost.values())
-        found = [_Judge(s.run, ended | queue, "", {}).status() if s.run in asked else s for s in found]
-    return found, damaged
-
-
-def _settle(lost: dict[str, Run]) -> dict[str, Job]:
-    """Asks sacct about jobs that squeue has forgotten and that left no end of their own, and keeps the answers."""
-    try:
-        known = slurm.accounting({id.partition("_")[0] for id in lost})
-    except SlurmError:
-        return {}
-    states = {id: known.get(id) or known.get(id.partition("_")[0] + "_", "") for id in lost}
-    for run in set(lost.values()):
-        answers = {id: state for id, state in states.items() if lost[id] is run and state in (*ENDED, "")}
-        with contextlib.suppress(UsageError):
-            write_whole(f"{run.folder}/ended.json", json.dumps(_settled(run) | answers))
-    return {id: Job(state, script=f"{lost[id].folder}/") for id, state in states.items() if state in ENDED}
-
-
-def _settled(run: Run) -> dict[str, str]:
-    try:
-        return dict(json.loads(read_text(f"{run.folder}/ended.json") or "{}"))
-    except (ValueError, TypeError):
-        return {}
-
-
-def unrecorded_job(run: Run, queue: dict[str, Job]) -> str | None:
-    """The id of a job that runs one of this folder's scripts, but whose submitter did not get to record it."""
-    ours = {id.partition("_")[0] for id, job in queue.items() if job.script.startswith(f"{run.folder}/")}
-    return min(ours - set(run.job_ids()), key=int, default=None)
+    users = {os.getuid(), *(run.owner for run in on_slurm)}
+    queues = {cluster: Queue(cluster, users) for cluster in {name for run in on_slurm for name in clusters_of(run)}}
+    marked = functools.cache(procfs.marked)
+    judges = [_Judge(run, queues, marked, strict) for run in runs]
+    found = {judge.run: judge.status() for judge in judges}
+    for queue in queues.values():
+        if asking := [judge for judge in judges if queue in judge.lost]:
+            endings = queue.endings({id for judge in asking for id in judge.lost[queue]})
+            for judge in asking:
+                own = {id: endings[id] for id in judge.lost[queue]}
+                judge.endings |= own
+                if not strict:
+                    keep_endings(judge.run, own)
+    return found | {judge.run: judge.status() for judge in judges if judge.lost}
 
 
 def known_job_ids(run: Run) -> list[str]:
@@ -88,79 +68,157 @@ def known_job_ids(run: Run) -> list[str]:
 
 
 class _Judge:
-    """Matches a run's units with their jobs. Jobs that only sacct could tell about are noted in `lost`."""
+    """Matches a run's units with their jobs. Jobs that squeue leaves out, and that left no end, are noted in `lost`."""
 
-    def __init__(self, run: Run, queue: dict[str, Job], silence: str, lost: dict[str, Run]) -> None:
-        self.run, self.queue, self.silence, self.lost = run, queue, silence, lost
-        self.settled: dict[str, str] | None = None
+    def __init__(
+        self, run: Run, queues: dict[str, Queue], marked: Callable[[], list[procfs.Marked]], strict: bool
+    ) -> None:
+        self.run, self.queues, self.marked, self.strict = run, queues, marked, strict
+        self.lost: dict[Queue, set[str]] = {}
+        self.origin = run.origin
 
-    def status(self) -> RunStatus:
+    @functools.cached_property
+    def endings(self) -> dict[str, str | None]:
+        return {id: state for id, state in kept_endings(self.run).items() if state or not self.strict}
+
+    def status(self) -> RunStatus | DamagedRunError:
+        try:
+            status = self._status()
+        except DamagedRunError as error:
+            return error
+        except (ValueError, LookupError, TypeError):
+            return DamagedRunError(f"{self.run.folder}: the record or a status file is damaged")
+        if self.run.attempt["where"] == "slurm":
+            jobs = {cluster: self.queues[cluster].jobs_of(self.run) for cluster in clusters_of(self.run)}
+            status = status._replace(jobs=jobs)
+        return status if self.origin == self.run.folder else _away_from(self.origin, status)
+
+    def _status(self) -> RunStatus:
         run, attempt = self.run, self.run.attempt
         units, jobs = run.units(), attempt["jobs"]
         if attempt["where"] == "local":
             whole = self._local_view()
+            own = read_status(run.folder)
         elif run.record["parts"][0]["mode"] == "whole":
-            whole = self._view(jobs[0] if jobs else None)
+            own = read_status(run.folder)
+            whole = self._view(run.folder, own, jobs[0] if jobs else None)
         else:
-            views = dict(self._unit_views())
-            absent = self._view(None)
+            places = dict(self._places())
             shared = any(part["pack"] > 1 for part in run.record["parts"])
-            states = [self._unit(unit, views.get(unit.folder, absent), shared) for unit in units]
+            states = [self._own_job(unit, shared, *places.get(unit.folder, (None, None))) for unit in units]
             return RunStatus(run, summed(run, states), states)
-        overall = Evidence(run, run.folder, read_status(run.folder), whole, False, self._accounted).state()
-        states = [self._unit(unit, whole, shared=True) for unit in units]
+        overall = Evidence(run, run.folder, own, whole, False, self.strict).state()
+        states = [self._within(unit, whole) for unit in units]
+        is_table = run.record["kind"] == "sweep" and run.record["parts"][0]["steps"]  # unlike a shell file's loops
         if overall.state == "FAILED" and (failed := failures(states)):
             overall = overall._replace(detail=failed)
+        elif overall.state == "FAILED" and is_table and all(state.state == "COMPLETED" for state in states):
+            overall = overall._replace(state="COMPLETED", detail="", exit_status=None)  # they outlived their dispatcher
         return RunStatus(run, overall, states)
 
     def _local_view(self) -> View:
         attempt = self.run.attempt
-        pid = attempt.get("pid") or int(read_status(self.run.folder).get("pid", 0))
-        if attempt["host"] != processes.HOST:
+        if attempt["host"] != procfs.HOST:
             return View(silence=f"it was started on {attempt['host']}; ask there")
-        alive = processes.is_alive(pid, attempt["started"]) if pid else self._is_starting()
-        return View(job=Job("RUNNING", processes.HOST) if alive else None)
+        if self._is_starting() or processes.shell_of(self.run):
+            return View(job=Job("RUNNING", procfs.HOST))
+        if self._has_orphans(self.run.folder, read_status(self.run.folder)):
+            return View(job=Job("RUNNING", procfs.HOST), outlived=OUTLIVED)
+        return View()
+
+    def _has_orphans(self, folder: str, own: dict[str, str]) -> bool:
+        """A program outlives a shell that is killed outright."""
+        if own.get("state") in BY_ITSELF:
+            return False
+        return bool(procfs.started_by(self.origin + folder.removeprefix(self.run.folder), self.marked()))
+
+    def _has_died(self, folder: str, own: dict[str, str]) -> bool:
+        return procfs.start_ticks(int(own["pid"])) is None and not self._has_orphans(folder, own)
 
     def _is_starting(self) -> bool:
-        """Whether its launch is under way, or was when the record was read."""
-        if not self.run.attempt.get("starting"):
-            return False
-        return self.run.is_locked() or not Run(self.run.folder).attempt.get("starting")
+        return bool(self.run.attempt.get("starting")) and not self.strict and self.run.is_locked()
 
-    def _view(self, job: dict[str, Any] | None, task: int | None = None) -> View:
-        if job and not job["id"]:
-            job["id"] = unrecorded_job(self.run, self.queue)
-        if not job or not job["id"]:
-            starting = Job("PENDING", reason="being submitted") if self._is_starting() else None
-            return View(job=starting, silence=self.silence if job else "")
-        id = job["id"] if task is None else f"{job['id']}_{task}"
-        found = self.queue.get(id)
-        # Job ids come round again.
-        name = self.run.record["parts"][job["part"]]["options"].get("job-name")
-        is_ours = found and (
-            found.name == name or found.script.startswith(self.run.folder) or "starting" not in self.run.attempt
-        )
-        return View(id, found if is_ours else None, self.silence)
-
-    def _unit_views(self) -> Iterator[tuple[str, View]]:
+    def _places(self) -> Iterator[tuple[str, tuple[dict[str, Any], int | None]]]:
+        """The job that each unit was given to, and its index if that is an array."""
         for job in self.run.attempt["jobs"]:
             part = self.run.record["parts"][job["part"]]
             for row, unit in enumerate(self.run.units(job["table"] or "units.tsv")):
-                yield unit.folder, self._view(job, row // part["pack"] if part["mode"] == "array" else None)
+                yield unit.folder, (job, row // part["pack"] if part["mode"] == "array" else None)
 
-    def _unit(self, unit: Unit, view: View, shared: bool) -> State:
-        folder = f"{self.run.folder}/{unit.folder}"
-        own = unit_status(self.run, unit)
+    def _view(self, folder: str, own: dict[str, str], job: dict[str, Any] | None, task: int | None = None) -> View:
+        queue = self.queues.get(cluster_of(self.run, job)) or self.queues[min(clusters_of(self.run))]
+        if job and not job["id"]:
+            job["id"] = queue.unrecorded_job(self.run, job)
+        id = "" if not job or not job["id"] else job["id"] if task is None else f"{job['id']}_{task}"
+        written = own.get("state", "")
+        if written == "COMPLETED" and own.get("job", "") != id and not job:
+            return View()  # an earlier attempt finished it
+        # Where several jobs came for it, the one that counts is the one that claimed it.
+        is_waiting = id in queue.jobs and queue.jobs[id].state == "PENDING"
+        holder = own.get("job") or ("" if is_waiting else read_claim(folder))
+        id = holder if holder.replace("_", "").isdigit() else id
+        found = queue.jobs.get(id)
+        found = found if found and self._is_ours(found, job, written) else None
+        if not id and self._is_starting():
+            return View(job=Job("PENDING", reason="being submitted"))
+        if (not found or found.state in ENDED) and written and self._has_orphans(folder, own):
+            return View(id, Job("RUNNING", procfs.HOST), outlived=OUTLIVED)
+        if found or not id or queue.silence:
+            return View(id, found, queue.silence if job or id else "")
+        if written in BY_ITSELF or (written in ENDED and not self.strict):
+            return View(id)
+        if id not in self.endings:
+            self.lost.setdefault(queue, set()).add(id)
+        if (ending := self.endings.get(id)) == UNKNOWN:
+            return View(id, silence="Slurm is out of reach: squeue leaves the job out, and nothing says that it ended")
+        return View(id, accounted=ending or "")
+
+    def _is_ours(self, found: Job, job: dict[str, Any] | None, written: str) -> bool:
+        """Job ids come round again."""
+        run, folder = self.run, script_folder(found.script)
+        if folder and (folder == self.origin or run.is_at(folder)):
+            return True
+        if folder and (other := Run.at(folder)):
+            self.origin = folder if run.is_copy_of(other) else self.origin
+            return run.is_copy_of(other)
+        name = run.record["parts"][job["part"] if job else 0]["options"].get("job-name")
+        is_by_hand = "starting" not in run.attempt  # which may have given it another name
+        return found.name == name or (is_by_hand and written not in BY_ITSELF)
+
+    def _own_job(self, unit: Unit, shared: bool, job: dict[str, Any] | None, task: int | None) -> State:
+        folder, own = f"{self.run.folder}/{unit.folder}", unit_status(self.run, unit)
+        view = self._view(folder, own, job, task)
+        return Evidence(self.run, folder, own, view, shared, self.strict).state()._replace(label=unit.label)
+
+    def _within(self, unit: Unit, view: View) -> State:
+        """The state of a unit that the run's one job or shell runs."""
+        folder, own = f"{self.run.folder}/{unit.folder}", unit_status(self.run, unit)
+        is_here = self.run.attempt["where"] == "local" and own.get("nodes") == procfs.HOST
         if own.get("state") == "COMPLETED" and own.get("job", "") != view.id:
             view = View()  # an earlier attempt finished it
-        return Evidence(self.run, folder, own, view, shared, self._accounted).state()._replace(label=unit.label)
+        elif is_here and view.job and own.get("state") == "RUNNING" and self._has_died(folder, own):
+            view, own = View(), unit_status(self.run, unit)  # it may have ended since that was read
+        return Evidence(self.run, folder, own, view, True, self.strict).state()._replace(label=unit.label)
 
-    def _accounted(self, id: str) -> str | None:
-        if self.settled is None:
-            self.settled = _settled(self.run)
-        if id not in self.settled:
-            self.lost[id] = self.run
-        return self.settled.get(id) or None
+
+def _away_from(origin: str, status: RunStatus) -> RunStatus:
+    """For a folder that its jobs know under another path: it is the same one, a copy, or has been moved."""
+    run = status.run
+    if os.path.exists(origin) and os.path.samefile(origin, run.folder):
+        return status
+    is_copy = bool((original := Run.at(origin)) and run.is_copy_of(original))
+
+    def amended(state: State) -> State:
+        if is_copy and not state.has_ended:
+            return state._replace(state=UNKNOWN, detail=f"this is a copy of {origin}, which has not ended; ask there")
+        if state.end is None and state.state in ("FAILED", *(["COMPLETED"] if is_copy else [])):
+            detail = f"this folder was {'copied' if is_copy else 'moved'} from {origin} before the job recorded its end"
+            return state._replace(state="FAILED", detail=detail)
+        return state
+
+    units = [amended(unit) for unit in status.units]
+    is_summed = run.attempt["where"] == "slurm" and run.record["parts"][0]["mode"] != "whole"
+    return status._replace(overall=summed(run, units) if is_summed else amended(status.overall), units=units)
 
 
 def unit_status(run: Run, unit: Unit) -> dict[str, str]:

@@ -16,14 +16,15 @@ from expcompile.runs.states import ENDED, UNKNOWN
 from expcompile.runs.status import known_job_ids
 
 _MOST_SCRIPTS = 5  # that are fetched to see whether they are ours
-_TO_MAKE_A_FOLDER = 90  # seconds, which is longer than NFS caches a listing
 
 
 def unstarted_job(name_or_id: str | None, since: float, output_dir: str | None, patience: float) -> str | None:
     """The latest such job of this name, or else from this folder, that was submitted `since` then."""
     command = ["squeue", "--noheader", "--all", f"--user={os.getuid()}", "--states=PD,CF,R", "--format=%F|%V|%j|%Z"]
+    environment = slurm.clean_environment() | {"SLURM_TIME_FORMAT": "%s"}
+    environment.pop("SLURM_CLUSTERS", None)
     with contextlib.suppress(SlurmError):
-        listing = slurm.call(command, slurm.clean_environment() | {"SLURM_TIME_FORMAT": "%s"}, patience).stdout
+        listing = slurm.call(command, environment, patience).stdout
         ids = {
             id
             for id, submitted, name, folder in re.findall(r"(?m)^(\d+)\|(\d+)\|(.*?)\|(/.*)", listing)
@@ -41,21 +42,19 @@ def unstarted_job(name_or_id: str | None, since: float, output_dir: str | None, 
 
 def run_once_started(job: str, output_dir: str | None, timeout: float | None) -> Run | str:
     """Or the job's state, once `timeout` has passed."""
-    started = last_pending = time.monotonic()
+    started = time.monotonic()
     while True:
         try:
             jobs = slurm.queue([os.getuid()]).items()
-            states = {found.state for id, found in jobs if id.partition("_")[0] == job} - ENDED
+            states = {found.state for id, found in jobs if id.partition("_")[0] == job}
+            states = (states or slurm.job_states(job, [os.getuid()]) or set()) - ENDED
         except SlurmUnreachableError:
             states = {UNKNOWN}  # a silent controller is waited out
         with contextlib.suppress(UsageError):
             return find_run(job, output_dir)
         now = time.monotonic()
-        last_pending = last_pending if "RUNNING" in states else now
-        if not states or now - last_pending > _TO_MAKE_A_FOLDER:
-            raise JobFailedError(
-                f"job {job} {'runs' if states else 'has ended'}, but has made no run folder; see its log"
-            )
+        if not states:
+            raise JobFailedError(f"job {job} has ended, but has made no run folder; see its log")
         if timeout is not None and now - started >= timeout:
             return max(states)
         time.sleep(min(control.poll_interval(now - started), timeout or 30))

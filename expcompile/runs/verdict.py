@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
 from typing import NamedTuple
 
 from expcompile.runs import causes
-from expcompile.runs.folder import Run
+from expcompile.runs.folder import CANCELLED, Run
 from expcompile.runs.slurm import Job
 from expcompile.runs.states import ENDED, UNKNOWN, State
 
 Verdict = tuple[str, str]  # a state, and why
+BY_ITSELF = ("COMPLETED", "FAILED")  # the program ended with no signal from outside, so Slurm will not start it again
 
 
 class View(NamedTuple):
@@ -20,6 +20,8 @@ class View(NamedTuple):
     id: str = ""
     job: Job | None = None
     silence: str = ""
+    accounted: str = ""  # how sacct says that it ended
+    outlived: str = ""  # said of a program that runs on without its shell
 
 
 class Evidence(NamedTuple):
@@ -28,7 +30,7 @@ class Evidence(NamedTuple):
     own: dict[str, str]  # its status file
     view: View
     shared: bool  # the job runs other units too, so its end need not be this one's
-    accounted: Callable[[str], str | None]  # how sacct says that a job ended
+    strict: bool  # a cancelled program may still be saving, so only the scheduler can say that it has ended
 
     @property
     def written(self) -> str:
@@ -48,11 +50,12 @@ class Evidence(NamedTuple):
             int(own["exit"]) if "exit" in own and state in ENDED else None,
             int(own.get("restarts", 0)),
             job.start if job and waits and job.start[:1].isdigit() else "",
+            earlier=float(own.get("earlier", 0)),
         )
 
     def _from_its_own_end(self) -> Verdict | None:
         job = self.view.job
-        if self.written == "COMPLETED" and (self.shared or not job or job.state in ("COMPLETED", "FAILED")):
+        if self.written == "COMPLETED" and (self.shared or not job or job.state in ENDED):
             return self.written, self.own.get("cause", "")
         if self.written == "FAILED" and self.shared:
             return self.written, causes.explain_failure(self.folder, self.own)
@@ -62,11 +65,20 @@ class Evidence(NamedTuple):
         job, written = self.view.job, self.written
         if job and job.state not in ENDED:
             if self.shared and job.state == "RUNNING" and written != "RUNNING":
+                if written in ENDED and self.strict:
+                    return "COMPLETING", ""
                 return written if written in ENDED else "PENDING", ""
-            return job.state, "" if job.state == "RUNNING" or job.reason == "None" else job.reason
-        if self.view.silence and written not in ENDED:
+            return job.state, self.view.outlived if job.state == "RUNNING" or job.reason == "None" else job.reason
+        if self.view.silence and not self._has_surely_ended():
             return UNKNOWN, self.view.silence + (f"; its last word was {written}" if written else "")
         return None
+
+    def _has_surely_ended(self) -> bool:
+        """The TERM that a script records as a cancel also comes when Slurm is about to requeue the job."""
+        if self.written in BY_ITSELF or self.written not in ENDED or self.run.attempt["where"] == "local":
+            return self.written in ENDED
+        is_final = self._was_cancelled() or self.written != "CANCELLED" or self._notice() in ("CANCELLED", "TIMEOUT")
+        return is_final and not self.strict
 
     def _after_the_job(self) -> Verdict:
         written, ending = self.written, self._how_slurm_ended_it()
@@ -93,13 +105,16 @@ class Evidence(NamedTuple):
         id, job = self.view.id, self.view.job
         if not id or (job and job.state != "FAILED"):
             return job.state if job else None
+        ending = self._notice()
+        if ending in ENDED:
+            return ending
+        return "FAILED" if job else None if self.written in ENDED else self.view.accounted
+
+    def _notice(self) -> str | None:
         is_whole = self.run.record["parts"][0]["mode"] == "whole"
         # Only a restarted job's log can hold older notices, whose times are in the node's time zone.
         since = float(self.own["start"]) - 1 if self.own.get("restarts", "0") != "0" else 0
-        ending = causes.state_in_log(f"{self.run.folder}/{'log' if is_whole else f'slurm/{id}'}", since)
-        if ending or job:
-            return ending or "FAILED"
-        return None if self.written in ENDED else self.accounted(id)
+        return causes.state_in_log(f"{self.run.folder}/{'log' if is_whole else f'slurm/{self.view.id}'}", since)
 
     def _never_started(self) -> Verdict:
         attempt = self.run.attempt
@@ -110,7 +125,7 @@ class Evidence(NamedTuple):
         return "FAILED", "not started: " + (attempt.get("error") or "the launch was interrupted").splitlines()[0]
 
     def _was_cancelled(self) -> bool:
-        return any(os.path.exists(f"{place}/cancelled") for place in (self.run.folder, self.folder))
+        return any(os.path.exists(f"{place}/{CANCELLED}") for place in (self.run.folder, self.folder))
 
     def _waited_in_vain(self) -> bool:
         array = self.view.id.partition("_")[0]

@@ -4,7 +4,10 @@ new_run() { # PREFIX: make the run folder, or find the one that this job or its 
     local stamp folder number=1 job=${batch_job%_*} link error
     printf -v stamp '%(%Y%m%d-%H%M%S)T' -1
     folder=$1_$stamp link=${1%/*}/.jobs/${1##*/}.$job
-    # Job ids come round again. Removing a dead link could remove the one that another task has just made.
+    # if units
+    [[ -z ${SLURM_ARRAY_TASK_ID-} ]] || name_array_link
+    # end if
+    # Removing a dead link could remove the one that another task has just made.
     while [[ -L $link && ! -d $link ]]; do link+=+; done
     if [[ -n $job && -d $link && ${SLURM_RESTART_COUNT:-0}${SLURM_ARRAY_TASK_ID-} != 0 ]]; then
         EXPCOMPILE_RUN_DIR=$(readlink "$link")
@@ -43,8 +46,22 @@ new_run() { # PREFIX: make the run folder, or find the one that this job or its 
     echo "expcompile: run folder $folder" >&2
 }
 
+name_array_link() { # Job ids come round again, so the tasks of an array also go by the time of their submission.
+    local known=("$link".*) submitted
+    submitted=$(unset SLURM_CLUSTERS "${!SQUEUE_@}" && SLURM_TIME_FORMAT=%s squeue -h -j "$batch_job" -o %V 2>/dev/null)
+    # A requeue changes that time. Without it, the latest link is this array's, unless this task has been there before.
+    if [[ ${SLURM_RESTART_COUNT:-0} == 0 && $submitted =~ ^[0-9]+$ && ! -d $link.0 ]]; then
+        link+=.$submitted
+    elif [[ -L ${known[0]} ]]; then
+        link=${known[${#known[@]} - 1]}
+    else
+        link+=.0
+    fi
+    while [[ ${SLURM_RESTART_COUNT:-0} == 0 && -e $link/slurm/$batch_job.started ]]; do link+=+; done
+}
+
 print_record() { # JOB_ID
-    local commit git=null dirty=false where=local jobs='' table=null now
+    local commit git=null dirty=false where=local jobs='' table=null now path=${folder//\\/\\\\} ticks
     if commit=$(git -C "$code_folder" rev-parse HEAD 2>/dev/null); then
         [[ -z $(git -C "$code_folder" --no-optional-locks status --porcelain -uno) ]] || dirty=true
         git="{\"commit\": \"$commit\", \"dirty\": $dirty}"
@@ -55,6 +72,7 @@ print_record() { # JOB_ID
     [[ -z $1 ]] || where=slurm jobs="{\"id\": \"$1\", \"part\": 0, \"table\": $table}"
     printf -v now '%(%s)T' -1
     printf '%s, "created": %s, "git": %s, "attempts": [' "$record_start" "$now" "$git"
-    printf '{"where": "%s", "started": %s, "host": "%s", "pid": %s, "jobs": [%s]}]}\n' \
-        "$where" "$now" "$HOSTNAME" $$ "$jobs"
+    ticks=$(awk '{ sub(/.*\) /, ""); print $20 }' /proc/$$/stat)
+    printf '{"where": "%s", "started": %s, "host": "%s", "pid": %s, "pid_start": %s, "folder": "%s", "cluster": "%s", "jobs": [%s]}]}\n' \
+        "$where" "$now" "$HOSTNAME" $$ "${ticks:-null}" "${path//\"/\\\"}" "${SLURM_CLUSTER_NAME-}" "$jobs"
 }

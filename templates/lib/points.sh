@@ -4,7 +4,7 @@ run_point() { # ROW [COMMAND...]: a row of units.tsv, and what to do first withi
     IFS=$'\t' read -ra _point <<<"$1"
     export EXPCOMPILE_SWEEP_DIR=$EXPCOMPILE_RUN_DIR EXPCOMPILE_RUN_DIR=$EXPCOMPILE_RUN_DIR/${_point[0]}
     is_done "$EXPCOMPILE_RUN_DIR" "${_point[2]}" && exit 0
-    mkdir -p "$EXPCOMPILE_RUN_DIR" || fail 1 "cannot make $EXPCOMPILE_RUN_DIR"
+    claim_unit "$EXPCOMPILE_RUN_DIR"
     if [[ ${local_serial-} == true ]]; then
         exec > >(trap '' INT TERM HUP; tee -a "$EXPCOMPILE_RUN_DIR/log.out" <&0 &) 2>&1
     else

@@ -15,7 +15,7 @@ write_whole() { # FILE COMMAND...: by rename, so that no reader sees half a file
     fail 1 "cannot write $file"
 }
 
-open_run() { # PREFIX [FOLDER]: `expcompile submit` and `run` pass a folder that they have made
+open_run() { # PREFIX [FOLDER TABLE ATTEMPT]: `expcompile submit` and `run` pass a folder that they have made
     batch_job=
     if [[ $0 == */slurm_script ]]; then
         batch_job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
@@ -28,28 +28,48 @@ open_run() { # PREFIX [FOLDER]: `expcompile submit` and `run` pass a folder that
     # if given_folder
     [[ -n $EXPCOMPILE_RUN_DIR ]] || fail 2 'this script belongs to a run folder; start it with expcompile retry'
     # end if
-    [[ -n $batch_job ]] || return 0
-
-    # Link Slurm's logs from the run folder, wherever they are.
-    local log=$EXPCOMPILE_RUN_DIR/log out=/proc/$$/fd/1 err=/proc/$$/fd/2
+    unit_run=$EXPCOMPILE_RUN_DIR unit_attempt=${4:-1} unit_claimed=''
     # if units
-    if [[ -e $EXPCOMPILE_RUN_DIR/units.tsv && ( -n ${3-} || -n ${SLURM_ARRAY_TASK_ID-} ) ]]; then
-        log=$EXPCOMPILE_RUN_DIR/slurm/$batch_job
-        mkdir -p "${log%/*}"
+    if [[ -n $batch_job && -n ${3-}${SLURM_ARRAY_TASK_ID-} ]]; then
+        mkdir -p "$unit_run/slurm" && : >"$unit_run/slurm/$batch_job.started"
+        link_log "$unit_run/slurm/$batch_job"
     fi
     # end if
-    [[ ! -f $out || $out -ef $log.out ]] || ln -sf "$(readlink "$out")" "$log.out"
-    [[ ! -f $err || $err -ef $out || $err -ef $log.err ]] || ln -sf "$(readlink "$err")" "$log.err"
+}
+
+link_log() { # STEM: leads to Slurm's logs, wherever they are
+    local out=/proc/$$/fd/1 err=/proc/$$/fd/2
+    [[ ! -f $out || $out -ef $1.out ]] || ln -sf "$(readlink "$out")" "$1.out"
+    [[ ! -f $err || $err -ef $out || $err -ef $1.err ]] || ln -sf "$(readlink "$err")" "$1.err"
+}
+
+claim_unit() { # FOLDER: the first job to come for it does the work, also after a requeue. mkdir is atomic on NFS too.
+    local PATH=$first_path mine=$1/claim/${batch_job:-$HOSTNAME:$$} reason='another job has claimed it'
+    [[ -f $unit_run/record.json ]] || fail 2 "the run folder $unit_run has been moved or deleted"
+    [[ -d $1 ]] || mkdir -p "$1" || fail 1 "cannot make $1"
+    [[ -z $unit_claimed ]] || return 0 # a claim covers the units within it
+    if [[ -e $unit_run/attempts/$unit_attempt || -e $unit_run/cancelled ]]; then
+        reason='its run was cancelled or started again'
+    elif mkdir "$1/claim" 2>/dev/null || [[ ! -d $1/claim || -e $mine ]]; then
+        : >>"$mine" || fail 1 "cannot write $1/claim"
+        unit_claimed=yes
+    fi
+    # Slurm 24.11 restarts a job that was once preempted even after it has finished.
+    grep -qsx state=COMPLETED "$1/status.txt" && reason='it has finished' unit_claimed=''
+    [[ -z $unit_claimed ]] || return 0
+    [[ /proc/$$/fd/2 -ef $1/log.err ]] || echo "expcompile: not running $1, since $reason" >&2
+    [[ $reason == 'it has finished' ]] # or what waits for this job would start too early
+    exit
 }
 
 begin_unit() { # FOLDER [FINGERPRINT]: from here on, how this shell ends is written to FOLDER/status.txt
-    # Slurm 24.11 restarts a job that was once preempted even after it has finished.
-    if [[ -n $batch_job && ${SLURM_RESTART_COUNT:-0} != 0 ]] && grep -qsx state=COMPLETED "$1/status.txt"; then
-        echo 'expcompile: this had finished before the restart, so it is not run again' >&2
-        exit 0
-    fi
+    claim_unit "$1"
+    [[ -z $batch_job || $1 != "$unit_run" ]] || link_log "$1/log"
     export EXPCOMPILE_UNIT_DIR=$1 EXPCOMPILE_TREE=$1/
-    unit_fingerprint=${2-} unit_cause='' unit_state=''
+    exec {unit_descriptor}<"$1" # it follows the folder if that is moved
+    unit_fingerprint=${2-} unit_cause='' unit_state='' unit_pid=$BASHPID unit_earlier=''
+    [[ ${SLURM_RESTART_COUNT:-0} == 0 || ! -s $1/status.txt ]] || unit_earlier=$(PATH=$first_path awk -F= '
+        { v[$1] = $2 } END { print v["earlier"] + (v["end"] ? v["end"] - v["start"] : 0) }' "$1/status.txt")
     # if setup_code
     users_exit_trap=''
     # end if
@@ -61,11 +81,14 @@ begin_unit() { # FOLDER [FINGERPRINT]: from here on, how this shell ends is writ
 }
 
 write_status() { # STATE [EXIT_STATUS]
-    local now
+    local now text file=$EXPCOMPILE_UNIT_DIR/status.txt
+    [[ $EXPCOMPILE_UNIT_DIR -ef /proc/self/fd/$unit_descriptor ]] || file=/proc/self/fd/$unit_descriptor/status.txt
     printf -v now '%(%s)T' -1
-    write_whole "$EXPCOMPILE_UNIT_DIR/status.txt" printf '%s\n' "state=$1" "exit=${2-}" \
-        "fingerprint=$unit_fingerprint" "start=$unit_start" "end=${2:+$now}" "job=$batch_job" "pid=$$" \
-        "nodes=${SLURM_JOB_NODELIST:-$HOSTNAME}" "restarts=${SLURM_RESTART_COUNT:-0}" "cause=${unit_cause//$'\n'/ }"
+    printf -v text '%s\n' "state=$1" "exit=${2-}" "fingerprint=$unit_fingerprint" "start=$unit_start" "end=${2:+$now}" \
+        "job=$batch_job" "pid=$unit_pid" "nodes=${SLURM_JOB_NODELIST:-$HOSTNAME}" "restarts=${SLURM_RESTART_COUNT:-0}" \
+        "earlier=$unit_earlier" "cause=${unit_cause//$'\n'/ }"
+    # A full disk still takes the end, written over the start.
+    (write_whole "$file" printf %s "$text") || { [[ -n ${2-} && -s $file ]] && printf %s "$text" 1<>"$file"; } || exit 1
 }
 
 end_unit() {
@@ -97,10 +120,20 @@ supervise() { # COMMAND...: in the background, because bash runs traps only whil
 await_program() { # PID: a failure ends this shell with its status
     wait "$1"
     local status=$?
-    # Slurm signals the program before this shell. Wait for our own TERM, or a cancel would read as its own end.
-    ((status != 143)) || PATH=$first_path sleep 1
-    [[ -z ${SLURM_JOB_ID-} ]] || PATH=$first_path sleep 0.25 || PATH=$first_path sleep 1 # it was signalled too
+    ((status != 143)) || PATH=$first_path sleep 1 # this shell's own TERM may be on its way
+    exit_if_interrupted
     ((status == 0)) || exit "$status"
+}
+
+exit_if_interrupted() { # Slurm signals the program before this shell, and the program may answer by exiting 0
+    local PATH=$first_path job=${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID-}}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+    if [[ -n $job ]]; then
+        job=$(unset SLURM_CLUSTERS SLURM_TIME_FORMAT && scontrol --oneliner show job "$job" 2>/dev/null)
+        [[ $job == *' JobState='* ]] || sleep 1 || sleep 1 # with no answer, wait for the signal itself
+    fi
+    [[ $job =~ \ (JobState=COMPLETING|PreemptTime=[0-9]) || -e $unit_run/cancelled || -e $EXPCOMPILE_UNIT_DIR/cancelled ]] || return 0
+    unit_state=CANCELLED
+    exit 143
 }
 
 list_tree() { # ROOT: its descendants, and the orphans in this job that still carry the unit's mark

@@ -221,14 +221,15 @@ def test_a_detached_run_outlives_its_caller_until_it_is_cancelled(project):
     assert project.status()["state"] == "CANCELLED"
 
 
-def test_a_run_that_is_killed_outright_is_failed_and_can_be_cleared_up(project):
+def test_a_run_that_is_killed_outright_runs_until_its_program_has_ended(project):
     write(project, SPAWN_AND_HANG)
     pid = json.loads(project.cli("run", "x.yaml", "--detach", "--json").stdout)["pid"]
     until((project.path / "ready").exists)
     os.kill(pid, signal.SIGKILL)
-    assert "without a word" in project.until_state("FAILED")["detail"]
-    project.cli("cancel")
-    assert project.processes() == []
+    assert until(lambda: "program lives" in (status := project.status())["detail"] and status)["state"] == "RUNNING"
+    assert "RUNNING" in project.quick("retry", code=2).stderr
+    project.quick("cancel")
+    assert (project.processes(), project.status()["state"], len(project.calls())) == ([], "CANCELLED", 1)
 
 
 def test_slurms_notice_of_an_out_of_memory_kill_is_the_cause(project):

@@ -1,0 +1,151 @@
+"""A change to a run's folder that happens whole or not at all.
+
+New files are written aside first, so a full disk stops the change before it begins. The rest is renames, listed
+beforehand in a journal from which the next command undoes them if this one is killed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Callable, Iterable
+
+from expcompile.errors import UsageError
+from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STATUS, Run, read_text, write_whole
+
+_LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", CANCELLED, CLAIM)
+_STAGING = ".change"
+_JOURNAL = f"{_STAGING}/journal.json"
+_DONE = f"{_STAGING}/done.json"
+_OLD_RECORD = f"{_STAGING}/old-record.json"
+
+
+class Change:
+    """Nothing happens until `apply`, which also saves the run's record. Call that with the run's lock held."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self._archive = f"attempts/{len(run.record['attempts'])}"
+        self._aside: dict[str, dict[str, None]] = {}  # names, by the folder that holds them
+        self._moves: dict[str, str] = {}
+        self._files: dict[str, tuple[str | bytes, int]] = {}
+        self._links: dict[str, str] = {}
+
+    def set_aside(self, folders: Iterable[str], names: Iterable[str] | None = _LEFT_BY_AN_ATTEMPT) -> None:
+        """Moves these into each folder's `attempts/N`. None stands for all that the folder holds."""
+        listed = None if names is None else list(names)
+        for folder in folders:
+            if os.path.isdir(folder):
+                wanted = sorted(set(os.listdir(folder)) - {"attempts"}) if listed is None else listed
+                found = dict.fromkeys(name for name in wanted if os.path.lexists(f"{folder}/{name}"))
+                self._aside.setdefault(os.path.relpath(folder, self.run.folder), {}).update(found)
+
+    def move(self, path: str, target: str) -> None:
+        """Moves a file or a whole folder, if it is there. Nothing within it is then set aside on its own."""
+        if os.path.lexists(path):
+            self._moves[os.path.relpath(path, self.run.folder)] = os.path.relpath(target, self.run.folder)
+
+    def _is_moved(self, path: str) -> bool:
+        parts = os.path.normpath(path).split("/")
+        return any("/".join(parts[:end]) in self._moves for end in range(1, len(parts) + 1))
+
+    def write(self, name: str, data: str | bytes, mode: int | None = None) -> None:
+        self.set_aside([self.run.folder], [name])
+        self._files[name] = data, mode or (0o777 if name.endswith(".sh") else 0o666)
+
+    def link(self, name: str, target: str) -> None:
+        self.set_aside([self.run.folder], [name])
+        self._links[name] = target
+
+    def apply(self, check: Callable[[], None]) -> None:
+        """`check` may refuse. It runs once `attempts/N` is there, which keeps that attempt's jobs from starting."""
+        root = self.run.folder
+        try:
+            folders, moves = self._prepare()
+            write_whole(f"{root}/{_JOURNAL}", json.dumps({"folders": folders, "moves": moves}))
+            for folder in folders:
+                os.mkdir(f"{root}/{folder}")
+            check()
+            for source, target in moves:
+                os.rename(f"{root}/{source}", f"{root}/{target}")
+            os.replace(f"{root}/{_STAGING}/{RECORD}", f"{root}/{RECORD}")
+            os.rename(f"{root}/{_JOURNAL}", f"{root}/{_DONE}")
+        except BaseException as error:
+            self.undo()
+            if isinstance(error, OSError) or str(error).startswith("cannot write"):
+                reason = error.strerror if isinstance(error, OSError) else str(error).rpartition(": ")[2]
+                raise UsageError(f"cannot write in {root}: {reason}. The run is as it was.") from None
+            raise
+
+    def undo(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(f"{self.run.folder}/{_DONE}", f"{self.run.folder}/{_JOURNAL}")
+        clear_up(self.run.folder)
+        self.run.reload()
+
+    def _prepare(self) -> tuple[list[str], list[tuple[str, str]]]:
+        """Writes the new files, and gives the folders to make and the renames, relative to the run folder."""
+        root = self.run.folder
+        moves, targets = list(self._moves.items()), []
+        for folder, listed in self._aside.items():
+            names = [name for name in listed if not self._is_moved(f"{folder}/{name}")]
+            if names or folder == ".":
+                archive, number = f"{folder}/{self._archive}", 1
+                # A sweep's point can be retried several times within one attempt.
+                while any(os.path.lexists(f"{root}/{archive}/{name}") for name in names):
+                    archive = f"{folder}/{self._archive}.{(number := number + 1)}"
+                moves += [(f"{folder}/{name}", f"{archive}/{name}") for name in names]
+                targets.append(archive)
+        moves.sort(key=lambda move: -os.path.normpath(move[0]).count("/"))  # what is within a folder, before the folder
+        write_whole(f"{root}/{_OLD_RECORD}", read_text(f"{root}/{RECORD}") or "")
+        self.run.save(f"{_STAGING}/{RECORD}")
+        for number, name in enumerate([*self._files, *self._links]):
+            if name in self._links:
+                os.symlink(self._links[name], f"{root}/{_STAGING}/{number}")
+            else:
+                write_whole(f"{root}/{_STAGING}/{number}", *self._files[name])
+            moves.append((f"{_STAGING}/{number}", name))
+        missing = set()
+        for folder in {os.path.normpath(path) for path in (*targets, *(os.path.dirname(to) for _, to in moves))}:
+            while folder and folder not in missing and not os.path.isdir(f"{root}/{folder}"):
+                missing.add(folder)
+                folder = os.path.dirname(folder)
+        return sorted(missing), moves
+
+
+def is_half_done(folder: str) -> bool:
+    return os.path.exists(f"{folder}/{_JOURNAL}")
+
+
+def await_change(run: Run) -> None:
+    """For readers: waits for a change that is under way, and undoes one whose command has died."""
+    while is_half_done(run.folder):
+        if run.is_locked():
+            time.sleep(0.02)
+        else:
+            with run.lock():
+                clear_up(run.folder)
+        run.reload()
+
+
+def clear_up(root: str) -> None:
+    """Undoes a change that is half done, and drops what is left of a whole one. Call it with the lock held."""
+    if not os.path.exists(f"{root}/{_STAGING}"):
+        return
+    import shutil
+
+    if text := read_text(f"{root}/{_JOURNAL}"):
+        journal = json.loads(text)
+        with contextlib.suppress(FileNotFoundError):
+            os.replace(f"{root}/{_OLD_RECORD}", f"{root}/{RECORD}")
+        for source, target in reversed(journal["moves"]):
+            if not (source.startswith(_STAGING) and os.path.lexists(f"{root}/{source}")):
+                with contextlib.suppress(OSError):  # it was not moved
+                    os.replace(f"{root}/{target}", f"{root}/{source}")
+        for folder in reversed(journal["folders"]):
+            with contextlib.suppress(OSError):
+                os.rmdir(f"{root}/{folder}")
+        os.unlink(f"{root}/{_JOURNAL}")
+    shutil.rmtree(f"{root}/{_STAGING}", ignore_errors=True)
