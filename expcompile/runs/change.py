@@ -27,7 +27,7 @@ class Change:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self._archive = f"attempts/{len(run.record['attempts'])}"
+        self._attempt = len(run.record["attempts"])
         self._aside: dict[str, dict[str, None]] = {}  # names, by the folder that holds them
         self._moves: dict[str, str] = {}
         self._files: dict[str, tuple[str | bytes, int]] = {}
@@ -87,15 +87,17 @@ class Change:
 
     def _prepare(self) -> tuple[list[str], list[tuple[str, str]]]:
         """Writes the new files, and gives the folders to make and the renames, relative to the run folder."""
-        root = self.run.folder
+        root, is_new_attempt = self.run.folder, len(self.run.record["attempts"]) > self._attempt
         moves, targets = list(self._moves.items()), []
         for folder, listed in self._aside.items():
             names = [name for name in listed if not self._is_moved(f"{folder}/{name}")]
-            if names or folder == ".":
-                archive, number = f"{folder}/{self._archive}", 1
+            if names or (folder == "." and is_new_attempt):
+                # The run's own `attempts/N` would stop the jobs of an attempt that goes on.
+                number = 1 if is_new_attempt or folder != "." else 2
+                archive = f"{folder}/attempts/{self._attempt}" + (f".{number}" if number > 1 else "")
                 # A sweep's point can be retried several times within one attempt.
                 while any(os.path.lexists(f"{root}/{archive}/{name}") for name in names):
-                    archive = f"{folder}/{self._archive}.{(number := number + 1)}"
+                    archive = f"{folder}/attempts/{self._attempt}.{(number := number + 1)}"
                 moves += [(f"{folder}/{name}", f"{archive}/{name}") for name in names]
                 targets.append(archive)
         moves.sort(key=lambda move: -os.path.normpath(move[0]).count("/"))  # what is within a folder, before the folder
