@@ -76,7 +76,7 @@ class Cluster:
 
     def __init__(self, timeout: float = 5) -> None:
         """`timeout` is for one answer; all of them together get three times as long."""
-        self.timeout = float(os.environ.get("EXPCOMPILE_SLURM_TIMEOUT") or timeout)
+        self.timeout = slurm.time_limit(timeout)
         self.deadline = time.monotonic() + 3 * self.timeout
         self.silence = ""
         self.skipped: dict[str, list[str]] = {}  # the questions, by reason

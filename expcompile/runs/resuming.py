@@ -9,6 +9,7 @@ from expcompile.plan.plan import Part, Plan
 from expcompile.plan.unit import Unit
 from expcompile.render.record import fixed_record
 from expcompile.runs import control
+from expcompile.runs.change import Change
 from expcompile.runs.finding import find_run
 from expcompile.runs.folder import Run, read_status
 
@@ -49,12 +50,13 @@ def has_finished(plan: Plan, resume: bool | str) -> bool:
         return False  # resuming reports it
 
 
-def adopt_record(run: Run, record: dict[str, Any]) -> None:
+def adopt_record(change: Change, record: dict[str, Any]) -> None:
+    run = change.run
     stale = _recomposed(run, record)
     # Even a point that is not run again now, or a later resume would take it for finished with the new config.
     patterns = ("points/*", "stages/*", "stages/*/worker_*") if stale else ()
     folders = [str(folder) for pattern in patterns for folder in run.path.glob(pattern)]
-    control.set_aside(run, [folder for folder in folders if read_status(folder).get("fingerprint") in stale])
+    change.set_aside([folder for folder in folders if read_status(folder).get("fingerprint") in stale])
     composed = run.record.get("composed", {}) | record.get("composed", {})
     run.attempt["compiled_as"] = {key: run.record.get(key) for key in record}
     run.record |= record | ({"composed": composed} if composed else {})

@@ -17,8 +17,9 @@ from expcompile.plan.unit import Unit, table
 from expcompile.render.record import equivalent_file, fixed_record
 from expcompile.render.scripts import Layout, render_script
 from expcompile.runs import control, snapshots
+from expcompile.runs.change import Change
 from expcompile.runs.finding import remember
-from expcompile.runs.folder import UNITS, Run, create_run, write_whole
+from expcompile.runs.folder import UNITS, Run, create_run
 from expcompile.runs.resuming import adopt_record, earlier_run, left_to_run
 from expcompile.runs.sbatch import Notify
 
@@ -61,8 +62,8 @@ def start(
             if (waiting := left_to_run(earlier, compiled.plan, record, compiled.units)) is None:
                 notify(f"{earlier.id} has already finished with these values")
             else:
-                _compile_into(earlier, compiled)
-                control.start_again(earlier, where, waiting, lock, notify, after, attached)
+                change = _compile_into(earlier, compiled)
+                control.start_again(earlier, where, waiting, lock, notify, after, attached, change)
         return earlier
     record |= {"created": time.time(), "attempts": [control.new_attempt(where)]}
     run = create_run(os.path.join(output_dir, folder_name(name)), compiled.files, record)
@@ -91,10 +92,12 @@ def _link_snapshot(run: Run) -> None:
         (run.path / "code").symlink_to(run.record["snapshot"])
 
 
-def _compile_into(run: Run, compiled: Compiled) -> None:
-    old_scripts = [part["script"] for part in run.record["parts"]]
-    adopt_record(run, compiled.record)
-    control.set_aside(run, [run.folder], [*compiled.files, *old_scripts])
+def _compile_into(run: Run, compiled: Compiled) -> Change:
+    change = Change(run)
+    change.set_aside([run.folder], ["code", *(part["script"] for part in run.record["parts"])])
+    adopt_record(change, compiled.record)
     for name, data in compiled.files.items():
-        write_whole(run.path / name, data, 0o777 if name.endswith(".sh") else 0o666)
-    _link_snapshot(run)
+        change.write(name, data)
+    if run.record["snapshot"]:
+        change.link("code", run.record["snapshot"])
+    return change
