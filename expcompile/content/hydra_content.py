@@ -13,7 +13,7 @@ from expcompile.content.composing import CannotCompose, Composed, compose, is_ch
 from expcompile.content.filling import Filler
 from expcompile.content.hydra_app import HydraApp, primary_config
 from expcompile.content.hydra_arguments import HydraArguments, as_override, key_of, sort_arguments
-from expcompile.content.hydra_defaults import as_overlay, entries, group_of
+from expcompile.content.hydra_defaults import as_overlay, entries, group_of, with_primary
 from expcompile.content.hydra_meta import disagreements, referenced
 from expcompile.content.layers import Layers
 from expcompile.content.needs import PLACEHOLDERS
@@ -115,11 +115,13 @@ def hand_over(layers: Layers, app: HydraApp, mode: str | None, partly: bool = Fa
     hydra = HydraContent(app, whole, reason, content, layers.changes, arguments, at)
     if not whole and isinstance(defaults := content.entries.get("defaults"), Seq):
         content = with_value(content, ["defaults"], as_overlay(defaults, app, group_choices(hydra)))
+    has_defaults = "defaults" in content.entries
+    content = with_primary(content, app, whole, group_choices(hydra))
     if partly:
         return _with(hydra, _outline(hydra._replace(content=content)))
     shared = document.meta.only(*(() if document.wrapped else _SHARED_KEYS))
     shared = shared._replace(entries={k: _as_text(node) for k, node in shared.entries.items() if not is_null(node)})
-    if "defaults" in content.entries and (whole or not app.store):
+    if has_defaults and (whole or not app.store):
         content = merged(content.only("defaults"), merged(shared, content))
     hydra, seen = _composed(hydra._replace(content=content))
     if not document.wrapped and (problems := list(disagreements(seen, layers.root(seen.only()), launch.at))):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Sequence
 
-from expcompile.config.nodes import Map, Node, Scalar, Seq
+from expcompile.config.nodes import Map, Node, Scalar, Seq, find, from_python, with_value
 from expcompile.content.composing import CannotCompose, compose
 from expcompile.content.hydra_app import HydraApp, primary_config
 from expcompile.content.overrides import Change
@@ -23,6 +23,19 @@ def entries(config: Map) -> list[str]:
 
 def group_of(entry: str) -> str:
     return "".join(entry.split()[-1:]).lstrip("/")
+
+
+def with_primary(content: Map, app: HydraApp, whole: bool, choices: Sequence[Change]) -> Map:
+    """Hydra 1.3 drops a primary config whose defaults list has only `override` entries, once a group is added to it."""
+    primary = content if whole else primary_config(app)
+    if not (listed := entries(primary)) or not all(entry.startswith("override ") for entry in listed):
+        return content
+    defaults, at = content.entries.get("defaults"), primary.entries["defaults"].at
+    if not whole and (find(primary, ("hydra", "searchpath")) or any(choice.prefix == "+" for choice in choices)):
+        message = "Hydra would drop this config, since a group is added to a defaults list that has no `_self_`"
+        raise bad_input("compose-failed", message, at, "Add `_self_` as the list's first entry.")
+    first = from_python("_self_" if whole else f"/{app.config_name}", at)
+    return with_value(content, ["defaults"], Seq([first, *(defaults.items if isinstance(defaults, Seq) else ())], at))
 
 
 def as_overlay(defaults: Seq, app: HydraApp, choices: Sequence[Change]) -> Seq:

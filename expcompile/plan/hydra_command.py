@@ -85,7 +85,7 @@ def _override(change: Change, slots: Slots, is_point: bool) -> Word:
     return word(change.text)
 
 
-def _given(hydra: HydraContent, key: str) -> str | None:
+def given_setting(hydra: HydraContent, key: str) -> str | None:
     """The user's own value. A copy of a primary config often names a folder by the clock, which ranks cannot share."""
     nodes = [find(hydra.content, undotted(key)), *(change.value for change in hydra.overrides if change.key == key)]
     text = (nodes[-1].text or "") if nodes[-1] else None
@@ -112,7 +112,7 @@ def _settings(
         wanted["hydra.sweep.dir"] = wanted["hydra.run.dir"]
     if processes > 1:
         wanted["hydra.output_subdir"] = word(hydra_quoted(".hydra/rank${oc.env:RANK,0}"))
-    yield from (word(f"{key}=", *value) for key, value in wanted.items() if _given(hydra, key) is None)
+    yield from (word(f"{key}=", *value) for key, value in wanted.items() if given_setting(hydra, key) is None)
 
 
 def _job_settings(hydra: HydraContent, parent: str, name: str, is_point: bool) -> dict[str, Word]:
@@ -122,10 +122,6 @@ def _job_settings(hydra: HydraContent, parent: str, name: str, is_point: bool) -
         folder, subfolder = word(f"'{_SWEEP_DIR}/points'"), word("'", JOB_FOLDER, "/hydra'")
     number = JOB_NUM if is_point else "0"
     wanted = {"hydra.job.num": word(number), "hydra.job.id": word(number), "hydra.sweep.dir": folder}
-    if _given(hydra, "hydra.sweep.dir") is None:
+    if given_setting(hydra, "hydra.sweep.dir") is None:
         wanted["hydra.sweep.subdir"] = subfolder
-    if is_point and "${" not in (_given(hydra, "hydra.run.dir") or "${"):
-        at = next((c.at for c in hydra.overrides if c.key == "hydra.run.dir"), None) or hydra.content.where("hydra")
-        fix = "Set `hydra.sweep.dir` instead, or leave it out: each point has a folder of its own."
-        raise bad_input("bad-sweep", "with this `hydra.run.dir`, all points would write to one folder", at, fix)
     return {**wanted, "hydra.run.dir": word("'${hydra.sweep.dir}/${hydra.sweep.subdir}'")}

@@ -7,16 +7,16 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from expcompile.config.document import Assignment, Document, override_location
-from expcompile.config.nodes import Scalar, to_python
+from expcompile.config.nodes import Scalar
 from expcompile.content.composing import is_choice
 from expcompile.content.layers import stack
 from expcompile.content.overrides import read_change
 from expcompile.content.program import find_program
 from expcompile.errors import Location, bad_input
 from expcompile.plan.axes import AxisReader, listed_axis
-from expcompile.plan.hydra_command import JOB_FOLDER, JOB_NUM
+from expcompile.plan.hydra_command import JOB_FOLDER, JOB_NUM, given_setting
 from expcompile.plan.plan import Plan
-from expcompile.plan.points import Axis, Cell, bare
+from expcompile.plan.points import Axis, Cell, bare, cell
 from expcompile.plan.program import Slot
 from expcompile.plan.step import Step
 
@@ -67,13 +67,15 @@ def as_hydra_spells(axis: Axis, document: Document) -> Axis:
     """Hydra's sweeper passes `1e-3` on as `0.001` and words unquoted, and `override_dirname` shows that."""
     own = {key for key in axis.keys if not document.meta_key(key)}
 
-    def spelt(cell: Cell) -> Cell:
-        if cell.key in own and isinstance(node := cell.node, Scalar):
-            if cell.form.startswith("number") and (text := str(node.value)) != node.text and text[-1].isdigit():
-                return cell._replace(node=node._replace(text=text))
-            if cell.form.startswith("text") and _WORD.fullmatch(node.text):
-                return cell._replace(form=cell.form.replace("text", "text word"))
-        return cell
+    def spelt(item: Cell) -> Cell:
+        if item.key.lstrip("+").startswith("hydra."):
+            return item._replace(form="")  # Hydra's own settings decide what is compiled
+        if item.key in own and isinstance(node := item.node, Scalar):
+            if item.form.startswith("number") and (text := str(node.value)) != node.text and text[-1].isdigit():
+                return item._replace(node=node._replace(text=text))
+            if item.form.startswith("text") and _WORD.fullmatch(node.text):
+                return item._replace(form=item.form.replace("text", "text word"))
+        return item
 
     return axis._replace(rows=lambda: (tuple(map(spelt, row)) for row in axis.rows()))
 
@@ -94,14 +96,20 @@ def check_points(shared: HydraContent, steps: list[Step], multirun: bool) -> Non
             raise bad_input("bad-sweep", message, choices[0].at, "Sweep it in a run of its own.")
         overruled = [problem for problem in step.warnings if problem.code == "overruled-group"]
         others = [change.text for change in hydra.changes if change not in choices]
-        same = repr((hydra.composed and to_python(hydra.composed), others)) if hydra.composed and overruled else ""
+        same = repr((cell("", hydra.composed).identity, others)) if hydra.composed and overruled else ""
         if same and seen.setdefault(same, chosen) != chosen:
             message = f"the file's values win over `{seen[same]}` and `{chosen}`, so both points get the same config"
             raise bad_input("overruled-group", message, overruled[0].at, overruled[0].fix)
 
 
 def numbered(plan: Plan) -> Plan:
-    """With the values of `JOB_SLOTS`."""
+    """With the values of `JOB_SLOTS`, which give each point its folder."""
+    folders = [given_setting(_hydra(step), "hydra.run.dir") for step in plan.steps]
+    if len(plan.units) > len(set(folders)) and all(folder and "${" not in folder for folder in folders):
+        hydra = _hydra(plan.steps[0])
+        at = next((c.at for c in hydra.overrides if c.key == "hydra.run.dir"), None) or hydra.content.where("hydra")
+        fix = "Set `hydra.sweep.dir` instead, or leave it out: each point has a folder of its own."
+        raise bad_input("bad-sweep", "with this `hydra.run.dir`, several points would write to one folder", at, fix)
     units = [unit._replace(values=(*unit.values, str(n), unit.point_id)) for n, unit in enumerate(plan.units)]
     return plan._replace(units=units)
 
