@@ -17,7 +17,7 @@ supervise_with_requeue() { # COMMAND...
     [[ -n $batch_job ]] || { supervise "$@"; return; }
     "$@" <&0 &
     local program=$!
-    trap 'terminated=yes' TERM
+    trap 'terminated=yes; write_status CANCELLED 143' TERM # at once, since Slurm follows its TERM with a KILL
     while [[ -z $warned_at$terminated ]] && kill -0 "$program" 2>/dev/null; do wait "$program"; done
     await_checkpoint "$program" "$1"
     requeue_if_interrupted "$program" "$1"
@@ -26,7 +26,6 @@ supervise_with_requeue() { # COMMAND...
 
 await_checkpoint() { # PID NAME: warns with WINCH, which harms no launcher or worker, and again for ranks that start late
     local PATH=$PATH:$first_path root=$BASHPID since=${warned_at:-$SECONDS} next=0
-    [[ -z $terminated ]] || write_status CANCELLED 143 # now, since Slurm follows its TERM with a KILL
     if [[ -n $warned_at ]]; then
         echo 'expcompile: time is nearly up; asking the ranks to checkpoint' >&2
         # Lightning requeues by itself, and counts no restarts.
@@ -97,8 +96,10 @@ find_handlers() { # PID PROGRAM SIGNAL_NUMBER: the outermost processes that run 
     local program=$2 path caught file
     path=$(readlink "/proc/$1/exe") && caught=$(grep -s ^SigCgt "/proc/$1/status") || return 0
     ! grep -qsx pt_data_worker "/proc/$1/comm" || return 0 # PyTorch's own handler for TERM only ends the worker
-    [[ ${path##*/} != *python* ]] || program=python        # nor do helpers count, such as W&B's, which catches all
-    if [[ ${path##*/} == *"$program"* ]] && ((0x${caught: -8} >> ($3 - 1) & 1)); then echo "$1"; return; fi
+    [[ ${path##*/} != *python* ]] || program=python        # what Python starts in another language is a helper
+    caught=$((0x${caught: -8}))
+    [[ -n $program ]] || ((!(caught >> 25 & 1))) || caught=0 # bash with an EXIT trap catches all, even VTALRM, and dies
+    if [[ ${path##*/} == *"$program"* ]] && ((caught >> ($3 - 1) & 1)); then echo "$1"; return; fi
     while read -r file; do
         find_handlers "${file//[!0-9]/}" "$program" "$3"
     done < <(grep -ls "^PPid:[[:space:]]*$1\$" /proc/[0-9]*/status)

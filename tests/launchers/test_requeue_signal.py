@@ -155,6 +155,21 @@ def test_the_signal_is_the_one_that_the_program_handles(project, handled, named,
     assert (outcome(project, job), saved(project)) == ("requeued", [f"{expected}.MainProcess.{rank}" for rank in "01"])
 
 
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    "code",
+    ["trap ': >saved.USR1; exit' USR1; : >ready.0; sleep 99 & wait", "trap : EXIT; ./inner; exit"],
+    ids=["shell", "python-under-a-shell"],
+)
+def test_a_command_gets_the_signal(project, code):
+    handler = "signal(SIGUSR1, save_and_exit); work()"
+    project.write("inner", f"#!/usr/bin/env python{PRELUDE}{handler}", executable=True)
+    project.write("job.sh", code)
+    job = submit(project, "", script=None, command=["bash", "job.sh"])
+    warn(project, job)
+    assert (outcome(project, job), len(saved(project))) == ("requeued", 1)
+
+
 WITH_WORKERS = """
 def idle(name):
     Path(f"{name}.{rank}").touch()
