@@ -134,8 +134,8 @@ def from_tree(root: Map, file: str, data: bytes | None, warnings: list[Problem])
         if not isinstance(node, Map) and not is_null(node):
             raise bad_input("wrong-type", f"`{WRAPPER}` must be a mapping", node.at, "Put the meta keys under it.")
         meta, content = root.section(WRAPPER), root.without(WRAPPER)
-        for key in meta.without(*META_KEYS).entries:
-            raise ConfigError(unknown_key(meta, key, WRAPPER, META_KEYS))
+        if unknown := meta.without(*META_KEYS).entries:
+            raise ConfigError(*(unknown_key(meta, key, WRAPPER, META_KEYS) for key in unknown))
     cwd = Path.cwd()
     folder = Path(os.path.abspath(file)).parent if os.path.isfile(file) or not file.startswith("/dev/") else cwd
     return Document(file, data, folder, cwd, tidy_meta(meta), content, wrapped, warnings=tuple(warnings))

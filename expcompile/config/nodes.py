@@ -34,10 +34,12 @@ class Map(NamedTuple):
         return self.key_at.get(key) or self.entries[key].at
 
     def without(self, *keys: Any) -> Map:
-        return self._replace(entries={k: v for k, v in self.entries.items() if k not in keys})
+        dropped = set(keys)
+        return self._replace(entries={k: v for k, v in self.entries.items() if k not in dropped})
 
     def only(self, *keys: Any) -> Map:
-        return self._replace(entries={k: v for k, v in self.entries.items() if k in keys})
+        kept = set(keys)
+        return self._replace(entries={k: v for k, v in self.entries.items() if k in kept})
 
     def section(self, key: str) -> Map:
         """The mapping under `key`; an empty one if there is none."""

@@ -24,6 +24,7 @@ _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?")
 _EXPONENT = re.compile(r"[-+]?[0-9]+(_[0-9]+)*(\.[0-9_]*)?[eE][-+]?[0-9]+")
 # What an input method or a web page puts in place of `: ` after a key, or of indentation.
 _LOOKALIKE = re.compile(r" *(?:- +)?(?:[\w.-]+ *(?:(：)|:([\xa0\u3000]))|([\xa0\u3000]))")
+_WITHOUT_COLON = re.compile(r"(?!.*:(?: |$)) *(\w[\w./-]*).*")
 _TAB_INDENT = re.compile(r" *\t\s*[^\s#]")
 
 
@@ -203,6 +204,8 @@ class _Builder:
                 return lookalike
         if self.lines[last].startswith("```"):
             return bad_input("syntax", "this line is a Markdown code fence", self.place(last, 0, 3), "Remove it.")
+        if earlier := self.earlier_cause(error, last):
+            return earlier
         message = f"broken YAML: {error.problem}"
         if error.context and len(marks) == 2:
             message += f" ({error.context}, from line {marks[1].line + 1})"
@@ -210,6 +213,35 @@ class _Builder:
         if "flow" in (error.context or "") and "${" in self.lines[last]:
             fix = 'Inside [ ] or { }, quote an interpolation: "${...}".'
         return bad_input("syntax", message, self.place(last, marks[0].column), fix)
+
+    def earlier_cause(self, error: yaml.MarkedYAMLError, last: int) -> ConfigError | None:
+        """YAML notices a missing colon, quote or bracket only on a later line, `last`."""
+        problem, context, start = error.problem or "", error.context or "", error.context_mark
+        is_at_end = error.problem_mark is not None and error.problem_mark.index >= len(self.text.rstrip())
+
+        def unclosed(what: str, line: int, column: int) -> ConfigError:
+            message = f"broken YAML: this {what} is never closed"
+            return bad_input("syntax", message, self.place(line, column), "Check that quotes and brackets are closed.")
+
+        if start and "quoted" in context and "unexpected" in problem:
+            return unclosed("quote", start.line, start.column)
+        for quote in "\"'":  # the next quote of its kind has closed it
+            line = next((n for n in reversed(range(last)) if quote in self.lines[n]), None)
+            opened = line is not None and re.search(rf"(^ *|[:,\[{{-] +|\[){quote}(?=[^{quote}]*$)", self.lines[line])
+            if opened and line is not None and quote in self.lines[last] and "#" not in opened.string[: opened.end()]:
+                return unclosed("quote", line, opened.end() - 1)
+        if start and "flow" in context:
+            is_outside = start.line < last and _indent(self.lines[last]) <= _indent(self.lines[start.line])
+            return unclosed("bracket", start.line, start.column) if is_outside or is_at_end else None
+        line = next((n for n in reversed(range(last)) if self.lines[n].strip()[:1] not in ("", "#")), last)
+        if start and "simple key" in context:
+            line = start.line
+        elif _indent(self.lines[line]) > _indent(self.lines[last]):
+            return None
+        if key := _WITHOUT_COLON.fullmatch(self.lines[line].partition(" #")[0].rstrip()):
+            at = self.place(line, key.start(1), len(key[1]))
+            return bad_input("syntax", f"broken YAML: `{key[1]}` needs a colon and a space", at, "Write `key: value`.")
+        return None
 
 
 def _indent(line: str) -> int:

@@ -12,17 +12,19 @@ from expcompile.config.nodes import (
     Node,
     Scalar,
     Seq,
+    child,
     dotted,
     find,
     from_python,
     is_null,
-    merged,
     to_python,
     undotted,
     walk,
     with_value,
 )
 from expcompile.config.settings import META_KEYS, WRAPPER, Launch
+from expcompile.content.interpolation import Found, Interpolator, is_template
+from expcompile.content.resolving import resolved
 from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
 
 
@@ -97,23 +99,68 @@ def read_change(override: str | Assignment) -> Change:
 
 
 def apply_change(content: Map, change: Change) -> Map:
-    old = find(content, change.path)
+    """As Hydra's `_apply_overrides_to_config`, which cannot be called here: its configs have no lines."""
+    if "@" in change.key or ("/" in change.key and change.prefix == "+" and isinstance(change.value, Scalar)):
+        message = f"`{change.key}` names a config group, which only a Hydra app has"
+        raise bad_input("bad-override", message, change.at, "Write a key's path with dots.")
     if change.prefix == "~":
-        if old is None:
-            raise unknown_key(change, change.path, content)
-        if not is_null(change.value) and change.value and to_python(change.value) != to_python(old):
-            message = f"`{change.key}` is {to_python(old)!r}, so this does not delete it"
-            raise bad_input("bad-override", message, change.at, f"Write `~{change.key}`.")
-        return with_value(content, change.path, None)
+        return _deleted(content, change)
     assert change.value is not None
-    if change.prefix == "+" and not is_null(old) and isinstance(change.value, Scalar):
+    if change.prefix == "+" and isinstance(change.value, Scalar) and _selected(content, change.path):
         fix = f"Write `{change.key}=...` to change it, or `++{change.key}=...` to set it either way."
         raise bad_input("bad-override", f"`{change.key}` is already in the config", change.at, fix)
     if not change.prefix and (missing := first_missing(content, change)):
         raise unknown_key(change, missing, content)
-    if isinstance(old, Map) and isinstance(change.value, Map):
-        return with_value(content, change.path, merged(old, change.value))
-    return with_value(content, change.path, change.value)
+    for depth, key in enumerate(change.path):
+        if isinstance(holder := find(content, change.path[:depth]), Seq) and child(holder, key) is None:
+            message = f"the list `{dotted(change.path[:depth])}` has no item `{key}`"
+            raise bad_input("bad-override", message, change.at, "Items count from 0. To add one, give the whole list.")
+    old = find(content, change.path)
+    is_merged = not isinstance(old, Scalar) and not isinstance(change.value, Scalar)
+    new = _merged(content, change, change.path, old, change.value) if is_merged else change.value
+    return with_value(content, change.path, new)
+
+
+def _selected(content: Map, path: KeyPath) -> Found | None:
+    """The value at a key, with references followed. To Hydra, null and `???` are no value."""
+    interpolator = Interpolator(content, has_meta=False)
+    try:
+        found = interpolator.lookup(path)
+        found = found and interpolator.follow(*found)
+    except ConfigError:  # it may refer to a meta key
+        found = Found(node, path) if (node := find(content, path)) else None
+    return None if not found or is_null(found.node) or found.node.text == "???" else found
+
+
+def _deleted(content: Map, change: Change) -> Map:
+    if (old := _selected(content, change.path)) is None:
+        if find(content, change.path) is None:
+            raise unknown_key(change, change.path, content)
+        message = f"`{change.key}` has no value, and Hydra deletes only a key that has one"
+        raise bad_input("bad-override", message, change.at, f"Write `{change.key}=0 ~{change.key}`.")
+    if change.value and not is_null(change.value):
+        value = find(resolved(content), change.path) or old.node
+        if to_python(change.value) != to_python(value):
+            message = f"`{change.key}` is {to_python(value)!r}, so this does not delete it"
+            raise bad_input("bad-override", message, change.at, f"Write `~{change.key}`.")
+    holder = _selected(content, change.path[:-1])
+    return with_value(content, (*holder.path, change.path[-1]) if holder else change.path, None)
+
+
+def _merged(content: Map, change: Change, path: KeyPath, old: Node | None, new: Node) -> Node:
+    """As OmegaConf merges: `???` changes nothing, and a reference to a mapping becomes a copy of it."""
+    if old and is_template(old) and (found := _selected(content, path)) and not isinstance(found.node, Scalar):
+        old = found.node
+    if isinstance(new, Scalar) or old is None or isinstance(old, Scalar):
+        return old if old and new.text == "???" else new
+    if isinstance(old, Seq) and isinstance(new, Seq):
+        return new
+    if isinstance(old, Seq) or isinstance(new, Seq):
+        kinds = ("list", "mapping") if isinstance(old, Seq) else ("mapping", "list")
+        message = f"`{dotted(path)}` is a {kinds[0]}, and a {kinds[1]} cannot be merged into it"
+        raise bad_input("bad-override", message, change.at, f"To replace it, put `{dotted(path)}=null` before this.")
+    entries = {k: _merged(content, change, (*path, k), old.entries.get(k), item) for k, item in new.entries.items()}
+    return Map({**old.entries, **entries}, new.at, {**old.key_at, **new.key_at})
 
 
 def first_missing(content: Map, change: Change) -> KeyPath:
@@ -121,6 +168,8 @@ def first_missing(content: Map, change: Change) -> KeyPath:
 
     def search(new: Node | None, path: KeyPath) -> KeyPath:
         old = find(content, path)
+        if len(path) > len(change.path) and (found := _selected(content, path)):
+            old = found.node
         if isinstance(new, Map) and isinstance(old, Map):
             return next(filter(None, (search(item, (*path, key)) for key, item in new.entries.items())), ())
         return path if old is None else ()

@@ -2,41 +2,46 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
 
-from expcompile.config.nodes import Map, from_python, strings, to_python, with_value
-from expcompile.content.interpolation import escape
+from expcompile.config.nodes import KeyPath, Map, Node, Scalar, Seq, from_python
+from expcompile.config.parsing import MAX_DEPTH, MAX_VALUES
+from expcompile.config.secrets import is_secret
+from expcompile.config.words import Var, expanded, literal
+from expcompile.content.interpolation import Interpolator, escape, is_template
+from expcompile.errors import ConfigError, bad_input
 
 
 def resolved(content: Map) -> Map:
-    """A value that needs the app's own resolvers, or a variable that is not set, stays as it is written."""
-    from omegaconf import OmegaConf
-    from omegaconf.errors import OmegaConfBaseException
+    """A value stays as it is written if it needs a secret, a variable that is not set, or the app's own resolvers."""
+    interpolator = Interpolator(content, has_meta=False)
+    values = 0
 
-    usable = content
-    pending = [(path, node) for path, node in strings(content) if "${" in node.text]
-    for path, node in pending:
+    def resolve(node: Node, path: KeyPath, depth: int) -> Node:
+        nonlocal values
+        if (values := values + 1) > 2 * MAX_VALUES:
+            message = f"the config expands to over {2 * MAX_VALUES:,} values"
+            raise bad_input("too-large", message, node.at, "Look at it without --resolve.")
+        if depth > 2 * MAX_DEPTH:
+            raise bad_input("circular-interpolation", "this refers to a list or mapping that holds it", node.at)
+        if isinstance(node, Map):
+            return node._replace(entries={k: resolve(v, (*path, k), depth + 1) for k, v in node.entries.items()})
+        if isinstance(node, Seq):
+            return node._replace(items=[resolve(v, (*path, i), depth + 1) for i, v in enumerate(node.items)])
         try:
-            OmegaConf.create([node.value])
-        except OmegaConfBaseException:
-            usable = with_value(usable, path, node._replace(value="???"))
-    config = OmegaConf.create(to_python(usable))
-    for path, node in pending:
-        try:
-            value: Any = config
-            for key in path:
-                value = value[key]
-            if OmegaConf.is_config(value):
-                value = OmegaConf.to_container(value, resolve=True)
-        except (OmegaConfBaseException, RecursionError):
-            continue
-        content = with_value(content, path, from_python(_escaped(value), node.at))
-    return content
+            found, at = interpolator.follow(node, path)
+            value = interpolator.word(node, path) if is_template(found) else None
+        except ConfigError as error:
+            if error.problems[0].code == "too-large":
+                raise
+            return node
+        if value is None:
+            return found if isinstance(found, Scalar) else resolve(found, at, depth + 1)
+        hidden = any(isinstance(p, Var) and (is_secret(p.name, True) or p.name not in os.environ) for p in value)
+        if hidden or path in interpolator.unresolved:
+            return node
+        return from_python(escape(literal(value) or expanded(value)), node.at)
 
-
-def _escaped(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _escaped(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_escaped(item) for item in value]
-    return escape(value) if isinstance(value, str) else value
+    result = resolve(content, (), 0)
+    assert isinstance(result, Map)
+    return result

@@ -1,0 +1,45 @@
+"""Which environment variables hold secrets. Their values are read in the job, and never written or printed."""
+
+import os
+import re
+
+_NAME = re.compile(r"(?i)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|SECRET|PRIVATE)_?KEY)(_?\d+)?$")
+_HINT = re.compile(
+    r"(?i)(?<![a-z])(token|secrets?|pass(word|wd|phrase)?|pwd?|(api)?key|auth(orization)?|bearer|pat|cred(s|entials?)?"
+    r"|webhook|dsn|cookie)(?![a-z])"
+)
+_VALUE = re.compile(
+    r"^(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=.*[A-Z0-9])[\w.-]{16,}$|-----BEGIN .*PRIVATE KEY"
+    r"|://[^/:@\s]*:[^@\s]+@|://hooks\.|[?&](?i:[\w-]*(token|sig|signature|key))="
+)
+_RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{20}")
+_HARMLESS = re.compile(r".{0,7}|[-+0-9.,e ]{8,15}|(~|\.{0,2})/.*")  # a short word, numbers or a path
+
+
+def names_secret(text: str) -> bool:
+    """Whether a key or a flag, such as `--api-key`, may stand before a secret."""
+    return bool(_HINT.search(text))
+
+
+def is_secret(name: str, suspect: bool = False) -> bool:
+    """With `suspect`, the variable is used as a secret would be, so its value must look harmless."""
+    value = os.environ.get(name, "")
+    if _NAME.search(name) or _VALUE.search(value):
+        return True
+    return not _HARMLESS.fullmatch(value) and bool(suspect or names_secret(name) or _RANDOM.search(value))
+
+
+def is_surely_secret(name: str) -> bool:
+    """Sure enough to refuse a file for. A commit's hash looks like a token, and is none."""
+    value = os.environ.get(name, "")
+    if _NAME.search(name):
+        return value.lower() not in ("", "0", "1", "true", "false")
+    return bool(_VALUE.search(value) or (names_secret(name) and is_secret(name) and _RANDOM.search(value)))
+
+
+def hide_secrets(text: str) -> str:
+    """For what another library or program said."""
+    for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
+        if len(value) > 3 and value in text and is_surely_secret(name):
+            text = text.replace(value, f"${{{name}}}")
+    return text

@@ -1,0 +1,130 @@
+"""A secret from the environment reaches the program, and is written and printed nowhere."""
+
+import json
+from pathlib import Path
+
+import pytest
+from project import sh
+
+import expcompile
+
+SECRETS = {
+    "HF_TOKEN": "a plain phrase",
+    "WANDB_API_KEY": "0123456789abcdef0123456789abcdef01234567",
+    "HUB": "hf_AbCdEfGhIjKlMnOpQrStUv",
+    "DB": "postgres://me:hunter2@db.example/x",
+    "TRACKER": "correct-horse",
+    "LOGIN": "battery-staple",
+    "SITE_PASSWORD": "from-the-site",
+}
+FILE = """
+    launch:
+      num_gpus: 0
+      site: ./site.yaml
+      local: {constrain_total: false}
+      KIND
+    env:
+      vars:
+        HF_TOKEN: ${oc.env:HF_TOKEN}
+        TRACKED: ${oc.env:TRACKER,off}
+        HEADER: Bearer ${hub}
+        SEED: ${oc.env:SEED,0}
+    hub: ${oc.env:HUB,null}
+    words: ["${oc.decode:${oc.env:WANDB_API_KEY}}", --password, "${oc.env:LOGIN}", "${oc.env:UNSET,${oc.env:DB}}"]
+    checkpoint_location: ${oc.env:DB}
+    copied: ${env.vars.HF_TOKEN}
+    lr: 1
+"""
+KINDS = {
+    "single": "args: ${words}",
+    "sweep": "args: ${words}\n      sweep: {grid: {lr: [1]}}",
+    "pipeline": "stages: [{name: a, script: train.py, args: '${words}'}]",
+}
+OVERRIDE = "env.vars.GIVEN=${oc.env:WANDB_API_KEY}"
+
+
+@pytest.fixture(autouse=True)
+def exported(project, monkeypatch):
+    for name, value in {**SECRETS, "SEED": "7"}.items():
+        monkeypatch.setenv(name, value)
+    project.write("site.yaml", "format: 1\ndefaults:\n  env:\n    vars:\n      SITE: ${oc.env:SITE_PASSWORD}")
+
+
+def leaked(text):
+    return [name for name, value in SECRETS.items() if value in text]
+
+
+def assert_received_and_not_written(project):
+    (call,) = project.calls()
+    assert call["argv"][-4:] == [SECRETS["WANDB_API_KEY"], "--password", SECRETS["LOGIN"], SECRETS["DB"]]
+    given = [call["env"][name] for name in ("HF_TOKEN", "TRACKED", "HEADER", "GIVEN", "SITE", "SEED")]
+    wanted = ["{HF_TOKEN}", "{TRACKER}", "Bearer {HUB}", "{WANDB_API_KEY}", "{SITE_PASSWORD}", "7"]
+    assert given == [text.format(**SECRETS) for text in wanted]
+    files = [p for p in project.path.rglob("*") if p.is_file() and "calls" not in p.relative_to(project.path).parts]
+    assert {path: names for path in files if (names := leaked(path.read_text(errors="replace")))} == {}
+    assert json.loads((project.runs()[0] / "record.json").read_text())["env_read"]["SEED"] == "7"
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_secret_reaches_the_program_and_nothing_else(project, kind):
+    project.write("x.yaml", FILE.replace("KIND", KINDS[kind]))
+    commands = "sbatch, script, command, env, env --json, explain, explain --json, check, data-files, preflight"
+    commands += ", hydra-config, hydra-config --resolve, run --dry-run --json, submit --dry-run"
+    for command in commands.split(", "):
+        done = project.quick(*command.split(), "x.yaml", OVERRIDE)
+        assert (command, leaked(done.stdout + done.stderr)) == (command, [])
+    done = project.cli("run", "x.yaml", OVERRIDE)
+    assert leaked(done.stdout + done.stderr) == []
+    assert_received_and_not_written(project)
+
+
+@pytest.mark.cluster
+def test_slurm_is_given_no_secret_in_the_script(project):
+    project.write("x.yaml", FILE.replace("KIND", KINDS["single"]))
+    project.cli("submit", "x.yaml", OVERRIDE, "--wait")
+    assert_received_and_not_written(project)
+
+
+@pytest.mark.parametrize(
+    "override",
+    [
+        "name=${oc.env:HF_TOKEN}",
+        "slurm.export=ALL,T=${HF_TOKEN}",
+        "slurm.comment=${token}",
+        "launch.num_gpus=${oc.env:WANDB_API_KEY}",
+        "launch.output_dir=${oc.env:DB}",
+        "launch.args=[${d.${oc.env:HUB}}]",
+    ],
+)
+def test_a_secret_is_refused_where_it_would_be_written(project, override):
+    project.write("x.yaml", "token: ${oc.env:HUB}\nd: {}")
+    said = project.quick("sbatch", "x.yaml", override.replace("[", "['").replace("]", "']"), code=2).stderr
+    assert "looks like a secret" in said
+    assert leaked(said) == []
+
+
+def test_a_refused_override_does_not_print_the_secret_that_it_met(project):
+    project.add_recorder("app.py", "hydra_recorder.py")
+    project.write("conf/config.yaml", "token: ${oc.env:HF_TOKEN}")
+    project.write("x.yaml", "token: ${oc.env:HF_TOKEN}")
+    for script in ("train.py", "app.py"):
+        assert leaked(project.quick("sbatch", "x.yaml", f"launch.script={script}", "~token=x", code=2).stderr) == []
+
+
+def test_a_secret_that_is_not_set_stops_the_job_unless_it_has_a_default(project, monkeypatch):
+    monkeypatch.delenv("HF_TOKEN")
+    project.write("x.yaml", "launch: {num_gpus: 0}\nenv:\n  vars:\n    HF_TOKEN: ${oc.env:HF_TOKEN}")
+    assert "HF_TOKEN is not set" in project.quick("preflight", "x.yaml", code=3).stderr
+    script = expcompile.load("x.yaml").script()
+    assert sh("bash", "-c", script, check=False).returncode == 3
+    sh("bash", "-c", expcompile.load("x.yaml", ["env.vars.HF_TOKEN=${oc.env:HF_TOKEN,none}"]).script())
+    assert [call["env"]["HF_TOKEN"] for call in project.calls()] == ["none"]
+
+
+def test_settings_that_resemble_secrets_are_still_read_when_compiling(project, monkeypatch):
+    given = {"MAX_TOKENS": "4096", "SORT_KEY": "loss", "TOKEN_DIR": str(Path.cwd()), "COMMIT": "0a" * 20}
+    for name, value in given.items():
+        monkeypatch.setenv(name, value)
+    args = [f"${{oc.env:{name}}}" for name in list(given)[:3]]
+    experiment = expcompile.load({"name": "${oc.env:COMMIT}", "launch": {"command": "echo", "args": args}})
+    assert [*experiment.command().split()[1:], experiment.name] == list(given.values())
