@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from expcompile.config import document
 from expcompile.config.nodes import from_python
+from expcompile.config.secrets import is_secret
 from expcompile.config.words import expanded
 from expcompile.errors import ConfigError, OverLimitError, PreflightError, Problem, UsageError
 from expcompile.plan.environment import plan_environment
@@ -114,11 +115,15 @@ class Experiment:
         """The content. `compose` gives what a Hydra app will get; `resolve` fills in what it can."""
         return listing.content(self.plan, self._step, compose, resolve)
 
-    def env(self) -> dict[str, str]:
-        """The variables that the job exports. One that is not set here stays as `${NAME}`."""
+    def env(self, *, secrets: bool = True) -> dict[str, str]:
+        """The variables that the job exports. One that is not set here stays as `${NAME}`.
+
+        Without `secrets`, so does a token or password.
+        """
+        given = {name: value for name, value in os.environ.items() if secrets or not is_secret(name, suspect=True)}
         result: dict[str, str] = {}
         for name, value in listing.exports(self.plan, self._step):
-            result[name] = expanded(value, {**os.environ, **result})
+            result[name] = expanded(value, {**given, **result})
         return result
 
     def env_exports(self) -> str:

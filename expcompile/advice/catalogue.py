@@ -43,7 +43,8 @@ GROUPS: dict[str, dict[str, Entry]] = {
         "bad-stage": _error("A stage's name, workers or GPUs do not add up."),
         "unsupported": _error("Two features cannot be used together, such as a sweep and a pipeline."),
         "snapshot": _error("The code cannot be snapshotted: it is in no git repository, ignored, or too large."),
-        "secret": _warning("A value in `env.vars` looks like a token or password. The value is not printed."),
+        "secret": _either("A token or password would be written into the script. A warning if the file holds it."),
+        "no-unit": _warning("A time or size has no unit, and Slurm reads it as minutes or megabytes."),
     },
     "Content and overrides": {
         "placeholder": _either("A value is `???` or `??`. A warning in a Hydra app's own config, or when printing."),

@@ -13,4 +13,4 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     experiment = load_experiment(args)
-    return print_result(args, experiment.env_exports(), experiment.env())
+    return print_result(args, experiment.env_exports(), experiment.env(secrets=False))

@@ -36,7 +36,7 @@ def settle_resume(args: argparse.Namespace) -> None:
 
 
 def load_for_launch(args: argparse.Namespace) -> Experiment:
-    return load_experiment(args, placeholders=args.dry_run or args.no_preflight)
+    return load_experiment(args, placeholders=args.dry_run or args.no_preflight, makes_job=True)
 
 
 def dry_run(experiment: Experiment, args: argparse.Namespace, jobs: Sequence[Part] = ()) -> int:
@@ -60,4 +60,4 @@ def dry_run(experiment: Experiment, args: argparse.Namespace, jobs: Sequence[Par
     notes = [f"# {' '.join(note.split())}" for note in plan.notes]
     requests = [" ".join(["# sbatch", *(directive(*option) for option in job.directives.items())]) for job in jobs]
     text = "\n".join(filter(None, [*notes, *requests, experiment.env_exports() if not notes else "", command]))
-    return print_result(args, text, {"env": experiment.env(), "commands": command.splitlines()})
+    return print_result(args, text, {"env": experiment.env(secrets=False), "commands": command.splitlines()})

@@ -32,12 +32,17 @@ def is_override(word: str) -> bool:
     return "=" in word or word.startswith("~")
 
 
-def load_experiment(args: argparse.Namespace, placeholders: bool = True, takes_config: bool = False) -> Experiment:
+def load_experiment(
+    args: argparse.Namespace, placeholders: bool = True, takes_config: bool = False, makes_job: bool = False
+) -> Experiment:
     """Warnings go to stderr. `placeholders` is false for a command that goes on to refuse them."""
     others = [word for word in args.overrides if not is_override(word)]
     # Wrapper scripts pass HYDRA_CONFIG to every action; only `command` has a use for it.
     if others[1:] or (others and not takes_config and not others[0].endswith((".yaml", ".yml"))):
         raise UsageError(f"`{others[-1]}` is not an override; write KEY=VALUE")
+    if others and not takes_config and makes_job:
+        fix = "Give one experiment file, and change its values with KEY=VALUE."
+        raise UsageError(f"`{others[0]}` is a second file, and would not be laid over {args.file}. {fix}")
     args.config_path = others[0] if others else None
     experiment = load(
         args.file,

@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    experiment = load_experiment(args)
+    experiment = load_experiment(args, makes_job=True)
     experiment = experiment.without_checks() if args.no_preflight else experiment
     whole = experiment.plan.experiment
     for option in ("output", "error"):

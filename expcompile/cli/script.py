@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> int:
         sweep = load_shell_file(args)
         script, files = sweep.script, sweep.script_files
     else:
-        experiment = load_experiment(args)
+        experiment = load_experiment(args, makes_job=True)
         experiment = experiment.without_checks() if args.no_preflight else experiment
         script, files = experiment.script, experiment.script_files
     if args.output:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from expcompile.config.nodes import Map, Node, Scalar, Seq, child, find, map_of, strings, walk
+from expcompile.config.secrets import hide_secrets
 from expcompile.content.hydra_app import GLOBAL_PACKAGE, GROUP, PRIMARY, HydraApp, package_folder, primary_config
 from expcompile.content.overrides import Change, first_missing, hydra_quoted, unknown_key
 from expcompile.content.writing import to_yaml
@@ -206,7 +207,7 @@ def _refusal(
     error: Exception, app: HydraApp, content: Map | None, whole: bool, changes: Sequence[Change], partly: bool
 ) -> Exception:
     """Hydra's refusal, laid at the override that causes it."""
-    reason = " ".join(str(error).split("\n\n")[0].split())
+    reason = " ".join(hide_secrets(str(error)).split("\n\n")[0].split())
     if not app.inspectable:
         return CannotCompose(reason)
     values = [c for c in changes if not is_choice(app, c)]

@@ -41,8 +41,10 @@ class Experiment(NamedTuple):
     flags: tuple[Word, ...]  # the content, in the `flags` style
     paths: list[NeededPath]
     variables: dict[str, Location]  # that the content reads in the job
+    variable_places: dict[str, Location]  # where the settings and the flags name each one
     placeholders: list[Problem]
     env_read: dict[str, str | None]
+    joined: set[str]  # a sweep's holes that are part of a longer text
     warnings: list[Problem]
     old_form: bool  # written with `train_args` or `entrypoint`
 
@@ -95,8 +97,9 @@ def _assemble(given: Document, provided: Mapping[str, Word]) -> Experiment:
         warnings += hydra_slips(hydra)
     content = hydra.content if hydra else filler.tree(content)
 
+    in_job = Interpolator(root, provided, defer_env=True)
     listed = [(c, reader.origins.get(f"launch.preflight.{i}")) for i, c in enumerate(settings.launch.preflight)]
-    paths = needed_paths(seen, Interpolator(root, provided, defer_env=True), listed, program.workdir, warnings)
+    paths = needed_paths(seen, in_job, listed, program.workdir, warnings)
     return Experiment(
         document=given,
         profile=profile,
@@ -113,7 +116,9 @@ def _assemble(given: Document, provided: Mapping[str, Word]) -> Experiment:
         paths=paths,
         variables=filler.variables if program.style in ("file", "hydra") else {},
         placeholders=placeholders(given.meta, hydra.unfilled if hydra else seen),
+        variable_places=interpolator.places,
         env_read=interpolator.env_read,
+        joined=interpolator.joined | in_job.joined,
         warnings=warnings,
         old_form=old_form is not None,
     )

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from expcompile.config.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, strings, walk
+from expcompile.config.secrets import is_surely_secret
 from expcompile.config.settings import PathCheck
-from expcompile.config.words import Word, absolute, shown, with_home
+from expcompile.config.words import Var, Word, absolute, shown, with_home
 from expcompile.content.interpolation import Interpolator
 from expcompile.errors import ConfigError, Location, Problem, warning
 
@@ -26,11 +27,11 @@ def _declared(content: Map) -> Iterator[tuple[KeyPath, Node]]:
     yield from ((at, n) for at, n in nodes if at[-1:] == ("checkpoint_location",) and isinstance(n, Scalar))
 
 
-def _words(interpolator: Interpolator, node: Node, path: KeyPath) -> Iterator[tuple[Word, Location]]:
+def _words(interpolator: Interpolator, node: Node, path: KeyPath, depth: int = 0) -> Iterator[tuple[Word, Location]]:
     found, found_at = interpolator.follow(node, path)
-    if isinstance(found, Seq):
+    if isinstance(found, Seq) and depth < 2:  # deeper lists may hold themselves
         for index, item in enumerate(found.items):
-            yield from _words(interpolator, item, (*found_at, index))
+            yield from _words(interpolator, item, (*found_at, index), depth + 1)
     elif isinstance(found, Scalar) and isinstance(found.value, str):
         yield interpolator.word(found, found_at), node.at
 
@@ -54,6 +55,8 @@ def needed_paths(
     for needed in found:
         if not needed.path or _NOT_A_PATH.search(shown(needed.path)):
             continue
+        if any(isinstance(part, Var) and is_surely_secret(part.name) for part in needed.path):
+            continue  # a failed check would print it
         if any(isinstance(part, str) and re.search(r"\$\{[\w.-]+:", part) for part in needed.path):
             message = f"`{shown(needed.path)}` is not checked, since only the program can resolve it"
             warnings.append(warning("unchecked-path", message, needed.at, "Name the path in `launch.preflight`."))

@@ -158,8 +158,9 @@ def _folder(experiment: Experiment, key: str) -> Word:
 
 def _variables_read(experiment: Experiment, environment: Environment, launch: Launch) -> Iterator[tuple[str, Location]]:
     yield from experiment.variables.items()
-    yield from ((name, experiment.at("launch.args", "launch")) for name in variables(launch.command))
+    read = experiment.variable_places
+    yield from ((name, read.get(name) or experiment.at("launch")) for name in variables(launch.command))
     for exported, value in (*environment.exports, *environment.inner_exports):
         # `PATH: /x:${PATH}` is fine when there is nothing to extend.
         at = experiment.at(f"env.vars.{exported}", "nccl")
-        yield from ((name, at) for name in variables([value]) if name != exported)
+        yield from ((name, at) for name in variables([value]) if name != exported or len(value) == 1)

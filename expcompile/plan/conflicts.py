@@ -10,8 +10,10 @@ from expcompile.config.words import literal, word
 from expcompile.content.experiment import Experiment
 from expcompile.errors import Location, Problem, warning
 from expcompile.phrases import counted
+from expcompile.plan.amounts import small_amounts
 from expcompile.plan.directives import Directives
 from expcompile.plan.environment import MASKS
+from expcompile.plan.parents import parents
 from expcompile.plan.request import GPU_NAMES, asked_by
 from expcompile.plan.shape import Shape
 from expcompile.plan.slips import content_counts, near_misses, secrets
@@ -40,6 +42,8 @@ def conflicts(experiment: Experiment, shape: Shape, directives: Directives) -> l
         *near_misses(experiment.document),
         *content_counts(experiment, shape),
         *secrets(experiment),
+        *small_amounts(experiment, directives),
+        *parents(experiment),
     ]
 
 

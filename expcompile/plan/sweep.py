@@ -117,6 +117,7 @@ def _tabulate(
     # The points are sorted into kinds first, so that too many kinds are refused before any is compiled.
     kinds: dict[tuple[object, ...], tuple[int, Point, list[int]]] = {}
     rows: dict[str, tuple[int, str, tuple[str, ...]]] = {}
+    respelt: set[str] = set()  # keys with a number that OmegaConf writes otherwise than it was typed
     for point in points:
         if (id := point_id(point)) in rows:
             continue
@@ -128,6 +129,7 @@ def _tabulate(
                 fix = "Switches, lists, groups and resources multiply them; plain numbers and words do not."
                 raise bad_input("too-large", message, at, fix)
         number, _, holes = kinds[kind]
+        respelt.update([point[i].key for i in holes if point[i].node.text != str(point[i].node[0])])
         rows[id] = number, " ".join([c.label for c in point]) or "-", tuple([point[i].node.text or "" for i in holes])
     if not rows:
         raise bad_input("bad-sweep", "`exclude` leaves no point", at, "Exclude less.")
@@ -136,6 +138,8 @@ def _tabulate(
     snapshot: Snapshot | None = None
     for _, point, holes in kinds.values():
         experiment, slots = _assemble(document, point, holes, names)
+        for key in (key for key in respelt if f"${{{names[key].replace('_', ':', 1)}}}" in experiment.joined):
+            raise NeedsValue(names[key])
         if not steps and experiment.settings.launch.snapshot:
             snapshot = survey(experiment)
         steps.append(plan_step(experiment, f"point_{len(steps) + 1}", snapshot, slots))

@@ -10,7 +10,7 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
 DOUBLING = "name: ${a40}\na0: xx\n" + "".join(f"a{n}: ${{a{n - 1}}}${{a{n - 1}}}\n" for n in range(1, 41))
 
 CASES = {
-    "broken": ("a: 1\nb: [1, 2\nc: 3", 3, "broken YAML", "brackets"),
+    "broken": ("a: 1\nb: [1, 2\nc: 3", 2, "broken YAML", "brackets"),
     "unknown key": ("launch:\n  num_gpu: 8", 2, "unknown key `launch.num_gpu`", "Did you mean `num_gpus`?"),
     "unknown option": ("slurm:\n  partiton: a", 2, "unknown key `slurm.partiton`", "`partition`"),
     "site option": ("slurm:\n  image: a", 2, "unknown key", "slurm.extra"),
