@@ -221,10 +221,8 @@ def _shared_overrides(document: Document, keys: set[str], is_unknown: bool) -> I
     heads = {head.lstrip("+~"): head for head in (override.partition("=")[0] for override in document.overrides)}
     for key in filter(heads.__contains__, _SHARED_KEYS):
         node, is_added = document.meta.entries.get(key), heads[key].startswith("+")
-        if node and heads[key].startswith("~") and key in keys:
-            yield Change("~", key, None, heads[key], node.at)
-        elif node and not heads[key].startswith("~") and (key in keys or is_added or is_unknown):
-            prefix, value = "++" if is_added or key not in keys else "", node if is_null(node) else _as_text(node)
+        if node and not is_null(node) and (key in keys or is_added or is_unknown):
+            prefix, value = "++" if is_added or key not in keys else "", _as_text(node)
             yield Change(prefix, key, value, f"{prefix}{key}={hydra_value(value)}", node.at)
 
 

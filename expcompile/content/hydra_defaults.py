@@ -1,7 +1,6 @@
 """The file's defaults list, rewritten for a config that is added to an app's own."""
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 from expcompile.config.nodes import Map, Node, Scalar, Seq, find, from_python, with_value
 from expcompile.content.composing import CannotCompose, compose
@@ -9,9 +8,6 @@ from expcompile.content.hydra_app import HydraApp, primary_config
 from expcompile.content.overrides import Change
 from expcompile.content.typos import is_typo
 from expcompile.errors import ConfigError, bad_input
-
-_UNUSED = re.compile(r"Could not override '([^']+)'\.(?: Did you mean to override (?:one of )?(.*?)\?)?")
-_TWICE = re.compile(r"Multiple values for (\S+)\. |(\S+) appears more than once")
 
 
 def entries(config: Map) -> list[str]:
@@ -41,44 +37,48 @@ def with_primary(content: Map, app: HydraApp, whole: bool, choices: Sequence[Cha
 def as_overlay(defaults: Seq, app: HydraApp, choices: Sequence[Change]) -> Seq:
     """`model: big` means what `model=big` means if the app chooses that group anywhere, and `+model=big` if not.
 
-    Which it is can depend on the other choices, so a guess is corrected by what Hydra says of it.
+    Which it is can depend on the other choices, so Hydra is asked about one entry at a time.
     """
-    written = {
-        group_of(str(k)): item.where(k) for item in defaults.items if isinstance(item, Map) for k in item.entries
-    }
-    primary = primary_config(app)
-    added = set(written) - set(map(group_of, entries(primary))) if primary.entries and not app.inspectable else set()
-    settled = set()
-    for _ in range(2 * len(written)):
+    keys = {str(key): item.where(key) for item in defaults.items if isinstance(item, Map) for key in item.entries}
+    written, primary = {group_of(key): at for key, at in keys.items()}, primary_config(app)
+    chosen = {*map(group_of, entries(primary)), *(group_of(key) for key in keys if key.startswith("override "))}
+    is_hidden = not (primary.entries or app.inspectable)  # then a wrong guess is an error in the app
+    overrides = {group: True for group in written if group in chosen or is_hidden}
+
+    def known(entries: Mapping[str, bool]) -> list[str] | None:
+        """The groups in use with only these entries; None if Hydra refuses them."""
+        typed = [choice for choice in choices if choice.key in entries or choice.key not in written]
         try:
-            compose(app, Map({"defaults": _rewritten(defaults, added)}, defaults.at, {}), False, choices, partly=True)
-            break
-        except (ConfigError, CannotCompose) as error:
-            unused, twice = _UNUSED.search(str(error)), _TWICE.search(str(error))
-        group = unused[1] if unused else (twice[1] or twice[2]) if twice else ""
-        # Hydra calls `model@model` just `model`.
-        group = next((name for name in written if name in (group, f"{group}@{group.replace('/', '.')}")), "")
-        if not group or group in settled or (unused and not (primary.entries or app.inspectable)):
-            break
-        packaged = unused[2].split(", ") if unused and unused[2] else []
-        if packaged and ("@" not in group or any(is_typo(group, other) for other in packaged)):
+            content = Map({"defaults": _rewritten(defaults, entries)}, defaults.at, {})
+            return list(compose(app, content, False, typed, partly=True).choices)
+        except (ConfigError, CannotCompose):
+            return None
+
+    while left := [group for group in written if group not in overrides]:
+        if group := next((group for group in left if known(overrides | {group: True})), None):
+            overrides[group] = True
+            continue
+        bringing = (g for g in left if any(known(overrides | {g: False, other: True}) for other in left if other != g))
+        group = next(bringing, left[0])
+        packaged = sorted(name for name in known(overrides) or () if name.startswith(group.partition("@")[0] + "@"))
+        if packaged and ("@" not in group or any(is_typo(group, name) for name in packaged)):
             message = f"the app has no `{group}` to choose, only {' and '.join(f'`{name}`' for name in packaged)}"
             raise bad_input("unknown-group", message, written[group], "Name one of those.")
-        if twice:
-            settled.add(group)
-        added = added - {group} if twice else added | {group}
-    return _rewritten(defaults, added)
+        overrides[group] = False
+    return _rewritten(defaults, overrides)
 
 
-def _rewritten(defaults: Seq, added: Collection[str]) -> Seq:
-    """A group's file must name other groups absolutely, and put `override` last."""
+def _rewritten(defaults: Seq, overrides: Mapping[str, bool]) -> Seq:
+    """A group's file names groups absolutely, and puts `override` last. Groups not in `overrides` are left out."""
     first: list[Node] = []
     overriding: list[Node] = []
     for item in defaults.items:
         if isinstance(item, Map) and len(item.entries) == 1:
             ((key, option),) = item.entries.items()
             keywords, group = str(key).split()[:-1], group_of(str(key))
-            keywords = keywords if group in added else ["override"]
+            if group not in overrides:
+                continue
+            keywords = ["override"] if overrides[group] else keywords
             entry = Map({" ".join([*keywords, f"/{group}"]): option}, item.at, {})
             (overriding if "override" in keywords else first).append(entry)
         elif isinstance(item, Scalar) and item.text != "_self_":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from expcompile.config.document import Assignment, Document, override_location
@@ -15,6 +16,7 @@ from expcompile.content.program import find_program
 from expcompile.errors import Location, bad_input
 from expcompile.plan.axes import AxisReader, listed_axis
 from expcompile.plan.hydra_command import JOB_FOLDER, JOB_NUM, given_setting
+from expcompile.plan.hydra_time import at_time
 from expcompile.plan.plan import Plan
 from expcompile.plan.points import Axis, Cell, bare, cell
 from expcompile.plan.program import Slot
@@ -103,7 +105,7 @@ def check_points(shared: HydraContent, steps: list[Step], multirun: bool) -> Non
 
 
 def numbered(plan: Plan) -> Plan:
-    """With the values of `JOB_SLOTS`, which give each point its folder."""
+    """With the values of `JOB_SLOTS`, which give each point its folder, and the sweep's time."""
     folders = [given_setting(_hydra(step), "hydra.run.dir") for step in plan.steps]
     if len(plan.units) > len(set(folders)) and all(folder and "${" not in folder for folder in folders):
         hydra = _hydra(plan.steps[0])
@@ -111,7 +113,8 @@ def numbered(plan: Plan) -> Plan:
         fix = "Set `hydra.sweep.dir` instead, or leave it out: each point has a folder of its own."
         raise bad_input("bad-sweep", "with this `hydra.run.dir`, several points would write to one folder", at, fix)
     units = [unit._replace(values=(*unit.values, str(n), unit.point_id)) for n, unit in enumerate(plan.units)]
-    return plan._replace(units=units)
+    now = datetime.now()
+    return plan._replace(units=units, steps=[at_time(step, now) for step in plan.steps])
 
 
 def _hydra(step: Step) -> HydraContent:

@@ -157,7 +157,7 @@ def generate(seed):
         options = pick.choice(["a,b", "c,a", "glob(*)"]) if multirun and maybe(0.4) else pick.choice("abc")
         overrides[group] = f"~{group}" if prefix == "~" else f"{prefix}{group}={options}"
     for key in some([*keys, "new", "data", *["name"] * has_name], 3):
-        prefix = pick.choice(["+", "++"] if key == "new" else ["", "", "", "", "", "++", "~"])
+        prefix = pick.choice(["+", "++"] if key == "new" else ["", "", "", "", "", "++", "~" * (key != "name")])
         text = pick.choice(["{size:5}", "null"]) if key == "data" else value(key)
         if multirun and key != "name" and sum("," in o or "(" in o for o in overrides.values()) < 2 and maybe(0.6):
             other = value(key)
@@ -177,11 +177,12 @@ def by_hydra(case):
     typed = {key_of(override): override for override in case.overrides}
     values = [f"++{key}={text}" for key, text in case.values.items() if f"++{key}=" not in typed.get(key, "")]
     chosen = {group: typed.pop(group, f"{group}={option}") for group, option in case.choices.items()}
+    arguments = [text for text in case.arguments if typed.get(key_of(text), "~").startswith("~")]
     failure = None
     for added in ([], *([group] for group in chosen), list(chosen))[: 2 ** len(chosen)]:
         choices = ["+" * (group in added) + text for group, text in chosen.items()]
         try:
-            jobs = plain(*flags, *values, *case.arguments, *typed.values(), *choices)
+            jobs = plain(*flags, *values, *arguments, *typed.values(), *choices)
         except AppFailed as error:
             if "Did you mean to override" in str(error):
                 raise

@@ -70,3 +70,13 @@ def test_the_users_sweep_folder_is_laid_out_as_hydra_does(tree):
     jobs = compiled(load("", "lr=1,2", "hydra.sweep.dir=mine", multirun=True))
     assert [os.path.relpath(job["folder"]) for job in jobs] == ["mine/0", "mine/1"]
     assert "one folder" in refusal("", "lr=1,2", "hydra.run.dir=mine", multirun=True).message
+
+
+def test_points_share_the_times_that_hydras_jobs_share(tree):
+    tree.write("conf/config.yaml", "lr: 0\ntags: [a, 't${now:%f}']\nown: ${now:%S%f}")
+    words = ("lr=1,2", "+typed=${now:%f}", "hydra.sweep.dir=out/${now:%f}")
+    for jobs in (plain("-m", *words), compiled(load("", *words, multirun=True))):
+        first, second = (job["resolve"]() for job in jobs)
+        stamp = first["tags"][1][1:]
+        assert (second["tags"], second["typed"], second["own"] == first["own"]) == (["a", f"t{stamp}"], stamp, False)
+        assert [os.path.relpath(job["folder"]) for job in jobs] == [f"out/{stamp}/0", f"out/{stamp}/1"]
