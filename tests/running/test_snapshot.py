@@ -1,70 +1,309 @@
+"""What was submitted is what runs."""
+
 import json
+import os
+import shutil
+from pathlib import Path
 
 import pytest
-from project import sh
+from project import sh, until
 
 import expcompile
 
 GIT = ("git", "-c", "user.name=test", "-c", "user.email=test@example.org")
-SHOW = "import lib\nprint('{}', lib.VERSION, open('data/x').read())\n"
+SHOW = "import lib\nprint('{}', lib.VERSION, open('data/x').read(), open('ds.json').read())\n"
+# A job waits here until the test has made its edits, as it would wait in a queue.
+GATE = "env: {setup: ['until [ -e go ]; do sleep 0.05; done']}\n"
+ALONE = "num_gpus: 0, local: {constrain_total: false}"
+FINDER = """
+import importlib.util, sys
+class Finder:
+    def find_spec(name, path=None, target=None):
+        return importlib.util.spec_from_file_location(name, {!r}) if name == "lib" else None
+sys.meta_path.insert(0, Finder)
+"""
+
+
+def commit():
+    sh(*GIT, "add", "-A")
+    sh(*GIT, "commit", "-qm", "work", "--allow-empty")
+    return sh("git", "rev-parse", "HEAD").stdout.strip()
+
+
+def held(project, launch, rest="", overrides=()):
+    project.write("x.yaml", f"launch: {{{ALONE}, {launch}}}\n{GATE}{rest}")
+    return expcompile.load("x.yaml", overrides).submit("local")
+
+
+def released(project, job):
+    project.write("go", "")
+    job.result()
+    return job.stdout()
+
+
+def run(project, launch, code=0):
+    project.write("x.yaml", f"launch: {{{ALONE}, {launch}}}")
+    return project.quick("run", "--detach", "x.yaml") and finish(project, code)
+
+
+def finish(project, code=0):
+    project.quick("wait", code=code)
+    return "".join(log.read_text() for log in project.runs()[-1].glob("log.out"))
+
+
+def record(project):
+    return json.loads((project.runs()[-1] / "record.json").read_text())
 
 
 @pytest.fixture
-def repository(project, monkeypatch):
-    """A project with a package under src/, importable as after an editable install, and an uncommitted edit."""
-    project.write(".gitignore", "data\n")
+def library(project, monkeypatch):
+    """A project with a package under src/, and a venv in which it can be installed. Gives its site-packages."""
     project.write("data/x", "data")
-    project.write("src/lib/__init__.py", "VERSION = 'committed'")
+    project.write("ds.json", "2")
+    project.write("src/lib/__init__.py", "from lib.inner import VERSION")
+    project.write("src/lib/inner.py", "VERSION = 'submitted'")
     project.write("app/main.py", SHOW.format("old"))
-    sh(*GIT, "init", "-q")
-    sh(*GIT, "add", "-A")
-    sh(*GIT, "commit", "-qm", "start")
-    project.write("src/lib/__init__.py", "VERSION = 'uncommitted'")
-    sh("python", "-m", "venv", "--without-pip", "data/venv")
-    (next(project.path.glob("data/venv/lib/*/site-packages")) / "lib.pth").write_text(f"{project.path}/src\n")
-    project.write("x.yaml", "launch: {snapshot: true, num_gpus: 0}\nenv: {venv: data/venv}")
-    return project
+    sh("python", "-m", "venv", "--without-pip", "venv")
+    monkeypatch.setenv("PATH", f"{project.path}/venv/bin:{os.environ['PATH']}")
+    packages = next(project.path.glob("venv/lib/*/site-packages"))
+    (packages / "lib.pth").write_text(f"{project.path}/src\n")
+    return packages
 
 
 def edit(project):
     project.write("src/lib/__init__.py", "VERSION = 'edited'")
+    project.write("src/lib/inner.py", "VERSION = 'edited'")
     project.write("app/main.py", SHOW.format("new"))
+    project.write("ds.json", "3")
+    project.write("data/x", "more data")
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("program", ["launch.script=app/main.py", "launch.module=app.main"])
-def test_a_held_job_runs_the_code_as_it_was(repository, program):
-    job = expcompile.load("x.yaml", [program, "slurm.hold=true"]).submit()
-    edit(repository)
+@pytest.mark.parametrize("program", ["script: app/main.py", "module: app.main"])
+def test_a_held_job_runs_the_code_as_it_was(project, library, program):
+    project.write("x.yaml", f"launch: {{num_gpus: 0, {program}}}\nslurm: {{hold: true}}")
+    job = expcompile.load("x.yaml").submit()
+    edit(project)
     sh("scontrol", "release", job.job_id)
     job.result()
-    assert job.stdout() == "old uncommitted data\n"
-    assert sorted(path.name for path in (job.run_dir / "code").glob("[ads]*")) == ["app", "src"]
+    assert job.stdout() == "old submitted more data 2\n"
 
 
-def test_a_printed_script_and_retry_keep_the_old_code(repository):
-    script = repository.quick("script", "x.yaml", "launch.module=app.main").stdout
-    edit(repository)
-    repository.write("x.sh", script.encode())
-    assert sh("bash", "x.sh").stdout == repository.cli("retry").stdout == "old uncommitted data\n"
-    assert repository.cli("run", "x.yaml", "launch.module=app.main").stdout == "new edited data\n"
+@pytest.mark.parametrize(
+    "program",
+    ["command: [python, app/main.py]", "command: [bash, go.sh]", "command: [./go.sh]", "script: link.py"],
+)
+def test_the_program_is_frozen_however_it_is_started(project, library, program):
+    project.write("go.sh", "#!/bin/bash\npython -u app/main.py", executable=True)
+    Path("link.py").symlink_to("app/main.py")
+    job = held(project, program)
+    edit(project)
+    project.write("go.sh", "echo edited")
+    assert released(project, job) == "old submitted more data 2\n"
 
 
-def test_the_commit_is_always_recorded(repository):
-    overrides = ["launch.snapshot=false", "launch.script=app/main.py"]
-    repository.cli("run", "x.yaml", *overrides, "name=a")
-    commit = sh("git", "rev-parse", "HEAD").stdout.strip()
-    sh("git", "checkout", "src")
-    sh("bash", "-c", repository.quick("script", "x.yaml", *overrides, "name=b").stdout)
-    states = [json.loads((run / "record.json").read_text())["git"] for run in repository.runs()]
-    assert states == [{"commit": commit, "dirty": True}, {"commit": commit, "dirty": False}]
+@pytest.mark.parametrize("way", ["finder", "PYTHONPATH", "sys.path"])
+def test_no_way_of_importing_beats_the_copy(project, library, monkeypatch, way):
+    (library / "lib.pth").write_text("import finder\n" if way == "finder" else "")
+    (library / "finder.py").write_text(FINDER.format(f"{project.path}/src/lib/__init__.py"))
+    if way == "PYTHONPATH":
+        monkeypatch.setenv("PYTHONPATH", "src")
+    if way == "sys.path":
+        project.write("app/main.py", "import sys; sys.path.append('src')\n" + SHOW.format("old"))
+    job = held(project, "script: app/main.py")
+    edit(project)
+    assert released(project, job) == "old submitted more data 2\n"
 
 
-def test_what_cannot_be_snapshotted_is_refused(repository):
-    repository.write("data/ignored.py", "")
-    assert "leaves out" in repository.quick("script", "x.yaml", "launch.script=data/ignored.py", code=2).stderr
-    with open("weights.bin", "wb") as file:
-        file.truncate(201 << 20)
-    assert "weights.bin" in repository.quick("script", "x.yaml", code=2).stderr
-    sh("rm", "-rf", ".git")
-    assert "git repository" in repository.quick("script", "x.yaml", code=2).stderr
+def test_a_folder_of_the_project_hides_no_installed_package(project, library):
+    project.write("json/__init__.py", "raise SystemExit('shadowed')")
+    project.write("app/main.py", "import json, sitecustomize; print(sitecustomize.OWN)")
+    project.write("src/sitecustomize.py", "OWN = 'still run'")
+    job = held(project, "script: app/main.py", overrides=["env.vars.PYTHONPATH=src"])
+    assert released(project, job) == "still run\n"
+
+
+def test_a_job_survives_the_loss_of_its_files_and_sources_the_submitted_set_up(project, library):
+    project.write("env.sh", "echo old set-up")
+    setup = ["env.setup=['until [ -e go ]; do sleep 0.05; done', 'source env.sh']"]
+    job = held(project, "script: app/main.py", overrides=setup)
+    sh("rm", "-r", "app", "src/lib", "ds.json", "env.sh")
+    assert released(project, job) == "old set-up\nold submitted data 2\n"
+
+
+@pytest.mark.hydra
+def test_an_app_gets_the_ignored_config_and_the_file_that_it_names(project):
+    app = """
+        import hydra
+        @hydra.main("configs", "train", version_base=None)
+        def main(cfg): print(cfg.weight_decay, cfg.deepspeed, open(cfg.deepspeed).read())
+        main()
+    """
+    project.write("app.py", app)
+    defaults = "defaults: [_self_, {optional local: default}, {optional late: default}]"
+    project.write("configs/train.yaml", f"{defaults}\nweight_decay: 0.0\ndeepspeed: data/ds.json")
+    project.write("configs/local/default.yaml", "# @package _global_\nweight_decay: 0.123")
+    project.write("data/ds.json", "stage2")
+    project.write(".gitignore", "configs/local\ndata")
+    sh("git", "init", "-q")
+    job = held(project, "script: app.py")
+    for name in ("local", "late"):
+        project.write(f"configs/{name}/default.yaml", "# @package _global_\nweight_decay: 0.9")
+    project.write("data/ds.json", "stage3")
+    assert released(project, job) == "0.123 data/ds.json stage2\n"
+    assert "ds.json has changed" in job.stderr()
+
+
+def test_another_program_gets_the_submitted_input_and_writes_its_output_in_place(project):
+    project.write("in.json", "old")
+    project.write("sum.json", "stale")
+    job = held(project, "command: [sort, in.json, --output=sum.json]")
+    project.write("in.json", "new")
+    released(project, job)
+    assert Path("sum.json").read_text() == "old\n"
+
+
+def test_waiting_points_run_the_submitted_code_and_status_says_when_a_retry_did_not(project):
+    program = "import sys\nprint('{}')\nsys.exit({})"
+    project.write("train.py", program.format("old", "sys.argv[1] == '2'"))
+    job = held(project, "script: train.py, args: ['${n}'], config_style: none, sweep: {grid: {n: [1, 2]}}", "n: 0")
+    project.write("train.py", program.format("new", 0))
+    project.write("go", "")
+    finish(project, code=1)
+    logs = sorted(job.run_dir.glob("points/*/log.out"))
+    assert [log.read_text() for log in logs] == ["old\n", "old\n"]
+    assert "different code" not in project.quick("status", job.run_dir, code=None).stdout
+    project.quick("retry", "--detach")
+    finish(project)
+    assert sorted(log.read_text() for log in logs) == ["new\n", "old\n"]
+    first, second = record(project)["code_versions"]
+    assert (first["attempt"], second["attempt"]) == (1, 2)
+    said = project.quick("status", job.run_dir).stdout
+    assert "different code" in said
+    assert first["digest"] in said and second["digest"] in said
+
+
+@pytest.mark.cluster
+def test_a_retry_leaves_the_points_that_still_wait_their_code(project):
+    project.write("train.py", "print('old'); raise SystemExit(1)")
+    project.write("x.yaml", "launch: {num_gpus: 0, sweep: {grid: {n: [1, 2]}}}\nslurm: {hold: true}\nn: 0")
+    first, second = expcompile.load("x.yaml").submit_sweep()
+    sh("scontrol", "release", first.job_id)
+    until(first.done)
+    project.write("train.py", "print('mended')")
+    project.quick("retry")
+    sh("scontrol", "release", ",".join(job["id"] for job in record(project)["attempts"][-1]["jobs"]), check=False)
+    finish(project, code=1)
+    assert (first.stdout(), second.stdout()) == ("mended\n", "old\n")
+
+
+def test_a_printed_script_runs_in_place_unless_it_asks_for_a_copy(project, library):
+    project.write("x.yaml", "launch: {num_gpus: 0, module: app.main}")
+    plain, frozen = (project.quick("script", "x.yaml", *more).stdout for more in ([], ["launch.snapshot=true"]))
+    assert "snapshot_" not in plain
+    assert frozen == project.quick("script", "x.yaml", "launch.snapshot=true").stdout
+    edit(project)
+    assert sh("bash", "-c", plain).stdout == "new edited more data 3\n"
+    assert sh("bash", project.write("x.sh", frozen.encode())).stdout == "old submitted more data 2\n"
+
+
+@pytest.mark.parametrize(("setting", "retried"), [("null", "mended"), ("false", "mended"), ("true", "broken")])
+def test_retry_takes_the_mended_code_unless_the_file_pins_it(project, setting, retried):
+    project.write("train.py", "print('broken'); raise SystemExit(1)")
+    run(project, f"snapshot: {setting}", code=1)
+    assert Path("outputs/.snapshots").exists() == (setting != "false")
+    project.write("train.py", "print('mended')")
+    project.quick("retry", "--detach")
+    assert finish(project, code=None) == f"{retried}\n"
+
+
+def test_git_in_the_copy_names_the_submitted_commit(project):
+    program = """
+        import os, subprocess
+        for folder in (os.path.dirname(__file__), os.environ["WANDB_GIT_ROOT"]):
+            asked = "git rev-parse HEAD --abbrev-ref HEAD; git remote get-url origin; git status --porcelain"
+            subprocess.run(asked, shell=True, cwd=folder)
+    """
+    project.write("train.py", program)
+    project.write("edited.py", "")
+    project.write("data/tracked.csv", "")
+    sh("git", "init", "-qb", "work")
+    sh("git", "remote", "add", "origin", "git@example.org:lab/project.git")
+    submitted = commit()
+    project.write("edited.py", "1")
+    job = held(project, "script: train.py")
+    assert commit() != submitted
+    assert released(project, job) == f"{submitted}\nwork\ngit@example.org:lab/project.git\n M edited.py\n" * 2
+    assert record(project)["git"] == {"commit": submitted, "dirty": True}
+
+
+def test_a_script_started_by_hand_records_the_commit(project):
+    project.write("x.yaml", "launch: {num_gpus: 0}")
+    sh("git", "init", "-q")
+    submitted = commit()
+    sh("bash", "-c", project.quick("script", "x.yaml").stdout)
+    assert record(project)["git"] == {"commit": submitted, "dirty": False}
+
+
+WRITER = """
+    import pathlib, sys
+    here = pathlib.Path(__file__).parent
+    count = here / "count.json"
+    count.write_text(str(int(count.read_text()) + 1))
+    (here / "logs/deep").mkdir(parents=True, exist_ok=True)
+    (here / "logs/deep" / count.read_text()).write_text((here / "data/x").read_text())
+    (here / "new.yaml").write_text(count.read_text())
+    sys.exit(1)
+"""
+
+
+def test_what_is_written_beside_the_code_reaches_the_project_and_is_not_taken_for_code(project):
+    project.write("train.py", WRITER)
+    project.write("count.json", "0")
+    project.write("data/x", "data")
+    digests = []
+    for _ in range(3):
+        run(project, "script: train.py", code=1)
+        until(lambda: not project.processes())
+        digests.append(record(project)["code_versions"][0]["digest"])
+    shutil.rmtree("outputs")
+    assert (Path("count.json").read_text(), Path("new.yaml").read_text()) == ("3", "3")
+    assert {path.name: path.read_text() for path in Path("logs/deep").iterdir()} == dict.fromkeys("123", "data")
+    assert digests[1] == digests[2]
+
+
+def test_neither_an_edit_nor_the_output_that_meets_it_is_lost(project):
+    project.write("train.py", "import pathlib; pathlib.Path(__file__).with_name('p.json').write_text('output')")
+    project.write("p.json", "first")
+    job = held(project, "script: train.py")
+    project.write("p.json", "edited")
+    released(project, job)
+    assert Path("p.json").read_text() == "edited"
+    assert Path(job.stderr().split()[-1]).read_text() == "output"
+
+
+def test_stages_pass_files_on_whether_they_look_beside_their_code_or_in_the_working_folder(project):
+    project.write("sets/text/prepare.py", "open(__file__.replace('prepare.py', 'train.bin'), 'w').write('tokens')")
+    tune = "import os; open('tmp', 'w').write(open('sets/text/train.bin').read()); os.replace('tmp', 'p.json')"
+    project.write("tune.py", tune + "; os.mkdir('made'); open('made/x', 'w').write('!')")
+    project.write("train.py", "print(open('p.json').read() + open(__file__.replace('train.py', 'made/x')).read())")
+    project.write("p.json", "stale")
+    stages = "{name: a, script: sets/text/prepare.py, creates: sets/text/train.bin}, {name: b, script: tune.py}"
+    run(project, f"stages: [{stages}, {{name: c, script: train.py}}]")
+    assert (project.runs()[0] / "stages/c/log.out").read_text() == "tokens!\n"
+
+
+def test_what_a_killed_task_wrote_is_there_for_its_retry(project):
+    program = """
+        import os, pathlib, signal
+        saved = pathlib.Path(__file__).with_name("ckpt")
+        if not saved.exists():
+            saved.mkdir()
+            os.killpg(0, signal.SIGKILL)
+    """
+    project.write("train.py", program)
+    run(project, "script: train.py", code=1)
+    project.write("mended.py", "")
+    project.quick("retry", "--detach")
+    finish(project)
+    assert Path("ckpt").is_dir() and not Path("ckpt").is_symlink()

@@ -1,0 +1,153 @@
+"""Part of a snapshot by expcompile: Python reads the project's code and configs as they were submitted.
+
+A job runs in the real working folder, so that its output lands there. This file sends imports to the copy however
+the project got onto `sys.path`, and with them any read of a config that has been edited since. It runs under the
+job's Python, which may be older than expcompile's, and imports nothing that Python has not loaded already.
+"""
+
+import builtins
+import io
+import os
+import sys
+from importlib.machinery import PathFinder, SourceFileLoader
+
+_HERE = os.path.dirname(os.path.abspath(__file__))
+_COPY = os.path.dirname(_HERE)
+_WRITTEN = _HERE + "/written"
+_open = io.open
+_said = set()
+
+
+def _bytes(path):
+    try:
+        with _open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return None
+
+
+def _lines(path):
+    return set(os.fsdecode(_bytes(path) or b"").split("\n"))
+
+
+_CONTENTS, _FOLDERS = _lines(_HERE + "/contents"), _lines(_HERE + "/folders")
+_ENDINGS = tuple({".json", ".yaml", ".yml"} | {os.path.splitext(path)[1] or ".py" for path in _CONTENTS})
+
+
+def _copied(path):
+    """The real path of a file that the snapshot holds a copy of, or None."""
+    real = os.path.realpath(path)
+    return real if real in _CONTENTS and os.path.isfile(_COPY + real) and not os.path.islink(_COPY + real) else None
+
+
+def _note_written(path):
+    """From here on the file is output: jobs read it as it is, and later snapshots link to it."""
+    real = os.path.realpath(path)
+    if real.startswith(os.path.realpath(_COPY) + "/") and os.path.isfile(real) and os.stat(real).st_nlink > 1:
+        import shutil
+
+        os.replace.__wrapped__(shutil.copy(real, real + "." + str(os.getpid())), real)  # other runs share that file
+    if os.path.dirname(real) not in _FOLDERS and real not in _CONTENTS:
+        return
+    try:
+        if real not in _lines(_WRITTEN):
+            with _open(_WRITTEN, "ab") as file:
+                file.write(os.fsencode(real) + b"\n")
+        os.symlink(real, _COPY + real)
+    except OSError:
+        pass
+
+
+def _as_submitted(path):
+    real = _copied(path)
+    if real is None or _bytes(real) == _bytes(_COPY + real) or real in _lines(_WRITTEN):
+        return path
+    if real not in _said:
+        _said.add(real)
+        print("expcompile:", real, "has changed; reading it as it was submitted", file=sys.stderr)
+    return _COPY + real
+
+
+def _name(file):
+    name = os.fspath(file) if isinstance(file, os.PathLike) else file
+    return name if isinstance(name, str) and name.endswith(_ENDINGS) and "/site-packages/" not in name else None
+
+
+class _StandIn:
+    """Like the built-in function that it replaces, it does not become a method in a class, and pickles by name."""
+
+    def __init__(self, function):
+        self.__wrapped__, self.__doc__, self.__module__ = function, function.__doc__, function.__module__
+        self.__name__ = self.__qualname__ = function.__name__
+
+    def __reduce__(self):
+        return self.__name__
+
+
+class _Open(_StandIn):
+    def __call__(self, file, mode="r", *args, **options):
+        name = _name(file)
+        if name and isinstance(mode, str) and not options.get("opener"):
+            if mode.strip("rbtU"):
+                _note_written(name)
+            elif _as_submitted(name) is not name:
+                file = _COPY + os.path.realpath(name)
+        return self.__wrapped__(file, mode, *args, **options)
+
+
+class _Rename(_StandIn):
+    def __call__(self, src, dst, **options):
+        self.__wrapped__(src, dst, **options)
+        if _name(dst) and not options:
+            _note_written(dst)
+
+
+def _find_in_copy(entry):
+    real = entry if "/site-packages/" in entry else os.path.realpath(entry)
+    if real in _FOLDERS:
+        return PathFinder._path_hooks(_COPY + real)
+    raise ImportError
+
+
+def _load_from_copy(self, fullname, path, original=SourceFileLoader.__init__):
+    """For editable installs that bring a finder of their own, and for modules that are loaded by their path."""
+    real = _name(path) and _copied(path)
+    self.submitted = _COPY + real if real and real not in _lines(_WRITTEN) else None
+    original(self, fullname, path)
+
+
+def _get_code(self, fullname, original=SourceFileLoader.get_code):
+    submitted = getattr(self, "submitted", None)
+    return original(SourceFileLoader(fullname, submitted) if submitted else self, fullname)
+
+
+def _restart_from_copy():
+    """A shell script has started `python train.py`."""
+    arguments = getattr(sys, "argv", None)
+    real = arguments and _copied(arguments[0])
+    if real and real not in _lines(_WRITTEN):
+        words = [os.fsdecode(word) for word in (_bytes("/proc/self/cmdline") or b"").split(b"\0")[:-1]]
+        if words[-len(arguments) :] == arguments and len(words) > len(arguments):
+            options = words[1 : -len(arguments)] if words[0] == getattr(sys, "orig_argv", words)[0] else []
+            os.execv(sys.executable, [sys.executable, *options, _COPY + real, *arguments[1:]])
+
+
+def _run_the_hidden_sitecustomize():
+    spec = PathFinder.find_spec("sitecustomize", [entry for entry in sys.path if not entry.endswith("/.expcompile")])
+    if spec and spec.loader:
+        from importlib.util import module_from_spec
+
+        sys.modules["_expcompile_snapshot"] = sys.modules[__name__]
+        sys.modules[__name__] = module = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+_restart_from_copy()
+sys.path_hooks.insert(0, _find_in_copy)
+sys.path_importer_cache.clear()
+SourceFileLoader.__init__, SourceFileLoader.get_code = _load_from_copy, _get_code
+builtins.open = io.open = _Open(_open)
+builtins.open.__module__ = "builtins"
+os.rename, os.replace = _Rename(os.rename), _Rename(os.replace)
+os.rename.__module__ = os.replace.__module__ = "os"
+_run_the_hidden_sitecustomize()

@@ -1,0 +1,80 @@
+# shellcheck shell=bash
+# Part of a snapshot by expcompile. The copy of /a/b is $EXPCOMPILE_CODE/a/b; what is not code is a link.
+
+submitted() { # FILE: prints the path of its copy
+    printf '%s\n' "$EXPCOMPILE_CODE$(readlink -m -- "$1")"
+}
+
+join_snapshot() { # when a task starts
+    local own=$EXPCOMPILE_CODE/.expcompile
+    snapshot_shell=$BASHPID snapshot_user=$own/users/$(cksum <<<"$EXPCOMPILE_UNIT_DIR")
+    # shellcheck source=/dev/null
+    source "$own/about.sh"
+    # shellcheck disable=SC2154  # about.sh sets it
+    printf '%s %s\n' "$snapshot_digest" "$EXPCOMPILE_CODE" >>"$EXPCOMPILE_UNIT_DIR/code.txt"
+    { mkdir -p "$snapshot_user" || mkdir -p "$snapshot_user"; } 2>/dev/null # the last task to leave removes users/
+    (link_new_data) 2>/dev/null
+    return 0
+}
+
+leave_snapshot() { # when it ends. Files move only once no task can have them open.
+    [[ ${snapshot_shell-} == "$BASHPID" ]] || return 0
+    local PATH=${first_path-$PATH}
+    snapshot_shell=
+    if rmdir "$snapshot_user" "${snapshot_user%/*}" 2>/dev/null; then (return_output); fi
+    return 0
+}
+
+link_new_data() { # what has appeared in the project since the copy was made, unless it is code
+    local own=$EXPCOMPILE_CODE/.expcompile folder path
+    shopt -s dotglob nullglob
+    while IFS= read -r folder; do
+        [[ $folder -nt $own/began ]] || continue
+        for path in "$folder"/*; do
+            [[ ! -e $EXPCOMPILE_CODE$path && ! -L $EXPCOMPILE_CODE$path ]] || continue
+            case $path in
+                */.git | */__pycache__ | */conf | */config | */configs) continue ;;
+                *.py | *.sh | *.yaml | *.yml | *.toml | *.env) grep -qsxF -- "$path" "$own/written" || continue ;;
+            esac
+            printf '%s\0' "$path"
+        done | xargs -0r ln -s -t "$EXPCOMPILE_CODE$folder" --
+    done <"$own/open"
+}
+
+return_output() { # puts what programs wrote into the copy where they would have written it, and leaves links
+    local own=$EXPCOMPILE_CODE/.expcompile path copy
+    find "$EXPCOMPILE_CODE" -mindepth 1 \( -name .git -o -name __pycache__ -o -name .expcompile \) -prune -o \
+        -type f -newer "$own/taken" -printf '+/%P\0' -o ! -type l -printf '/%P\0' |
+        LC_ALL=C grep -zvxFf "$own/contents" | LC_ALL=C sort -z |
+        while IFS= read -r -d '' path; do
+            path=${path#+} copy=$EXPCOMPILE_CODE${path#+}
+            [[ ! $copy -ef $path && ! ( -d $copy && -d $path ) ]] || continue
+            if [[ -e $path ]] && cmp -s -- "$copy" "$path"; then
+                continue
+            elif may_replace "$path" && move_back "$copy" "$path"; then
+                [[ -d $path ]] || printf '%s\n' "$path" | tee -a "$own/written" >>"$own/returned"
+            elif [[ -e $path || -d ${path%/*} ]]; then
+                printf 'expcompile: %s is left as it was; what this run wrote is in %s\n' "$path" "$copy" >&2
+            fi
+        done
+}
+
+may_replace() { # PATH: nobody else has changed it since the copy was made
+    local own=$EXPCOMPILE_CODE/.expcompile
+    [[ -e $1 || -L $1 ]] || return 0
+    [[ -f $1 && $1 != *.py && $1 != *.sh ]] && { [[ ! $1 -nt $own/began ]] || grep -qsxF -- "$1" "$own/returned"; }
+}
+
+move_back() { # COPY PATH
+    if [[ ! -d $1 ]]; then
+        local draft=$2.$BASHPID.tmp
+        { ln -T -- "$1" "$draft" || cp -pT -- "$1" "$draft"; } 2>/dev/null && mv -fT -- "$draft" "$2" &&
+            ln -sfT -- "$2" "$1" && return
+        rm -f -- "$draft"
+        return 1
+    elif [[ $(stat -c %d -- "$1") == "$(stat -c %d -- "${2%/*}/" 2>&1)" ]]; then
+        mv -T -- "$1" "$2" 2>/dev/null && ln -sT -- "$2" "$1"
+    else # moving a folder to another file system could outlast the job
+        ln -sT -- "$1" "$2" 2>/dev/null && printf 'expcompile: %s is a link to %s\n' "$2" "$1" >&2
+    fi
+}
