@@ -179,6 +179,7 @@ class _Survey:
         for name in names:
             if (end := suffix(name)) in SOURCE or end in CONFIG or end in _TEXT:
                 self.tracked.add(path := f"{work_tree}/{name}")
+                self.written.discard(path)
                 while end not in _TEXT and (path := path.rpartition("/")[0]) and path not in self.wanted:
                     self.wanted.add(path)
 

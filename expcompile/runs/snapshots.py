@@ -71,6 +71,7 @@ def take(snapshot: Snapshot) -> str:
         _write_helpers(own, snapshot, digest)
         os.close(os.open(f"{store}/{_WRITTEN}", os.O_WRONLY | os.O_CREAT, 0o600))
         os.symlink(f"../../{_WRITTEN}", f"{own}/written")
+        _write(f"{own}/offset", [str(os.path.getsize(f"{own}/written"))])
         write_whole(f"{store}/{_LATEST}", os.path.basename(snapshot.copy))
         os.rename(draft, snapshot.copy)
     except OSError as error:

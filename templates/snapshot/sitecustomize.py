@@ -2,7 +2,7 @@
 
 A job runs in the real working folder, so that its output lands there. This file sends imports to the copy however
 the project got onto `sys.path`, and with them any read of a config that has been edited since. It runs under the
-job's Python, which may be older than expcompile's, and imports nothing that Python has not loaded already.
+job's Python, which may be older than expcompile's, and does as little as it can at start-up.
 """
 
 import builtins
@@ -14,8 +14,9 @@ from importlib.machinery import PathFinder, SourceFileLoader
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _COPY = os.path.dirname(_HERE)
 _WRITTEN = _HERE + "/written"
-_open = io.open
-_said = set()
+_REAL_COPY = os.path.realpath(_COPY)
+_open, _replace = io.open, os.replace
+_said, _noted = set(), set()
 
 
 def _bytes(path):
@@ -40,27 +41,35 @@ def _copied(path):
     return real if real in _CONTENTS and os.path.isfile(_COPY + real) and not os.path.islink(_COPY + real) else None
 
 
+def _written():
+    """The files that jobs have written since the copy was made. They are output, whatever they are called."""
+    return set(os.fsdecode((_bytes(_WRITTEN) or b"")[int(_bytes(_HERE + "/offset") or 0) :]).split("\n"))
+
+
+def _is_new(real):
+    return os.path.dirname(real) in _FOLDERS and not os.path.lexists(_COPY + real)
+
+
 def _note_written(path):
-    """From here on the file is output: jobs read it as it is, and later snapshots link to it."""
-    real = os.path.realpath(path)
-    if real.startswith(os.path.realpath(_COPY) + "/") and os.path.isfile(real) and os.stat(real).st_nlink > 1:
+    real, draft = os.path.realpath(path), "." + os.urandom(4).hex()
+    if real.startswith(_REAL_COPY + "/") and os.path.isfile(real) and os.stat(real).st_nlink > 1:
         import shutil
 
-        os.replace.__wrapped__(shutil.copy(real, real + "." + str(os.getpid())), real)  # other runs share that file
-    if os.path.dirname(real) not in _FOLDERS and real not in _CONTENTS:
-        return
-    try:
-        if real not in _lines(_WRITTEN):
+        _replace(shutil.copy(real, real + draft), real)  # other runs share that file
+    elif real not in _noted and (real in _CONTENTS or _is_new(real)):
+        _noted.add(real)
+        try:
             with _open(_WRITTEN, "ab") as file:
                 file.write(os.fsencode(real) + b"\n")
-        os.symlink(real, _COPY + real)
-    except OSError:
-        pass
+            os.symlink(real, _COPY + real + draft)
+            _replace(_COPY + real + draft, _COPY + real)
+        except OSError:
+            pass
 
 
 def _as_submitted(path):
     real = _copied(path)
-    if real is None or _bytes(real) == _bytes(_COPY + real) or real in _lines(_WRITTEN):
+    if real is None or _bytes(real) == _bytes(_COPY + real) or real in _written():
         return path
     if real not in _said:
         _said.add(real)
@@ -112,7 +121,7 @@ def _find_in_copy(entry):
 def _load_from_copy(self, fullname, path, original=SourceFileLoader.__init__):
     """For editable installs that bring a finder of their own, and for modules that are loaded by their path."""
     real = _name(path) and _copied(path)
-    self.submitted = _COPY + real if real and real not in _lines(_WRITTEN) else None
+    self.submitted = _COPY + real if real and real not in _written() else None
     original(self, fullname, path)
 
 
@@ -125,7 +134,7 @@ def _restart_from_copy():
     """A shell script has started `python train.py`."""
     arguments = getattr(sys, "argv", None)
     real = arguments and _copied(arguments[0])
-    if real and real not in _lines(_WRITTEN):
+    if real and real not in _written():
         words = [os.fsdecode(word) for word in (_bytes("/proc/self/cmdline") or b"").split(b"\0")[:-1]]
         if words[-len(arguments) :] == arguments and len(words) > len(arguments):
             options = words[1 : -len(arguments)] if words[0] == getattr(sys, "orig_argv", words)[0] else []

@@ -307,3 +307,18 @@ def test_what_a_killed_task_wrote_is_there_for_its_retry(project):
     project.quick("retry", "--detach")
     finish(project)
     assert Path("ckpt").is_dir() and not Path("ckpt").is_symlink()
+
+
+def test_a_module_that_the_job_writes_anew_is_imported_as_written(project):
+    project.write("train.py", "with open('made.py', 'w') as file: file.write('print(\"fresh\")')\nimport made")
+    project.write("made.py", "print('stale')")
+    assert run(project, "script: train.py") == "fresh\n"
+
+
+def test_a_waiting_job_reads_what_an_earlier_job_wrote(project):
+    project.write("p.json", "stale")
+    project.write("train.py", "print(open('p.json').read())")
+    project.write("tune.py", "open('p.json', 'w').write('tuned')")
+    job = held(project, "script: train.py")
+    run(project, "script: tune.py")
+    assert released(project, job) == "tuned\n"
