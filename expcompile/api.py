@@ -98,7 +98,7 @@ class Experiment:
         if self.kind != "pipeline":
             return self.plan.steps[0]
         whole = self.plan.experiment
-        return self.plan.steps[0]._replace(experiment=whole, environment=plan_environment(whole, self.plan.snapshot))
+        return self.plan.steps[0]._replace(experiment=whole, environment=plan_environment(whole))
 
     def command(self, hydra_config: StrPath | None = None, *, write: bool = True) -> str:
         """The launch command. Unless a config's path is given, the content is written so that it runs as it is."""
@@ -168,9 +168,7 @@ class Experiment:
         """
         from expcompile.render.scripts import slurm_scripts
 
-        if write:
-            self._write({})
-        return slurm_scripts(self.plan, self.templates)
+        return slurm_scripts(self._printed(write), self.templates)
 
     def script(self) -> str:
         """One self-contained script for a machine without Slurm."""
@@ -184,19 +182,25 @@ class Experiment:
         from expcompile.render.jinja import library
         from expcompile.render.scripts import Layout, render_script
 
-        if write:
-            self._write({})
+        plan = self._printed(write)
         layout = Layout(slurm=False, dispatcher_beside=beside)
-        script = render_script(self.plan, local_part(self.plan), layout, self.templates, self.plan.units)
+        script = render_script(plan, local_part(plan), layout, self.templates, plan.units)
         dispatcher = {"gpu_utility.sh": "#!/bin/bash\n" + library("gpu_utility.sh", self.templates)} if beside else {}
         return {"script.sh": script, **dispatcher}
 
-    def _write(self, files: Mapping[Path, str]) -> None:
-        """What a printed command or script refers to."""
-        if files or self.plan.snapshot:
-            from expcompile.runs import folder, snapshots
+    def _printed(self, write: bool) -> Plan:
+        """A printed script runs in place, unless the file asks for a snapshot."""
+        if not self.plan.experiment.settings.launch.snapshot:
+            return self.plan
+        from expcompile.runs import snapshots
 
-            snapshots.take(self.plan.snapshot)
+        return snapshots.for_script(self.plan, write)
+
+    def _write(self, files: Mapping[Path, str]) -> None:
+        """What a printed command refers to."""
+        if files:
+            from expcompile.runs import folder
+
             for path, text in files.items():
                 folder.write_whole(path, text)
 

@@ -47,7 +47,7 @@ class ShellSweep:
         _check_syntax(text, file)
         self.loops = plan_loops(blocks, lambda code: not _syntax_error(code))
         self.file, self.templates = file, templates
-        self.helpers = Library(templates, leave_out=["pin.sh", "given_folder"]).text_for(_CALLED)
+        self.helpers = Library(templates, leave_out=["pin.sh", "given_folder", "snapshot"]).text_for(_CALLED)
         self.dispatcher = library("gpu_utility.sh", templates)
         _check_names(text, file, self.helpers + self.dispatcher)
         for override in overrides:

@@ -15,6 +15,7 @@ import expcompile
 from expcompile.content.composing import composing_once
 from expcompile.plan.planner import slurm_parts
 from expcompile.render.scripts import Layout, render_script
+from expcompile.runs import snapshots
 
 NOTE = "it's epoch=9, s-{000..123}.tar #1 ~/données $HOME"
 HYDRA_APP = """
@@ -116,7 +117,8 @@ def write_experiment(project, case, image_path):
 def scripts(case, experiment):
     if case.way == "submit":
         layout = Layout(slurm=True, standalone=case.kind == "single")
-        return [render_script(experiment.plan, part, layout, None) for part in slurm_parts(experiment.plan, True)]
+        plan = snapshots.for_run(experiment.plan)
+        return [render_script(plan, part, layout, None) for part in slurm_parts(plan, True)]
     return [experiment.sbatch() if case.way == "sbatch" else experiment.script()]
 
 

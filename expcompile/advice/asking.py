@@ -34,7 +34,7 @@ def ask_app(plan: Plan, step: Step) -> Map | None:
         config = Path(scratch, "expcompile", "expcompile_run.yaml")
         config.parent.mkdir()
         config.write_text(shown(filled(step.config or (), values)), encoding="utf-8")
-        program = plan_program(experiment, step.slots, 1, None, config)
+        program = plan_program(experiment, step.slots, 1, config)
         python = [launch.python] if program.is_python else []
         command = [*launch.prefix, *python, *program.target, *words("--cfg", "job"), *program.arguments]
         script = f"{render_environment(step, None)}\nexec {one_line(filled(item, values) for item in command)}\n"

@@ -42,7 +42,6 @@ GROUPS: dict[str, dict[str, Entry]] = {
         "bad-sweep": _error("A sweep is malformed, or has no point."),
         "bad-stage": _error("A stage's name, workers or GPUs do not add up."),
         "unsupported": _error("Two features cannot be used together, such as a sweep and a pipeline."),
-        "snapshot": _error("The code cannot be snapshotted: it is in no git repository, ignored, or too large."),
         "secret": _either("A token or password would be written into the script. A warning if the file holds it."),
         "no-unit": _warning("A time or size has no unit, and Slurm reads it as minutes or megabytes."),
     },

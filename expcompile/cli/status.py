@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from expcompile.cli.naming import add_output_dir, next_command
 from expcompile.cli.watching import say
 from expcompile.errors import SlurmError
+from expcompile.runs.code_versions import different_code
 from expcompile.runs.finding import find_run, list_runs
 from expcompile.runs.folder import RECORD, DamagedRunError, Run
 from expcompile.runs.states import UNKNOWN, RunStatus, State
@@ -69,6 +70,8 @@ def _report(found: Sequence[RunStatus], with_units: bool) -> Iterator[str]:
             names = [f"{os.path.basename(u.folder)}  {u.label}" if is_sweep else u.label for u in status.units]
             rows = [_row(name, unit, unit.remarks) for name, unit in zip(names, status.units, strict=True)]
             yield from _table("POINT" if is_sweep else "STAGE", rows)
+    for status in found:
+        yield from different_code(status.run)
     failed = [s for s in found if s.overall.has_ended and s.overall.state not in ("COMPLETED", "CANCELLED")]
     if failed:
         yield ""

@@ -163,7 +163,9 @@ class Launch(StepLaunch):
     requeue: Requeue | None = setting(
         Record(Requeue, switchable=True), None, "Checkpoint and start again at the time limit or on preemption."
     )
-    snapshot: bool = setting(Switch(), False, "Run the code as it was at submission.")
+    snapshot: bool | None = setting(
+        Switch(), None, "Run a copy of the code as it was at submission. Unset: all but printed scripts do."
+    )
     sweep: Sweep | None = setting(Record(Sweep), None, "Many runs from one file.")
     local: Local = setting(Record(Local), Local(), "Sharing a machine that has no scheduler.")
     stages: Node | None = setting(Raw("a list of stages", _stages_schema), None, "A pipeline.")

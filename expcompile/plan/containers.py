@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from expcompile.config.words import Var, Word, absolute, shown, word, words
 from expcompile.content.experiment import Experiment
-from expcompile.content.snapshot import Snapshot
 from expcompile.errors import Location, bad_input
 from expcompile.plan.environment import Environment
 
@@ -72,7 +71,7 @@ class Container(NamedTuple):
         return self.family != "shifter" and mount is not None and (mount.mode == "ro" or mount.host != mount.inside)
 
 
-def plan_container(experiment: Experiment, environment: Environment, snapshot: Snapshot | None) -> Container | None:
+def plan_container(experiment: Experiment, environment: Environment) -> Container | None:
     given, launch, found = experiment.settings.env.container, experiment.settings.launch, experiment.program
     if given is None:
         return None
@@ -81,7 +80,7 @@ def plan_container(experiment: Experiment, environment: Environment, snapshot: S
     if flag == "--module=gpu" and launch.num_nodes > 1:
         flag += ",nccl-plugin"  # without it NCCL leaves NERSC's fast network unused
     is_replaced = any(shown(option).partition("=")[0] == (flag or "").partition("=")[0] for option in given.args)
-    code = [found.script or (), *words(found.app.config_dir or "", snapshot.copy if snapshot else "")]
+    code = [found.script or (), *words(found.app.config_dir or "")]
     python = [item.value for item in environment.inner_set_up if "/" in shown(item.value)]
     container = Container(
         runtime=given.runtime,

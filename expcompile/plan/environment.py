@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from expcompile.config.words import Expression, Var, Word, absolute, shown, word
 from expcompile.content.experiment import Experiment
-from expcompile.content.snapshot import Snapshot
 from expcompile.errors import bad_input
 
 MASKS = {
@@ -63,7 +62,7 @@ def has_mask(mask: str, given: Mapping[str, str]) -> bool:
     return mask in given or (falls_back and "CUDA_VISIBLE_DEVICES" in given)
 
 
-def plan_environment(experiment: Experiment, snapshot: Snapshot | None) -> Environment:
+def plan_environment(experiment: Experiment) -> Environment:
     launch, env = experiment.settings.launch, experiment.settings.env
     mask = MASKS.get(launch.device) if launch.num_gpus else None
     generated = _generated(experiment, mask)
@@ -72,8 +71,6 @@ def plan_environment(experiment: Experiment, snapshot: Snapshot | None) -> Envir
         uses_gpus = mask or {"--nv", "--rocm"}.intersection(map(shown, env.container.args))
         chosen["LD_LIBRARY_PATH"] = word(*path, _DRIVER_FOLDERS[env.container.runtime]) if uses_gpus else path
     exports, per_rank = _split_per_rank([(name, value) for name, value in chosen.items() if value is not None])
-    if snapshot and (folders := snapshot.python_path()):
-        exports.append(("PYTHONPATH", word(":".join(folders), Expression("${PYTHONPATH:+:$PYTHONPATH}"))))
     set_up, default_mask = _set_up(experiment), generated.get(mask or "")
     if not env.container:
         return Environment(set_up, mask, exports, default_mask, per_rank, [], [])

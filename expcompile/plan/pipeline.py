@@ -10,7 +10,6 @@ from expcompile.config.document import Document
 from expcompile.config.words import Word, shown, variables, word
 from expcompile.content.experiment import Experiment, assemble
 from expcompile.content.needs import NeededPath
-from expcompile.content.snapshot import Snapshot, survey
 from expcompile.errors import ConfigError, Problem, UsageError, bad_input, did_you_mean
 from expcompile.plan.banner import parameter_lines, stage_line
 from expcompile.plan.checks import Check, path_check
@@ -35,10 +34,9 @@ def plan_pipeline(document: Document, selection: Selection) -> Plan:
     if whole.settings.launch.sweep:
         message = "a pipeline cannot have `sweep`: its points would write to the same `creates` paths and logs"
         raise bad_input("unsupported", message, whole.at("launch.sweep"), "Run it once for each value.")
-    snapshot = survey(whole) if whole.settings.launch.snapshot else None
     stages = read_stages(whole)
     chosen = _selected(stages, selection)
-    planned = {name: step for name, step in _plan_stages(whole, stages, snapshot).items() if name in chosen}
+    planned = {name: step for name, step in _plan_stages(whole, stages).items() if name in chosen}
 
     steps: list[Step] = []
     notes = []
@@ -54,7 +52,7 @@ def plan_pipeline(document: Document, selection: Selection) -> Plan:
         raise bad_input("bad-stage", "no stage is left to run", at, "`when` is false for each that was chosen.")
     used = {name for experiment in (whole, *(step.experiment for step in steps)) for name in experiment.env_read}
     units = [unit for step in steps for unit in _units(step)]
-    return Plan("pipeline", whole, steps, units, snapshot, (*parameter_lines(whole, used), *notes), selection.force)
+    return Plan("pipeline", whole, steps, units, None, (*parameter_lines(whole, used), *notes), selection.force)
 
 
 def _selected(stages: list[Stage], selection: Selection) -> list[str]:
@@ -67,14 +65,14 @@ def _selected(stages: list[Stage], selection: Selection) -> list[str]:
     return [selection.only] if selection.only else names[names.index(named) if named else 0 :]
 
 
-def _plan_stages(whole: Experiment, stages: list[Stage], snapshot: Snapshot | None) -> dict[str, Step]:
+def _plan_stages(whole: Experiment, stages: list[Stage]) -> dict[str, Step]:
     """Those that are switched on. Each one's mark covers the stages before it, whose output it read."""
     planned = {}
     problems: list[Problem] = []
     mark = composed = ""
     for number, stage in enumerate(stages, 1):
         try:
-            step = _plan_stage(whole, stage, number, snapshot)
+            step = _plan_stage(whole, stage, number)
         except ConfigError as error:
             problems += error.problems if stage.keys.when else ()
             continue
@@ -88,9 +86,9 @@ def _plan_stages(whole: Experiment, stages: list[Stage], snapshot: Snapshot | No
     return planned
 
 
-def _plan_stage(whole: Experiment, stage: Stage, number: int, snapshot: Snapshot | None) -> Step:
+def _plan_stage(whole: Experiment, stage: Stage, number: int) -> Step:
     experiment, keys = assemble_stage(whole, stage)
-    step = plan_step(experiment, f"stage_{number}_{re.sub(r'[^A-Za-z0-9]', '_', keys.name)}", snapshot, stage=keys)
+    step = plan_step(experiment, f"stage_{number}_{re.sub(r'[^A-Za-z0-9]', '_', keys.name)}", stage=keys)
     problems = list(worker_problems(step, stage.node))
     if errors := [problem for problem in problems if problem.severity == "error"]:
         raise ConfigError(*errors)

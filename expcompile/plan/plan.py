@@ -3,17 +3,19 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.config.sbatch_options import seconds
 from expcompile.config.words import Word, filled
 from expcompile.content.experiment import Experiment
-from expcompile.content.snapshot import Snapshot
 from expcompile.errors import Problem
 from expcompile.plan.checks import Check
 from expcompile.plan.directives import Directives
 from expcompile.plan.step import Step
 from expcompile.plan.unit import Unit
+
+if TYPE_CHECKING:
+    from expcompile.content.code_files import Snapshot
 
 
 class Part(NamedTuple):
@@ -33,7 +35,7 @@ class Plan(NamedTuple):
     experiment: Experiment  # of a sweep, its first point
     steps: list[Step]
     units: list[Unit]
-    snapshot: Snapshot | None
+    snapshot: "Snapshot | None"  # see plan/snapshot.py
     notes: tuple[str, ...] = ()  # a pipeline's banner
     force: bool = False
 

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from expcompile.config.document import Document
 from expcompile.config.nodes import Seq, find, is_null
 from expcompile.content.experiment import assemble
-from expcompile.content.snapshot import survey
 from expcompile.errors import ConfigError, Location, UsageError, bad_input
 from expcompile.plan.plan import Part, Plan
 from expcompile.plan.site_rules import site_problems
@@ -45,8 +44,7 @@ def make_plan(
     experiment = assemble(document)
     if experiment.hydra and experiment.hydra.asks_for_sweep:
         return make_plan(base, overrides, multirun=True, force=force)
-    snapshot = survey(experiment) if experiment.settings.launch.snapshot else None
-    return Plan("single", experiment, [plan_step(experiment, "experiment", snapshot)], [], snapshot, force=force)
+    return Plan("single", experiment, [plan_step(experiment, "experiment")], [], None, force=force)
 
 
 def local_part(plan: Plan) -> Part:

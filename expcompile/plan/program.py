@@ -5,12 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expcompile.config.nodes import Map
-from expcompile.config.words import Var, Word, expanded, word, words
+from expcompile.config.words import Var, Word, word, words
 from expcompile.content.experiment import Experiment
 from expcompile.content.hydra_app import GLOBAL_PACKAGE, GROUP, PRIMARY
-from expcompile.content.snapshot import MODULE_RUNNER, Snapshot
 from expcompile.content.writing import to_template
-from expcompile.errors import bad_input
 
 UNIT_DIR = Var("EXPCOMPILE_UNIT_DIR")
 CONFIG_FILE = "hydra_config.yaml"
@@ -48,20 +46,10 @@ def hydra_file(experiment: Experiment) -> str:
     return f"{PRIMARY}.yaml" if experiment.hydra and experiment.hydra.whole else f"{GROUP}/run.yaml"
 
 
-def plan_program(
-    experiment: Experiment, slots: Slots, processes: int, snapshot: Snapshot | None, config_path: Path | None = None
-) -> Program:
+def plan_program(experiment: Experiment, slots: Slots, processes: int, config_path: Path | None = None) -> Program:
     """With `config_path`, the words stand alone; without, they refer to the run folder."""
     launch, found = experiment.settings.launch, experiment.program
     target = [found.script] if found.script else words("-m", launch.module) if launch.module else [*launch.command]
-    if snapshot and launch.module:
-        target = words(snapshot.workdir / MODULE_RUNNER, launch.module)
-    elif snapshot:
-        target = [snapshot.moved(item, found.workdir) for item in target]
-        if target == [found.script] and Path(expanded(target[0])).exists():
-            message = f"the snapshot leaves out {expanded(target[0])}"
-            fix = "The script must lie in the repository, not be ignored, and have no variable in its path."
-            raise bad_input("snapshot", message, experiment.at("launch.snapshot"), fix)
 
     arguments = list(experiment.flags)
     if found.style == "file":

@@ -8,7 +8,6 @@ from expcompile.config.nodes import to_python
 from expcompile.config.settings import StageOnly
 from expcompile.config.words import Word, variables
 from expcompile.content.experiment import Experiment
-from expcompile.content.snapshot import Snapshot
 from expcompile.errors import ConfigError, Problem, bad_input
 from expcompile.plan.checks import Check, on_host, plan_checks
 from expcompile.plan.conflicts import conflicts
@@ -66,15 +65,14 @@ def digest(*values: object) -> str:
 def plan_step(
     experiment: Experiment,
     id: str,
-    snapshot: Snapshot | None,
     slots: Slots | None = None,
     stage: StageOnly | None = None,
 ) -> Step:
     slots, shape, settings = slots or {}, plan_shape(experiment), experiment.settings
     _refuse_sharing_under_pyxis(experiment, shape, stage)
-    environment = plan_environment(experiment, snapshot)
-    container = plan_container(experiment, environment, snapshot)
-    program = plan_program(experiment, slots, shape.processes, snapshot)
+    environment = plan_environment(experiment)
+    container = plan_container(experiment, environment)
+    program = plan_program(experiment, slots, shape.processes)
     launch = plan_launch(experiment, shape, program, environment)
     directives = plan_directives(experiment, shape, settings.launch.num_gpus)
     problems = conflicts(experiment, shape, directives)
@@ -82,7 +80,6 @@ def plan_step(
         raise ConfigError(*errors)
     srun = plan_srun(experiment, shape, directives, whole_job=stage is None) if shape.uses_srun else []
     config = config_text(experiment, slots) if experiment.program.style in ("file", "hydra") else None
-    live = plan_program(experiment, slots, shape.processes, None) if snapshot else program
     surroundings = (settings.env.vars, settings.launch.launcher_args, container and container.image)
     return Step(
         id=id,
@@ -97,7 +94,7 @@ def plan_step(
         config=config,
         hydra_file=hydra_file(experiment) if experiment.hydra else None,
         slots=slots,
-        fingerprint=digest(live, config, shape.processes, *surroundings),
+        fingerprint=digest(program, config, shape.processes, *surroundings),
         warnings=[*experiment.warnings, *problems],
         stage=stage,
         composed=digest(to_python(composed)) if (composed := experiment.hydra and experiment.hydra.composed) else "",

@@ -21,7 +21,6 @@ from expcompile.content.hydra_app import HydraApp
 from expcompile.content.interpolation import NeedsValue
 from expcompile.content.layers import stack
 from expcompile.content.program import find_program
-from expcompile.content.snapshot import Snapshot, survey
 from expcompile.errors import Location, bad_input
 from expcompile.plan.axes import AxisReader, swept_keys
 from expcompile.plan.directives import plan_directives
@@ -135,14 +134,11 @@ def _tabulate(
         raise bad_input("bad-sweep", "`exclude` leaves no point", at, "Exclude less.")
 
     steps: list[Step] = []
-    snapshot: Snapshot | None = None
     for _, point, holes in kinds.values():
         experiment, slots = _assemble(document, point, holes, names)
         for key in (key for key in respelt if f"${{{names[key].replace('_', ':', 1)}}}" in experiment.joined):
             raise NeedsValue(names[key])
-        if not steps and experiment.settings.launch.snapshot:
-            snapshot = survey(experiment)
-        steps.append(plan_step(experiment, f"point_{len(steps) + 1}", snapshot, slots))
+        steps.append(plan_step(experiment, f"point_{len(steps) + 1}", slots))
         _require_early_values(steps[-1])
         if experiment.output_dir != steps[0].experiment.output_dir:
             fix = "Each point has a folder of its own already, which it sees as EXPCOMPILE_RUN_DIR."
@@ -150,7 +146,7 @@ def _tabulate(
             raise bad_input("bad-sweep", "the output folder must be the same for a whole sweep", where, fix)
     columns = [(step.id, step.fingerprint, str(step.gpus)) for step in steps]
     units = [Unit(f"points/{id}", *columns[number], label, values) for id, (number, label, values) in rows.items()]
-    return Plan("sweep", steps[0].experiment, steps, units, snapshot)
+    return Plan("sweep", steps[0].experiment, steps, units, None)
 
 
 def _require_early_values(step: Step) -> None:

@@ -41,7 +41,7 @@ def standalone_command(plan: Plan, step: Step, values: dict[str, str], config_pa
         if step.hydra_file:
             path = path.parent / GROUP / path.name
         files[path] = text
-    program = plan_program(experiment, step.slots, step.shape.processes, plan.snapshot, path or Path())
+    program = plan_program(experiment, step.slots, step.shape.processes, path or Path())
     command = plan_launch(experiment, step.shape, program, step.environment).command
     if step.container:
         from expcompile.render.pasting import in_container

@@ -65,7 +65,7 @@ def fixed_record(plan: Plan, parts: list[Part]) -> dict[str, Any]:
 def _app_configs(plan: Plan) -> dict[str, Any]:
     """A Hydra app reads config files of its own, which no fingerprint covers."""
     composed = {step.fingerprint: step.composed for step in plan.steps if step.composed}
-    apps = (step.experiment.hydra for step in plan.steps if not plan.snapshot)
+    apps = (step.experiment.hydra for step in plan.steps if not plan.experiment.settings.launch.snapshot)
     paths = {path for hydra in apps if hydra for path in hydra.config_paths}
     return {"composed": composed, "config_paths": sorted(paths)} if composed else {}
 

@@ -57,6 +57,7 @@ def render_script(plan: Plan, part: Part, layout: Layout, templates: str | None,
         "requeue": bool(requeue),
         "units": plan.kind != "single",
         "dispatcher_beside": layout.dispatcher_beside,
+        "snapshot": plan.snapshot is not None,
         "setup_code": any(step.experiment.settings.env.setup for step in part.steps),
     }
     helpers = Library(templates, leave_out=[name for name, is_used in uses.items() if not is_used])

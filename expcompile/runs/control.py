@@ -144,6 +144,8 @@ def unfinished(run: Run, units: list[Unit], stale: Collection[str] = ()) -> list
 
 def retry(run: Run, notify: Notify, attached: bool = False) -> bool:
     """Runs the recorded scripts again, for what failed or never ran. False if there is nothing to run."""
+    from expcompile.runs import snapshots
+
     with run.lock() as lock:
         status = settled_status(run)
         if status.overall.state == "COMPLETED":
@@ -154,7 +156,8 @@ def retry(run: Run, notify: Notify, attached: bool = False) -> bool:
             units = run.units()
             if run.record["kind"] == "sweep":  # Slurm may know of an end that a point could not record
                 units = [unit for unit, state in zip(units, status.units, strict=True) if state.state != "COMPLETED"]
-            start_again(run, run.attempt["where"], unfinished(run, units), lock, notify, attached=attached)
+            snapshots.renew(change := Change(run), notify)
+            start_again(run, run.attempt["where"], unfinished(run, units), lock, notify, (), attached, change)
             return True
         if run.record["kind"] != "sweep" or run.attempt["where"] != "slurm":
             raise UsageError(f"{run.id} is {status.overall.state}; wait for it, or cancel it first")
@@ -163,6 +166,8 @@ def retry(run: Run, notify: Notify, attached: bool = False) -> bool:
 
 def _retry_points(status: RunStatus, lock: int, notify: Notify) -> bool:
     """A sweep's other points go on; these join the same attempt."""
+    from expcompile.runs import snapshots
+
     run = status.run
     if os.path.exists(f"{run.folder}/{CANCELLED}"):
         raise UsageError(f"{run.id} is being cancelled; wait for its end")
@@ -180,6 +185,7 @@ def _retry_points(status: RunStatus, lock: int, notify: Notify) -> bool:
     waiting = [unit for unit in run.units() if f"{run.folder}/{unit.folder}" in folders]
     change = Change(run)
     change.set_aside(folders)
+    snapshots.renew(change, notify, [unit.folder for unit in waiting])
     run.attempt["jobs"] = [job for job in run.attempt["jobs"] if job["id"]]
     run.attempt.pop("error", None)
     _apply_and_launch(change, refuse_unless_stopped, lambda: launch(run, waiting, lock, notify))

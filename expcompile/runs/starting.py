@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import time
 from collections.abc import Sequence
@@ -34,6 +33,7 @@ class Compiled(NamedTuple):
 
 
 def compile_run(plan: Plan, where: str, templates: str | None) -> Compiled:
+    plan = snapshots.for_run(plan)
     parts = slurm_parts(plan, chained=True) if where == "slurm" else [local_part(plan)]
     step = next((step for step in plan.steps if step.srun), None)
     if step and where == "local" and "SLURM_JOB_ID" not in os.environ:
@@ -55,21 +55,20 @@ def start(
     experiment, record = compiled.plan.experiment, compiled.record
     name, output_dir = experiment.settings.name, experiment.output_dir
     earlier = earlier_run(compiled.plan, resume) if resume else None
-    record["git"] = snapshots.git_state(record["code"])
-    snapshots.take(compiled.plan.snapshot)
     if earlier:
         with earlier.lock() as lock:
             if (waiting := left_to_run(earlier, compiled.plan, record, compiled.units)) is None:
                 notify(f"{earlier.id} has already finished with these values")
             else:
+                snapshots.begin(record, compiled.plan, earlier)
                 change = _compile_into(earlier, compiled)
                 control.start_again(earlier, where, waiting, lock, notify, after, attached, change)
         return earlier
+    snapshots.begin(record, compiled.plan)
     record |= {"created": time.time(), "attempts": [control.new_attempt(where)]}
     run = create_run(os.path.join(output_dir, folder_name(name)), compiled.files, record)
     remember(os.path.dirname(run.folder))
     with run.lock() as lock:
-        _link_snapshot(run)
         control.launch(run, compiled.units or [], lock, notify, after, attached)
     return run
 
@@ -85,19 +84,10 @@ def _files(plan: Plan, parts: list[Part], where: str, templates: str | None) -> 
     return files
 
 
-def _link_snapshot(run: Run) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(run.path / "code")
-    if run.record["snapshot"]:
-        (run.path / "code").symlink_to(run.record["snapshot"])
-
-
 def _compile_into(run: Run, compiled: Compiled) -> Change:
     change = Change(run)
-    change.set_aside([run.folder], ["code", *(part["script"] for part in run.record["parts"])])
+    change.set_aside([run.folder], [snapshots.NEWER, *(part["script"] for part in run.record["parts"])])
     adopt_record(change, compiled.record)
     for name, data in compiled.files.items():
         change.write(name, data)
-    if run.record["snapshot"]:
-        change.link("code", run.record["snapshot"])
     return change

@@ -99,6 +99,9 @@ end_unit() {
     fi
     (write_status "$unit_state" "$status")
     stop_tree
+    # if snapshot
+    [[ -z ${snapshot_shell-} ]] || leave_snapshot
+    # end if
     # if setup_code
     [[ -z $users_exit_trap ]] || (eval "$users_exit_trap")
     # end if

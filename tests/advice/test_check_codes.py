@@ -37,7 +37,6 @@ CASES = [
     ("bad-sweep", "lr: 1\nlaunch: {sweep: {grid: {lr: []}}}"),
     ("bad-stage", "launch:\n  stages:\n  - name: a\n  - name: a"),
     ("unsupported", "launch:\n  stages: [{name: a}]\n  sweep: {grid: {+lr: [1]}}"),
-    ("snapshot", "launch:\n  snapshot: true"),
     ("secret", "env:\n  vars: {WANDB_API_KEY: 0123456789abcdef0123}"),
     ("secret", "env:\n  vars: {ANY: hf_AbCdEfGhIjKlMnOpQrStUv}"),
     ("secret", "env:\n  vars: {DB: 'postgres://me:pw@db.example/x'}"),

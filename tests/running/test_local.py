@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -30,8 +31,10 @@ def test_a_run_streams_its_output_and_keeps_everything_in_its_folder(project):
     assert "err\n" in done.stderr
     assert (run / "config.yaml").read_bytes() == source.read_bytes()
     assert (run / "hydra_config.yaml").read_text() == "lr: 2\n"
-    assert (run / "submit.sh").read_text() == project.quick("script", "x.yaml", "lr=2").stdout
     record = json.loads((run / "record.json").read_text())
+    printed = project.quick("script", "x.yaml", "lr=2", "launch.snapshot=true").stdout
+    launch_part = re.compile(r"# Launch\n.*?\n}", re.S)
+    assert launch_part.search((run / "submit.sh").read_text())[0] == launch_part.search(printed)[0]
     assert (record["format"], record["overrides"], record["site"]) == (1, ["lr=2"], "generic")
     assert project.calls()[0]["env"]["EXPCOMPILE_RUN_DIR"] == str(run)
     assert project.cli("logs").stdout == "out\nerr\n"
@@ -52,7 +55,7 @@ def test_a_script_ends_with_the_programs_status_and_run_with_1(project):
 def test_a_hand_started_script_leaves_a_file_that_compiles_to_the_same_run(project):
     project.write("x.yaml", "launch: {num_gpus: '0', args: {n: '${lr}'}}\nenv: {setup: 'export A=${HOME}'}\nlr: 1")
     sh("bash", "-c", project.quick("script", "x.yaml", "lr=2").stdout)
-    project.cli("run", project.runs()[0] / "config.yaml")
+    project.cli("run", project.runs()[0] / "config.yaml", "launch.snapshot=false")
     first, second = ((call["argv"][2:], call["config"], call["env"]["A"], call["program"]) for call in project.calls())
     assert first == second == (["--n", "2"], {"lr": 2}, os.environ["HOME"], f"{project.path}/train.py")
 
@@ -148,7 +151,8 @@ def test_a_module_is_a_program(project):
     project.add_recorder("pkg/train.py")
     project.write("x.yaml", "launch: {module: pkg.train}")
     project.cli("run", "x.yaml")
-    assert project.calls()[0]["program"] == f"{project.path}/pkg/train.py"
+    [call] = project.calls()
+    assert call["program"] == f"{call['env']['EXPCOMPILE_CODE']}{project.path}/pkg/train.py"
     assert "pkg.trian" in project.cli("run", "x.yaml", "launch.module=pkg.trian", code=3).stderr
 
 
@@ -272,7 +276,7 @@ def test_runs_in_another_output_folder_are_found(project, tmp_path_factory):
     elsewhere = tmp_path_factory.mktemp("scratch")
     write(project, launch={"output_dir": str(elsewhere)})
     project.cli("run", "x.yaml")
-    assert project.status()["folder"] == project.status(elsewhere)["folder"] == str(next(elsewhere.iterdir()))
+    assert project.status()["folder"] == project.status(elsewhere)["folder"] == str(next(elsewhere.glob("x_*")))
 
 
 @pytest.mark.parametrize(
