@@ -254,4 +254,5 @@ def test_lightning_saves_and_requeues_by_itself_until_max_restarts(project, need
     warn(project, job)
     status = project.until_state("TIMEOUT", "FAILED", "COMPLETED", "CANCELLED")
     assert (status["state"], status["restarts"]) == ("TIMEOUT", 1)
+    assert status["elapsed"] > status["end"] - status["start"] > 0
     assert len(list(project.runs()[-1].glob("hpc_ckpt_*.ckpt"))) == 2
