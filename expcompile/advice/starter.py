@@ -2,46 +2,59 @@
 
 from __future__ import annotations
 
-import contextlib
+import ast
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from expcompile.advice.survey import Option, options_of, programs, text_of
-from expcompile.config.nodes import Map
+from expcompile.advice.survey import programs, python_environment, text_of
+from expcompile.advice.ties import Ties, framework_ties
+from expcompile.config.document import from_bytes
 from expcompile.config.settings import META_KEYS
 from expcompile.config.sites import choose_profile
-from expcompile.content.composing import CannotCompose, compose, group_options
+from expcompile.content.composing import group_options
+from expcompile.content.experiment import assemble
 from expcompile.content.hydra_app import HydraApp, inspect_source
 from expcompile.content.interpolation import escape
+from expcompile.content.parsers import Option, Parser
+from expcompile.content.sources import program_modules
 from expcompile.content.writing import scalar
-from expcompile.errors import ConfigError, Location
+from expcompile.errors import ConfigError
 from expcompile.phrases import one_line
+from expcompile.plan.training import yaml_lines
 
 _CONFIG_FLAGS = ("-c", "--config", "--cfg", "--config-file", "--config_file", "--config-path", "--config_path")
 _MOST_HINTS = 6
-_LIGHTNING = re.compile(r"(?m)^\s*(import|from) (pytorch_)?lightning\b")
+_USES_GPUS = r"torch|lightning|jax|tensorflow|keras|transformers|accelerate|deepspeed|cuda"
 
 
 def starter(project: Path, file: Path, script: Path | None = None) -> str:
     """The text of an experiment that will be saved as `file`."""
     script = script or next(iter(programs(project)), None)
-    code = text_of(script) if script else ""
-    style, content = _handover(script, code)
-    trainer = _lightning_trainer(script, code)
+    draft = _text(project, file, script, Ties())
+    try:
+        document = from_bytes(draft.encode(errors="replace"), str(file))._replace(cwd=project)
+        return _text(project, file, script, framework_ties(assemble(document)))
+    except ConfigError:
+        return draft  # `check` says what is wrong with the app's config
+
+
+def _text(project: Path, file: Path, script: Path | None, ties: Ties) -> str:
+    style, content = _handover(project, script, ties)
     name = project.name if file.stem == "experiment" and project.name else file.stem
     lines = [
         f"# Check it: expcompile check {one_line(file.name)}. `run` starts it here, and `submit` on Slurm.",
         f"name: {_value(name)}",
         "launch:",
-        *(f"  {line}" for line in (*_program(project, file, script), *style, *_size(project, code, trainer))),
+        *(f"  {line}" for line in (*_program(project, file, script), *style, *_size(project, script, ties))),
         "  # preflight: [PATH]  # files that must exist, looked for before the queue",
-        *_environment(project),
+        *_environment(project, ties.variables),
         *_slurm(project),
         "",
         *content,
-        *_tied_counts(trainer),
+        *yaml_lines(ties.content),
+        *(f"# {one_line(note)}" for note in ties.notes),
     ]
     return "\n".join(lines) + "\n"
 
@@ -65,7 +78,7 @@ def _program(project: Path, file: Path, script: Path | None) -> Iterator[str]:
         yield "prefix: [uv, run]"
     elif (project / "pixi.lock").exists():
         yield "prefix: [pixi, run]"
-    elif (project / "poetry.lock").exists() and not _venv(project):
+    elif (project / "poetry.lock").exists() and not python_environment(project):
         yield "prefix: [poetry, run]"
 
 
@@ -78,52 +91,29 @@ def _module_of(project: Path, script: Path) -> str:
     return ".".join(parts[1:] if is_source_folder else parts).removesuffix(".__main__") if parts[1:] else ""
 
 
-def _lightning_trainer(script: Path | None, code: str) -> Map:
-    """The `trainer` section of a Hydra app that uses Lightning; otherwise empty."""
-    app = inspect_source(script)
-    if app and app.config_dir and _LIGHTNING.search(code):
-        with contextlib.suppress(ConfigError, CannotCompose):
-            return compose(app, None, False).tree.section("trainer")
-    return Map({}, Location(""), {})
-
-
-def _tied_counts(trainer: Map) -> list[str]:
-    ties = {"devices": "procs_per_node", "num_nodes": "num_nodes"}
-    lines = [f"  {key}: ${{launch.{setting}}}" for key, setting in ties.items() if key in trainer.entries]
-    return ["trainer:  # Lightning's counts follow those of `launch`", *lines] if lines else []
-
-
-def _size(project: Path, code: str, trainer: Map) -> Iterator[str]:
-    needs = code + "".join(
-        text_of(project / name) for name in ("requirements.txt", "pyproject.toml", "environment.yml")
-    )
-    if not _LIGHTNING.search(code) and re.search(r"(?m)^\s*(import|from) accelerate\b", code):
+def _size(project: Path, script: Path | None, ties: Ties) -> Iterator[str]:
+    code = text_of(script) if script else ""
+    listed = "".join(text_of(project / name) for name in ("requirements.txt", "pyproject.toml", "environment.yml"))
+    if not ties.framework and re.search(r"(?m)^\s*(import|from) accelerate\b", code):
         yield "launcher: accelerate"
     yield "num_nodes: 1"
-    if getattr(trainer.entries.get("accelerator"), "text", None) == "cpu":
-        yield "num_gpus: 0  # on each node; the app's `trainer.accelerator` is cpu, so change both"
-    elif not code or re.search(r"torch|lightning|jax|tensorflow|keras|transformers|accelerate|deepspeed|cuda", needs):
-        yield "num_gpus: 1  # on each node"
+    if ties.on_cpu:
+        yield "num_gpus: 0  # on each node; the program's `accelerator` is cpu, so change both"
+        yield from [f"procs_per_node: {ties.devices}"] if ties.devices > 1 else []
+    elif not code or ties.framework or re.search(_USES_GPUS, code + listed):
+        yield f"num_gpus: {ties.devices}  # on each node"
     else:
         yield "num_gpus: 0  # on each node"
 
 
-def _venv(project: Path) -> str:
-    return next((name for name in (".venv", "venv", "env") if (project / name / "pyvenv.cfg").exists()), "")
-
-
-def _environment(project: Path) -> Iterator[str]:
-    declared = "".join(text_of(project / f"environment.{suffix}") for suffix in ("yml", "yaml"))
-    named = re.search(r"(?m)^name: *['\"]?([\w.-]+)", declared)
-    active = os.environ.get("CONDA_DEFAULT_ENV", "base")
+def _environment(project: Path, variables: Mapping[str, str]) -> Iterator[str]:
     lines = []
     if not any((project / name).exists() for name in ("uv.lock", "pixi.lock")):
-        if venv := _venv(project):
-            lines.append(f"venv: {_value(venv)}")
-        elif named or active != "base":
-            lines.append(f"conda_env: {_value(named[1] if named else active)}")
+        lines += [f"{found[0]}: {_value(found[1])}"] if (found := python_environment(project)) else []
     if modules := [name for name in os.environ.get("LOADEDMODULES", "").split(":") if name]:
         lines.append(f"modules: [{', '.join(map(_value, modules))}]  # those that were loaded")
+    if variables:
+        lines += ["vars:  # Lightning reads these", *(f"  {name}: {value}" for name, value in variables.items())]
     yield from ["env:", *(f"  {line}" for line in lines)] if lines else ["# env: {conda_env: NAME, modules: [NAME]}"]
 
 
@@ -141,31 +131,42 @@ def _slurm(project: Path) -> Iterator[str]:
         yield "  # partition: NAME"
 
 
-def _handover(script: Path | None, code: str) -> tuple[list[str], list[str]]:
+def _handover(project: Path, script: Path | None, ties: Ties) -> tuple[list[str], list[str]]:
     """The `launch` lines that say how the program takes its settings, and the content."""
     if app := inspect_source(script):
         return [], list(_hydra_hints(app))
-    options = options_of(code)
+    modules = list(program_modules(script, project))
+    parser = Parser(modules)
+    options = parser.options()
+    heading = "# Every key from here on becomes `--key value`."
+    uses_cli = any("LightningCLI" in module.text for module in modules)
+    if calls := [call for m in modules if uses_cli for call in m.calls if m.full_name(call.func).endswith("CLI")]:
+        return _lightning_cli(calls[0], heading)
     if flag := next((flag for flag in _CONFIG_FLAGS for option in options if flag in _config_names(option)), None):
         style = ["config_style: file", f"config_flag: {scalar(flag)}"]
         return style, ["# Every key from here on is written to the config file that the program is given."]
-    if not options:
+    if not options and not parser.library:
         return [], ["# Any other key is written to a file, which the program is given as `-c PATH`."]
-    flags = {max(option.names, key=len): option for option in options if option.names[0].startswith("-")}
-    words = [option.names[0] for option in options if option.required and not option.names[0].startswith("-")]
+    flags = {_flag_key(option.flag): option for option in options if option.flag.startswith("-")}
+    flags = {key: option for key, option in flags.items() if key not in ties.content}
+    words = [option.flag for option in options if option.required and not option.flag.startswith("-")]
     style = ["config_style: flags"]
     style += [f"args: [{', '.join(scalar('???') for _ in words)}]  # {one_line(', '.join(words))}"] if words else []
-    needed = [f'{_flag_key(flag)}: "???"' for flag, option in flags.items() if option.required]
-    hints = [
-        f"# {_flag_key(flag)}: {_value(option.default)}" for flag, option in flags.items() if option.default is not None
-    ]
-    heading = "# Every key from here on becomes `--key value`."
+    needed = [f'{key}: "???"' for key, option in flags.items() if option.required]
+    hints = [f"# {key}: {_value(o.default)}" for key, o in flags.items() if isinstance(o.default, str | int | float)]
     return style, [heading, *needed, *hints[:_MOST_HINTS]]
 
 
-def _config_names(option: Option) -> list[str]:
+def _lightning_cli(call: ast.Call, heading: str) -> tuple[list[str], list[str]]:
+    given = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
+    style = ["config_style: flags", *([] if given.get("run") == "False" else ["args: [fit]"])]
+    config = "# config: FILE" if call.args or "model_class" in given else 'config: "???"'
+    return style, [heading, f"{config}  # a config file of LightningCLI's; the keys below it win"]
+
+
+def _config_names(option: Option) -> tuple[str, ...]:
     """`-c` may as well be short for `--count`."""
-    return option.names if all(name in _CONFIG_FLAGS for name in option.names) else []
+    return option.names if all(name in _CONFIG_FLAGS for name in option.names) else ()
 
 
 def _flag_key(flag: str) -> str:

@@ -2,25 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import os
 import re
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 _LIKELY = re.compile(r"(run_)?(train|main|run|finetune|pretrain)")
 _NOT_CODE = ("tests", "test", "docs", "build", "outputs", "node_modules", "__pycache__", "site-packages")
 _MOST_FOLDERS = 500
-
-
-class Option(NamedTuple):
-    """One `add_argument` call."""
-
-    names: list[str]
-    default: str | float | None  # None if it is not a literal
-    required: bool
 
 
 def programs(project: Path) -> list[Path]:
@@ -59,21 +48,25 @@ def text_of(path: Path) -> str:
         return ""
 
 
-def options_of(code: str) -> list[Option]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            calls = [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call)]
-    except (SyntaxError, ValueError, RecursionError):
-        return []
-    options = []
-    for call in sorted(calls, key=lambda call: call.lineno):
-        names = [str(name.value) for name in call.args if isinstance(name, ast.Constant)]
-        if getattr(call.func, "attr", "") not in ("add_argument", "option") or not names:
-            continue
-        given = {keyword.arg: getattr(keyword.value, "value", None) for keyword in call.keywords}
-        default = False if given.get("action") == "store_true" else given.get("default")
-        is_word = not names[0].startswith("-") and given.get("nargs") not in ("?", "*")
-        written = default if isinstance(default, str | int | float) else None
-        options.append(Option(names, written, is_word or given.get("required") is True))
-    return options
+def python_environment(project: Path) -> tuple[str, str] | None:
+    """The `env` key and value for the environment in use; failing that, for one of the project's that exists."""
+    if venv := os.environ.get("VIRTUAL_ENV"):
+        return "venv", os.path.relpath(venv, project) if Path(venv).is_relative_to(project) else venv
+    if (active := os.environ.get("CONDA_DEFAULT_ENV") or "base") != "base":
+        return "conda_env", active
+    if venv := next((name for name in (".venv", "venv", "env") if (project / name / "pyvenv.cfg").exists()), ""):
+        return "venv", venv
+    declared = "".join(text_of(project / f"environment.{suffix}") for suffix in ("yml", "yaml"))
+    named = re.search(r"(?m)^name: *['\"]?([\w.-]+)", declared)
+    return ("conda_env", named[1]) if named and _is_conda_environment(named[1]) else None
+
+
+def _is_conda_environment(name: str) -> bool:
+    """Asking conda takes seconds, so this looks where it keeps them."""
+    home = Path(os.path.expanduser("~/.conda"))
+    known = [Path(line) for line in text_of(home / "environments.txt").splitlines()]
+    folders = [home / "envs", *map(Path, os.environ.get("CONDA_ENVS_PATH", "").split(os.pathsep))]
+    folders += [Path(os.environ[key], "envs") for key in ("MAMBA_ROOT_PREFIX", "CONDA_PREFIX") if key in os.environ]
+    folders += [Path(os.environ["CONDA_EXE"]).parent.parent / "envs"] if "CONDA_EXE" in os.environ else []
+    places = [*(path for path in known if path.name == name), *(folder / name for folder in folders)]
+    return any(os.path.isdir(place / "conda-meta") for place in places)

@@ -8,6 +8,8 @@ from expcompile.config.parsing import MAX_DEPTH, MAX_VALUES
 from expcompile.config.words import Word, starts_with_dash, with_home, word
 from expcompile.errors import Problem, bad_input
 
+BOOLEAN_WORDS = ("no", "off", "yes", "on")  # booleans to YAML, but words to a program
+
 
 def _refuse_several_words(kind: Kind, node: Node, name: str) -> None:
     """Splitting a string would need a shell's rules, and users' text is never read by those."""
@@ -15,7 +17,7 @@ def _refuse_several_words(kind: Kind, node: Node, name: str) -> None:
         raise kind.wrong(node, name, f"Write one list item for each word: [{', '.join(node.text.split())}].")
 
 
-def _followed(reader: Reader, node: Node, name: str, path: KeyPath) -> tuple[Node, KeyPath]:
+def followed(reader: Reader, node: Node, name: str, path: KeyPath) -> tuple[Node, KeyPath]:
     """References can make a list or mapping hold itself, or double its size at each level."""
     reader.visits += 1
     if name.count(".") > MAX_DEPTH:
@@ -26,6 +28,12 @@ def _followed(reader: Reader, node: Node, name: str, path: KeyPath) -> tuple[Nod
             Problem("too-large", f"the arguments expand to over {MAX_VALUES:,} values", node.at, "Use fewer.")
         )
     return reader.interpolator.follow(node, path)
+
+
+def with_values(flag: str, values: list[Word]) -> list[Word]:
+    if len(values) == 1 and starts_with_dash(values[0]):
+        return [word(flag, "=", *values[0])]
+    return [word(flag), *values]
 
 
 class Words(ListOf):
@@ -62,24 +70,29 @@ class Arguments(Kind):
         return result
 
     def flag(self, reader: Reader, node: Node, name: str, path: KeyPath, key: str) -> list[Word]:
-        node, path = _followed(reader, node, name, path)
+        node, path = followed(reader, node, name, path)
+        flag = key if key.startswith("-") else f"--{key}"
         if isinstance(node, Map) and "when" in node.entries and node.entries.keys() <= {"when", "value"}:
             if not reader.read(Switch(), node.entries["when"], f"{name}.when", (*path, "when")):
                 return []
-            value = node.entries.get("value", Scalar(True, "true", node.at))
-            return self.flag(reader, value, name, (*path, "value"), key)
+            if "value" not in node.entries:
+                return [word(flag)]
+            return self.flag(reader, node.entries["value"], name, (*path, "value"), key)
+        return self.spelt(reader, node, name, path, flag)
+
+    def spelt(self, reader: Reader, node: Node, name: str, path: KeyPath, flag: str) -> list[Word]:
         if isinstance(node, Map):
-            return self.flags(reader, node, name, path, f"{key}.")
-        flag = key if key.startswith("-") else f"--{key}"
-        if is_null(node) or (isinstance(node, Scalar) and isinstance(node.value, bool)):
+            return self.flags(reader, node, name, path, f"{flag}.")
+        if is_null(node) or self.is_switch(node):
             return [word(flag)] if isinstance(node, Scalar) and node.value else []
-        values = self.values(reader, node, name, path)
-        if len(values) == 1 and starts_with_dash(values[0]):
-            return [word(flag, "=", *values[0])]
-        return [word(flag), *values]
+        return with_values(flag, self.values(reader, node, name, path))
+
+    @staticmethod
+    def is_switch(node: Node) -> bool:
+        return isinstance(node, Scalar) and isinstance(node.value, bool) and node.text.lower() not in BOOLEAN_WORDS
 
     def values(self, reader: Reader, node: Node, name: str, path: KeyPath) -> list[Word]:
-        node, path = _followed(reader, node, name, path)
+        node, path = followed(reader, node, name, path)
         if isinstance(node, Seq):
             return [
                 w for i, item in enumerate(node.items) for w in self.values(reader, item, f"{name}.{i}", (*path, i))

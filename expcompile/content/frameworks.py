@@ -2,15 +2,13 @@
 
 import ast
 import re
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterable
 
 from expcompile.config.nodes import Map, strings
-from expcompile.config.words import expanded, shown
 from expcompile.content.experiment import Experiment
-from expcompile.content.sources import Module, program_modules
+from expcompile.content.sources import Module, modules_of
 
-_CLASSES = {
+CLASSES = {
     "lightning": r"(pytorch_)?lightning\.([\w.]+\.)?(Trainer|LightningCLI)",
     "fabric": r"lightning(_fabric)?\.([\w.]+\.)?Fabric",
     "transformers": r"(transformers|trl|sentence_transformers)\.[\w.]*Trainer",
@@ -20,19 +18,11 @@ _CLASSES = {
 def framework_of(experiment: Experiment) -> str:
     """`lightning`, `fabric`, `transformers`, or nothing. It reads files, so ask only where the answer matters."""
     composed = experiment.hydra.composed if experiment.hydra else None
-    return recognise(modules_of(experiment), composed)
-
-
-def modules_of(experiment: Experiment) -> Iterator[Module]:
-    workdir = Path(expanded(experiment.program.workdir))
-    in_command = (
-        workdir / expanded(word) for word in experiment.settings.launch.command if shown(word).endswith(".py")
-    )
-    return program_modules(experiment.program.app.source or next(in_command, None), workdir)
+    return recognise(modules_of(experiment.program, experiment.settings.launch.command), composed)
 
 
 def framework_named(full_name: str) -> str:
-    return next((name for name, pattern in _CLASSES.items() if re.fullmatch(pattern, full_name)), "")
+    return next((name for name, pattern in CLASSES.items() if re.fullmatch(pattern, full_name)), "")
 
 
 def recognise(modules: Iterable[Module], config: Map | None = None) -> str:

@@ -4,9 +4,15 @@ import ast
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+from expcompile.config.words import Word, expanded
+
+if TYPE_CHECKING:
+    from expcompile.content.program import FoundProgram
 
 _MOST_MODULES = 100
 _MOST_BYTES = 2 * 1024 * 1024
@@ -35,7 +41,7 @@ class Module:
     @cached_property
     def imported(self) -> dict[str, str]:
         """The full name behind each name that an import binds."""
-        names = {}
+        names: dict[str, str] = {}
         for node in self.nodes:
             if isinstance(node, ast.Import):
                 names |= {
@@ -54,7 +60,7 @@ class Module:
     @cached_property
     def import_names(self) -> list[str]:
         """Every module that an import line may name, with the dots of a relative one."""
-        names = []
+        names: list[str] = []
         for origin, bracketed, listed, plain in _IMPORT.findall(self.text):
             items = re.findall(r"(?:^|,)\s*([\w.]+)", re.sub(r"#.*", "", bracketed or listed or plain))
             names += [origin, *(f"{origin.removesuffix('.')}.{item}" for item in items)] if origin else items
@@ -74,6 +80,13 @@ def read_module(path: Path | None) -> Module | None:
 @lru_cache(maxsize=4 * _MOST_MODULES)
 def _read(path: Path, *version: int) -> Module:
     return Module(path, path.read_text(encoding="utf-8-sig", errors="replace"))
+
+
+def modules_of(program: "FoundProgram", command: Iterable[Word]) -> Iterator[Module]:
+    """A `command` may name a Python file too, as in `[accelerate, launch, train.py]`."""
+    workdir = Path(expanded(program.workdir))
+    files = (workdir / text for text in map(expanded, command) if text.endswith(".py"))
+    return program_modules(program.app.source or next(files, None), workdir)
 
 
 def program_modules(entry: Path | None, workdir: Path) -> Iterator[Module]:

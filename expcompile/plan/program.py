@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expcompile.config.nodes import Map
-from expcompile.config.words import Var, Word, word, words
+from expcompile.config.words import Var, Word, literal, word, words
 from expcompile.content.experiment import Experiment
 from expcompile.content.hydra_app import GLOBAL_PACKAGE, GROUP, PRIMARY
 from expcompile.content.writing import to_template
@@ -60,4 +60,19 @@ def plan_program(experiment: Experiment, slots: Slots, processes: int, config_pa
         from expcompile.plan.hydra_command import hydra_arguments
 
         return Program(target, hydra_arguments(experiment, slots, processes, config_path), not launch.command)
+    if arguments and _starts_with_subcommand(experiment):
+        return Program(target, [*launch.args, *arguments], not launch.command)
     return Program(target, [*arguments, *launch.args], not launch.command)
+
+
+def _starts_with_subcommand(experiment: Experiment) -> bool:
+    """Such as LightningCLI's `fit`, which must come before its flags, unless the config has a section for it."""
+    launch = experiment.settings.launch
+    first = literal(launch.args[0]) if launch.args else None
+    if not first or first.startswith("-") or first in experiment.content.entries:
+        return False
+    from expcompile.content.parsers import Parser
+    from expcompile.content.sources import modules_of
+
+    parser = Parser(modules_of(experiment.program, launch.command), launch.parser)
+    return parser.library in ("jsonargparse", "fire", "typer", "tyro", "transformers")

@@ -1,10 +1,11 @@
 """A starter must run the project that it was written for."""
 
 import re
+import sys
 
 import pytest
 import yaml
-from project import DEMOS
+from project import DEMOS, sh
 
 import expcompile
 from expcompile.advice.check import check
@@ -19,7 +20,7 @@ json.dump(vars(parser.parse_args()), open("got.json", "w"))
 
 @pytest.fixture(autouse=True)
 def no_environment(monkeypatch):
-    for name in ("CONDA_DEFAULT_ENV", "LOADEDMODULES"):
+    for name in ("CONDA_DEFAULT_ENV", "VIRTUAL_ENV", "LOADEDMODULES"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -83,17 +84,28 @@ def test_a_hydra_apps_hints_are_valid_once_uncommented(project):
     assert (composed["model"], float(composed["lr"])) == ({"width": 2}, 1e-3)
 
 
-def test_the_environment_is_taken_from_the_project_and_the_shell(project, monkeypatch):
-    assert "env" not in started(project)
+def test_the_environment_is_the_one_in_use_or_else_one_that_exists(project, monkeypatch):
+    project.write("environment.yml", "name: own_of_this_test\ndependencies: [pytorch]")
+    assert ("env" in started(project), started(project)["launch"]["num_gpus"]) == (False, 1)
+    project.write("environments/own_of_this_test/conda-meta/history", "")
+    monkeypatch.setenv("CONDA_ENVS_PATH", str(project.path / "environments"))
+    assert started(project)["env"] == {"conda_env": "own_of_this_test"}
+    project.write(".venv/pyvenv.cfg", "")
+    assert started(project)["env"] == {"venv": ".venv"}
     monkeypatch.setenv("LOADEDMODULES", "gcc/12:cuda/12.4")
     monkeypatch.setenv("CONDA_DEFAULT_ENV", "active")
     assert started(project)["env"] == {"conda_env": "active", "modules": ["gcc/12", "cuda/12.4"]}
-    project.write("environment.yml", "name: own\ndependencies: [pytorch]")
-    assert (started(project)["env"]["conda_env"], started(project)["launch"]["num_gpus"]) == ("own", 1)
-    project.write(".venv/pyvenv.cfg", "")
-    assert started(project)["env"]["venv"] == ".venv"
     project.write("uv.lock", "")
     assert (started(project)["launch"]["prefix"], list(started(project)["env"])) == (["uv", "run"], ["modules"])
+
+
+def test_an_active_venv_runs_the_program_though_a_conda_environment_is_declared(project, monkeypatch):
+    sh(sys.executable, "-m", "venv", "--without-pip", "tools/python")
+    monkeypatch.setenv("VIRTUAL_ENV", str(project.path / "tools/python"))
+    project.write("environment.yaml", "name: never_made")
+    project.write("train.py", "import json, sys; json.dump(sys.prefix, open('got.json', 'w'))")
+    project.quick("init")
+    assert got(project) == str(project.path / "tools/python")
 
 
 def test_what_the_site_requires_and_a_missing_program_are_placeholders(project, monkeypatch):

@@ -1,0 +1,54 @@
+"""Reading the settings together with the program's command line, whose spelling depends on the program."""
+
+from typing import TYPE_CHECKING
+
+from expcompile.config.arguments import Arguments
+from expcompile.config.kinds import Reader
+from expcompile.config.nodes import Map, Seq, is_null, to_python, with_value
+from expcompile.config.sections import Record
+from expcompile.config.settings import Launch, Settings
+from expcompile.config.words import Word, words
+from expcompile.content.layers import Layers
+from expcompile.content.program import FoundProgram
+from expcompile.errors import Problem
+
+if TYPE_CHECKING:
+    from expcompile.content.flags import ProgramArguments
+
+
+def read_settings(
+    reader: Reader, layers: Layers, program: FoundProgram, content: Map, warnings: list[Problem]
+) -> tuple[Settings, list[Word]]:
+    """The settings, and the content as flags if the program takes it so."""
+    path, args = layers.document.meta_path, layers.meta.section("launch").entries.get("args")
+    settings: Settings = reader.read(Record(Settings), with_value(layers.meta, ("launch", "args"), None), "", path)
+    launch, arguments = settings.launch, Arguments()
+    starts_a_program = is_null(launch.stages) or layers.document.is_stage
+    may_have_flags = program.style == "flags" or not (args is None or isinstance(args, Seq))
+    if may_have_flags and starts_a_program and program.style != "hydra":
+        arguments = _program_arguments(program, launch, warnings)
+    if args is not None:
+        given = reader.read(arguments, args, "launch.args", (*path, "launch", "args"))
+        settings = settings.replace(launch=launch.replace(args=given or ()))
+    flags = arguments.flags(reader, content, "", (), "") if program.style == "flags" else []
+    return settings, flags
+
+
+def with_false_switches(settings: Settings, content: Map, program: FoundProgram) -> Settings:
+    """The `train_args` form leaves a false out, unless the program's source shows that it must be said."""
+    entrypoint, launch = content.section("entrypoint"), settings.launch
+    given = entrypoint.section("args") if entrypoint.entries else content.section("train_args")
+    keys = [key for key, node in given.entries.items() if Arguments.is_switch(node) and not to_python(node)]
+    if not keys:
+        return settings
+    arguments = _program_arguments(program, launch, [])
+    spelt = [text for key in keys for text in arguments.switch(f"--{key}", False) or ()]
+    return settings.replace(launch=launch.replace(args=(*launch.args, *words(*spelt))))
+
+
+def _program_arguments(program: FoundProgram, launch: Launch, warnings: list[Problem]) -> "ProgramArguments":
+    from expcompile.content.flags import ProgramArguments
+    from expcompile.content.parsers import Parser
+    from expcompile.content.sources import modules_of
+
+    return ProgramArguments(Parser(modules_of(program, launch.command), launch.parser), warnings)
