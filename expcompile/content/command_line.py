@@ -7,7 +7,8 @@ from expcompile.config.kinds import Reader
 from expcompile.config.nodes import Map, Seq, is_null, to_python, with_value
 from expcompile.config.sections import Record
 from expcompile.config.settings import Launch, Settings
-from expcompile.config.words import Word, words
+from expcompile.config.words import Word, shown, words
+from expcompile.content.interpolation import Interpolator
 from expcompile.content.layers import Layers
 from expcompile.content.program import FoundProgram
 from expcompile.errors import Problem
@@ -31,6 +32,8 @@ def read_settings(
         given = reader.read(arguments, args, "launch.args", (*path, "launch", "args"))
         settings = settings.replace(launch=launch.replace(args=given or ()))
     flags = arguments.flags(reader, content, "", (), "") if program.style == "flags" else []
+    if starts_a_program and isinstance(reader.interpolator, Interpolator):
+        reader.problems += _unresolved(reader.interpolator, settings, flags, program.style == "hydra")
     return settings, flags
 
 
@@ -52,3 +55,21 @@ def _program_arguments(program: FoundProgram, launch: Launch, warnings: list[Pro
     from expcompile.content.sources import modules_of
 
     return ProgramArguments(Parser(modules_of(program, launch.command), launch.parser), warnings)
+
+
+def _unresolved(interpolator: Interpolator, settings: Settings, flags: list[Word], is_hydra: bool) -> list[Problem]:
+    """Hydra resolves the calls in its overrides. Nothing resolves them in other arguments, or in a variable."""
+    if not interpolator.unresolved:
+        return []
+    launch = settings.launch
+    passed = [*flags, *launch.prefix, *launch.wrapper, *launch.launcher_args, *filter(None, settings.env.vars.values())]
+    text = "\0".join(map(shown, passed if is_hydra else [*passed, *launch.command, *launch.args]))
+    fix = (
+        "Write the value itself. For a folder that is this run's own, write ${EXPCOMPILE_RUN_DIR}.\n"
+        "If the program resolves it by itself, put a backslash before the `$`."
+    )
+    return [
+        Problem("bad-interpolation", f"`{call}` would be passed as that very text: nothing resolves it here", at, fix)
+        for call, at in interpolator.unresolved.values()
+        if call in text
+    ]

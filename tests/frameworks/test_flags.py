@@ -236,6 +236,22 @@ def test_a_false_for_a_program_that_shows_no_parser_is_left_out_with_a_warning(p
     assert [(p.code, p.severity) for p in check("e.yaml")] == [("unknown-switch", "warning")]
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "launch: {config_style: flags}\noutput_dir: runs/${now:%H%M}",
+        "launch: {config_style: none, args: [--steps, '${steps}']}\nsteps: ${eval:'2*3'}",
+        "launch: {}\nenv: {vars: {OUT: 'runs/${now:%H%M}'}}",
+        "launch:\n  command: [echo, '${now:%H}']",
+    ],
+)
+def test_a_call_that_nothing_would_resolve_is_refused_unless_it_is_escaped(project, text):
+    project.write("e.yaml", text)
+    assert "e.yaml:2:" in project.quick("sbatch", "e.yaml", code=2).stderr
+    project.write("e.yaml", text.replace("${now", "\\${now").replace("${eval", "\\${eval"))
+    project.quick("sbatch", "e.yaml")
+
+
 @pytest.mark.hydra
 def test_a_hydra_app_gets_such_a_call_in_its_arguments(project):
     project.add_recorder("app.py", "hydra_recorder.py")
