@@ -58,7 +58,13 @@ GROUPS: dict[str, dict[str, Entry]] = {
         "overruled-group": _either("The file wins over a group that an override chooses. An error if that undoes it."),
         "compose-failed": _error("Hydra refuses to compose the config."),
         "app-failed": _error("With `--app`: the program fails to import, or refuses its config."),
+        "unknown-switch": _either("It is not known how the program is told `false`. A warning if it shows no parser."),
         "count-mismatch": _warning("A count of nodes, GPUs or ranks in the content differs from `launch`."),
+    },
+    "Lightning and the Transformers Trainer": {
+        "separate-trainings": _error("Lightning's `devices` or `num_nodes` differs from what is launched."),
+        "no-resume": _error("With `launch.requeue`, each restart would begin where the first start did."),
+        "shared-checkpoints": _error("Two points of a sweep would keep their checkpoints in one folder."),
     },
     "The request": {
         "conflict": _error("Two settings contradict each other, such as `slurm.gres` and `launch.num_gpus`."),

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from expcompile.config.document import Document, from_tree, override_location
-from expcompile.config.nodes import KeyPath, Map, dotted, find, walk, with_value
+from expcompile.config.nodes import KeyPath, Map, dotted, find, from_python, walk, with_value
 from expcompile.config.parsing import parse_mapping
 from expcompile.config.settings import PROGRAM_KEYS, WRAPPER
-from expcompile.errors import ConfigError, Location, Problem
+from expcompile.content.layers import DEFAULT
+from expcompile.errors import ConfigError, Location, PreflightError, Problem
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import make_plan
 
@@ -93,6 +94,9 @@ class Salvage:
             try:
                 self.plan = make_plan(self._document, self._overrides, multirun)
                 return
+            except PreflightError:  # a program that is not here, which `check` reports with all else that is missing
+                self._document = self._document.with_meta(("launch", "config_style"), from_python("file", DEFAULT))
+                continue
             except ConfigError as error:
                 problems = error.problems
             places = _places(self._document)
@@ -139,6 +143,7 @@ class Salvage:
 
     def _note_removed(self, path: KeyPath, is_meta: bool) -> None:
         self._removed |= {dotted(path), dotted((*self._document.meta_path, *path))} if is_meta else {dotted(path)}
+        self._in_doubt.update(("separate-trainings", "no-resume", "shared-checkpoints"))  # any value may settle these
         key = next((key for key in reversed(path) if isinstance(key, str)), "") if is_meta else path[0]
         if is_meta or key in ("defaults", "entrypoint"):
             self._in_doubt.update(_IN_DOUBT.get(key, ()))

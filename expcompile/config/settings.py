@@ -105,6 +105,11 @@ class Program(Section):
     config_style: str | None = setting(
         Choice("file", "hydra", "flags", "none"), None, "How the program gets the content; by default detected."
     )
+    parser: str | None = setting(
+        Choice("plain", "values", "argparse", "click", "typer", "tyro", "fire", "absl", "jsonargparse", "transformers"),
+        None,
+        "What reads the flags, and so how switches, lists and mappings are spelt; by default detected.",
+    )
     config_name: str | None = setting(Text(), None, "The Hydra app's primary config; by default the decorator's.")
     config_dir: str | None = setting(Text(), None, "The Hydra app's config tree; by default the decorator's.")
     config_mode: str | None = setting(
@@ -137,6 +142,11 @@ class StepLaunch(Program):
         ListOf(Record(PathCheck, shorthand="path", required=("path",))), (), "More paths to check."
     )
     node_checks: NodeChecks = setting(Record(NodeChecks), NodeChecks(), "More checks on every node of the job.")
+    skip_checks: tuple[str, ...] = setting(
+        ListOf(Choice("separate-trainings", "no-resume", "shared-checkpoints")),
+        (),
+        "Checks of Lightning and the Trainer that misjudge this program.",
+    )
 
 
 class StageOnly(Section):

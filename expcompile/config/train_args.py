@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 from pathlib import Path
 
+from expcompile.config.arguments import Arguments
 from expcompile.config.document import Document
 from expcompile.config.nodes import KeyPath, Map, Node, Scalar, Seq, from_python, is_null, map_of, merged, with_value
 from expcompile.config.sections import unknown_key
@@ -88,7 +89,7 @@ def _flags(args: Map, path: KeyPath, follow: Follow) -> list[Node]:
     flags: list[Node] = []
     for key, given in args.entries.items():
         node, _ = follow(given, (*path, key))
-        if isinstance(node, Scalar) and (node.value is None or isinstance(node.value, bool)):
+        if isinstance(node, Scalar) and (node.value is None or Arguments.is_switch(node)):
             flags += [from_python(f"--{key}", given.at)] if node.value else []
         else:
             flags.append(from_python(f"--{key}={node.text if isinstance(node, Scalar) else _literal(node)}", given.at))

@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.config import train_args
-from expcompile.config.arguments import Arguments
 from expcompile.config.document import Document
 from expcompile.config.kinds import Reader, Text
 from expcompile.config.nodes import Map, dotted
-from expcompile.config.sections import Record
 from expcompile.config.settings import META_KEYS, WRAPPER, Settings
 from expcompile.config.sites import Profile
 from expcompile.config.words import Word, expanded
+from expcompile.content.command_line import read_settings, with_false_switches
 from expcompile.content.filling import Filler
 from expcompile.content.interpolation import Interpolator
 from expcompile.content.layers import Layers, stack, unstacked
@@ -59,7 +58,7 @@ def assemble(document: Document, provided: Mapping[str, Word] | None = None) -> 
         return _assemble(document, provided or {})
     except ConfigError as error:
         problems = sorted(error.problems, key=lambda problem: problem.at.line if problem.at else 0)
-        raise ConfigError(*(_with_wrapper_hint(problem, document) for problem in problems)) from None
+        raise type(error)(*(_with_wrapper_hint(problem, document) for problem in problems)) from None
 
 
 def _assemble(given: Document, provided: Mapping[str, Word]) -> Experiment:
@@ -83,11 +82,10 @@ def _assemble(given: Document, provided: Mapping[str, Word]) -> Experiment:
     interpolator = Interpolator(root, provided)
     reader = Reader(interpolator)
     reader.problems += problems
-    settings: Settings = reader.read(Record(Settings), layers.meta, "", document.meta_path)
-    flags = Arguments().flags(reader, content, "", (), "") if program.style == "flags" else []
+    settings, flags = read_settings(reader, layers, program, content, warnings)
     reader.raise_problems()
     if old_form:
-        settings = train_args.with_processes(settings, old_form)
+        settings = train_args.with_processes(with_false_switches(settings, old_form, program), old_form)
 
     prefix = dotted((*document.meta_path, ""))
     stripped = [WRAPPER] if document.wrapped else [key for key in META_KEYS if key not in seen.entries]

@@ -1,16 +1,18 @@
 """Finding the program, and how it takes its config."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
-from expcompile.config.nodes import is_null
+from expcompile.config.nodes import Map, is_null
 from expcompile.config.sections import Record
 from expcompile.config.settings import PROGRAM_KEYS, Program
-from expcompile.config.words import Word, absolute, expanded, word
+from expcompile.config.words import Word, absolute, expanded, variables, word
 from expcompile.content.hydra_app import HydraApp, inspect_source, module_source
+from expcompile.content.interpolation import NeedsValue
 from expcompile.content.layers import Layers
-from expcompile.errors import Location, Problem, bad_input, warning
+from expcompile.errors import Location, PreflightError, Problem, bad_input, warning
 
 
 class FoundProgram(NamedTuple):
@@ -51,7 +53,7 @@ def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
     elif keys.command:
         style, reason = "none", "the program is a `command`"
     elif document.content.entries or layers.changes:
-        style, reason = "file", "there is content, and no @hydra.main in the program"
+        style, reason = _style_for_content(launch, script, source, named)
     else:
         style, reason = "none", "there is no content"
     app = app or HydraApp(source)
@@ -63,6 +65,24 @@ def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
     if keys.config_name:
         app = app._replace(config_name=keys.config_name.removesuffix(".yaml"))
     return FoundProgram(workdir, script or None, script_reason, style, reason, app, keys.config_mode)
+
+
+def _style_for_content(launch: Map, script: Word | None, source: Path | None, named: list[str]) -> tuple[str, str]:
+    if "config_flag" in launch.entries:
+        return "file", "`launch.config_flag` is set"
+    if swept := [name for name in variables([script or ()]) if name.startswith("point_")]:
+        raise NeedsValue(swept[0])
+    try:
+        code = source.read_bytes() if source and os.path.isfile(source) else None
+    except OSError:
+        code = None
+    if code is None and named and (node := launch.entries[named[0]]).text not in ("??", "???"):
+        message = f"`{source or node.text}` is not found here, so it is not known how it takes its config"
+        fix = "Mend the name. If the program is only on the cluster, set `launch.config_style` to hydra, flags or file."
+        raise PreflightError(Problem("missing-program", message, node.at, fix))
+    if code and re.search(rb"(HfArgumentParser|TrlParser)\(", code) and not re.search(rb"['\"]-c['\"]", code):
+        return "flags", "the program's source uses HfArgumentParser"
+    return "file", "there is content, and no @hydra.main in the program"
 
 
 def _default_script(layers: Layers, warnings: list[Problem]) -> tuple[Word, str]:

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from expcompile.config.arguments import BOOLEAN_WORDS
 from expcompile.config.nodes import KEYWORDS, Map, Node, Scalar
 from expcompile.config.parsing import plain_value
 from expcompile.config.words import Part, Word, word
@@ -22,7 +23,8 @@ _LONGEST_SIMPLE_KEY = 1000
 
 
 def to_yaml(tree: Map) -> str:
-    return "".join(map(str, _block(tree, "", {})))
+    """A `no` or an `on` stays as it was typed, since a flag passes it on so."""
+    return "".join(map(str, _block(tree, "", None)))
 
 
 def to_template(tree: Map, slots: Mapping[str, Word]) -> Word:
@@ -30,10 +32,11 @@ def to_template(tree: Map, slots: Mapping[str, Word]) -> Word:
     return word(*_block(tree, "", slots))
 
 
-def _block(node: Node, indent: str, slots: Mapping[str, Word]) -> Iterator[Part]:
+def _block(node: Node, indent: str, slots: Mapping[str, Word] | None) -> Iterator[Part]:
     """The first line is not indented: it may follow a dash."""
     if isinstance(node, Scalar):
-        yield from slots.get(node.text) or [scalar(node.value, node.text)]
+        is_word = slots is None and isinstance(node.value, bool) and node.text.lower() in BOOLEAN_WORDS
+        yield from (slots and slots.get(node.text)) or [node.text if is_word else scalar(node.value, node.text)]
         yield "\n"
     elif _is_empty(node):
         yield "{}\n" if isinstance(node, Map) else "[]\n"

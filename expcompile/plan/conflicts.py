@@ -36,7 +36,7 @@ _EXCLUSIVE = (
 
 def conflicts(experiment: Experiment, shape: Shape, directives: Directives) -> list[Problem]:
     """Errors here stop every command; warnings are printed."""
-    checks = (_options, _nodes_and_tasks, _gpus, _threads, _requeue)
+    checks = (_options, _nodes_and_tasks, _trainings, _gpus, _threads, _requeue)
     return [
         *(problem for check in checks for problem in check(experiment, shape, directives)),
         *near_misses(experiment.document),
@@ -99,6 +99,13 @@ def _nodes_and_tasks(experiment: Experiment, shape: Shape, directives: Directive
             yield Problem("conflict", message, at, f"{fix} If the program starts tasks, set `slurm.ntasks_per_node`.")
         elif asked > started and not starts_own_tasks and not _is_shared(experiment):
             yield warning("idle-resources", message, at, fix)
+
+
+def _trainings(experiment: Experiment, shape: Shape, directives: Directives) -> Iterator[Problem]:
+    if shape.processes > 1:
+        from expcompile.plan.training import separate_trainings
+
+        yield from separate_trainings(experiment, shape)
 
 
 def _is_shared(experiment: Experiment) -> bool:

@@ -97,6 +97,10 @@ def _generated(experiment: Experiment, mask: str | None) -> dict[str, Word | Non
         generated[mask] = word(Var(mask, default=word(",".join(map(str, range(launch.num_gpus))))))
     else:
         generated |= _ON_CPU.get(launch.launcher, {})
+        if launch.num_nodes * (launch.procs_per_node or 1) > 1:
+            from expcompile.content.frameworks import framework_of
+
+            generated |= _ON_CPU["accelerate"] if framework_of(experiment) == "transformers" else {}
     if launch.num_nodes > 1:
         generated |= experiment.profile.site.multi_node_vars
         generated |= {f"NCCL_{key.upper().removeprefix('NCCL_')}": _nccl(value) for key, value in nccl.items()}

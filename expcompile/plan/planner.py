@@ -54,6 +54,7 @@ def local_part(plan: Plan) -> Part:
             raise bad_input(
                 "unsupported", message, step.experiment.at("launch.num_nodes", "launch.launcher"), "Use `submit`."
             )
+    _require_own_checkpoints(plan, shares_a_job=True)
     return Part("submit.sh", plan.steps, {}, 0)
 
 
@@ -72,4 +73,16 @@ def slurm_parts(plan: Plan, chained: bool) -> list[Part]:
     problems = [p for part in parts for p in site_problems(part.steps[0].experiment, part.directives, part.gpus)]
     if problems:
         raise ConfigError(*dict.fromkeys(problems))
+    _require_own_checkpoints(plan, shares_a_job=any(part.pack > 1 for part in parts))
+    for step in (step for step in plan.steps if step.experiment.settings.launch.requeue):
+        from expcompile.plan.training import require_resuming
+
+        require_resuming(step.experiment, step.shape, step.holes)
     return parts
+
+
+def _require_own_checkpoints(plan: Plan, shares_a_job: bool) -> None:
+    if plan.experiment.settings.launch.stages is None and plan.units[1:]:
+        from expcompile.plan.shared_checkpoints import require_own_checkpoints
+
+        require_own_checkpoints(plan, shares_a_job)

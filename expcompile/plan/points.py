@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from expcompile.config.arguments import BOOLEAN_WORDS
 from expcompile.config.nodes import Node, Scalar, to_python
 from expcompile.config.settings import META_KEYS, WRAPPER
 from expcompile.content.overrides import hydra_value
@@ -62,7 +63,8 @@ def cell(key: str, node: Node) -> Cell:
     is_meta = name.partition(".")[0] in (*META_KEYS, WRAPPER) and isinstance(node, Scalar)
     if is_meta and type(value) in (int, float) and (not form or re.search(r"\.\d+0$", text)):
         value = text
-    if not form and not (is_meta and text.isprintable() and text):
+    is_word = isinstance(value, bool) and text.lower() in BOOLEAN_WORDS  # which a flag passes on as typed
+    if not form and not is_word and not (is_meta and text.isprintable() and text):
         text = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", hydra_value(node))
     return Cell(key, f"{name}={_sorted(value)!a}", f"{name}={text}", form and form + "-" * (text[0] == "-"), node)
 

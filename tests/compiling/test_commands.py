@@ -83,7 +83,7 @@ def test_arguments(project):
 
 
 def test_the_flags_style_renders_content_and_args_come_last(project):
-    project.write("x.yaml", "launch: {config_style: flags, args: [last]}\nlr: 1e-4\nnet: {wide: yes, name: '${name}'}")
+    project.write("x.yaml", "launch: {config_style: flags, args: [last]}\nlr: 1e-4\nnet: {wide: true, name: '${name}'}")
     words = shlex.split(project.quick("command", "x.yaml", "lr=3e-4").stdout)
     assert words[2:] == ["--lr", "3e-4", "--net.wide", "--net.name", "x", "last"]
 
