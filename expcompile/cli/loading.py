@@ -13,8 +13,10 @@ from expcompile.api import Experiment, load
 from expcompile.errors import UsageError
 
 
-def add_experiment(parser: argparse.ArgumentParser, json_too: bool = False) -> None:
-    parser.add_argument("file", metavar="FILE", help="the experiment file; - for standard input")
+def add_experiment(parser: argparse.ArgumentParser, json_too: bool = False, resumes: bool = False) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", nargs="?" if resumes else None, help="the experiment file; - for standard input"
+    )
     parser.add_argument(
         "overrides", metavar="OVERRIDE", nargs="*", default=[], help="KEY=VALUE, for meta keys or content"
     )
@@ -54,6 +56,8 @@ def load_experiment(
         only_stage=args.only_stage,
         force=args.force,
         serial=getattr(args, "serial", False),
+        resume=getattr(args, "resume", False),
+        forget=getattr(args, "forget", ()),
     )
     if others and not takes_config:
         print(f"expcompile: warning: `{others[0]}` is ignored; only `command` takes a config's path", file=sys.stderr)

@@ -25,16 +25,16 @@ def run(args: argparse.Namespace) -> int:
     before, attached = time.time(), not args.detach
     if attached and sys.stderr.isatty():
         os.environ["EXPCOMPILE_REDRAW"] = "1"  # the script writes to its log, which we copy to a terminal
-    if is_shell_file(args.file):
+    if args.file and is_shell_file(args.file):
         sweep = load_shell_file(args)
         if args.dry_run:  # only running the loops would list the passes
             return print_result(args, sweep.script(), {"script": sweep.script()})
-        started = sweep.start(args.resume, args.force, attached)
+        started = sweep.start(args.resume, args.force, attached, args.forget)
     else:
         experiment = load_for_launch(args)
         if args.dry_run:
             return dry_run(experiment, args)
-        started = experiment.start("local", preflight=not args.no_preflight, resume=args.resume, attached=attached)
+        started = experiment.start("local", preflight=not args.no_preflight, attached=attached)
     if started.attempt["started"] < before:
         return 0  # resumed, with nothing left to do
     if args.detach:

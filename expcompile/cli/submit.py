@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
         say(note)
     before = time.time()
     checks = {"preflight": not args.no_preflight, "live": not args.no_live}
-    started = experiment.start("slurm", resume=args.resume, after=args.after, **checks)
+    started = experiment.start("slurm", after=args.after, **checks)
     if started.attempt["started"] < before:
         return 0  # resumed, with nothing left to do
     return report_queued(started, args)

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from expcompile.config.nodes import to_python
 from expcompile.config.settings import StageOnly
 from expcompile.config.words import Word, variables
 from expcompile.content.experiment import Experiment
@@ -14,6 +13,7 @@ from expcompile.plan.conflicts import conflicts
 from expcompile.plan.containers import Container, plan_container
 from expcompile.plan.directives import Directives, plan_directives, plan_srun
 from expcompile.plan.environment import Environment, plan_environment
+from expcompile.plan.fingerprint import inputs
 from expcompile.plan.launchers import Launch, plan_launch
 from expcompile.plan.program import Slots, config_text, hydra_file, plan_program
 from expcompile.plan.shape import Shape, plan_shape
@@ -35,7 +35,7 @@ class Step(NamedTuple):
     fingerprint: str  # of what it computes, leaving out where and with how much
     warnings: list[Problem]
     stage: StageOnly | None = None
-    composed: str = ""  # a digest of what its Hydra app composes, and those of the stages before it
+    upstream: tuple["Step", ...] = ()  # the stages before it, even those that do not run
 
     @property
     def gpus(self) -> int:
@@ -58,7 +58,7 @@ class Step(NamedTuple):
 
 
 def digest(*values: object) -> str:
-    """Run folders store these, so renaming a class or field that reaches one makes `--resume` run it all again."""
+    """Of text, numbers, None and lists of them. Run folders store these, so no class of ours may reach one."""
     return hashlib.blake2s(ascii(values).encode(), digest_size=6).hexdigest()
 
 
@@ -80,7 +80,6 @@ def plan_step(
         raise ConfigError(*errors)
     srun = plan_srun(experiment, shape, directives, whole_job=stage is None) if shape.uses_srun else []
     config = config_text(experiment, slots) if experiment.program.style in ("file", "hydra") else None
-    surroundings = (settings.env.vars, settings.launch.launcher_args, container and container.image)
     return Step(
         id=id,
         experiment=experiment,
@@ -94,10 +93,9 @@ def plan_step(
         config=config,
         hydra_file=hydra_file(experiment) if experiment.hydra else None,
         slots=slots,
-        fingerprint=digest(program, config, shape.processes, *surroundings),
+        fingerprint=digest(inputs(experiment, shape.processes)),
         warnings=[*experiment.warnings, *problems],
         stage=stage,
-        composed=digest(to_python(composed)) if (composed := experiment.hydra and experiment.hydra.composed) else "",
     )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-RECORD_FORMAT = 1  # covers record.json, units.tsv and status.txt
+RECORD_FORMAT = 2  # covers record.json, units.tsv and status.txt
 
 
 class Unit(NamedTuple):

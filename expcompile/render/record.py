@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +28,9 @@ from expcompile.content.experiment import Experiment
 from expcompile.content.interpolation import escape
 from expcompile.content.snapshot import code_folder
 from expcompile.content.writing import to_yaml
+from expcompile.plan.fingerprint import job_variables, portable
 from expcompile.plan.plan import Part, Plan
+from expcompile.plan.step import digest
 from expcompile.plan.unit import RECORD_FORMAT
 
 
@@ -40,12 +44,15 @@ def fixed_record(plan: Plan, parts: list[Part]) -> dict[str, Any]:
         "source": None if document.file.startswith("<") else os.path.abspath(document.file),
         "overrides": list(document.overrides),
         "site": experiment.profile.name,
+        **({} if experiment.profile.path.parent == BUNDLED else {"site_file": str(experiment.profile.path)}),
         "workdir": expanded(experiment.program.workdir),
         "code": str(code_folder(experiment)),
         "snapshot": str(plan.snapshot.copy) if plan.snapshot else None,
         "max_array_size": experiment.profile.site.max_array_size,
         "env_read": {k: v for e in (experiment, *(s.experiment for s in plan.steps)) for k, v in e.env_read.items()},
         **_app_configs(plan),
+        **({"variables": found} if (found := _variables(plan)) else {}),
+        **plan.remembered,
         "parts": [
             {
                 "script": part.script,
@@ -63,11 +70,20 @@ def fixed_record(plan: Plan, parts: list[Part]) -> dict[str, Any]:
 
 
 def _app_configs(plan: Plan) -> dict[str, Any]:
-    """A Hydra app reads config files of its own, which no fingerprint covers."""
-    composed = {step.fingerprint: step.composed for step in plan.steps if step.composed}
     apps = (step.experiment.hydra for step in plan.steps if not plan.experiment.settings.launch.snapshot)
     paths = {path for hydra in apps if hydra for path in hydra.config_paths}
-    return {"composed": composed, "config_paths": sorted(paths)} if composed else {}
+    return {"config_paths": sorted(paths)} if paths else {}
+
+
+def _variables(plan: Plan) -> dict[str, str | None]:
+    names = {name for step in plan.steps for name in job_variables(step.experiment)}
+    return variable_digests(sorted(names), expanded(plan.experiment.program.workdir))
+
+
+def variable_digests(names: Iterable[str], workdir: str) -> dict[str, str | None]:
+    """What these variables hold here. The values stay out of the record, which a printed script carries."""
+    values = {name: os.environ.get(name) for name in names}
+    return {name: value and digest(portable(json.dumps(value), workdir)) for name, value in values.items()}
 
 
 def equivalent_file(plan: Plan, with_content: bool) -> str:

@@ -1,74 +1,193 @@
-"""Compiling today's file into an earlier run, and what is then left to run."""
+"""What a resume leaves as it is, what it runs, and what it puts aside so that changed work starts clean."""
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
+from expcompile.config.words import expanded
 from expcompile.errors import SlurmError, UsageError
-from expcompile.plan.plan import Part, Plan
+from expcompile.phrases import counted
+from expcompile.plan.fingerprint import job_variables
+from expcompile.plan.plan import Plan
 from expcompile.plan.unit import Unit
-from expcompile.render.record import fixed_record
+from expcompile.render.record import variable_digests
 from expcompile.runs import control
-from expcompile.runs.change import Change
-from expcompile.runs.finding import find_run
-from expcompile.runs.folder import Run, read_status
+from expcompile.runs.app_configs import ran_another_config
+from expcompile.runs.folder import STATUS, Run, read_status
+from expcompile.runs.resume_plan import Resume
+from expcompile.runs.status import unit_status
+from expcompile.runs.variables import variables_of
+
+REBUILD = ".rebuild"  # holds a file for each stage whose `creates` paths are out of date
+_EARLIER = "earlier"  # in place of a step, for a finished task that today's scripts do not hold
+_BOOKKEEPING = {"record.json", "ended.json", ".lock", ".change", "attempts", "claim", "cancelled", STATUS, REBUILD}
+_BOOKKEEPING |= {"code", "code.tsv", "config.yaml", "gpu_utility.sh", "log.out", "log.err"}
+_OF_TASKS = ("units.tsv", "queue", "slurm", "points", "stages")
 
 
-def earlier_run(plan: Plan, resume: bool | str) -> Run:
-    """True stands for the latest run of the plan's name."""
-    return find_run(plan.experiment.settings.name if isinstance(resume, bool) else resume, plan.experiment.output_dir)
+class Work(NamedTuple):
+    table: list[Unit]  # every task that the run lists from now on
+    waiting: list[Unit]
+    outdated: list[str]  # files and folders to put aside, from the run folder
+    rebuilt: list[str]  # the folders of stages whose `creates` paths no longer count
+    notes: list[str]
 
 
-def left_to_run(run: Run, plan: Plan, record: dict[str, Any], units: list[Unit] | None) -> list[Unit] | None:
+def left_to_run(resume: Resume, plan: Plan) -> Work | None:
     """None if the run has already finished with these values. It changes nothing."""
+    run = resume.run
     status = control.settled_status(run).overall
     if not status.has_ended:
         raise UsageError(f"{run.id} is {status.state}; wait for it, or cancel it first")
-    if _kind(run.record) != _kind(record):
-        raise UsageError(f"{run.id} is a {_kind(run.record)} run, so a {_kind(record)} one cannot resume it")
-    stale = _recomposed(run, record)
-    if plan.kind == "single":
-        is_same = read_status(run.folder).get("fingerprint") == plan.steps[0].fingerprint
-    else:
-        is_same = units is not None and set(units) <= set(run.units())
-    if is_same and status.state == "COMPLETED" and not (plan.force or stale):
-        return None
-    units = run.units() if units is None else units
-    return units if plan.force else control.unfinished(run, units, stale)
+    if resume.overrides is not None and run.record["overrides"] not in (resume.overrides, plan.remembered["overrides"]):
+        raise UsageError(f"{run.id} has been resumed with other overrides meanwhile; try again")
+    was, now = _kind(run.record["kind"], run.record["parts"][0]["steps"]), _kind(plan.kind, plan.steps)
+    if was != now:
+        raise UsageError(f"{run.id} is a {was} run, so a {now} one cannot resume it")
+    work = {"single": _single, "sweep": _sweep, "pipeline": _pipeline}.get(now, _passes)(resume, plan)
+    is_idle = bool(plan.steps) and not (work.waiting or work.outdated)
+    # A point that finished and then left the table comes back into it.
+    is_listed = {unit.folder for unit in work.table} <= {unit.folder for unit in run.units()}
+    return None if is_idle and is_listed and status.state == "COMPLETED" else work
 
 
-def foresee(plan: Plan, resume: bool | str) -> tuple[Run, list[Unit] | None]:
-    """The run that would be resumed and what is left of it, before any script is rendered."""
-    run = earlier_run(plan, resume)
-    return run, left_to_run(run, plan, fixed_record(plan, [Part("", plan.steps, {}, 0)]), plan.units)
-
-
-def has_finished(plan: Plan, resume: bool | str) -> bool:
+def has_finished(resume: Resume | None, plan: Plan) -> bool:
     try:
-        return bool(resume) and foresee(plan, resume)[1] is None
+        return resume is not None and left_to_run(resume, plan) is None
     except (UsageError, SlurmError):
         return False  # resuming reports it
 
 
-def adopt_record(change: Change, record: dict[str, Any]) -> None:
-    run = change.run
-    stale = _recomposed(run, record)
-    # Even a point that is not run again now, or a later resume would take it for finished with the new config.
-    patterns = ("points/*", "stages/*", "stages/*/worker_*") if stale else ()
-    folders = [str(folder) for pattern in patterns for folder in run.path.glob(pattern)]
-    change.set_aside([folder for folder in folders if read_status(folder).get("fingerprint") in stale])
-    composed = run.record.get("composed", {}) | record.get("composed", {})
-    run.attempt["compiled_as"] = {key: run.record.get(key) for key in record}
-    run.record |= record | ({"composed": composed} if composed else {})
+def _kind(kind: str, steps: Collection[Any]) -> str:
+    return kind if steps else "shell file's"
 
 
-def _recomposed(run: Run, record: dict[str, Any]) -> set[str]:
-    """The fingerprints whose Hydra app now composes another config."""
-    before = run.record.get("composed", {})
-    return {
-        fingerprint for fingerprint, now in record.get("composed", {}).items() if before.get(fingerprint, now) != now
-    }
+def _changed(run: Run, plan: Plan, units: list[Unit], listed: dict[str, str]) -> set[str]:
+    """The folders of the tasks that were given other values, whether or not they got to start."""
+    steps, workdir = {step.id: step for step in plan.steps}, expanded(plan.experiment.program.workdir)
+    names = {id: [n for s in (*step.upstream, step) for n in job_variables(s.experiment)] for id, step in steps.items()}
+    digests = {id: variable_digests(own, workdir) for id, own in names.items()}
+    differs = ran_another_config(run, plan)
+
+    def has_changed(unit: Unit) -> bool:
+        folder, then = f"{run.folder}/{unit.folder}", variables_of(run, unit.folder)
+        was = read_status(folder).get("fingerprint") or listed.get(unit.folder)
+        if was is None:
+            return os.path.exists(folder)
+        if was != unit.fingerprint or any(then.get(name, now) != now for name, now in digests[unit.step].items()):
+            return True
+        return differs(steps[unit.step], folder)
+
+    return {unit.folder for unit in units if plan.force or has_changed(unit)}
 
 
-def _kind(record: dict[str, Any]) -> str:
-    return str(record["kind"]) if record["parts"][0]["steps"] else "shell file's"
+def _is_done(run: Run, unit: Unit) -> bool:
+    return unit_status(run, unit).get("state") == "COMPLETED"
+
+
+def _single(resume: Resume, plan: Plan) -> Work:
+    run, step = resume.run, plan.steps[0]
+    whole = Unit("", step.id, step.fingerprint, "", "")
+    if not _changed(run, plan, [whole], {"": run.record["parts"][0]["fingerprint"]}):
+        return Work([], [], [], [], [])
+    return Work([], [], [STATUS, *_output(run)], [], [_put_aside(run, plan, "the run")])
+
+
+def _sweep(resume: Resume, plan: Plan) -> Work:
+    run, listed = resume.run, {unit.folder: unit for unit in resume.run.units()}
+    changed = _changed(run, plan, plan.units, {folder: unit.fingerprint for folder, unit in listed.items()})
+    planned = {unit.folder: unit for unit in plan.units}
+    spared = changed - resume.chosen if resume.chosen is not None else set()
+    others = [unit for folder, unit in listed.items() if folder not in planned or folder in spared]
+    kept = {unit.folder: unit._replace(step=_EARLIER) for unit in others if _is_done(run, unit)}
+    changed -= kept.keys()
+    rows = planned | kept
+    table = [rows[folder] for folder in listed | planned if folder in rows]
+    waiting = [unit for unit in table if unit.folder in changed or not _is_done(run, unit)]
+    outdated = [folder for folder in changed if os.path.exists(f"{run.folder}/{folder}")]
+    notes = [_put_aside(run, plan, counted(len(outdated), "point"))] if outdated else []
+    if (stale := len(spared & kept.keys())) and not plan.force:
+        notes.append(
+            f"{counted(stale, 'point')} that you did not name finished with other values, and stay as they are"
+        )
+    if dropped := [unit.label for folder, unit in listed.items() if folder not in rows]:
+        notes.append(f"leaving out {counted(len(dropped), 'unfinished point')}, such as {dropped[0]}")
+    return Work(
+        table, waiting, [*outdated, *(_output(run) if outdated and len(changed) == len(table) else ())], [], notes
+    )
+
+
+def _passes(resume: Resume, plan: Plan) -> Work:
+    """A shell file's loops list their passes as they run, so only the finished ones are listed before."""
+    run, listed = resume.run, resume.run.units()
+    if not plan.force and all(unit.fingerprint == plan.remembered["pass_fingerprint"] for unit in listed):
+        done = {unit.folder: unit for unit in listed if _is_done(run, unit)}
+        return Work(list(done.values()), [unit for unit in listed if unit.folder not in done], [], [], [])
+    return Work([], [], ["points", *_output(run)], [], [_put_aside(run, plan, "every pass")])
+
+
+def _pipeline(resume: Resume, plan: Plan) -> Work:
+    """Once a stage runs again, all after it start clean, since they read its output."""
+    run, listed = resume.run, resume.run.units()
+    changed = set(map(_stage, _changed(run, plan, plan.units, {unit.folder: unit.fingerprint for unit in listed})))
+    started = [f"stages/{path.name}" for path in sorted(run.path.glob("stages/*"))]
+    planned = dict.fromkeys(_stage(unit.folder) for unit in plan.units)
+    in_file = [f"stages/{step.stage.name}" for step in (*plan.steps[-1].upstream, plan.steps[-1]) if step.stage]
+    order = list(dict.fromkeys([*in_file, *(_stage(unit.folder) for unit in listed), *started]))
+    left = [unit for unit in plan.units if _stage(unit.folder) in changed or not _is_done(run, unit)]
+    unfinished = {unit.folder for unit in left}
+    rest = order[order.index(_stage(left[0].folder)) :] if left else []
+    clean = [stage for stage in rest if stage in changed or stage != rest[0]]
+
+    others = (unit for unit in listed if _stage(unit.folder) not in planned and _stage(unit.folder) not in clean)
+    kept = [unit._replace(step=_EARLIER) for unit in others if _is_done(run, unit)]
+    table = sorted([*kept, *plan.units], key=lambda unit: order.index(_stage(unit.folder)))
+    waiting = [unit for unit in plan.units if _stage(unit.folder) in clean or unit.folder in unfinished]
+    outdated = [stage for stage in clean if read_status(f"{run.folder}/{stage}") or _has_workers(run, stage)]
+    first_new = next((index for index, stage in enumerate(clean) if stage in changed or stage in outdated), len(clean))
+    if not outdated:
+        return Work(table, waiting, [], clean[first_new:], [])
+    ends = (path for stage in started if stage not in clean for path in (run.path / stage).glob(f"**/{STATUS}"))
+    output = _output(run, max((path.stat().st_mtime_ns for path in ends), default=0))
+    notes = [_put_aside(run, plan, ", ".join(map(os.path.basename, outdated)))]
+    if later := [os.path.basename(stage) for stage in outdated if stage not in planned]:
+        notes.append(f"{', '.join(later)} read the old output, and will run at the next `--resume`")
+    return Work(table, waiting, [*outdated, *output], clean[first_new:], notes)
+
+
+def _stage(folder: str) -> str:
+    return "/".join(folder.split("/")[:2])
+
+
+def _has_workers(run: Run, stage: str) -> bool:
+    return any(path.is_dir() for path in (run.path / stage).iterdir()) if (run.path / stage).is_dir() else False
+
+
+def _output(run: Run, since: int = 0) -> list[str]:
+    """What programs wrote into the run folder itself. Stages share it, so theirs is told apart by its time."""
+    scripts = [part["script"] for part in run.record["parts"]]
+    own = {*_BOOKKEEPING, *scripts}
+    own.update(_OF_TASKS if run.record["kind"] != "single" else ["hydra_config.yaml"])
+    paths = (f"{run.folder}/{name}" for name in sorted(os.listdir(run.folder)) if name not in own)
+    return [os.path.relpath(new, run.folder) for path in paths for new in _written_since(path, since)]
+
+
+def _written_since(path: str, since: int) -> Iterator[str]:
+    """A folder as a whole if all in it is new."""
+    inside = sorted(f"{path}/{name}" for name in os.listdir(path)) if since and _is_folder(path) else []
+    new = [found for one in inside for found in _written_since(one, since)]
+    if new != inside:
+        yield from new
+    elif inside or not since or os.lstat(path).st_mtime_ns > since:
+        yield path
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _put_aside(run: Run, plan: Plan, what: str) -> str:
+    why = "--force" if plan.force else "other values"
+    return f"starting {what} clean ({why}); the old output goes to {run.folder}/attempts/{len(run.record['attempts'])}"

@@ -19,8 +19,10 @@ from expcompile.runs import control, snapshots
 from expcompile.runs.change import Change
 from expcompile.runs.finding import remember
 from expcompile.runs.folder import UNITS, Run, create_run
-from expcompile.runs.resuming import adopt_record, earlier_run, left_to_run
+from expcompile.runs.resume_plan import Resume
+from expcompile.runs.resuming import REBUILD, Work, left_to_run
 from expcompile.runs.sbatch import Notify
+from expcompile.runs.variables import record_variables
 
 
 class Compiled(NamedTuple):
@@ -41,28 +43,30 @@ def compile_run(plan: Plan, where: str, templates: str | None) -> Compiled:
         is_choice = step.shape.nodes == 1 and step.shape.launcher == "srun"
         instead = ". To run it here, pass launch.launcher=torchrun" if is_choice else ""
         raise UsageError(f"this experiment needs {need}: use `expcompile submit`, or run it inside `salloc`{instead}")
-    return Compiled(plan, _files(plan, parts, where, templates), fixed_record(plan, parts), plan.units)
+    record = fixed_record(plan, parts) | ({"templates": os.path.abspath(templates)} if templates else {})
+    return Compiled(plan, _files(plan, parts, where, templates), record, plan.units)
 
 
 def start(
     compiled: Compiled,
     where: str,
     notify: Notify,
-    resume: bool | str = False,
+    resume: Resume | None = None,
     after: Sequence[str] = (),
     attached: bool = False,
 ) -> Run:
     experiment, record = compiled.plan.experiment, compiled.record
     name, output_dir = experiment.settings.name, experiment.output_dir
-    earlier = earlier_run(compiled.plan, resume) if resume else None
-    if earlier:
-        with earlier.lock() as lock:
-            if (waiting := left_to_run(earlier, compiled.plan, record, compiled.units)) is None:
+    if resume:
+        with (earlier := resume.run).lock() as lock:
+            if (work := left_to_run(resume, compiled.plan)) is None:
                 notify(f"{earlier.id} has already finished with these values")
             else:
                 snapshots.begin(record, compiled.plan, earlier)
-                change = _compile_into(earlier, compiled)
-                control.start_again(earlier, where, waiting, lock, notify, after, attached, change)
+                change = _compile_into(earlier, compiled, work)
+                control.start_again(earlier, where, work.waiting, lock, notify, after, attached, change)
+                for note in work.notes:
+                    notify(note)
         return earlier
     snapshots.begin(record, compiled.plan)
     record |= {"created": time.time(), "attempts": [control.new_attempt(where)]}
@@ -84,10 +88,22 @@ def _files(plan: Plan, parts: list[Part], where: str, templates: str | None) -> 
     return files
 
 
-def _compile_into(run: Run, compiled: Compiled) -> Change:
+def _compile_into(run: Run, compiled: Compiled, work: Work) -> Change:
     change = Change(run)
+    for name in work.outdated:
+        change.move(f"{run.folder}/{name}", f"{run.folder}/attempts/{len(run.record['attempts'])}/{name}")
     change.set_aside([run.folder], [snapshots.NEWER, *(part["script"] for part in run.record["parts"])])
-    adopt_record(change, compiled.record)
+    _adopt_record(run, compiled.record, work)
     for name, data in compiled.files.items():
-        change.write(name, data)
+        change.write(name, table(work.table) if name == UNITS else data)
+    for stage in work.rebuilt:
+        change.write(f"{REBUILD}/{os.path.basename(stage)}", "")
     return change
+
+
+def _adopt_record(run: Run, record: dict[str, Any], work: Work) -> None:
+    waiting = {unit.folder for unit in work.waiting}
+    record_variables(run, record.get("variables", {}), (u.folder for u in work.table if u.folder not in waiting))
+    run.attempt["compiled_as"] = {key: run.record.get(key) for key in record}
+    outdated = ("composed", "config_paths", "site_file", "from_stage", "only_stage")
+    run.record = {key: value for key, value in run.record.items() if key not in outdated} | record

@@ -1,10 +1,10 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154  # the stage sets `created`, and unit.sh `first_path`
-# Each path that a stage creates has a marker from the stage's start until its success. It lies beside
-# the run folders, so that a new run does not trust what an earlier one left half written.
+# shellcheck disable=SC2154  # the stage sets `created` and `created_with`, and unit.sh `first_path`
+# Each path that a stage creates has a marker, which after a success holds a checksum of the values that made it.
+# It lies beside the run folders, so that a new run does not trust what is half written or was made with other values.
 find_markers() {
     local PATH=$first_path path sum
-    markers=()
+    markers=() made=$(cksum <<<"$created_with")
     for path in "${created[@]}"; do
         [[ $path == /* ]] || path=$PWD/$path
         sum=$(cksum <<<"${path%/}")
@@ -13,11 +13,14 @@ find_markers() {
 }
 
 skip_if_created() {
-    local index
+    local index stage=${EXPCOMPILE_UNIT_DIR#"$EXPCOMPILE_RUN_DIR/stages/"}
+    local rebuild=$EXPCOMPILE_RUN_DIR/.rebuild/${stage%/*} # left by --resume
     find_markers
     for index in "${!created[@]}"; do
-        [[ -e ${created[index]} && ! -e ${markers[index]} ]] && continue
-        [[ ! -e ${created[index]} ]] || echo "expcompile: ${created[index]} may be half written" >&2
+        if [[ -e ${created[index]} ]]; then
+            [[ ! -e $rebuild && (! -e ${markers[index]} || $(<"${markers[index]}") == "$made") ]] && continue
+            echo "expcompile: ${created[index]} is out of date or half written" >&2
+        fi
         mark_unfinished
         return
     done
@@ -44,5 +47,5 @@ check_created() {
         done
         fail 1 "$cause"
     done
-    rm -f "${markers[@]}"
+    for path in "${markers[@]}"; do write_whole "$path" echo "$made"; done
 }

@@ -79,7 +79,7 @@ def test_resume_keeps_only_marks_made_with_the_same_values(project, ran, words, 
 def test_a_stage_that_is_switched_on_makes_the_later_ones_run_again(project, ran):
     project.cli("run", "job.yaml", "first=0")
     assert ran() == {*SHARDS, "last"}
-    project.cli("run", "job.yaml", "--resume")
+    project.cli("run", "job.yaml", "first=1", "--resume")
     assert ran() == {"first", *SHARDS, "last"}
 
 

@@ -62,7 +62,6 @@ def test_resume_runs_again_what_finished_with_another_config(app):
     app.cli("run", "a.yaml", "-m", "n=1,2")
     assert trained(app) == ["1 8", "2 8"]
     assert app.quick("run", "a.yaml", "-m", "n=1,2", "--dry-run", "--resume").stdout == ""
-    resume("1")  # which takes the other point out of the run's table
     app.write("conf/config.yaml", CONFIG.format(9))
     resume("1")
     assert trained(app) == ["1 9"]
@@ -94,12 +93,19 @@ def test_a_dry_run_with_nothing_to_resume_still_prints(app):
     assert ("app.py" in done.stdout, "--resume would fail" in done.stderr) == (True, True)
 
 
-def test_a_run_that_recorded_no_composed_config_is_still_finished(app):
+def test_a_value_is_the_same_whether_the_app_or_an_override_gives_it(app):
     app.cli("run", "a.yaml")
-    file = app.runs()[0] / "record.json"
-    record = json.loads(file.read_text())
-    del record["composed"], record["config_paths"]
-    file.write_text(json.dumps(record))
+    assert "already finished" in app.quick("run", "a.yaml", "width=8", "--resume").stderr
+
+
+def test_an_edit_that_a_job_saw_counts_even_if_it_was_undone(app):
+    app.cli("run", "a.yaml", "needs=late.pt", code=1)
+    app.write("late.pt", "")
+    app.write("conf/config.yaml", CONFIG.format(9))
+    app.cli("retry")
+    app.write("conf/config.yaml", CONFIG.format(8))
+    app.cli("run", "a.yaml", "needs=late.pt", "--resume")
+    assert trained(app) == ["0 8", "0 9"]
     assert "already finished" in app.quick("run", "a.yaml", "--resume").stderr
 
 

@@ -3,6 +3,7 @@
 import pytest
 
 import expcompile
+from expcompile.runs.format_1 import stored_fingerprints
 
 RECORD = """
 {"format": 1, "name": "old", "kind": "sweep", "source": "/project/old.yaml", "overrides": [], "site": "generic",
@@ -52,5 +53,6 @@ PIPELINE = {"launch": {**LAUNCH, "stages": [{"name": "a"}, {"name": "b", "worker
 )
 def test_resuming_a_stored_run_knows_what_it_finished(project, file, fingerprints, folders):
     plan = expcompile.load(file).plan
-    assert [step.fingerprint for step in plan.steps] == fingerprints
+    stored = stored_fingerprints(plan.steps, {"workdir": "/project"}, plan.experiment.program.workdir)
+    assert stored == {old: step.fingerprint for old, step in zip(fingerprints, plan.steps, strict=True)}
     assert [unit.folder for unit in plan.units] == folders

@@ -1,0 +1,89 @@
+"""What to type after a run that did not succeed. Each line ends in a whole command, ready to paste."""
+
+from __future__ import annotations
+
+import math
+import re
+from typing import Any
+
+from expcompile.cli.naming import reference
+from expcompile.config.sbatch_options import clock, megabytes, seconds
+from expcompile.render.quoting import quote
+from expcompile.runs.folder import Run, read_text
+from expcompile.runs.states import RunStatus, State
+
+_OF_THE_SET_UP = re.compile(r"cannot (activate|load the module)|env\.setup failed|conda")
+
+
+def next_steps(status: RunStatus) -> list[str]:
+    run, overall = status.run, status.overall
+    retry = f"expcompile retry {reference(run)}"
+    failed = [state for state in status.units if state.has_ended and state.state not in ("COMPLETED", "CANCELLED")]
+    if more := _doubled_limits(run, [overall] if run.record["parts"][0]["mode"] == "whole" else failed):
+        return [f"Next: {_resume(run, more)}", f"Or, with the same limits: {retry}"]
+    after_edit = f"Or, after editing the experiment file: {_resume(run, [])}"
+    if overall.state == "CANCELLED":
+        return [f"Next: {retry}"]
+    if "not started" in overall.detail or overall.state != "FAILED":
+        return [f"Next: {retry}", after_edit]
+    logs = f"Next: expcompile logs {reference(run)}{_log_choice(overall, failed)}"
+    first = failed[0] if failed else overall
+    if _OF_THE_SET_UP.search(first.detail) and not first.detail.startswith(("exit status", "rank ")):
+        return [logs, f"Then mend `env` in the experiment file, and: {_resume(run, [])}"]
+    return [logs, f"Then: {retry}", after_edit]
+
+
+def _resume(run: Run, overrides: list[str]) -> str:
+    """With the variables that compiling read, which the shell that it is pasted into may lack."""
+    variables = [
+        f"{name}={quote(value)}" for name, value in run.record.get("env_read", {}).items() if value is not None
+    ]
+    only = ["--only", quote(stage)] if (stage := run.record.get("only_stage")) else []
+    command = "run" if run.attempt["where"] == "local" else "submit"
+    return " ".join([*variables, "expcompile", command, "--resume", reference(run), *only, *map(quote, overrides)])
+
+
+def _doubled_limits(run: Run, states: list[State]) -> list[str]:
+    """Overrides that give twice the time or memory to the jobs that ran out of it."""
+    steps = {f"{run.folder}/{unit.folder}": unit for unit in run.units()}
+    parts = {step: part for part in run.record["parts"] for step in part["steps"]}
+    wrapper = (
+        "expcompile."
+        if re.search(r"(?m)^['\"]?expcompile['\"]? *:", read_text(f"{run.folder}/config.yaml") or "")
+        else ""
+    )
+    wanted: dict[str, float] = {}
+    for state in states:
+        unit = steps.get(state.folder)
+        part = parts.get(unit.step, {}) if unit else run.record["parts"][0]
+        option, limit = _limit(state, part.get("options", {}))
+        if not option or not 0 < limit < math.inf or (unit and f"slurm.{option}=" in unit.label):
+            continue
+        stage = unit.folder.split("/")[1] if unit and unit.folder.startswith("stages/") else None
+        # A dot in a stage's name would read as a further key, so such a stage goes by its position.
+        where = (
+            f"launch.stages.{int(unit.step.split('_')[1]) - 1 if '.' in stage else stage}." if unit and stage else ""
+        )
+        key = f"{wrapper}{where}slurm.{option}"
+        wanted[key] = max(wanted.get(key, 0), 2 * limit)
+    return [
+        f"{key}={clock(limit) if key.endswith('time') else f'{math.ceil(limit)}M'}" for key, limit in wanted.items()
+    ]
+
+
+def _limit(state: State, options: dict[str, Any]) -> tuple[str, float]:
+    if state.state == "TIMEOUT":
+        return "time", seconds(str(options.get("time", ""))) or 60 * math.ceil((state.elapsed or 0) / 60)
+    option = next((name for name in ("mem", "mem-per-cpu", "mem-per-gpu") if name in options), "")
+    if state.state == "OUT_OF_MEMORY" and option:
+        return option.replace("-", "_"), megabytes(str(options[option]))
+    return "", 0
+
+
+def _log_choice(overall: State, failed: list[State]) -> str:
+    if not failed:
+        return f" --rank {rank[1]}" if (rank := re.match(r"rank (\d+)", overall.detail)) else ""
+    *_, parent, name = failed[0].folder.split("/")
+    if failed[0].label.startswith(f"{parent} worker "):
+        return f" --stage {quote(parent)} --worker {name.removeprefix('worker_')}"
+    return f" --point {name}" if parent == "points" else f" --stage {quote(name)}"

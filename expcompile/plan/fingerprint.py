@@ -1,0 +1,149 @@
+"""What a step computes, as canonical JSON: the program and its values, but not where it runs or with how much.
+
+Run folders store a digest of this. A change to what it gives for some file makes `--resume` run that file's work again.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from expcompile.config.nodes import Map, Node, Scalar, Seq, find, strings
+from expcompile.config.parsing import plain_value
+from expcompile.config.secrets import is_surely_secret
+from expcompile.config.words import Var, Word, expanded, shown
+from expcompile.content.experiment import Experiment
+from expcompile.plan.environment import names_in
+
+# These differ between jobs or between shells, and do not change what is computed.
+_INCIDENTAL = re.compile(
+    r"(SLURMD?|EXPCOMPILE|MASTER|CONDA|point)_.*|.*_VISIBLE_DEVICES|(LOCAL_)?(RANK|WORLD_SIZE)"
+    r"|(LD_LIBRARY_|PYTHON)?PATH|TMPDIR|HOSTNAME|PWD|VIRTUAL_ENV"
+)
+# `0.10` is left as it is, since it may be a version.
+_NUMBER = re.compile(r"-?\d+(\.\d*[1-9]|\.0|(\.\d+)?[eE][-+]?\d\d?)")
+
+
+def inputs(experiment: Experiment, processes: int) -> str:
+    launch, env = experiment.settings.launch, experiment.settings.env
+    parts = {
+        "script": _path(experiment, "script", experiment.program.script),
+        "workdir": _path(experiment, "workdir", None),
+        "module": launch.module,
+        "command": _words(launch.command),
+        "args": _words([*experiment.flags, *launch.args]),
+        "launcher_args": _words(launch.launcher_args),
+        "processes": processes,
+        "vars": {name: _words([value]) for name, value in env.vars.items() if value is not None},
+        "image": env.container and _words([env.container.image]),
+        **_config(experiment),
+    }
+    # What is not used is left out, so that a part can be added without changing every fingerprint.
+    text = json.dumps({name: part for name, part in parts.items() if part}, sort_keys=True, separators=(",", ":"))
+    return portable(text, expanded(experiment.program.workdir))
+
+
+def portable(text: str, workdir: str) -> str:
+    """`text`, which is JSON, with its paths in the working folder made relative."""
+    workdir = json.dumps(workdir)[1:-1]
+    return re.sub(rf'(?<![\w./-]){re.escape(workdir)}(?=[/":])', ".", text) if workdir != "/" else text
+
+
+def with_values(text: str, values: Iterable[tuple[str, str, bool, str]]) -> str:
+    """A sweep's `inputs` at one point. Each value has its interpolation, its variable, and whether it is text."""
+    for interpolation, variable, is_text, value in values:
+        text = text.replace(f'"{interpolation}"', json.dumps(value if is_text else plain_value(value)))
+        text = text.replace(f'"${{{variable}}}"', json.dumps(_words([(value,)])[0]))
+        text = text.replace(f"${{{variable}}}", json.dumps(value)[1:-1])
+    return text
+
+
+def job_variables(experiment: Experiment) -> list[str]:
+    """The variables that the job takes from the caller's shell and hands to the program as values."""
+    launch, env, hydra = experiment.settings.launch, experiment.settings.env, experiment.hydra
+    words = [experiment.program.workdir, experiment.program.script or (), *launch.command, *launch.launcher_args]
+    words += [*experiment.flags, *launch.args, env.container.image if env.container else ()]
+    texts = [change.text for change in hydra.changes] if hydra else []
+    if experiment.program.style in ("file", "hydra"):
+        texts += [node.text for _, node in strings((hydra and hydra.composed) or experiment.content)]
+    names = {*names_in(words), *re.findall(r"\$\{\s*oc\.env\s*:\s*(\w+)", " ".join(texts))} - env.vars.keys()
+    for name, value in env.vars.items():
+        names.update(read for read in names_in([value or ()]) if read == name or read not in env.vars)
+    return sorted(name for name in names if not _INCIDENTAL.fullmatch(name) and not is_surely_secret(name))
+
+
+def _path(experiment: Experiment, key: str, found: Word | None) -> str | None:
+    """A path that was written from the file's folder moves with the project."""
+    written, workdir = getattr(experiment.settings.launch, key), shown(experiment.program.workdir)
+    if written and shown(written).startswith(("/", "$")):
+        return shown(found).removeprefix(f"{workdir}/") if found else None
+    if found:
+        return os.path.relpath(shown(found), workdir if workdir.startswith("/") else experiment.document.folder)
+    return os.path.normpath(shown(written)) if written and experiment.document.is_stage else None
+
+
+def _words(words: Iterable[Word]) -> list[str]:
+    def text(word: Word) -> str:
+        return "".join(
+            f"${{{part.name}-{text(part.default)}}}" if isinstance(part, Var) and part.default else shown((part,))
+            for part in word
+        )
+
+    return [repr(float(found)) if _NUMBER.fullmatch(found) else found for found in map(text, words)]
+
+
+def _config(experiment: Experiment) -> dict[str, Any]:
+    """What the program gets, whether a value came from the file, an override or a Hydra app's own files."""
+    hydra, content = experiment.hydra, experiment.content
+    if hydra is None:
+        return {"config": experiment.program.style == "file" and _plain(content)}
+    is_whole = hydra.composed is not None and hydra.app.inspectable
+    changes = {
+        change.key: [change.prefix == "~", change.value and _plain(change.value)]
+        for change in hydra.changes
+        if re.match(r"hydra[./]", change.key) or not is_whole
+        if change.prefix == "~" or not isinstance(find(content, change.path), Scalar) or change.key in hydra.groups
+    }
+    launch = experiment.settings.launch
+    return {
+        "config": hydra.composed and _plain(hydra.composed.without("description")),
+        "content": _plain(content.only("hydra") if is_whole else content.without("description")),
+        "overrides": changes,
+        "primary": not is_whole and [part for part in (launch.config_dir, launch.config_name) if part],
+        "store": hydra.app.store and hydra.app.store.source,
+        "files": hydra.composed is None and _config_files(experiment),
+    }
+
+
+def _config_files(experiment: Experiment) -> dict[str, str]:
+    """For an app that only composes inside itself: each of its files that something else in its config names."""
+    hydra, folder = experiment.hydra, experiment.program.app.config_dir
+    assert hydra
+    own = os.path.abspath(experiment.document.file)
+    files = {path for path in folder.rglob("*.yaml") if str(path) != own and path.is_file()} if folder else set()
+    texts = [hydra.app.config_name or "", *(change.text for change in hydra.overrides)]
+    texts += [
+        *(node.text for _, node in strings(hydra.content.only("defaults"))),
+        *getattr(hydra.app.store, "source", ()),
+    ]
+    found = {}
+    for text in texts:  # which grows
+        names = {*re.findall(r"[\w.-]+", text.replace(".yaml", ""))}
+        for path in [path for path in files if path.stem in names]:
+            files.remove(path)
+            lines = path.read_text(errors="replace").splitlines()
+            texts.append("\n".join(line.rstrip() for line in lines if not re.match(r"\s*(#(?! *@package)|$)", line)))
+            found[os.path.relpath(path, folder)] = texts[-1]
+    return found
+
+
+def _plain(node: Node, is_top: bool = True) -> Any:
+    if isinstance(node, Seq):
+        return [_plain(item, False) for item in node.items]
+    if not isinstance(node, Map):
+        return node.value if not isinstance(node.value, bytes) else {"bytes": node.value.hex()}
+    entries = {json.dumps(key, default=bytes.hex): _plain(item, False) for key, item in node.entries.items()}
+    # Programs go through a mapping of mappings, such as transforms or callbacks, in its order.
+    is_ordered = not is_top and len(entries) > 1 and all(isinstance(item, Map) for item in node.entries.values())
+    return {"ordered": list(entries.items())} if is_ordered else entries

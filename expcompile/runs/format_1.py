@@ -1,0 +1,115 @@
+"""The fingerprints of run folders of format 1, which were hashes of Python's `repr` of a command.
+
+They are worked out again from today's values. If one is in the folder, that work had exactly these values, and it
+keeps its stored fingerprint. The names and spellings in this file are part of the format, so they never change.
+"""
+
+import hashlib
+import os
+import re
+from collections import namedtuple
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from expcompile.config import words
+from expcompile.config.nodes import to_python
+from expcompile.config.secrets import is_secret
+from expcompile.config.words import Word, expanded, filled, literal, variables, word
+from expcompile.content.writing import to_template
+from expcompile.plan.step import Step
+
+Var = namedtuple("Var", "name default dashed")
+Program = namedtuple("Program", "target arguments is_python")
+_UNIT_DIR = words.Var("EXPCOMPILE_UNIT_DIR")
+_OF_THE_JOB = re.compile(r"(SLURMD?|EXPCOMPILE|MASTER)_.*|TMPDIR|HOSTNAME")
+
+
+def stored_fingerprints(steps: list[Step], record: Mapping[str, Any], workdir: Word) -> dict[str, str]:
+    """Today's fingerprint for each one that these steps would have in that run, whose project may have moved."""
+    secrets = {name: value for name, value in record.get("env_read", {}).items() if value and is_secret(name)}
+    found = {}
+    for move in dict.fromkeys([("", ""), _differing_heads(expanded(workdir), record.get("workdir", ""))]):
+        own: dict[str, str] = {}
+        for step in steps:
+            fingerprint = composed = ""
+            for part in (*step.upstream, step):
+                if part.id not in own:
+                    own[part.id] = _hash(_command(part, secrets), move)
+                config = part.experiment.hydra and part.experiment.hydra.composed
+                app = _hash((to_python(config),), move) if config else ""
+                if part.stage:
+                    fingerprint = _hash(
+                        (fingerprint, own[part.id], part.stage.workers, _variables(part, secrets)), move
+                    )
+                    composed = _hash((composed, app), move) if app else composed
+                else:
+                    fingerprint, composed = own[part.id], app
+            if not composed or record.get("composed", {}).get(fingerprint, composed) == composed:
+                found[fingerprint] = step.fingerprint
+    return found
+
+
+def _differing_heads(now: str, then: str) -> tuple[str, str]:
+    while now != then and os.path.basename(now) == os.path.basename(then) != "":
+        now, then = os.path.dirname(now), os.path.dirname(then)
+    return ("", "") if now == then else (f"{now.rstrip('/')}/", f"{then.rstrip('/')}/")
+
+
+def _hash(values: tuple[object, ...], move: tuple[str, str]) -> str:
+    text = ascii(values).replace(*(ascii(folder)[1:-1] for folder in move))  # type: ignore[arg-type]
+    return hashlib.blake2s(text.encode(), digest_size=6).hexdigest()
+
+
+def _variables(step: Step, secrets: Mapping[str, str]) -> dict[str, str | None]:
+    names = {*variables(step.launch.command), *step.experiment.variables} - secrets.keys()
+    return {name: os.environ.get(name) for name in sorted(names) if not _OF_THE_JOB.fullmatch(name)}
+
+
+def _command(step: Step, secrets: Mapping[str, str]) -> tuple[object, ...]:
+    def stored(value: Word | None) -> tuple[object, ...] | None:
+        if value is None:
+            return None
+        parts = filled(value, secrets)
+        return tuple(Var(p.name, stored(p.default), p.dashed) if isinstance(p, words.Var) else p for p in parts)
+
+    experiment = step.experiment
+    launch, found, hydra = experiment.settings.launch, experiment.program, experiment.hydra
+    target = [found.script] if found.script else words.words("-m", launch.module) if launch.module else launch.command
+    arguments, config = list(experiment.flags), None
+    if found.style in ("file", "hydra"):
+        holes = {name: word(*'"' * s.is_text, s.variable, *'"' * s.is_text) for name, s in step.slots.items()}
+        config = word(
+            "# @package _global_\n" * bool(hydra and not hydra.whole), *to_template(experiment.content, holes)
+        )
+        flag, path = launch.config_flag, word(_UNIT_DIR, "/hydra_config.yaml")
+        arguments = [word(flag, *path)] if flag.endswith("=") or not flag else [word(flag), path]
+    arguments = [*(_hydra_arguments(step) if hydra else arguments), *launch.args]
+    return (
+        Program(list(map(stored, target)), list(map(stored, arguments)), not launch.command),
+        stored(config),
+        step.shape.processes,
+        {name: stored(value) for name, value in experiment.settings.env.vars.items()},
+        tuple(map(stored, launch.launcher_args)),
+        stored(step.container.image if step.container else None),
+    )
+
+
+def _hydra_arguments(step: Step) -> Iterator[Word]:
+    launch, hydra = step.experiment.settings.launch, step.experiment.hydra
+    assert hydra
+    if launch.config_dir and hydra.app.config_dir:
+        yield from words.words("--config-path", Path(hydra.app.config_dir))
+    if launch.config_name and not hydra.whole:
+        yield from words.words("--config-name", hydra.app.config_name)
+    yield from (word("--config-dir"), word(_UNIT_DIR, "/conf"))
+    yield from words.words("--config-name", "expcompile_run") if hydra.whole else words.words("+expcompile=run")
+    given = {change.key for change in hydra.changes} | {(literal(a) or "").partition("=")[0] for a in launch.args}
+    if "hydra.run.dir" not in given:
+        yield word("hydra.run.dir='${oc.env:EXPCOMPILE_UNIT_DIR}/hydra'")
+    if "hydra.output_subdir" not in given and step.shape.processes > 1:
+        yield word("hydra.output_subdir='.hydra/rank${oc.env:RANK,0}'")
+    for change in hydra.changes:
+        slot = step.slots.get(change.value.text or "") if change.value else None
+        quote = "'" if slot and slot.is_text else ""
+        yield word(f"{change.prefix}{change.key}={quote}", slot.variable, quote) if slot else word(change.text)

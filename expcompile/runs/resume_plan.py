@@ -1,0 +1,289 @@
+"""Compiling today's file as an earlier run was compiled: with its overrides, site, folder, points and stages."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from expcompile.config.decoding import STDIN, read_bytes
+from expcompile.config.document import Document, from_bytes, from_file, override_location
+from expcompile.config.nodes import find, walk
+from expcompile.content.overrides import parse_override
+from expcompile.errors import ConfigError, UsageError, did_you_mean
+from expcompile.plan.plan import Plan
+from expcompile.plan.planner import make_plan
+from expcompile.plan.points import bare
+from expcompile.plan.sweep_overrides import may_sweep
+from expcompile.plan.sweep_union import union
+from expcompile.render.quoting import quote
+from expcompile.runs.finding import find_run, list_runs
+from expcompile.runs.folder import RECORD, Run, read_status, read_text
+
+
+class Resume(NamedTuple):
+    run: Run
+    chosen: frozenset[str] | None = None  # the points that the overrides name, if they name any
+    notes: tuple[str, ...] = ()
+    overrides: list[str] | None = None  # the run's, when the plan was made from them
+
+
+def earlier_run(resume: bool | str, document: Document, compile_plan: Callable[[], Plan]) -> Run:
+    """True stands for the latest run of the experiment's name, or of its file if an override gave the name."""
+    if isinstance(resume, str) and os.path.exists(f"{resume}/{RECORD}"):
+        return Run(resume)
+    try:
+        experiment = compile_plan().experiment
+    except ConfigError:  # the file may need the run's overrides
+        if isinstance(resume, str):
+            return find_run(resume)
+        if run := _latest_of_file(document, None, lambda run: True):
+            return run
+        raise
+    try:
+        return find_run(resume if isinstance(resume, str) else experiment.settings.name, experiment.output_dir)
+    except UsageError:
+        if isinstance(resume, str):
+            return find_run(resume)
+        if experiment.at("name").origin != "override":
+            for place in (experiment.output_dir, None):
+                if run := _latest_of_file(document, place, lambda run: _is_renamed(run, document)):
+                    return run
+        raise
+
+
+def own_file(resume: bool | str) -> tuple[str, Document]:
+    """A run's folder, and the file that it was compiled from, as it is today; failing that, the run's copy."""
+    if not resume:
+        raise UsageError("give an experiment file, or --resume a run")
+    run = find_run(None if resume is True else resume)
+    source, copy = recorded_path(run, "source"), f"{run.folder}/config.yaml"
+    # The web page can start a text that was never saved. A script that was started by hand keeps no exact copy.
+    is_by_hand = "starting" not in run.record["attempts"][0]
+    if os.path.isfile(source) and (is_by_hand or os.path.getctime(source) >= os.path.getmtime(copy)):
+        return run.folder, from_file(source)
+    if source and (is_by_hand or not os.path.isdir(os.path.dirname(source))):
+        raise UsageError(f"{run.id} was compiled from {source}, which is gone. Give the file before --resume.")
+    return run.folder, from_bytes(read_bytes(copy), source or STDIN)
+
+
+def _latest_of_file(document: Document, output_dir: str | None, fits: Callable[[Run], bool]) -> Run | None:
+    file = os.path.realpath(document.file)
+    runs = (run for run in reversed(list_runs(output_dir)[0]) if run.record.get("source"))
+    return next((run for run in runs if fits(run) and os.path.realpath(recorded_path(run, "source")) == file), None)
+
+
+def _is_renamed(run: Run, document: Document) -> bool:
+    keys = (document.meta_key(_key(override)) for override in run.record.get("overrides", ()))
+    return any(key in (["name"], ["launch", "output_dir"]) for key in keys)
+
+
+def recorded_path(run: Run, key: str) -> str:
+    """A path of the record, which moves along if the project was moved or copied with its runs in it."""
+    path, workdir = run.record.get(key) or "", run.record.get("workdir", "/")
+    if not path or Path(os.path.realpath(run.folder)).is_relative_to(os.path.realpath(workdir)):
+        return path
+    landmark = os.path.relpath(run.record.get("source") or run.record.get("code", workdir), workdir)
+    is_own = not landmark.startswith("..") or not os.path.exists(workdir)
+    new = next((up for up in run.path.parents if is_own and (up / landmark).is_file()), None)
+    moved = os.path.normpath(new / os.path.relpath(path, workdir)) if new else path
+    return moved if os.path.exists(moved) else path
+
+
+def in_its_folder(run: Run, document: Document) -> Document:
+    """The program runs where it ran before, wherever the command is typed."""
+    workdir = Path(recorded_path(run, "workdir"))
+    if not workdir.is_absolute() or not workdir.is_dir():
+        return document
+    return document._replace(cwd=workdir, folder=workdir if document.file.startswith("<") else document.folder)
+
+
+def resumed_plan(
+    run: Run,
+    forget: Collection[str],
+    document: Document,
+    overrides: Sequence[str],
+    multirun: bool,
+    start: str | None,
+    only: str | None,
+    force: bool,
+) -> tuple[Plan, Resume]:
+    """The arguments from `document` on are those of `make_plan`."""
+    record, own = run.record, own_overrides(run, forget)
+    everything = layered(own, overrides)
+    document = in_its_folder(run, document)
+    document = document._replace(site=document.site or _site(run, document, overrides))
+    chosen = None
+    try:
+        if record["kind"] == "sweep":
+            plan, chosen = _sweep(run, forget, document, own, overrides, multirun, force)
+        else:
+            first = _first_stage(run)
+            plan = make_plan(document, everything, multirun, start if start or only else first, only, force)
+            if not first or any(step.stage and step.stage.name == first for step in plan.steps[0].upstream):
+                plan = plan._replace(remembered={**plan.remembered, "from_stage": first})
+    except ConfigError as error:
+        raise _with_way_out(error, [override for override in everything if override not in overrides]) from None
+    kept = [quote(override) for override in everything if override not in overrides]
+    notes = [f"{run.id} keeps its overrides: {' '.join(kept)}"] if kept else []
+    plan = plan._replace(remembered={**plan.remembered, "overrides": everything})
+    return _with_stored_fingerprints(plan, run), Resume(
+        run, chosen, (*notes, *_changed_variables(run, plan)), record.get("overrides")
+    )
+
+
+def _first_stage(run: Run) -> str | None:
+    """The stage that `--from` or `--only` named. In format 1 only its number shows it, unless `when` may be why."""
+    if run.record["format"] > 1 or "when" in (read_text(f"{run.folder}/config.yaml") or ""):
+        return run.record.get("from_stage")
+    return next((unit.folder.split("/")[1] for unit in run.units()[:1] if not unit.step.startswith("stage_1_")), None)
+
+
+def own_overrides(run: Run, forget: Collection[str]) -> list[str]:
+    own = run.record.get("overrides", [])
+    keys = list(map(_key, own))
+    for key in (key for key in forget if _key(key) not in keys):
+        hint = did_you_mean(key, keys, f"Its overrides are: {' '.join(map(quote, own)) or 'none'}.")
+        raise UsageError(f"{run.id} has no override of `{key}` to forget. {hint}")
+    return _without(own, map(_key, forget))
+
+
+def layered(own: Sequence[str], new: Sequence[str]) -> list[str]:
+    """The run's overrides with the new ones on top, as one list that applies to the file."""
+    result, earlier = list(own), {_key(override): override for override in own}
+    for override in new:
+        old = earlier.pop(_key(override), None)
+        if old is None or (override.partition("=")[2].startswith("{") and override != old):
+            result.append(override)  # Hydra merges a mapping into what is there
+            continue
+        result = _without(result, [_key(override)])
+        was, now = (text.removesuffix(bare(text)) for text in (old, override))
+        if now == "~" and was == "+":
+            continue  # the file has no such key to delete
+        result.append((now if now in ("~", "++") else was.strip("~") or now * (was != "~")) + bare(override))
+    return result
+
+
+def _key(override: str) -> str:
+    key = bare(override.partition("=")[0])
+    return key.replace("-", "_") if "slurm." in key else key
+
+
+def _without(overrides: Sequence[str], keys: Iterable[str]) -> list[str]:
+    unwanted = set(keys)
+    return [override for override in overrides if _key(override) not in unwanted]
+
+
+def _site(run: Run, document: Document, overrides: Sequence[str]) -> str | None:
+    """The run's, unless `launch.site` names the same one, or was changed since."""
+    site = run.record.get("site")
+    if any(document.meta_key(_key(override)) == ["launch", "site"] for override in overrides):
+        return None
+    named = getattr(find(document.meta, ("launch", "site")), "text", None)
+    if named and (Path(named).stem == site or named not in (read_text(f"{run.folder}/config.yaml") or "")):
+        own = (document.meta_key(_key(override)) for override in run.record.get("overrides", ()))
+        if ["launch", "site"] not in own:
+            return None
+    file = recorded_path(run, "site_file")
+    return file if os.path.isfile(file) else site
+
+
+def _sweep(
+    run: Run,
+    forget: Collection[str],
+    document: Document,
+    own: list[str],
+    new: Sequence[str],
+    multirun: bool,
+    force: bool,
+) -> tuple[Plan, frozenset[str] | None]:
+    """The run's points, and those that the new overrides add. The record keeps each set of swept overrides."""
+    record, units = run.record, run.units()
+    values: dict[str, set[str]] = {}
+    for unit in units:
+        for cell in re.split(r" (?=[^\s=]+=)", unit.label):
+            values.setdefault(_key(cell), set()).add(cell)
+    sweep = document.meta.section("launch").section("sweep")
+    in_file = [".".join(bare(str(key)) for key in path) for path, _ in walk(sweep.without("max_parallel", "pack"))]
+    is_multirun = multirun or record.get("multirun", not sweep.entries or any(_key(o) in values for o in own))
+
+    def has_several(override: str) -> bool:
+        try:
+            return is_multirun and may_sweep(document, override) and parse_override(override).is_sweep_override()
+        except ConfigError:
+            return False
+
+    def is_swept(override: str) -> bool:
+        key = _key(override)
+        return key in values or has_several(override) or any(path.endswith(f".{key}") for path in in_file)
+
+    def adds_points(override: str) -> bool:
+        """One value takes the place of another that all points share."""
+        is_varied = len(values.get(_key(override), ())) > 1 or (multirun and len(units) == 1)
+        return is_varied or has_several(override)
+
+    swept = [override for override in new if is_swept(override)]
+    shared = [override for override in swept if not adds_points(override)]
+    earlier = record.get("sweeps") or [list(filter(is_swept, own))]
+    earlier = [layered(_without(one, map(_key, forget)), shared) for one in earlier]
+    asked = [layered(one, swept) for one in earlier]
+    keys = {_key(override) for one in asked for override in one}
+    base = document.with_overrides(_without(layered(own, new), keys))._replace(overrides=())
+    sets = {frozenset(one): one for one in (*earlier, *asked)}
+    plans = [make_plan(base, one, is_multirun, force=force) for one in sets.values()]
+    if any(plan.kind != "sweep" for plan in plans):
+        return plans[-1], None
+    plan, folders = union(plans, {unit.folder for unit in units})
+    named = [own for key, own in zip(sets, folders, strict=True) if key in map(frozenset, asked)]
+    plan = plan._replace(remembered={**plan.remembered, "sweeps": list(sets.values())})
+    return plan, frozenset().union(*named) if swept else None
+
+
+def _with_way_out(error: ConfigError, own: list[str]) -> ConfigError:
+    keys = {override_location(override).file: _key(override) for override in own}
+    problems = (
+        problem._replace(fix=f"{problem.fix}\nIt is the run's own override; `--forget {quote(key)}` leaves it out.")
+        if problem.at and (key := keys.get(problem.at.file))
+        else problem
+        for problem in error.problems
+    )
+    return type(error)(*problems)
+
+
+def _changed_variables(run: Run, plan: Plan) -> list[str]:
+    then = run.record.get("env_read", {})
+    now = {name: value for step in plan.steps for name, value in step.experiment.env_read.items()}
+
+    def shown(value: str | None) -> str:
+        return "not set" if value is None else quote(value)
+
+    return [
+        f"{name} was {shown(then[name])} for {run.id}, and is {shown(value)} here"
+        for name, value in (plan.experiment.env_read | now).items()
+        if then.get(name, value) != value
+    ]
+
+
+def _with_stored_fingerprints(plan: Plan, run: Run) -> Plan:
+    """Work that a run of format 1 started keeps the fingerprint that its status has."""
+    stored = {unit.folder: unit.fingerprint for unit in run.units()} or {"": run.record["parts"][0].get("fingerprint")}
+    known = run.record.get("format_1_fingerprints")
+    if run.record["format"] == 1:
+        from expcompile.runs.format_1 import stored_fingerprints
+
+        known = stored_fingerprints(plan.steps, run.record, plan.experiment.program.workdir)
+    if not known:
+        return plan
+
+    def kept(folder: str, fingerprint: str) -> str:
+        was = stored.get(folder) or read_status(f"{run.folder}/{folder}").get("fingerprint", "")
+        return was if known.get(was) == fingerprint else fingerprint
+
+    folders = {unit.step: unit.folder for unit in plan.units}
+    return plan._replace(
+        steps=[step._replace(fingerprint=kept(folders.get(step.id, ""), step.fingerprint)) for step in plan.steps],
+        units=[unit._replace(fingerprint=kept(unit.folder, unit.fingerprint)) for unit in plan.units],
+        remembered={**plan.remembered, "format_1_fingerprints": known},
+    )

@@ -1,0 +1,85 @@
+"""The commands that expcompile suggests do what they say when they are pasted into a shell."""
+
+import os
+import re
+
+import pytest
+from project import sh, until
+
+ODD = "it's a $dir! (x=1)"
+TRAIN = 'echo "$*" >>ran; echo "said $1"; [[ -e mended ]]'
+LAUNCH = "launch:\n  num_gpus: 0\n  command: [bash, train.sh]\n  local: {constrain_total: false}\n"
+FILES = {
+    "single": "  args: ['${text}']",
+    "sweep": "  args: ['${text}']\n  sweep: {grid: {seed: [1]}}",
+    "pipeline": "  stages: [{name: v1.0, workers: 1, args: ['${text}'], slurm: {time: 2m}}]",
+}
+CONTENT = "\ntext: ${oc.env:TEXT,none}\nseed: 0\nslurm: {time: 2m}"
+
+
+def advice(said):
+    """Each suggested command, by the first word of its line."""
+    return dict(re.findall(r"(?m)^(Next|Then|Or)\b[^:]*: (.*)$", said))
+
+
+def paste(command, folder):
+    """Into a shell that expands `!`, and lacks the variables that the run was started with."""
+    environment = {name: value for name, value in os.environ.items() if name != "TEXT"}
+    return sh("bash", input=f"set -o history -H\n{command}\n", cwd=folder, env=environment)
+
+
+@pytest.fixture
+def odd(project, monkeypatch):
+    """A project with an awkward name, and a variable with an awkward value."""
+    monkeypatch.setenv("TEXT", ODD)
+    project.write(f"{ODD}/train.sh", TRAIN)
+    monkeypatch.chdir(ODD)
+    return project.path / ODD
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_the_advice_after_a_failure(project, odd, monkeypatch, kind):
+    project.write(f"{ODD}/-e.yaml", LAUNCH + FILES[kind] + CONTENT)
+    project.quick("run", "./-e.yaml", "launch.output_dir=-out", "--detach")
+    [run] = odd.glob("-out/[!.]*")
+    here = advice(project.quick("wait", run, code=1).stderr)
+    assert f"said {ODD}" in paste(here["Next"], odd).stdout
+    monkeypatch.chdir(project.path)
+    elsewhere = advice(project.quick("status", run).stdout)
+    (odd / "mended").touch()
+    paste(elsewhere["Then" if kind == "sweep" else "Or"], project.path)
+    assert (odd / "ran").read_text() == f"{ODD}\n" * 2
+    assert project.status(run)["state"] == "COMPLETED"
+
+
+def test_a_set_up_that_fails_is_not_met_with_retry(project, odd):
+    file = project.write(f"{ODD}/e.yaml", LAUNCH + FILES["single"] + CONTENT + "\nenv: {setup: 'false'}")
+    project.quick("run", "e.yaml", "--detach", "--no-preflight")
+    said = project.quick("wait", code=1).stderr
+    file.write_text(file.read_text().replace("'false'", "'touch mended'"))
+    assert "retry" not in said
+    paste(advice(said)["Then"], odd)
+    assert (odd / "ran").read_text() == f"{ODD}\n"
+
+
+@pytest.mark.cluster
+def test_the_advice_after_a_time_limit(project, odd, monkeypatch):
+    """All kinds at once, since Slurm looks at time limits only twice a minute."""
+    project.write(f"{ODD}/train.sh", 'echo "$1" >>ran; [[ -e mended ]] || sleep 300')
+    for kind, text in FILES.items():
+        project.write(f"{ODD}/{kind}.yaml", LAUNCH + text + CONTENT)
+        project.quick("submit", f"{kind}.yaml", f"name=big-{kind}", "--no-live")
+    runs = list(odd.glob("outputs/big-*"))
+    until(lambda: (odd / "ran").exists() and (odd / "ran").read_text().count("\n") == 3)
+    for run in runs:
+        sh("scontrol", "update", f"job={project.status(run)['job']}", "EndTime=now+1")
+    monkeypatch.chdir(project.path)
+    commands = [advice(project.quick("wait", run, code=1).stderr)["Next"] for run in runs]
+    (odd / "mended").touch()
+    for run, command in zip(runs, commands, strict=True):
+        paste(command, project.path)
+        assert "TimeLimit=00:04:00" in sh("scontrol", "show", "job", project.status(run)["job"]).stdout
+    for run in runs:
+        project.quick("wait", run)
+        assert run.name.startswith(f"{project.status(run)['name']}_")
+    assert (odd / "ran").read_text() == f"{ODD}\n" * 6

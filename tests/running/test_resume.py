@@ -1,0 +1,250 @@
+"""A run remembers its overrides, site, folder and points, and work whose values changed starts clean."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import expcompile
+
+# Like a trainer, it goes on from any checkpoint that it finds in its folder.
+TRAIN = """
+echo "$*" >>ran
+checkpoint=$(find "$EXPCOMPILE_RUN_DIR" -name "$1.ckpt" | sort | tail -n 1)
+[[ -n $EXPCOMPILE_SWEEP_DIR || $checkpoint != */attempts/* ]] || checkpoint=
+[[ -z $checkpoint ]] || echo "$1 found $(cat "$checkpoint")" >>ran
+mkdir -p "$EXPCOMPILE_RUN_DIR/saved"
+echo "$*" >"$EXPCOMPILE_RUN_DIR/saved/$1.ckpt"
+[[ ! -e $1.fails ]]
+"""
+LAUNCH = "launch:\n  num_gpus: 0\n  command: [bash, train.sh]\n  local: {constrain_total: false, settle_seconds: 0}\n"
+SINGLE = "seed: 1\nlr: 0.1\n" + LAUNCH + "  args: ['seed${seed}', '${lr}']\n"
+PIPELINE = f"""
+length: 8
+lr: 0.1
+{LAUNCH}  stages:
+    - {{name: shards, workers: 2, args: ['shard${{worker:id}}', '${{length}}']}}
+    - {{name: merge, creates: merged, command: [bash, merge.sh]}}
+    - {{name: train, args: [train, '${{lr}}']}}
+"""
+
+
+@pytest.fixture
+def run(project):
+    """Runs expcompile here, and gives what the program has done meanwhile."""
+    project.write("train.sh", TRAIN)
+    project.write("merge.sh", 'echo merge >>ran; cat "$EXPCOMPILE_RUN_DIR"/saved/shard0* >merged')
+    project.write("e.yaml", SINGLE)
+    project.write("p.yaml", PIPELINE)
+
+    def run(*words, at=project.path, ends=0):
+        project.quick("run", *words, "--detach")
+        project.quick("wait", "--output-dir", at / "outputs", code=ends)
+        lines = (at / "ran").read_text().splitlines()
+        (at / "ran").write_text("")
+        return sorted(lines)
+
+    return run
+
+
+def labels(project):
+    return {unit["label"]: unit["state"] for unit in project.status()["units"]}
+
+
+def test_resume_starts_from_the_runs_own_overrides_site_and_folder(project, run, monkeypatch):
+    site = project.write("profiles/my site.yaml", "format: 1\nextends: generic")
+    failing = project.write("seed3.fails", "")
+    assert run("e.yaml", "name=big", "seed=3", "+x=1", "--site", site, ends=1) == ["seed3 0.1"]
+    [folder] = project.runs()
+    assert run("e.yaml", "--resume", "slurm.time=4m", ends=1) == ["seed3 0.1", "seed3 found seed3 0.1"]
+    failing.unlink()
+    monkeypatch.chdir("profiles")
+    assert run("../e.yaml", "x=2", "--resume", folder) == ["seed3 0.1", "seed3 found seed3 0.1"]
+    record = json.loads((folder / "record.json").read_text())
+    assert (record["name"], record["site"], project.runs()) == ("big", "my site", [folder])
+    assert record["overrides"] == ["name=big", "seed=3", "slurm.time=4m", "+x=2"]
+    assert run("--resume", folder, "--forget", "seed") == ["seed1 0.1"]
+
+
+def test_the_api_resumes_from_the_runs_own_overrides(project, run):
+    run("e.yaml", "seed=3")
+    expcompile.load("e.yaml", ["lr=0.5"]).submit("local", resume=True).result()
+    expcompile.load(None, resume=project.runs()[0], force=True).submit("local").result()
+    assert (project.path / "ran").read_text() == "seed3 0.5\n" * 2
+
+
+@pytest.mark.parametrize(
+    ("own", "new", "config"),
+    [
+        (["+x=1"], ["~x"], "a: 1\nd:\n  p: 1\n"),
+        (["~a"], ["a=2"], "a: 2\nd:\n  p: 1\n"),
+        (["~a"], ["+a=2"], "a: 2\nd:\n  p: 1\n"),
+        (["+x=1", "a=5"], ["+x=2"], "a: 5\nd:\n  p: 1\nx: 2\n"),
+        (["++d={q:2}"], ["++d={r:3}"], "a: 1\nd:\n  p: 1\n  q: 2\n  r: 3\n"),
+    ],
+)
+def test_new_overrides_go_on_top(project, own, new, config):
+    project.write("x.yaml", "launch: {command: ['true'], num_gpus: 0}\na: 1\nd: {p: 1}")
+    expcompile.load("x.yaml", own).start("local", preflight=False)
+    assert expcompile.load("x.yaml", new, resume=True).hydra_config() == config
+    project.quick("wait")
+
+
+def test_an_override_that_the_file_has_outgrown_says_how_to_drop_it(project, run):
+    project.write("e.yaml", SINGLE + "old: 1")
+    run("e.yaml", "old=2")
+    project.write("e.yaml", SINGLE)
+    assert "`--forget old`" in project.quick("run", "e.yaml", "--resume", code=2).stderr
+    assert "already finished" in project.quick("run", "e.yaml", "--resume", "--forget", "old").stderr
+
+
+@pytest.mark.parametrize("sweep", [[], ["-m", "seed=1"]], ids=["single", "sweep"])
+def test_changed_or_forced_work_starts_clean_and_its_output_is_kept(project, run, sweep):
+    run("e.yaml", *sweep)
+    assert run("e.yaml", *sweep, "lr=0.5", "--resume") == ["seed1 0.5"]
+    assert run("e.yaml", *sweep, "lr=0.5", "--resume", "--force") == ["seed1 0.5"]
+    saved = sorted(path.read_text() for path in project.runs()[0].rglob("seed1.ckpt"))
+    assert saved == ["seed1 0.1\n", "seed1 0.5\n", "seed1 0.5\n"]
+
+
+def test_a_sweep_keeps_its_points(project, run):
+    failing = project.write("seed2.fails", "")
+    run("e.yaml", "-m", "seed=1,2", ends=1)
+    failing.unlink()
+    assert run("e.yaml", "-m", "seed=3", "--resume") == ["seed2 0.1", "seed2 found seed2 0.1", "seed3 0.1"]
+    assert labels(project) == dict.fromkeys(("seed=1", "seed=2", "seed=3"), "COMPLETED")
+    for same in (["lr=0.1"], ["-m", "seed=1,2", "lr=1e-1"]):
+        assert "already finished" in project.quick("run", "e.yaml", *same, "--resume").stderr
+    assert run("e.yaml", "seed=2", "--resume", "--force") == ["seed2 0.1"]
+    assert run("e.yaml", "-m", "lr=0.1,0.2", "--resume") == ["seed1 0.2", "seed2 0.2", "seed3 0.2"]
+    assert project.status()["counts"] == {"COMPLETED": 6}
+
+
+def test_points_that_were_not_named_run_again_at_the_next_resume(project, run):
+    run("e.yaml", "-m", "seed=1,2")
+    project.write("e.yaml", SINGLE.replace("0.1", "0.7"))
+    assert run("e.yaml", "-m", "seed=3", "--resume") == ["seed3 0.7"]
+    assert run("e.yaml", "--resume") == ["seed1 0.7", "seed2 0.7"]
+
+
+def test_a_finished_point_stays_listed_when_the_file_drops_it(project, run):
+    project.write("seed2.fails", "")
+    project.write("e.yaml", SINGLE + "  sweep: {grid: {seed: [1, 2]}}")
+    run("e.yaml", ends=1)
+    project.write("e.yaml", SINGLE + "  sweep: {grid: {seed: [3]}}")
+    assert run("e.yaml", "--resume") == ["seed3 0.1"]
+    assert labels(project) == {"seed=1": "COMPLETED", "seed=3": "COMPLETED"}
+
+
+def test_a_value_that_all_points_share_is_replaced(project, run):
+    project.write("train.sh", 'echo "$*" >>ran; [[ $2 != 9 ]]')
+    run("e.yaml", "-m", "seed=1,2", "lr=9", ends=1)
+    assert run("e.yaml", "lr=1", "--resume") == ["seed1 1", "seed2 1"]
+    assert project.status()["counts"] == {"COMPLETED": 2}
+
+
+def test_what_follows_a_changed_stage_starts_clean(project, run):
+    everything = ["merge", "shard0 12", "shard1 12", "train 0.5"]
+    run("p.yaml")
+    assert run("p.yaml", "lr=0.5", "--resume") == ["train 0.5"]
+    assert sorted(os.listdir(project.runs()[0] / "saved")) == ["shard0.ckpt", "shard1.ckpt", "train.ckpt"]
+    assert run("p.yaml", "lr=0.5", "length=12", "--resume") == everything
+    assert (project.path / "merged").read_text() == "shard0 12\n"
+    assert run("p.yaml", "--resume", "--only", "shards", "--force") == everything[1:3]
+    assert run("p.yaml", "--resume") == ["merge", "train 0.5"]
+
+
+def test_a_new_run_does_not_trust_what_was_created_with_other_values(project, run, monkeypatch):
+    for length, merges in (("8", True), ("8", False), ("12", True)):
+        monkeypatch.setenv("LENGTH", length)
+        assert ("merge" in run("p.yaml", "length=${LENGTH}")) == merges
+    assert "merge" in run("p.yaml", "length=16")
+
+
+def test_stages_that_were_left_out_stay_out_and_finished_ones_stay_listed(project, run):
+    project.write("merged", "")
+    run("p.yaml", "--from", "merge")
+    assert run("p.yaml", "--resume", "--only", "train", "lr=0.5") == ["train 0.5"]
+    assert list(labels(project)) == ["merge", "train"]
+    assert "already finished" in project.quick("run", "p.yaml", "--resume").stderr
+
+
+def test_each_task_is_compared_with_the_variables_that_it_got(project, run, monkeypatch):
+    failing = project.write("seed2.fails", "")
+    monkeypatch.setenv("RATE", "a")
+    project.write("e.yaml", SINGLE.replace("0.1", "${RATE}"))
+    run("e.yaml", "-m", "seed=1,2", ends=1)
+    failing.unlink()
+    monkeypatch.setenv("RATE", "b")
+    assert "RATE has changed" in project.quick("retry", "--detach").stderr
+    project.quick("wait")
+    project.write("ran", "")
+    assert run("e.yaml", "-m", "seed=1,2", "--resume") == ["seed1 b"]
+
+
+@pytest.mark.parametrize("words", [["e.yaml"], ["e.yaml", "-m", "seed=1,2"], ["p.yaml"]], ids=" ".join)
+def test_a_project_that_is_moved_has_still_finished(project, run, monkeypatch, words):
+    old, new = project.path / "old", project.path / "new place"
+    old.mkdir()
+    for name in ("train.sh", "merge.sh", "e.yaml", "p.yaml"):
+        shutil.copy(name, old)
+    monkeypatch.chdir(old)
+    run(*words, at=old)
+    old.rename(new)
+    monkeypatch.chdir(project.path)
+    [folder] = new.glob("outputs/[!.]*")
+    assert "already finished" in project.quick("run", "--resume", folder).stderr
+    assert run("--resume", folder, "lr=0.5", at=new)[-1].endswith(" 0.5")
+
+
+def fingerprint(project, folder, text, *overrides):
+    project.add_recorder(f"{folder}/src/train.py")
+    os.chdir(project.path / folder)
+    found = expcompile.load(project.write(f"{folder}/e.yaml", text.replace("ROOT", str(Path.cwd()))), overrides)
+    os.chdir(project.path)
+    return found.plan.steps[0].fingerprint
+
+
+def test_a_fingerprint_holds_values_and_nothing_else(project):
+    text = "launch: {script: src/train.py, args: {rate: '${lr}'}}\ndata: ROOT/data\nlr: 1e-3\nsteps: {a: {}, b: {}}\n"
+    assert fingerprint(project, "one", text) == "ca5019af875f"  # run folders hold it, so it never changes
+    launch, *content = text.splitlines(keepends=True)
+    for same in (
+        [text],
+        [launch + "".join(content[::-1])],
+        [text, "lr=0.001", "slurm.time=1h", "launch.snapshot=false"],
+    ):
+        assert fingerprint(project, "two", *same) == "ca5019af875f"
+    for other in ([text, "lr=1e-4"], [text, "launch.num_gpus=2"], [text.replace("a: {}, b: {}", "b: {}, a: {}")]):
+        assert fingerprint(project, "two", *other) != "ca5019af875f"
+
+
+def test_an_app_that_composes_only_inside_itself_is_compared_by_its_source(project):
+    app = """
+        from dataclasses import dataclass
+        import hydra
+        from hydra.core.config_store import ConfigStore
+
+        @dataclass
+        class Config:
+            width: int = {}
+
+        ConfigStore.instance().store(name="schema", node=Config)
+
+        @hydra.main(version_base="1.3", config_path="conf", config_name="config")
+        def main(config):
+            {}
+        """
+    project.write("a.yaml", "launch: {script: app.py}")
+
+    def found(width=8, body="pass", depth=2, unused=1):
+        project.write("app.py", app.format(width, body))
+        project.write("conf/config.yaml", "defaults: [schema, {model: small}, _self_]")
+        project.write("conf/model/small.yaml", f"depth: {depth}")
+        project.write("conf/model/big.yaml", f"depth: {unused}")
+        return expcompile.load("a.yaml").plan.steps[0].fingerprint
+
+    assert found() == found(body="print(config)") == found(unused=24)
+    assert len({found(), found(width=16), found(depth=3)}) == 3
