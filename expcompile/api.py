@@ -24,12 +24,14 @@ if TYPE_CHECKING:
 
     from expcompile.runs.folder import Run
     from expcompile.runs.jobs import RunJob
+    from expcompile.runs.resume_plan import Resume
 
 StrPath = str | os.PathLike[str]
+_Given = tuple[document.Document, Sequence[str], bool, str | None, str | None, bool]  # the arguments of `make_plan`
 
 
 def load(
-    source: StrPath | Mapping[str, Any],
+    source: StrPath | Mapping[str, Any] | None,
     overrides: Sequence[str] | None = None,
     site: str | None = None,
     *,
@@ -40,17 +42,26 @@ def load(
     only_stage: str | None = None,
     force: bool = False,
     serial: bool = False,
+    resume: bool | StrPath = False,
+    forget: Sequence[str] = (),
 ) -> Experiment:
     """Compiles an experiment file, or a mapping of the same shape.
 
     With `text`, that is compiled as if it were saved at `source`. With `multirun`, overrides that have several
-    values are swept. `from_stage`, `only_stage`, `force` and `serial` are the command line's flags.
+    values are swept. `from_stage`, `only_stage`, `force`, `serial`, `resume` and `forget` are the command line's flags.
+    With `resume`, a `source` of None stands for the run's own file.
     """
     if isinstance(overrides, str):
         raise UsageError(f"`overrides` is a list of strings: [{overrides!r}]")
     if overrides and isinstance(overrides, Mapping):
         raise UsageError(f"`overrides` is a list of strings: {[f'{k}={v}' for k, v in overrides.items()]}")
-    if isinstance(source, Mapping):
+    if forget and not resume:
+        raise UsageError("--forget leaves out an override of an earlier run, so it needs --resume")
+    if source is None:
+        from expcompile.runs.resume_plan import own_file
+
+        resume, found = own_file(resume if isinstance(resume, bool) else os.fspath(resume))
+    elif isinstance(source, Mapping):
         found = document.from_mapping(source)
     elif text is None:
         found = document.from_file(os.fspath(source))
@@ -58,8 +69,22 @@ def load(
         found = document.from_bytes(text.encode() if isinstance(text, str) else text, os.fspath(source))
     if serial:
         found = found.with_meta(("launch", "local", "serial"), from_python(True, found.meta.at))
-    plan = make_plan(found._replace(site=site), overrides or (), multirun, from_stage, only_stage, force)
-    return Experiment(plan, _path(templates))
+    given = (found._replace(site=site), tuple(overrides or ()), multirun, from_stage, only_stage, force)
+    if resume:
+        return _resumed(resume, given, _path(templates), forget)
+    experiment = Experiment(make_plan(*given), _path(templates))
+    experiment._given = given
+    return experiment
+
+
+def _resumed(resume: bool | StrPath, given: _Given, templates: str | None, forget: Sequence[str] = ()) -> Experiment:
+    from expcompile.runs.resume_plan import earlier_run, recorded_path, resumed_plan
+
+    run = earlier_run(resume if isinstance(resume, bool) else os.fspath(resume), given[0], lambda: make_plan(*given))
+    plan, resumes = resumed_plan(run, forget, *given)
+    experiment = Experiment(plan, templates or recorded_path(run, "templates") or None)
+    experiment._given, experiment.resumes = given, resumes
+    return experiment
 
 
 def _path(path: StrPath | None) -> str | None:
@@ -76,6 +101,9 @@ class Experiment:
     def __init__(self, plan: Plan, templates: str | None = None) -> None:
         self.plan, self.templates = plan, templates
         self.notify: Callable[[str], None] = _to_stderr
+        self.resumes: Resume | None = None
+        self._given: _Given | None = None
+        self._has_checks = True
 
     def __repr__(self) -> str:
         return f"<Experiment {self.name!r} ({self.kind})>"
@@ -208,7 +236,8 @@ class Experiment:
         """The same experiment, with no preflight in its scripts."""
         steps = [step._replace(checks=[]) for step in self.plan.steps]
         unchecked = Experiment(self.plan._replace(steps=steps), self.templates)
-        unchecked.notify = self.notify
+        unchecked.notify, unchecked.resumes, unchecked._given = self.notify, self.resumes, self._given
+        unchecked._has_checks = False
         return unchecked
 
     def preflight(self) -> list[Problem]:
@@ -231,15 +260,23 @@ class Experiment:
         from expcompile.runs import control, resuming, starting
         from expcompile.runs.finding import find_run
 
+        if resume and self._given and not (resume is True and self.resumes):
+            again = _resumed(resume, self._given, self.templates)
+            again.notify = self.notify
+            again = again if self._has_checks else again.without_checks()
+            return again.start(cluster, preflight=preflight, live=live, after=after, attached=attached)
+        if resume and not self.resumes:
+            raise UsageError("only an experiment that `load` gave can resume a run")
+        for note in self.resumes.notes if self.resumes else ():
+            self.notify(f"expcompile: {note}")
         where, plan = chosen_cluster(cluster), (self if preflight else self.without_checks()).plan
         earlier = [after] if isinstance(after, str | os.PathLike) else after
         if earlier and where == "local":
             raise UsageError("`after` needs Slurm; for a local run, wait for the other one first")
         if where == "slurm":
             slurm_parts(plan, chained=True)  # a broken rule of the site is a bad file, whatever preflight finds
-        again = resume if isinstance(resume, bool) else os.fspath(resume)
         if preflight:
-            self.raise_for_preflight(live=live and where == "slurm" and not resuming.has_finished(plan, again))
+            self.raise_for_preflight(live=live and where == "slurm" and not resuming.has_finished(self.resumes, plan))
         needs = [job for name in earlier for job in control.dependencies(find_run(os.fspath(name)))]
         said: set[str] = set()
 
@@ -249,7 +286,7 @@ class Experiment:
                 self.notify(f"expcompile: {message}")
 
         compiled = starting.compile_run(plan, where, self.templates)
-        return starting.start(compiled, where, notify_once, again, needs, attached)
+        return starting.start(compiled, where, notify_once, self.resumes, needs, attached)
 
     def raise_for_preflight(self, live: bool = False) -> None:
         """With `live`, the request is also held against the cluster."""

@@ -25,6 +25,7 @@ from expcompile.render.record import equivalent_file, fixed_record
 
 if TYPE_CHECKING:
     from expcompile.runs.folder import Run
+    from expcompile.runs.resume_plan import Resume
 
 _CALLED = "open_run begin_unit run_loops dispatch_pass await_passes"  # by blocks.sh.j2
 _DEFINITION = re.compile(r"(?m)^[ \t]*(?:function\s+(\w+)|(\w+)\s*\(\))")
@@ -40,13 +41,19 @@ class ShellSweep:
     """The passes are found as the loops run, so the script lists them in the run folder itself."""
 
     def __init__(
-        self, text: str, file: str, overrides: Sequence[str] = (), site: str | None = None, templates: str | None = None
+        self,
+        text: str,
+        file: str,
+        overrides: Sequence[str] = (),
+        site: str | None = None,
+        templates: str | None = None,
+        cwd: Path | None = None,
     ) -> None:
         text = text.removeprefix("\ufeff").replace("\r\n", "\n")
         blocks = parse_blocks(text, file)
         _check_syntax(text, file)
         self.loops = plan_loops(blocks, lambda code: not _syntax_error(code))
-        self.file, self.templates = file, templates
+        self.text, self.file, self.site, self.templates = text, file, site, templates
         self.helpers = Library(templates, leave_out=["pin.sh", "given_folder", "snapshot"]).text_for(_CALLED)
         self.dispatcher = library("gpu_utility.sh", templates)
         _check_names(text, file, self.helpers + self.dispatcher)
@@ -57,8 +64,9 @@ class ShellSweep:
                 at = document.override_location(override)
                 raise bad_input("bad-override", f"a shell file has no setting `{key}`", at, fix)
         meta = {"name": escape(Path(file).stem), "launch": {"command": ["bash", escape(os.path.abspath(file))]}}
-        experiment = assemble(document.from_mapping(meta)._replace(site=site).with_overrides(overrides))
-        self.plan = Plan("sweep", experiment, [], [], None)
+        found = document.from_mapping(meta)._replace(site=site, cwd=cwd or Path.cwd(), folder=cwd or Path.cwd())
+        experiment = assemble(found.with_overrides(overrides))
+        self.plan = Plan("sweep", experiment, [], [], None, remembered={"pass_fingerprint": self.loops.fingerprint})
         self.record = fixed_record(self.plan, [Part("submit.sh", [], {}, 0)]) | {"source": os.path.abspath(file)}
         self.run_prefix = os.path.join(experiment.output_dir, folder_name(experiment.settings.name))
 
@@ -86,8 +94,21 @@ class ShellSweep:
     def script_files(self) -> dict[str, str]:
         return {"script.sh": self.script(dispatcher_beside=True), "gpu_utility.sh": f"#!/bin/bash\n{self.dispatcher}"}
 
-    def start(self, resume: bool | str = False, force: bool = False, attached: bool = False) -> Run:
+    def start(
+        self, resume: bool | str = False, force: bool = False, attached: bool = False, forget: Sequence[str] = ()
+    ) -> Run:
         """Starts it on this machine. `resume` names an earlier run, whose finished passes are skipped."""
+        from expcompile.runs.resume_plan import Resume, earlier_run, in_its_folder, layered, own_overrides
+
+        if not resume:
+            return self._start(None, force, attached)
+        found = self.plan.experiment.document._replace(file=self.file)
+        run = earlier_run(resume, found, lambda: self.plan)
+        overrides, cwd = layered(own_overrides(run, forget), found.overrides), in_its_folder(run, found).cwd
+        again = ShellSweep(self.text, self.file, overrides, self.site, self.templates, cwd)
+        return again._start(Resume(run), force, attached)
+
+    def _start(self, resume: Resume | None, force: bool, attached: bool) -> Run:
         from expcompile.runs import starting
         from expcompile.runs.folder import UNITS
 

@@ -10,7 +10,8 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from expcompile.cli.naming import add_output_dir, next_command
+from expcompile.cli.naming import add_output_dir
+from expcompile.cli.next_steps import next_steps
 from expcompile.cli.watching import say
 from expcompile.errors import SlurmError
 from expcompile.runs.code_versions import different_code
@@ -75,7 +76,7 @@ def _report(found: Sequence[RunStatus], with_units: bool) -> Iterator[str]:
     failed = [s for s in found if s.overall.has_ended and s.overall.state not in ("COMPLETED", "CANCELLED")]
     if failed:
         yield ""
-    yield from (f"Next: {next_command(status)}" for status in failed[-5:])
+    yield from (line for status in failed[-5:] for line in next_steps(status)[: None if with_units else 1])
 
 
 def _row(name: str, state: State, remarks: str) -> tuple[str, ...]:

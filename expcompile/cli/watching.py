@@ -7,7 +7,7 @@ import json
 import signal
 import sys
 
-from expcompile.cli.naming import next_command
+from expcompile.cli.next_steps import next_steps
 from expcompile.errors import JobFailedError, PreflightError
 from expcompile.runs import control
 from expcompile.runs.folder import Run
@@ -40,7 +40,7 @@ def report_end(status: RunStatus) -> int:
         for unit in (unit for unit in status.units if unit.state not in ("COMPLETED", "CANCELLED")):
             lines = "".join(f"\n    {line}" for line in last_lines(unit.folder, 10).splitlines())
             say(f"{unit.label} {unit.state}; the end of its log, {unit.folder}/log.out:{lines}")
-    say(f"{status.run.id} {state.state}: {state.detail}\nNext: {next_command(status)}")
+    say(f"{status.run.id} {state.state}: {state.detail}\n" + "\n".join(next_steps(status)))
     is_preflight = state.exit_status == PreflightError.exit_code and "preflight" in state.detail
     return PreflightError.exit_code if is_preflight else JobFailedError.exit_code
 

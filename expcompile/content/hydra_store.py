@@ -10,6 +10,7 @@ from expcompile.content.sources import Module
 class Store(NamedTuple):
     paths: frozenset[str]  # `name` or `group/name`, where the source spells them out
     keys: frozenset[str] | None  # at the top level of the config; None if the source does not show them all
+    source: tuple[str, ...] = ()  # the code that gives them their values, without layout or comments
 
 
 def read_store(modules: Sequence[Module], config_name: str | None, schema: ast.expr | None) -> Store | None:
@@ -35,7 +36,27 @@ def read_store(modules: Sequence[Module], config_name: str | None, schema: ast.e
         if isinstance(node, ast.ClassDef)
     }
     keys = [key for node in tops for key in _keys(node, classes)]
-    return Store(frozenset(nodes), None if None in keys or not nodes else frozenset(filter(None, keys)))
+    known = None if None in keys or not nodes else frozenset(filter(None, keys))
+    return Store(frozenset(nodes), known, _source(nodes, classes, [*storing, *modules[:1]]))
+
+
+def _source(
+    nodes: dict[str, ast.expr | None], classes: dict[str, ast.ClassDef], modules: list[Module]
+) -> tuple[str, ...]:
+    """The stored nodes, and the fields and constants that they lead to."""
+    definitions: dict[str, list[ast.AST]] = {
+        ast.unparse(statement.targets[0]): [statement.value]
+        for module in modules
+        for statement in getattr(next(iter(module.nodes), None), "body", ())
+        if isinstance(statement, ast.Assign)
+    }
+    for name, node in classes.items():
+        definitions[name] = [*node.bases, *(field for field in node.body if isinstance(field, ast.AnnAssign))]
+    found: list[tuple[str, ast.AST]] = [(path, node) for path, node in nodes.items() if node]
+    for _, part in found:  # which grows
+        names = [getattr(inner, "id", None) or getattr(inner, "attr", "") for inner in ast.walk(part)]
+        found += [(name, more) for name in names for more in definitions.pop(name, ())]
+    return tuple(sorted(f"{name}: {ast.unparse(part)}" for name, part in found))
 
 
 def _keys(node: ast.expr | None, classes: dict[str, ast.ClassDef]) -> Iterator[str | None]:

@@ -1,7 +1,6 @@
 """Planning a pipeline: which stages run, what marks each as done, and what is checked before it."""
 
 import fnmatch
-import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -69,7 +68,8 @@ def _plan_stages(whole: Experiment, stages: list[Stage]) -> dict[str, Step]:
     """Those that are switched on. Each one's mark covers the stages before it, whose output it read."""
     planned = {}
     problems: list[Problem] = []
-    mark = composed = ""
+    mark = ""
+    upstream: tuple[Step, ...] = ()
     for number, stage in enumerate(stages, 1):
         try:
             step = _plan_stage(whole, stage, number)
@@ -77,10 +77,10 @@ def _plan_stages(whole: Experiment, stages: list[Stage]) -> dict[str, Step]:
             problems += error.problems if stage.keys.when else ()
             continue
         # A stage that is switched off counts too, so that switching it off keeps the later marks.
-        mark = digest(mark, step.fingerprint, stage.keys.workers, _values_read_in_job(step))
-        composed = digest(composed, step.composed) if step.composed else composed
+        mark = digest(mark, step.fingerprint, stage.keys.workers)
         if stage.keys.when:
-            planned[stage.keys.name] = step._replace(fingerprint=mark, composed=composed)
+            planned[stage.keys.name] = step._replace(fingerprint=mark, upstream=upstream)
+        upstream += (step,)
     if problems:
         raise ConfigError(*dict.fromkeys(problems))
     return planned
@@ -93,12 +93,6 @@ def _plan_stage(whole: Experiment, stage: Stage, number: int) -> Step:
     if errors := [problem for problem in problems if problem.severity == "error"]:
         raise ConfigError(*errors)
     return step._replace(warnings=[*step.warnings, *problems])
-
-
-def _values_read_in_job(step: Step) -> dict[str, str | None]:
-    """`${DATA}` is an argument like any other, though only the job fills it in."""
-    names = {*variables(step.launch.command), *step.experiment.variables}
-    return {name: os.environ.get(name) for name in sorted(names) if not _OF_THE_JOB.fullmatch(name)}
 
 
 def _checks(step: Step, stage: Stage, still_to_run: list[Step], earlier: list[Step]) -> list[Check]:

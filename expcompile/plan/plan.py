@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.config.sbatch_options import seconds
@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     snapshot: "Snapshot | None"  # see plan/snapshot.py
     notes: tuple[str, ...] = ()  # a pipeline's banner
     force: bool = False
+    remembered: Mapping[str, object] = {}  # what its record keeps for a later `--resume`
 
     @property
     def warnings(self) -> list[Problem]:

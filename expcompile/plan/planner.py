@@ -30,7 +30,8 @@ def make_plan(
         if multirun:
             raise bad_input("unsupported", "a pipeline cannot be swept", Location(base.file), "Run it once a value.")
         with composing_once():
-            return plan_pipeline(document, Selection(start, only, force))
+            plan = plan_pipeline(document, Selection(start, only, force))
+        return plan._replace(remembered={"from_stage": start or only, "only_stage": only}) if start or only else plan
     if start or only:
         raise UsageError("--from and --only are for a file with `launch.stages`")
     if stages:
@@ -40,7 +41,7 @@ def make_plan(
         from expcompile.plan.sweep import plan_sweep
 
         with composing_once():
-            return plan_sweep(base, overrides, multirun)._replace(force=force)
+            return plan_sweep(base, overrides, multirun)._replace(force=force, remembered={"multirun": multirun})
     experiment = assemble(document)
     if experiment.hydra and experiment.hydra.asks_for_sweep:
         return make_plan(base, overrides, multirun=True, force=force)

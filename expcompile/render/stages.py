@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from expcompile.config.words import Word, shown
 from expcompile.plan.checks import Check
+from expcompile.plan.fingerprint import job_variables
 from expcompile.plan.plan import Part, Plan
 from expcompile.plan.step import Step
 from expcompile.plan.workers import WORKER_VARIABLES, lanes, worker_exports_start
@@ -28,6 +29,7 @@ class StageView(NamedTuple):
     shared_exports: int  # how many are made once for all workers
     supervise: str | None  # the function that runs the program, if not the usual one
     ending: str | None  # the function to call after it
+    variables: list[str]  # whose values in the job decide what it creates
 
 
 def stage_views(plan: Plan, part: Part) -> dict[str, StageView]:
@@ -57,6 +59,7 @@ def _view(step: Step, is_alone: bool) -> StageView:
         shared_exports=shared_exports,
         supervise="supervise_worker" if runs_workers else None,
         ending=ending if step.stage.creates and not runs_workers else None,
+        variables=sorted({name for one in (*step.upstream, step) for name in job_variables(one.experiment)}),
     )
 
 

@@ -7,7 +7,7 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from expcompile.config.slurm_conf import cluster_name
@@ -20,6 +20,7 @@ from expcompile.runs.job_queue import array_of, cluster_of, clusters_of
 from expcompile.runs.sbatch import Notify, queue_run
 from expcompile.runs.states import ENDED, UNKNOWN, RunStatus, State
 from expcompile.runs.status import OUTLIVED, status_of, unit_status
+from expcompile.runs.variables import note_retry
 
 
 def new_attempt(where: str) -> dict[str, object]:
@@ -132,9 +133,9 @@ def _apply_and_launch(change: Change, check: Callable[[RunStatus], None], start:
         clear_up(run.folder)
 
 
-def unfinished(run: Run, units: list[Unit], stale: Collection[str] = ()) -> list[Unit]:
+def unfinished(run: Run, units: list[Unit]) -> list[Unit]:
     """What is left to run. Once a stage runs again, so do all after it, since they read its output."""
-    waiting = [u for u in units if u.fingerprint in stale or unit_status(run, u).get("state") != "COMPLETED"]
+    waiting = [u for u in units if unit_status(run, u).get("state") != "COMPLETED"]
     if run.record["kind"] != "pipeline" or not waiting:
         return waiting
     first = waiting[0].step
@@ -156,8 +157,9 @@ def retry(run: Run, notify: Notify, attached: bool = False) -> bool:
             units = run.units()
             if run.record["kind"] == "sweep":  # Slurm may know of an end that a point could not record
                 units = [unit for unit, state in zip(units, status.units, strict=True) if state.state != "COMPLETED"]
+            note_retry(run, waiting := unfinished(run, units), notify)
             snapshots.renew(change := Change(run), notify)
-            start_again(run, run.attempt["where"], unfinished(run, units), lock, notify, (), attached, change)
+            start_again(run, run.attempt["where"], waiting, lock, notify, (), attached, change)
             return True
         if run.record["kind"] != "sweep" or run.attempt["where"] != "slurm":
             raise UsageError(f"{run.id} is {status.overall.state}; wait for it, or cancel it first")
@@ -185,6 +187,7 @@ def _retry_points(status: RunStatus, lock: int, notify: Notify) -> bool:
     waiting = [unit for unit in run.units() if f"{run.folder}/{unit.folder}" in folders]
     change = Change(run)
     change.set_aside(folders)
+    note_retry(run, waiting, notify)
     snapshots.renew(change, notify, [unit.folder for unit in waiting])
     run.attempt["jobs"] = [job for job in run.attempt["jobs"] if job["id"]]
     run.attempt.pop("error", None)
@@ -199,7 +202,7 @@ def _edits_since_compiling(run: Run) -> Iterator[str]:
         except OSError:
             return False
 
-    resume = f"`--resume {run.id}` with `{'run' if run.attempt['where'] == 'local' else 'submit'}`"
+    resume = f"`expcompile {'run' if run.attempt['where'] == 'local' else 'submit'} --resume {shlex.quote(run.folder)}`"
     if (source := run.record.get("source")) and is_newer(source):
         yield f"{source} was saved after this run was compiled; `retry` ignores that, and {resume} does not"
     places = map(Path, run.record.get("config_paths", ()))
