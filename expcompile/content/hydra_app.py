@@ -4,11 +4,12 @@ import ast
 import os
 import re
 import sys
+from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.config.decoding import read_text
-from expcompile.config.nodes import Map
+from expcompile.config.nodes import Map, Node
 from expcompile.config.parsing import parse
 from expcompile.content.sources import program_modules, read_module
 from expcompile.errors import Location
@@ -50,8 +51,13 @@ def module_source(module: str, workdir: Path) -> Path | None:
 def primary_config(app: HydraApp) -> Map:
     """The app's primary config as it is written; empty if there is no such file."""
     file = str(app.config_dir / f"{app.config_name}.yaml") if app.config_dir and app.config_name else ""
-    root = parse(read_text(file), Location(file), []) if os.path.isfile(file) else None
+    root = _parsed(read_text(file), file) if os.path.isfile(file) else None
     return root if isinstance(root, Map) else Map({}, Location(file), {})
+
+
+@lru_cache(maxsize=8)
+def _parsed(text: str, file: str) -> Node | None:
+    return parse(text, Location(file), [])
 
 
 def inspect_source(source: Path | None, workdir: Path | None = None) -> HydraApp | None:

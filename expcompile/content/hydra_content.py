@@ -14,7 +14,7 @@ from expcompile.content.filling import Filler
 from expcompile.content.hydra_app import HydraApp, primary_config
 from expcompile.content.hydra_arguments import HydraArguments, as_override, key_of, sort_arguments
 from expcompile.content.hydra_defaults import as_overlay, entries, group_of, with_primary
-from expcompile.content.hydra_meta import disagreements, referenced
+from expcompile.content.hydra_meta import referenced, refuse_disagreements
 from expcompile.content.layers import Layers
 from expcompile.content.needs import PLACEHOLDERS
 from expcompile.content.overrides import Change, apply_where_present, hydra_value, parse_override, read_change
@@ -111,7 +111,7 @@ def hand_over(layers: Layers, app: HydraApp, mode: str | None, partly: bool = Fa
     )
     app = _with_flags(app, arguments)
     whole, reason = (mode == "whole", "`launch.config_mode` says so") if mode else _is_whole(document, app)
-    content = apply_where_present(document.content, (c for c in layers.changes if not is_choice(app, c)))
+    content = apply_where_present(document.content, (c for c in layers.changes if _shows_in(document.content, app, c)))
     hydra = HydraContent(app, whole, reason, content, layers.changes, arguments, at)
     if not whole and isinstance(defaults := content.entries.get("defaults"), Seq):
         content = with_value(content, ["defaults"], as_overlay(defaults, app, group_choices(hydra)))
@@ -124,8 +124,7 @@ def hand_over(layers: Layers, app: HydraApp, mode: str | None, partly: bool = Fa
     if has_defaults and (whole or not app.store):
         content = merged(content.only("defaults"), merged(shared, content))
     hydra, seen = _composed(hydra._replace(content=content))
-    if not document.wrapped and (problems := list(disagreements(seen, layers.root(seen.only()), launch.at))):
-        raise ConfigError(*problems)
+    refuse_disagreements(seen, layers)
 
     keys = set(seen.entries)
     if hydra.composed is None:
@@ -149,10 +148,25 @@ def completed(hydra: HydraContent, layers: Layers, args: Sequence[Word], filler:
         changes=tuple(change._replace(text=_filled(filler, change)) for change in hydra.changes),
         arguments=arguments,
     )
-    content = hydra.content
-    for path, node in referenced(hydra.composed, filler) if hydra.composed else ():
-        content = with_value(content, path, node)
+    content = hydra.content.without(*_option_names(hydra.content) & {choice.key for choice in group_choices(hydra)})
+    hydra = _recomposed(hydra, content=content)
+    if hydra.composed:
+        refuse_disagreements(hydra.composed, layers)
+        for path, node in referenced(hydra.composed, filler):
+            content = with_value(content, path, node)
     return _recomposed(hydra, content=content)
+
+
+def _shows_in(content: Map, app: HydraApp, change: Change) -> bool:
+    """Whether the override is also written into the content, where the settings can refer to it."""
+    if is_choice(app, change):  # the file may hold the option's name, for `args: ["model=${model}"]`
+        return change.key in _option_names(content)
+    return isinstance(change.value, Map) or not isinstance(find(content, change.path), Map)
+
+
+def _option_names(content: Map) -> set[str]:
+    """The top-level keys that hold text."""
+    return {key for key, node in content.entries.items() if isinstance(node, Scalar) and isinstance(node.value, str)}
 
 
 def _recomposed(hydra: HydraContent, **fields: Any) -> HydraContent:

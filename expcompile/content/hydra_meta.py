@@ -18,14 +18,23 @@ from expcompile.config.nodes import (
 )
 from expcompile.config.settings import META_KEYS, WRAPPER, Env, Launch
 from expcompile.content.filling import Filler
+from expcompile.content.layers import Layers
 from expcompile.content.overrides import hydra_value
-from expcompile.errors import Location, Problem
+from expcompile.errors import ConfigError, Location, Problem
 
 _SECTIONS = {"launch": Launch.fields, "env": Env.fields, "slurm": None, "nccl": None}
 _REFERENCE = re.compile(r"(?<!\\)\$\{\s*(oc\.select:\s*)?([\w.]+)\s*[,}]")
 
 
-def disagreements(composed: Map, request: Map, at: Location) -> Iterator[Problem]:
+def refuse_disagreements(composed: Map, layers: Layers) -> None:
+    request = layers.root(composed.only())
+    if layers.document.wrapped:
+        composed, request = composed.section(WRAPPER), request.section(WRAPPER)
+    if problems := list(_disagreements(composed, request, layers.meta.section("launch").at)):
+        raise ConfigError(*problems)
+
+
+def _disagreements(composed: Map, request: Map, at: Location) -> Iterator[Problem]:
     """Settings that the app's config holds, but that the job does not have."""
     for section, known in _SECTIONS.items():
         for path, node in walk(composed.section(section), (section,)):

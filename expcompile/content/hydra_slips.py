@@ -18,7 +18,7 @@ from expcompile.config.nodes import (
     walk,
     with_value,
 )
-from expcompile.content.composing import CannotCompose, compose, composing_once, group_options
+from expcompile.content.composing import CannotCompose, compose, composing_once, group_options, is_choice
 from expcompile.content.hydra_content import HydraContent, group_choices
 from expcompile.content.hydra_defaults import entries, group_of
 from expcompile.content.overrides import Change, hydra_value
@@ -86,7 +86,7 @@ def _misspelt_keys(hydra: HydraContent, composed: Map) -> Iterator[Problem]:
 
 def _own_values(hydra: HydraContent) -> list[tuple[KeyPath, Node]]:
     """The file's values that reach the app, without those that an override sets."""
-    overridden = [change.path for change in hydra.overrides if change not in group_choices(hydra)]
+    overridden = [change.path for change in hydra.overrides if not is_choice(hydra.app, change)]
     return [
         (path, node)
         for path, node in walk(hydra.content.without("defaults", "hydra"))
@@ -118,7 +118,7 @@ def _overruled_values(hydra: HydraContent) -> Iterator[Problem]:
             without = with_it.only()
         target = (*undotted(choice.key.rpartition("@")[2].replace("/", ".")), "_target_")
         lost = [(path, node) for path, node in lost if path == target or _value(with_it, path) != _value(without, path)]
-        is_void = _laid_over(with_it, values) == _laid_over(without, values)
+        is_void = lost and _laid_over(with_it, values) == _laid_over(without, values)
         for path, node in lost:
             wanted, key = hydra_value(find(with_it, path) or node), dotted(path)
             message = f"the file's `{key}` wins over `{choice.text}`, which sets {wanted}"

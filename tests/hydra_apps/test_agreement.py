@@ -111,3 +111,10 @@ def test_override_dirname_names_only_the_overrides(tree):
 
 def test_an_output_folder_in_the_file_is_used(tree):
     assert compiled(load("hydra: {run: {dir: mine}}"))[0]["folder"] == f"{tree.path}/mine"
+
+
+def test_a_parameter_that_names_an_option_can_be_passed_on():
+    text = "launch: {num_gpus: 0, stages: [{name: a, script: app.py, args: ['model=${model}']}]}\nmodel: small"
+    for overrides, depth in (([], 1), (["model=big"], 9)):
+        [job] = compiled(expcompile.load("x.yaml", overrides, text=text))
+        assert job["config"]["model"]["depth"] == depth
