@@ -18,7 +18,7 @@ from expcompile.plan.snapshot import sources_of, with_snapshot
 from expcompile.render.quoting import quote
 from expcompile.runs.change import Change
 from expcompile.runs.folder import Run, read_text, write_whole
-from expcompile.runs.privacy import make_ignored
+from expcompile.runs.output_folder import make_ignored
 from expcompile.runs.snapshot_git import git_state, pin_commit
 
 NEWER = "code.tsv"

@@ -181,6 +181,7 @@ def test_waiting_points_run_the_submitted_code_and_status_says_when_a_retry_did_
     said = project.quick("status", job.run_dir).stdout
     assert "different code" in said
     assert first["digest"] in said and second["digest"] in said
+    assert [version["tasks"] for version in project.status()["different_code"]] == [1, 1]
 
 
 @pytest.mark.cluster
@@ -322,3 +323,14 @@ def test_a_waiting_job_reads_what_an_earlier_job_wrote(project):
     job = held(project, "script: train.py")
     run(project, "script: tune.py")
     assert released(project, job) == "tuned\n"
+
+
+def test_the_passes_of_a_shell_file_run_the_submitted_code(project):
+    project.write("train.py", "print('old')")
+    blocks = ("setup\nuntil [ -e go ]; do sleep 0.05; done", "loop\nfor n in 1; do", "main\npython train.py", "\ndone")
+    project.write("x.sh", "".join(f"##### {block}\n#####\n" for block in blocks))
+    project.quick("run", "--detach", "x.sh", "launch.num_gpus=0", "launch.local.constrain_total=false")
+    project.write("train.py", "print('new')")
+    project.write("go", "")
+    finish(project)
+    assert [log.read_text() for log in project.runs()[0].glob("points/*/log.out")] == ["old\n"]
