@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -227,10 +228,14 @@ class Experiment:
     def _write(self, files: Mapping[Path, str]) -> None:
         """What a printed command refers to."""
         if files:
+            from expcompile.content.permissions import closed_for
             from expcompile.runs import folder
+            from expcompile.runs.output_folder import make_ignored
 
+            with contextlib.suppress(OSError):  # writing says why
+                make_ignored(self.plan.experiment.output_dir)
             for path, text in files.items():
-                folder.write_whole(path, text)
+                folder.write_whole(path, text, 0o666 & ~closed_for([self.plan.experiment], str(path.parent)))
 
     def without_checks(self) -> Experiment:
         """The same experiment, with no preflight in its scripts."""

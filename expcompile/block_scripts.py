@@ -14,6 +14,7 @@ from expcompile.config import document
 from expcompile.config.blocks import parse_blocks
 from expcompile.content.experiment import assemble
 from expcompile.content.interpolation import escape
+from expcompile.content.permissions import closed_bits
 from expcompile.errors import Location, UsageError, bad_input
 from expcompile.plan.directives import folder_name
 from expcompile.plan.loops import plan_loops
@@ -22,6 +23,7 @@ from expcompile.plan.sharing import dispatcher_settings
 from expcompile.render.jinja import library, render
 from expcompile.render.library import Library
 from expcompile.render.record import equivalent_file, fixed_record
+from expcompile.render.scripts import privately
 
 if TYPE_CHECKING:
     from expcompile.runs.folder import Run
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 
 _CALLED = "open_run begin_unit run_loops dispatch_pass await_passes"  # by blocks.sh.j2
 _DEFINITION = re.compile(r"(?m)^[ \t]*(?:function\s+(\w+)|(\w+)\s*\(\))")
-_SETTABLE = re.compile(r"name|launch\.(local(\..+)?|num_gpus|device|workdir|output_dir|sweep\.max_parallel)")
+_SETTABLE = re.compile(r"name|launch\.(local(\..+)?|num_gpus|device|workdir|output_dir|snapshot|sweep\.max_parallel)")
 
 
 def block_script_files(text: str, file: str, overrides: Sequence[str] = ()) -> dict[str, str]:
@@ -54,12 +56,11 @@ class ShellSweep:
         _check_syntax(text, file)
         self.loops = plan_loops(blocks, lambda code: not _syntax_error(code))
         self.text, self.file, self.site, self.templates = text, file, site, templates
-        self.helpers = Library(templates, leave_out=["pin.sh", "given_folder", "snapshot"]).text_for(_CALLED)
         self.dispatcher = library("gpu_utility.sh", templates)
-        _check_names(text, file, self.helpers + self.dispatcher)
+        _check_names(text, file, self._helpers("privately enter_snapshot") + self.dispatcher)
         for override in overrides:
             if not _SETTABLE.fullmatch(key := override.partition("=")[0].lstrip("+~")):
-                fix = "It takes `name`, and `local.*`, `num_gpus`, `device`, `workdir`, `output_dir` and "
+                fix = "It takes `name`, and `local.*`, `num_gpus`, `device`, `workdir`, `output_dir`, `snapshot` and "
                 fix += "`sweep.max_parallel` under `launch`."
                 at = document.override_location(override)
                 raise bad_input("bad-override", f"a shell file has no setting `{key}`", at, fix)
@@ -68,10 +69,16 @@ class ShellSweep:
         experiment = assemble(found.with_overrides(overrides))
         self.plan = Plan("sweep", experiment, [], [], None, remembered={"pass_fingerprint": self.loops.fingerprint})
         self.record = fixed_record(self.plan, [Part("submit.sh", [], {}, 0)]) | {"source": os.path.abspath(file)}
+        self.record |= {"closed": closed} if (closed := closed_bits([file], experiment.output_dir)) else {}
         self.run_prefix = os.path.join(experiment.output_dir, folder_name(experiment.settings.name))
 
-    def script(self, dispatcher_beside: bool = False) -> str:
-        experiment = self.plan.experiment
+    def _helpers(self, also_called: str) -> str:
+        unused = ["pin.sh", "given_folder", *([] if "snapshot" in also_called else ["snapshot"])]
+        return Library(self.templates, leave_out=unused).text_for(f"{_CALLED} {also_called}")
+
+    def script(self, dispatcher_beside: bool = False, copy: str | None = None) -> str:
+        """With `copy`, the passes run the code of that snapshot."""
+        experiment, prefix = self.plan.experiment, privately(self.record.get("closed", 0))
         return render(
             "blocks.sh.j2",
             self.templates,
@@ -86,7 +93,9 @@ class ShellSweep:
             settings_yaml=equivalent_file(self.plan, with_content=False),
             record=self.record,
             record_json=json.dumps(self.record)[:-1],
-            helpers=self.helpers,
+            helpers=self._helpers(prefix + "enter_snapshot" * bool(copy)),
+            privately=prefix,
+            copy=copy,
             dispatcher=self.dispatcher,
             dispatcher_beside=dispatcher_beside,
         )
@@ -109,12 +118,14 @@ class ShellSweep:
         return again._start(Resume(run), force, attached)
 
     def _start(self, resume: Resume | None, force: bool, attached: bool) -> Run:
-        from expcompile.runs import starting
+        from expcompile.runs import snapshots, starting
         from expcompile.runs.folder import UNITS
 
         settings = equivalent_file(self.plan, with_content=False)
-        files: dict[str, str | bytes] = {"submit.sh": self.script(), "config.yaml": settings, UNITS: ""}
-        compiled = starting.Compiled(self.plan._replace(force=force), files, dict(self.record), None)
+        plan = snapshots.for_run(self.plan)._replace(force=force)
+        script = self.script(copy=plan.snapshot and plan.snapshot.copy)
+        files: dict[str, str | bytes] = {"submit.sh": script, "config.yaml": settings, UNITS: ""}
+        compiled = starting.Compiled(plan, files, dict(self.record), None)
         return starting.start(compiled, "local", print, resume, attached=attached)
 
 

@@ -74,10 +74,11 @@ def print_result(args: argparse.Namespace, text: str, data: Any) -> int:
     return 0
 
 
-def write_files(folder: str, files: Mapping[str, str]) -> int:
+def write_files(folder: str, files: Mapping[str, str], source: str) -> int:
+    from expcompile.content.permissions import closed_bits
     from expcompile.runs.folder import write_whole
 
     for name, text in files.items():
-        write_whole(os.path.join(folder, name), text, 0o777)
+        write_whole(os.path.join(folder, name), text, 0o777 & ~closed_bits([source], folder))
         print(os.path.join(folder, name))
     return 0

@@ -34,6 +34,6 @@ def run(args: argparse.Namespace) -> int:
         for problem in ignored_in_one_allocation(experiment.plan):
             print(problem, file=sys.stderr)
     if args.output:
-        return write_files(args.output, experiment.sbatch_files())
+        return write_files(args.output, experiment.sbatch_files(), args.file)
     sys.stdout.write(experiment.sbatch())
     return 0

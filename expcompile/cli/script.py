@@ -27,6 +27,6 @@ def run(args: argparse.Namespace) -> int:
         experiment = experiment.without_checks() if args.no_preflight else experiment
         script, files = experiment.script, experiment.script_files
     if args.output:
-        return write_files(args.output, files())
+        return write_files(args.output, files(), args.file)
     sys.stdout.write(script())
     return 0

@@ -26,6 +26,7 @@ from expcompile.config.sites import BUNDLED
 from expcompile.config.words import Var, Word, expanded
 from expcompile.content.experiment import Experiment
 from expcompile.content.interpolation import escape
+from expcompile.content.permissions import closed_for
 from expcompile.content.snapshot import code_folder
 from expcompile.content.writing import to_yaml
 from expcompile.plan.fingerprint import job_variables, portable
@@ -48,6 +49,7 @@ def fixed_record(plan: Plan, parts: list[Part]) -> dict[str, Any]:
         "workdir": expanded(experiment.program.workdir),
         "code": str(code_folder(experiment)),
         "snapshot": str(plan.snapshot.copy) if plan.snapshot else None,
+        **_closed(plan),
         "max_array_size": experiment.profile.site.max_array_size,
         "env_read": {k: v for e in (experiment, *(s.experiment for s in plan.steps)) for k, v in e.env_read.items()},
         **_app_configs(plan),
@@ -84,6 +86,12 @@ def variable_digests(names: Iterable[str], workdir: str) -> dict[str, str | None
     """What these variables hold here. The values stay out of the record, which a printed script carries."""
     values = {name: os.environ.get(name) for name in names}
     return {name: value and digest(portable(json.dumps(value), workdir)) for name, value in values.items()}
+
+
+def _closed(plan: Plan) -> dict[str, int]:
+    """The permission bits that the run's files go without, if its sources are private."""
+    closed = closed_for([plan.experiment, *(step.experiment for step in plan.steps)], plan.experiment.output_dir)
+    return {"closed": closed} if closed else {}
 
 
 def equivalent_file(plan: Plan, with_content: bool) -> str:

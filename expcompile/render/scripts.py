@@ -77,6 +77,7 @@ def render_script(plan: Plan, part: Part, layout: Layout, templates: str | None,
         directives=_directives(part, layout, len(units)),
         run_prefix=os.path.join(plan.experiment.output_dir, folder_name(settings.name)),
         record=record,
+        privately=privately(record.get("closed", 0)),
         record_json=json.dumps(record)[:-1],
         settings_yaml=equivalent_file(plan, with_content=not reuses_config) if layout.standalone else "",
         reuses_config=reuses_config,
@@ -88,6 +89,11 @@ def render_script(plan: Plan, part: Part, layout: Layout, templates: str | None,
         with_helpers=helpers.with_helpers,
     )
     return script.replace(_HELPERS, helpers.text_for(script))
+
+
+def privately(closed: int) -> str:
+    """What stands before a command that writes the experiment's text, if its file is private."""
+    return f"privately {'g' * bool(closed & 0o070)}{'o' * bool(closed & 0o007)} " if closed else ""
 
 
 def _stage_views(plan: Plan, part: Part) -> dict[str, StageView]:

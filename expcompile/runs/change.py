@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from expcompile.errors import UsageError
-from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STATUS, Run, read_text, write_whole
+from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STATUS, Run, file_mode, read_text, write_whole
 
 _LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", CANCELLED, CLAIM)
 _STAGING = ".change"
@@ -53,7 +53,7 @@ class Change:
 
     def write(self, name: str, data: str | bytes, mode: int | None = None) -> None:
         self.set_aside([self.run.folder], [name])
-        self._files[name] = data, mode or (0o777 if name.endswith(".sh") else 0o666)
+        self._files[name] = data, mode or file_mode(name, self.run.record)
 
     def link(self, name: str, target: str) -> None:
         self.set_aside([self.run.folder], [name])
@@ -101,7 +101,7 @@ class Change:
                 moves += [(f"{folder}/{name}", f"{archive}/{name}") for name in names]
                 targets.append(archive)
         moves.sort(key=lambda move: -os.path.normpath(move[0]).count("/"))  # what is within a folder, before the folder
-        write_whole(f"{root}/{_OLD_RECORD}", read_text(f"{root}/{RECORD}") or "")
+        write_whole(f"{root}/{_OLD_RECORD}", read_text(f"{root}/{RECORD}") or "", file_mode(RECORD, self.run.record))
         self.run.save(f"{_STAGING}/{RECORD}")
         for number, name in enumerate([*self._files, *self._links]):
             if name in self._links:

@@ -13,6 +13,7 @@ from typing import Any
 from expcompile.errors import ExpcompileError, UsageError
 from expcompile.plan.unit import RECORD_FORMAT, Unit
 from expcompile.runs.locking import Lock, is_locked, take_lock
+from expcompile.runs.output_folder import IGNORE_ALL, make_ignored
 
 RECORD = "record.json"
 STATUS = "status.txt"
@@ -46,6 +47,11 @@ def write_whole(path: str | Path, data: str | bytes, mode: int = 0o666) -> None:
         with contextlib.suppress(OSError):
             os.unlink(draft)
         raise UsageError(f"cannot write {path}: {error.strerror}") from None
+
+
+def file_mode(name: str, record: Mapping[str, Any]) -> int:
+    """A run's files are no more open than the files that it was compiled from."""
+    return (0o777 if name.endswith(".sh") else 0o666) & ~int(record.get("closed", 0))
 
 
 def read_status(folder: str) -> dict[str, str]:
@@ -135,7 +141,7 @@ class Run:
 
     def save(self, name: str = RECORD) -> None:
         text = json.dumps(self.record, indent=1) + "\n"
-        write_whole(f"{self.folder}/{name}", text)
+        write_whole(f"{self.folder}/{name}", text, file_mode(name, self.record))
         self._text = text
 
     def units(self, table: str = UNITS) -> list[Unit]:
@@ -185,8 +191,13 @@ def create_run(prefix: str, files: Mapping[str, str | bytes], record: dict[str, 
     parent, stamp = os.path.dirname(prefix), time.strftime("%Y%m%d-%H%M%S")
     draft = f"{parent}/.new-{os.urandom(6).hex()}"
     try:
-        for name, data in {**files, RECORD: json.dumps(record, indent=1) + "\n"}.items():
-            write_whole(f"{draft}/{name}", data, 0o777 if name.endswith(".sh") else 0o666)
+        try:
+            make_ignored(parent)
+            os.mkdir(draft, 0o777 & ~record.get("closed", 0))
+        except OSError as error:
+            raise UsageError(error.strerror or "") from None
+        for name, data in {**files, ".gitignore": IGNORE_ALL, RECORD: json.dumps(record, indent=1) + "\n"}.items():
+            write_whole(f"{draft}/{name}", data, file_mode(name, record))
         held = take_lock(draft)
         number = 1
         while True:

@@ -14,7 +14,7 @@ from expcompile.config.slurm_conf import cluster_name
 from expcompile.errors import SlurmError, SlurmUnreachableError, UsageError
 from expcompile.plan.unit import Unit, array_range, arrays_of, table
 from expcompile.runs import processes, slurm
-from expcompile.runs.folder import Run, read_text, write_whole
+from expcompile.runs.folder import Run, file_mode, read_text, write_whole
 from expcompile.runs.job_queue import Queue
 
 _TRIES = 2
@@ -121,7 +121,7 @@ def _queue_chunk(
             mode, script = os.stat(script).st_mode & 0o777, f"{run.folder}/queue/{part['script']}"
             write_whole(script, _WITHHOLDING.sub("", text), mode)
         if rows:
-            write_whole(rows, table(units))
+            write_whole(rows, table(units), file_mode(rows_file, run.record))
         run.save()
         command = ["sbatch", "--parsable", *options, script, run.folder, rows, str(len(run.record["attempts"]))]
         # A second try is safe only for a script that claims its work.

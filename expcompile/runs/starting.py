@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from expcompile.config.words import shown
+from expcompile.content.permissions import close_folder
 from expcompile.errors import UsageError
 from expcompile.plan.directives import folder_name
 from expcompile.plan.plan import Part, Plan
@@ -63,6 +64,7 @@ def start(
                 notify(f"{earlier.id} has already finished with these values")
             else:
                 snapshots.begin(record, compiled.plan, earlier)
+                close_folder(earlier.folder, record.get("closed", 0))
                 change = _compile_into(earlier, compiled, work)
                 control.start_again(earlier, where, work.waiting, lock, notify, after, attached, change)
                 for note in work.notes:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from expcompile.phrases import counted
 from expcompile.runs.causes import BY_STATE
+from expcompile.runs.code_versions import versions_run
 from expcompile.runs.folder import Run
 from expcompile.runs.slurm import Job
 
@@ -75,6 +76,7 @@ class RunStatus(NamedTuple):
         record = self.run.record
         about = {"run": self.run.id, "name": record["name"], "kind": record["kind"], "created": record["created"]}
         units = {"counts": self.counts, "units": [unit.as_json() for unit in self.units]}
+        about |= {"different_code": versions} if (versions := versions_run(self.run)) else {}
         return {**about, "where": self.run.attempt["where"], **self.overall.as_json(), **units}
 
 

@@ -13,7 +13,7 @@ new_run() { # PREFIX: make the run folder, or find the one that this job or its 
         EXPCOMPILE_RUN_DIR=$(readlink "$link")
         return
     fi
-    mkdir -p "${1%/*}"
+    [[ -d ${1%/*} ]] || { mkdir -p "${1%/*}" && echo '*' >"${1%/*}/.gitignore"; }
     until error=$(LC_ALL=C mkdir "$folder" 2>&1); do
         # The task that had this name may have given it back since.
         [[ -e $folder || $error == *'File exists' ]] || fail 1 "cannot make the run folder $folder: ${error##*: }"
@@ -25,6 +25,7 @@ new_run() { # PREFIX: make the run folder, or find the one that this job or its 
     # if units
     ! declare -F print_units >/dev/null || write_whole "$folder/units.tsv" print_units
     # end if
+    echo '*' >"$folder/.gitignore"
     write_whole "$folder/config.yaml" print_settings
     if [[ -n $job ]]; then
         mkdir -p "${link%/*}"
