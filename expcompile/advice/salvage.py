@@ -17,6 +17,7 @@ from expcompile.plan.plan import Plan
 from expcompile.plan.planner import make_plan
 
 MAX_ROUNDS = 40
+MAX_MENDED = 200  # in one round; each copies a part of the tree
 
 _PROGRAM = ("missing-program", "unknown-override", "bad-override", "unknown-group")
 _SET_UP = ("missing-program", "unset-variable")
@@ -74,7 +75,7 @@ def split_past_errors(root: Map, file: str, data: bytes | None, problems: list[P
         except ConfigError as error:
             wrapper, problem = root.section(WRAPPER), error.problems[0]
             path = next(((WRAPPER, key) for key in wrapper.entries if wrapper.where(key) == problem.at), None)
-            if path is None:
+            if path is None or error.problems[MAX_MENDED:]:
                 raise
             problems.append(problem)
             root, _ = _respelt(root, path, problem) or (with_value(root, path, None), path)
@@ -101,6 +102,8 @@ class Salvage:
                 problems = error.problems
             places = _places(self._document)
             self.problems += [p for p in problems if not self.caused(p) and not self._holds_change(places[p.at])]
+            if problems[MAX_MENDED:] or any(problem.code == "too-large" for problem in problems):
+                return
             before = self._document, list(self._overrides)
             # From the end, so that taking an item out of a list moves none that is still to go.
             for problem in sorted(problems, key=_position, reverse=True):

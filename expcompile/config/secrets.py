@@ -29,12 +29,14 @@ def is_secret(name: str, suspect: bool = False) -> bool:
     return not _HARMLESS.fullmatch(value) and bool(suspect or names_secret(name) or _RANDOM.search(value))
 
 
-def is_surely_secret(name: str) -> bool:
+def is_surely_secret(name: str, value: str | None = None) -> bool:
     """Sure enough to refuse a file for. A commit's hash looks like a token, and is none."""
-    value = os.environ.get(name, "")
+    value = os.environ.get(name, "") if value is None else value
     if _NAME.search(name):
         return value.lower() not in ("", "0", "1", "true", "false")
-    return bool(_VALUE.search(value) or (names_secret(name) and is_secret(name) and _RANDOM.search(value)))
+    return bool(
+        _VALUE.search(value) or (names_secret(name) and not _HARMLESS.fullmatch(value) and _RANDOM.search(value))
+    )
 
 
 def hide_secrets(text: str) -> str:

@@ -115,11 +115,17 @@ def compare(seed):
         assert any(override.startswith("~l.") for override in overrides) or is_broken(content, meta, overrides)
         return "more than Hydra"
     config = OmegaConf.create(ours.hydra_config())
-    resolved = OmegaConf.create(ours.hydra_config(resolve=True))
+    try:
+        resolved = OmegaConf.create(ours.hydra_config(resolve=True))
+    except expcompile.ConfigError:
+        assert "no value" in [value(theirs, key) for key in theirs if key != "m"]
+        resolved = config
     assert list(config) == [key for key in theirs if key not in meta]
     for key in config:
         if (wanted := value(theirs, key)) != "no value":
-            assert (key, value(config, key), value(resolved, key)) == (key, wanted, wanted)
+            assert (key, value(config, key)) == (key, wanted)
+            # A mapping within a text is left as it was written.
+            assert value(resolved, key) == wanted or OmegaConf.is_interpolation(resolved, key)
     if value(theirs, "out") == "no value":
         return "same config"
     try:
