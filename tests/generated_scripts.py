@@ -10,7 +10,7 @@ FILES = {
     "data/a2.txt": "--from file\n",
     "sub dir/.keep": "",
     "env.sh": 'A="sourced $B"\nexport LR=7\nlower=low\n',
-    "venv/bin/activate": "export VIRTUAL_ENV=/venv TOOL_HOME=/venv/tool\n",
+    "venv/bin/activate": "export VIRTUAL_ENV=$PROJECT/venv PATH=$PROJECT/venv/bin:$PATH TOOL_HOME=/venv/tool\n",
 }
 NAMES = ["A", "B", "LR", "OUT", "ARGS", "lower", "name", "SEED", "TOOL_HOME"]
 TEXTS = [
@@ -134,7 +134,7 @@ OCCASIONAL = [
     "<V>=$(cat <<EOF\n--one <E> \\\n--two\nEOF\n)",
     'if [ -f data/a1.txt ]; then RESUME="--resume <E>"; fi',
     "function setup {\n  <S>\n}\nsetup",
-    "i=0\nuntil [ $i -ge $<N> ]; do i=$((i + 1)); <S>; done",
+    "i=0\nwhile [ $i -lt $<N> ]; do i=$((i + 1)); <S>; done",
     'for item in "${list[@]}"; do <V>="$<V> $item"; done',
     "declare -A table=([a]=<T> [b]=<T>)\n<V>=${table[a]}",
     "list=($<V> data/*.txt)",

@@ -21,7 +21,7 @@ from expcompile.importing.directives import Directives, read_directives
 from expcompile.importing.report import Report, comment
 from expcompile.importing.request import read_request
 from expcompile.plan.sweep_overrides import with_deletions
-from expcompile.render.library import FUNCTION, Library
+from expcompile.render.library import FUNCTION
 from expcompile.render.scripts import slurm_scripts
 
 # These say where and from what the script was compiled, or are compared in another way.
@@ -140,7 +140,7 @@ def _setting(option: str, before: Directives, after: Directives) -> tuple[list[s
 
 def _report_edits(script: str, report: Report) -> None:
     """`script` is what the recovered file compiles to."""
-    _report_helpers(script, report)
+    is_other_release = _report_helpers(script, report)
     ours, theirs = _code(script.split("\n")), _code(report.lines)
     edited_request = any(problem.code == "import-edited" for problem in report.problems)
     matcher = difflib.SequenceMatcher(None, list(ours.values()), list(theirs.values()), autojunk=False)
@@ -150,6 +150,7 @@ def _report_edits(script: str, report: Report) -> None:
             continue
         instead = f"The experiment has `{expected[start].strip()[:100]}` here." if start < end else ""
         cause = "does not follow from the script's settings" + (" and edited directives" if edited_request else "")
+        cause += ", unless another release wrote it so" if is_other_release else ""
         if first < last:
             report.lose(range(numbers[first], numbers[last - 1] + 1), f"this {cause}, and is left out", instead)
         else:
@@ -174,12 +175,12 @@ def _code(lines: list[str]) -> dict[int, str]:
 
 def _helpers(lines: list[str]) -> dict[str, range]:
     """The line numbers of each function that came from the library. They follow the record."""
-    text, library = "\n".join(lines), Library(None)
-    found = (match for match in FUNCTION.finditer(text, text.rfind("\nrecord_start=") + 1) if match[1] in library)
+    text = "\n".join(lines)
+    found = FUNCTION.finditer(text, text.rfind("\nrecord_start=") + 1)
     return {m[1]: range(text.count("\n", 0, m.start(1)) + 1, text.count("\n", 0, m.end()) + 2) for m in found}
 
 
-def _report_helpers(script: str, report: Report) -> None:
+def _report_helpers(script: str, report: Report) -> bool:
     """Every release words them a little differently, so their lines are not held up one by one."""
     lines = script.split("\n")
     ours = {name: [lines[number - 1] for number in body] for name, body in _helpers(lines).items()}
@@ -188,3 +189,4 @@ def _report_helpers(script: str, report: Report) -> None:
         message = f"this release would write {', '.join(f'`{name}`' for name in other)} differently"
         fix = "If you edited these helpers, the edits are not carried over. Otherwise nothing is lost."
         report.warn("import-changed", theirs[other[0]][0], message, fix)
+    return bool(other)

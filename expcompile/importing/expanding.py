@@ -60,6 +60,8 @@ class Expander(Variables):
         length = 0
         for token in given:
             fields = _fields(list(self._pieces(token)))
+            if any(Pattern("{") in field and any(hole.serial for hole in holes(field)) for field in fields):
+                raise Untranslatable(f"`{text_of(*token)[:40]}` is worked out for each item between its braces")
             result += fields
             length += sum(len(shown(field)) + 1 for field in fields)
             _check_length(length)

@@ -73,7 +73,7 @@ class Placer:
         return bool(ENV_NAME.fullmatch(hole.name)) and not (is_stale or is_ours or is_tasks)
 
     def _capture(self, hole: Hole) -> Step:
-        statement, origin = parse(f'_="{hole.code}"')[0], self.script.statements[hole.at]
+        statement, origin = parse(f'JOB_="{hole.code}"')[0], self.script.statements[hole.at]
         if origin.calls and statement.commands:
             statement = replace(origin, commands=[*origin.commands, "function"])
         return Step(replace(statement, index=hole.at, writes=set()), "source" if statement.is_indirect else "assign")
@@ -131,7 +131,7 @@ class Placer:
         return variables
 
     def _can_wait(self, hole: Hole, name: str, kept: set[Step]) -> bool:
-        if hole.name == name:
+        if hole.name == name and ENV_NAME.fullmatch(name):
             return not any(step in kept and step.statement.index >= hole.at for step in self.writers[name])
         return hole.is_set and self._lasts(hole) and hole.name not in self.script.launch.variables
 

@@ -37,7 +37,7 @@ class Shell(Expander):
 
     def may_export(self, name: str) -> bool:
         """Whether a plain assignment may reach the program, because something else has exported the name."""
-        is_outer = name in os.environ or _OFTEN_EXPORTED.fullmatch(name) or self.has_sourced
+        is_outer = name in os.environ or _OFTEN_EXPORTED.fullmatch(name) or self.has_unknown_exports
         return name in self.untracked or (name not in self.exported and bool(is_outer))
 
     def declare(self, statement: Statement) -> dict[str, Value | None] | None:

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from expcompile.importing.invocation import CONTAINERS, LAUNCHERS, MPI, PREFIXES, PYTHON
 from expcompile.importing.report import Untranslatable
 from expcompile.importing.shell import Shell
-from expcompile.importing.syntax import Statement, text_of
+from expcompile.importing.syntax import NAME, Statement, text_of
 from expcompile.importing.values import (
     Pattern,
     Value,
+    Words,
     holes,
     literal,
     program_name,
@@ -38,6 +39,7 @@ _HOUSEKEEPING = _INERT | {
 }
 LOADING = ("modules", "python", "hook", "loads")
 GUIDES_LOADING = re.compile(r".*PATH|(CONDA|MAMBA|LMOD|MODULE).*|.*_(HOME|ROOT)|HOME|VIRTUAL_ENV")
+_PROFILE = re.compile(r'(source|\.) +"?((~|\$\{?HOME\}?)/\.(bashrc|(bash_)?profile)|/etc/profile)"?')
 _OPTIONS = {"a": "allexport", "e": "errexit", "u": "nounset"}
 _CONDA = ("conda", "mamba", "micromamba")
 # Where a compiled script looks for conda by itself.
@@ -71,12 +73,16 @@ class Step:
 def read_step(statement: Statement, shell: Shell) -> Step:
     """Also moves the shell on to after the statement."""
     options = shell.options
-    unsure = (name for name in statement.reads if not (shell.is_constant(name) or name in shell.variables))
-    may_read_unset = "nounset" in options and bool(
-        any(unsure) or statement.reads & shell.untracked or statement.is_indirect
-    )
+    may_read_unset = "nounset" in options and _may_read_unset(statement, shell)
     step = _read(statement, shell)
     return replace(step, options=options, may_read_unset=may_read_unset)
+
+
+def _may_read_unset(statement: Statement, shell: Shell) -> bool:
+    plain = NAME.findall(re.sub(r"\$\{\w+:?[-+=]|(?<![\w(${])\w+=", "", statement.text))
+    read = statement.reads if statement.calls else statement.reads & {*plain}
+    is_set = {name for name in read if name in shell.variables or words_in(shell.read(name)[0]) == Words.ONE}
+    return statement.is_indirect or bool(read - (is_set - shell.untracked))
 
 
 def with_options(options: frozenset[str], words: list[str]) -> frozenset[str]:
@@ -108,6 +114,8 @@ def _read(statement: Statement, shell: Shell) -> Step:
     elif step.role == "source":
         shell.forget(shell.variables.keys() - {"PWD"})
         shell.has_sourced = True
+        # What a profile exports is in the environment of the import too.
+        shell.has_unknown_exports |= not _PROFILE.fullmatch(statement.text)
     elif step.role in LOADING or {"module", "ml", *_CONDA} & {*statement.commands}:
         shell.forget(set(filter(GUIDES_LOADING.fullmatch, shell.variables)))
     return step

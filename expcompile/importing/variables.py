@@ -34,6 +34,7 @@ class Variables:
         self.exported: set[str] = set()
         self.untracked: set[str] = set()  # set by code that is not followed, which may export them or change their type
         self.has_sourced = False  # after which any variable may have been set
+        self.has_unknown_exports = False
         self.at = 0
         self.in_task = False
         self.marks: list[Part] = []

@@ -32,6 +32,7 @@ def _text(dumper: _Dumper, text: str) -> yaml.Node:
 
 def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
     is_short = len(", ".join(map(str, items))) < _WIDTH - 20 and not any(re.search(r"\s", str(item)) for item in items)
+    is_short |= items[:2] in (["env", "-u"], ["bash", "-c"]) and "\n" not in "".join(items)
     return dumper.represent_sequence("tag:yaml.org,2002:seq", items, is_short or all(type(i) is int for i in items))
 
 

@@ -94,7 +94,10 @@ class Bench:
 
 def variables(listing):
     found = re.findall(r"(?ms)^declare -\w+ (\w+)=(.*?)\n(?=declare -|\Z)", listing)
-    return {name: value for name, value in found if not ADDED.fullmatch(name)}
+    result = {name: value for name, value in found if not ADDED.fullmatch(name)}
+    return result | {
+        "PATH": list(dict.fromkeys(result["PATH"].strip('"').split(":")))
+    }  # a repeated folder is never used
 
 
 @pytest.fixture

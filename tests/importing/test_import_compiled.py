@@ -1,11 +1,13 @@
 """Importing what `expcompile sbatch` printed."""
 
 import re
+import tarfile
 
 import pytest
 import yaml
-from project import DEMOS
+from project import DEMOS, ROOT
 
+import expcompile
 from expcompile.importing import import_script
 
 
@@ -53,6 +55,20 @@ def test_a_hydra_app_comes_back_with_its_overrides(project, monkeypatch, words):
     project.write("conf/config.yaml", "lr: 1\nseed: 1\n")
     project.write("a.yaml", "launch: {script: app.py}\nlr: 2\n")
     round_trip(project, monkeypatch, "a.yaml", *words)
+
+
+@pytest.mark.parametrize("kind", ["single", "sweep", "pipeline"])
+def test_a_script_that_the_first_release_printed_comes_back(project, kind):
+    with tarfile.open(ROOT / "tests/release/format-1.tar.xz") as archive:
+        folder = f"{kind}-by_hand-finished/project"
+        script = archive.extractfile(f"{folder}/submit.sh").read().decode()
+        source = next(name for name in archive.getnames() if re.fullmatch(rf"{folder}/[^/]*\.yaml", name))
+        written = yaml.safe_load(archive.extractfile(source))
+    result = import_script(script, "job.sh")
+    settings = yaml.safe_load(result.yaml)
+    assert {problem.severity for problem in result.problems} <= {"warning"}
+    assert (expcompile.load("back.yaml", text=result.yaml).kind, settings["name"]) == (kind, written["name"])
+    assert written.keys() <= settings.keys() and written["launch"].keys() <= settings["launch"].keys()
 
 
 @pytest.fixture
