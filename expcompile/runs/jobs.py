@@ -140,10 +140,13 @@ class RunJob(submitit.Job[int]):
         self._watcher.expires = 0
 
     def _get_logs_string(self, name: str) -> str | None:
-        if self.paths.stdout.exists():
-            return read_text(str(getattr(self.paths, name)))
-        folders = [f"{self._folder}/{unit.folder}" for unit in self._watcher.run.units()]
-        texts = [text for folder in folders if (text := read_text(f"{folder}/log.out")) is not None]
+        run = self._watcher.run
+        units = [f"{run.folder}/{unit.folder}/log" for unit in run.units()] if self._folder == run.folder else []
+        # A local sweep's own log has only its progress.
+        has_own_log = self.paths.stdout.exists() and run.record["kind"] != "sweep"
+        stems = units if units and not has_own_log else [f"{self._folder}/log"]
+        paths = (f"{stem}.out" if name == "stdout" else error_log(stem) for stem in stems)
+        texts = [text for path in paths if (text := read_text(path)) is not None]
         return "".join(texts) if texts else None
 
     def __del__(self) -> None:
