@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
     from hydra.core.utils import JobReturn
     from omegaconf import DictConfig
 
+SWEEP_VARIABLE = "EXPCOMPILE_HYDRA_SWEEP"  # set in the jobs
 # Hydra wants a `+` before a key that is not declared, so the common ones are. Null has a meaning of its own.
 UNSET = "(default)"
 DECLARED = {
@@ -34,7 +36,7 @@ class ExpcompileLauncher(Launcher):
         self.cluster, self.wait = cluster, wait
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: DictConfig) -> None:
-        self.config = config
+        self.config, self.task_function, self.callbacks = config, task_function, hydra_context.callbacks.callbacks
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
         from hydra_plugins.expcompile_launcher._launching import launch
@@ -53,3 +55,7 @@ def _defaults() -> dict[str, Any]:
 
 
 ConfigStore.instance().store(group="hydra/launcher", name="expcompile", node=_defaults(), provider="expcompile")
+if SWEEP_VARIABLE in os.environ:
+    from hydra_plugins.expcompile_launcher._job import replace_multirun
+
+    replace_multirun()

@@ -1,8 +1,10 @@
-"""A batch of Hydra's jobs as an experiment, in which each point starts the app again with its overrides."""
+"""A batch of Hydra's jobs as an experiment, in which each point starts the app again, as it was called."""
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,47 +12,70 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from expcompile.api import Experiment, load
+from expcompile.config.secrets import hide_secrets
 from expcompile.config.settings import META_KEYS
 from expcompile.content.interpolation import escape
-from expcompile.content.overrides import hydra_quoted
 from expcompile.errors import UsageError
-from hydra_plugins.expcompile_launcher import UNSET
+from hydra_plugins.expcompile_launcher import SWEEP_VARIABLE, UNSET, ExpcompileLauncher
+from hydra_plugins.expcompile_launcher._job import NUMBER_VARIABLE, OVERRIDE_VARIABLE, Sweep, app_name
 
 _NOT_META = ("_target_", "_recursive_", "cluster", "wait")
 _FROM_THE_APP = ("script", "module", "command", "args", "config_style", "workdir", "stages")
-_SAVE_RESULT = "++hydra.callbacks.expcompile._target_=hydra_plugins.expcompile_launcher._results.SaveResult"
+_ENV_CALL = re.compile(r"\$\{oc\.env:\w+(,[^${}]*)?\}")
 
 
-def compile_batch(config: DictConfig, jobs: Sequence[Sequence[str]], first: int, wait: bool) -> Experiment:
+def compile_batch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: int, wait: bool) -> Experiment:
     """The points are in the order of `jobs`."""
-    own: Any = OmegaConf.to_container(config.hydra.launcher, resolve=True)
+    config = launcher.config
+    own = _resolved(config.hydra, "launcher")
     settings = _given({key: value for key, value in own.items() if key not in _NOT_META})
     _check(settings, config)
-    program, flags = _invocation(config)
-    hydra = [*_hydra_overrides(config), *([_SAVE_RESULT] if wait else [])]
+    program, args = _invocation()
 
-    # Each word of a job's command line is a swept value, so that all jobs share one compiled command.
-    width = max(map(len, jobs), default=0)
-    words = {f"word_{index}": None for index in range(width)}
+    # Each of a job's overrides is a swept value, so that all jobs share one compiled command.
+    words = {f"word_{index}": "" for index in range(max(map(len, jobs), default=0) + 1)}
     points = [
         {"job": number, **{key: escape(word) for key, word in zip(words, job, strict=False)}}
         for number, job in enumerate(jobs, first)
     ]
-    fixed = [escape(word) for word in (*flags, *hydra)]
-    args = [*fixed, "hydra.job.num=${job}", "hydra.job.id='${job}'", *(f"${{{key}}}" for key in words)]
+    variables = {OVERRIDE_VARIABLE.format(index): f"${{{key}}}" for index, key in enumerate(words)}
+    variables |= {NUMBER_VARIABLE: "${job}", SWEEP_VARIABLE: escape(json.dumps(_sweep(launcher, wait)))}
+    env = settings.get("env", {})
     launch = {"python": escape(sys.executable), **settings.get("launch", {}), **program}
-    launch |= {"args": args, "config_style": "none", "workdir": escape(config.hydra.runtime.cwd)}
+    launch |= {"args": list(map(escape, args)), "config_style": "none", "workdir": escape(config.hydra.runtime.cwd)}
     launch["sweep"] = {**launch.get("sweep", {}), "list": points}
-    if "python" not in settings.get("launch", {}) and {"conda_env", "venv", "container"} & set(settings.get("env", {})):
+    if "python" not in settings.get("launch", {}) and {"conda_env", "venv", "container"} & set(env):
         del launch["python"]  # that environment has its own
-    source = {**settings, "launch": launch, "job": 0, **words}
-    experiment = load(source)
-    if experiment.plan.steps[0].shape.processes > 1:
-        args.append(escape("hydra.output_subdir=" + hydra_quoted(".hydra/rank${oc.env:RANK,0}")))
-        experiment = load(source)
+    env = {**env, "vars": {**(env.get("vars") or {}), **variables}}
+    experiment = load({**settings, "launch": launch, "env": env, "job": 0, **words})
     labels = (" ".join([f"#{number}", *" ".join(job).split()]) for number, job in enumerate(jobs, first))
     units = [unit._replace(label=label) for unit, label in zip(experiment.plan.units, labels, strict=True)]
     return Experiment(experiment.plan._replace(units=units))
+
+
+def _sweep(launcher: ExpcompileLauncher, wait: bool) -> Sweep:
+    config = launcher.config
+    cache = [
+        (resolver, list(arguments), answer)
+        for resolver, answers in OmegaConf.get_cache(config).items()
+        for arguments, answer in answers.items()
+        if isinstance(answer, str | int | float) and hide_secrets(str(answer)) == str(answer)
+    ]
+    overrides = [*_typed(config, "hydra"), *_typed(config, "task")]
+    return Sweep(app=app_name(launcher.task_function), overrides=overrides, cache=cache, saves_result=wait)
+
+
+def _resolved(parent: Any, key: Any) -> Any:
+    """Hydra's interpolations are filled in. `oc.env` is left to expcompile, which writes no secret into a script."""
+    raw: Any = OmegaConf.to_container(parent)
+    if isinstance(raw[key], str) and "${" in raw[key] and "${" not in _ENV_CALL.sub("", raw[key]):
+        return raw[key]
+    node = parent[key]
+    if OmegaConf.is_dict(node):
+        return {name: _resolved(node, name) for name in node}
+    if OmegaConf.is_list(node):
+        return [_resolved(node, index) for index in range(len(node))]
+    return hide_secrets(node) if isinstance(node, str) else node
 
 
 def _given(section: Mapping[str, Any]) -> dict[str, Any]:
@@ -65,6 +90,8 @@ def _check(settings: Mapping[str, Any], config: DictConfig) -> None:
             raise UsageError(f"unknown key `hydra.launcher.{key}`; it takes `cluster`, `wait` and the meta keys")
         if key not in ("name", "description") and not isinstance(value, dict):
             raise UsageError(f"`hydra.launcher.{key}` must be a mapping")
+    if not isinstance(settings.get("env", {}).get("vars") or {}, dict):
+        raise UsageError("`hydra.launcher.env.vars` must be a mapping")
     launch = settings.get("launch", {})
     sweep = launch.get("sweep", {})
     if not isinstance(sweep, dict) or set(sweep) - {"max_parallel", "pack"}:
@@ -84,8 +111,8 @@ def _typed(config: DictConfig, kind: str) -> list[str]:
     return list(map(str, OmegaConf.to_container(config.hydra.overrides[kind]) or ()))
 
 
-def _invocation(config: DictConfig) -> tuple[dict[str, str], list[str]]:
-    """How the app was started: its script or module, and the words that are no overrides, such as `--config-name`."""
+def _invocation() -> tuple[dict[str, str], list[str]]:
+    """How the app was started: its script or module, and its arguments."""
     main = sys.modules["__main__"]
     if main.__spec__ and main.__spec__.name != "__main__":
         name = main.__spec__.name.removesuffix(".__main__")
@@ -94,19 +121,6 @@ def _invocation(config: DictConfig) -> tuple[dict[str, str], list[str]]:
         program, spellings = {"script": escape(os.path.abspath(path))}, (sys.argv[0], path, os.path.relpath(path))
     else:
         raise UsageError("the expcompile launcher needs an app that was started from a file or with `python -m`")
-    # An app that has flags of its own takes them out of `sys.argv` before Hydra looks.
+    # An app that has flags of its own takes them out of `sys.argv`, and may put others in.
     start = next((index for index, word in enumerate(sys.orig_argv) if word in spellings), None)
-    given = sys.argv[1:] if start is None else sys.orig_argv[start + 1 :]
-    overrides = {"-m", "--multirun", *_typed(config, "task"), *_typed(config, "hydra")}
-    return program, [word for word in given if word not in overrides]
-
-
-def _hydra_overrides(config: DictConfig) -> list[str]:
-    """The user's, then those that make a single run write where the multirun's job would."""
-    folder = os.path.join(config.hydra.runtime.cwd, config.hydra.sweep.dir)
-    return [
-        *(override for override in _typed(config, "hydra") if not override.startswith("hydra.mode=")),
-        "hydra.mode=RUN",
-        "hydra.sweep.dir=" + hydra_quoted(escape(folder)),
-        "hydra.run.dir=" + hydra_quoted("${hydra.sweep.dir}/${hydra.sweep.subdir}"),
-    ]
+    return program, sys.argv[1:] if start is None else sys.orig_argv[start + 1 :]

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hydra.core.utils import JobReturn, JobStatus, configure_log
+from hydra.experimental.callback import Callback
 
 from expcompile.api import chosen_cluster
 from expcompile.errors import ExpcompileError, UsageError
@@ -32,7 +33,8 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
     try:
         cluster = chosen_cluster(launcher.cluster or None)
         wait = _waits(launcher, cluster)
-        experiment = compile_batch(config, jobs, first, wait)
+        os.makedirs(str(config.hydra.sweep.dir), exist_ok=True)  # as Hydra's launcher does, which fixes `${now:...}`
+        experiment = compile_batch(launcher, jobs, first, wait)
         for problem in experiment.warnings:
             print(problem, file=sys.stderr)
         run = experiment.start(cluster)
@@ -54,12 +56,15 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
 
 def _waits(launcher: ExpcompileLauncher, cluster: str) -> bool:
     sweeper = launcher.config.hydra.sweeper._target_
-    needs_results = not sweeper.endswith(".basic_sweeper.BasicSweeper")
     if launcher.wait not in (None, True, False):
         raise UsageError(f"`hydra.launcher.wait` must be true or false, not {launcher.wait!r}")
-    if needs_results and launcher.wait is False:
-        raise UsageError(f"{sweeper.rpartition('.')[2]} needs the jobs' results; leave `hydra.launcher.wait` unset")
-    return needs_results or cluster == "local" if launcher.wait is None else launcher.wait
+    waiting = [] if sweeper.endswith(".basic_sweeper.BasicSweeper") else [sweeper.rpartition(".")[2]]
+    for callback in map(type, launcher.callbacks):
+        if getattr(callback, "on_multirun_end", Callback.on_multirun_end) is not Callback.on_multirun_end:
+            waiting.append(f"{callback.__name__}.on_multirun_end")
+    if waiting and launcher.wait is False:
+        raise UsageError(f"{waiting[0]} needs the jobs to have ended; leave `hydra.launcher.wait` unset")
+    return bool(waiting) or cluster == "local" if launcher.wait is None else launcher.wait
 
 
 def _wait(run: Run, cluster: str) -> None:

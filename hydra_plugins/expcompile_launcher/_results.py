@@ -13,9 +13,14 @@ from hydra.experimental.callback import Callback
 _FILE = "result.pkl"
 
 
+def rank() -> int:
+    """Lightning gives the processes that it starts only a local rank."""
+    return int(os.environ.get("RANK") or 0) or int(os.environ.get("LOCAL_RANK") or 0)
+
+
 class SaveResult(Callback):
     def on_job_end(self, config: Any, job_return: JobReturn, **kwargs: Any) -> None:
-        if job_return.status != JobStatus.COMPLETED or os.environ.get("RANK", "0") != "0":
+        if job_return.status != JobStatus.COMPLETED or rank():
             return
         import cloudpickle  # type: ignore[import-untyped]  # the value's class may live in `__main__`
 
