@@ -25,7 +25,10 @@ from expcompile.runs.variables import note_retry
 
 def new_attempt(where: str) -> dict[str, object]:
     attempt = {"where": where, "started": time.time(), "host": procfs.HOST, "starting": True, "jobs": []}
-    return attempt | ({"cluster": cluster_name()} if where == "slurm" else {})
+    if where == "local":
+        return attempt
+    slurm.time_limit()  # a mistake there is refused before anything is written
+    return attempt | {"cluster": cluster_name()}
 
 
 def launch(

@@ -89,7 +89,7 @@ class Queue:
         endings: dict[str, str | None] = {}
         is_silent = False
         for id in ids:
-            state = known and (known.get(id) or known.get(f"{array_of(id)}_"))
+            state = (known.get(id) or known.get(f"{array_of(id)}_")) if known else None
             if (state not in ENDED or state in _MAY_RESTART) and array_of(id) not in gone and not is_silent:
                 try:
                     states = slurm.job_states(array_of(id), self.users, self.cluster)

@@ -161,10 +161,16 @@ class _Judge:
         found = found if found and self._is_ours(found, job, written) else None
         if not id and self._is_starting():
             return View(job=Job("PENDING", reason="being submitted"))
-        if (not found or found.state in ENDED) and written and self._has_orphans(folder, own):
+        view = self._confirmed(queue, id, found, written) if job or id else View()
+        is_over = not view.silence and (not found or found.state in ENDED)
+        if is_over and written and self._has_orphans(folder, own):  # without cgroups, Slurm can miss some
             return View(id, Job("RUNNING", procfs.HOST), outlived=OUTLIVED)
+        return view
+
+    def _confirmed(self, queue: Queue, id: str, found: Job | None, written: str) -> View:
+        """That squeue leaves a job out is not enough to say that it has ended."""
         if found or not id or queue.silence:
-            return View(id, found, queue.silence if job or id else "")
+            return View(id, found, queue.silence)
         if written in BY_ITSELF or (written in ENDED and not self.strict):
             return View(id)
         if id not in self.endings:
