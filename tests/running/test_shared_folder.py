@@ -40,7 +40,7 @@ def test_tasks_that_start_together_share_one_folder(project, start_task):
 
 def test_names_that_other_tasks_take_and_give_back_are_no_failure(project, start_task, fake_command):
     taken_for_an_instant = '$real "$1"; $real "$1"; status=$?; rmdir "$1"; exit $status'
-    fake_command("mkdir", f'[[ $1 == -p || $1 == *-6 ]] && exec $real "$@"; {taken_for_an_instant}')
+    fake_command("mkdir", f'[[ $1 == -p || $1 == *-6 || $1 == */claim ]] && exec $real "$@"; {taken_for_an_instant}')
     succeeds(start_task(0))
     assert points_by_run(project) == [1]
 
