@@ -16,6 +16,11 @@ class HydraArguments(NamedTuple):
     after: list[Word]
     own: list[Word]
 
+    def around(self, overrides: Iterable[Word]) -> list[Word]:
+        """argparse takes overrides only in one run, so the flags come first."""
+        flags = (item for flag, value in self.flags.items() for item in ((flag,), value) if item)
+        return [*flags, *self.before, *overrides, *self.after, *self.own]
+
 
 def key_of(override: Word) -> str:
     return shown(override).partition("=")[0].lstrip("+~")

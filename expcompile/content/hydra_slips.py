@@ -12,7 +12,6 @@ from expcompile.config.nodes import (
     Seq,
     dotted,
     find,
-    strings,
     to_python,
     undotted,
     walk,
@@ -21,6 +20,7 @@ from expcompile.config.nodes import (
 from expcompile.content.composing import CannotCompose, compose, composing_once, group_options, is_choice
 from expcompile.content.hydra_content import HydraContent, group_choices
 from expcompile.content.hydra_defaults import entries, group_of
+from expcompile.content.needs import placeholders
 from expcompile.content.overrides import Change, hydra_value
 from expcompile.content.typos import is_typo
 from expcompile.errors import ConfigError, Problem, warning
@@ -63,10 +63,10 @@ def _groups_as_keys(hydra: HydraContent) -> Iterator[Problem]:
 
 def _unfilled(hydra: HydraContent) -> Iterator[Problem]:
     """OmegaConf minds a `???` only when it is read."""
-    for path, node in strings(hydra.composed) if hydra.composed else ():
-        if node.value == "???" and find(hydra.content, path) is None:
-            message = f"`{dotted(path)}` is `???` in the app's config, so the app fails if it reads it"
-            yield warning("placeholder", message, hydra.at, f"If it does, set it, or pass {dotted(path)}=VALUE.")
+    own = {problem.message for problem in placeholders(hydra.content)}
+    for problem in placeholders(hydra.composed) if hydra.composed else ():
+        if problem.message not in own:
+            yield problem._replace(fix=f"That is fine if the app never reads it. {problem.fix}")
 
 
 def _misspelt_keys(hydra: HydraContent, composed: Map) -> Iterator[Problem]:

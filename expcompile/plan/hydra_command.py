@@ -32,7 +32,7 @@ ONE_JOB = (
 
 
 def hydra_arguments(experiment: Experiment, slots: Slots, processes: int, config_path: Path | None) -> list[Word]:
-    """With `launch.args`. argparse takes overrides only in one run, so the flags come first."""
+    """With `launch.args`."""
     assert experiment.hydra
     hydra, launch = experiment.hydra, experiment.settings.launch
     flags = {"--config-path": word(str(hydra.app.config_dir))} if launch.config_dir else {}
@@ -41,17 +41,15 @@ def hydra_arguments(experiment: Experiment, slots: Slots, processes: int, config
     folder, group, name = _content_place(hydra, config_path)
     flags |= {**hydra.arguments.flags, "--config-dir": folder, **({"--config-name": word(name)} if hydra.whole else {})}
     is_point = any(slot.variable == JOB_NUM for slot in slots.values())
-    return [
-        *(item for flag, value in flags.items() for item in (word(flag), value) if item),
-        *hydra.arguments.before,
-        *(_override(change, slots, is_point) for change in hydra.changes),
+    last = [
         *hydra.arguments.after,
         # After any `+group=option`, since Hydra merges in that order and the file's values win.
         *(() if hydra.whole else words(f"+{group}={name}")),
         *_settings(experiment, hydra, processes, config_path, is_point),
         *(() if hydra.whole or group == GROUP else [_out_of_dirname(hydra, group)]),
-        *hydra.arguments.own,
     ]
+    overrides = (_override(change, slots, is_point) for change in hydra.changes)
+    return hydra.arguments._replace(flags=flags, after=last).around(overrides)
 
 
 def _content_place(hydra: HydraContent, path: Path | None) -> tuple[Word, str, str]:

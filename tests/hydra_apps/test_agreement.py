@@ -5,6 +5,7 @@ from hydra_apps.in_process import APP, compiled, load, received, refusal
 from project import sh
 
 import expcompile
+from expcompile.render.record import equivalent_file
 
 pytestmark = [pytest.mark.hydra, pytest.mark.usefixtures("tree")]
 
@@ -118,3 +119,9 @@ def test_a_parameter_that_names_an_option_can_be_passed_on():
     for overrides, depth in (([], 1), (["model=big"], 9)):
         [job] = compiled(expcompile.load("x.yaml", overrides, text=text))
         assert job["config"]["model"]["depth"] == depth
+
+
+def test_the_saved_file_gives_the_same_config():
+    saved = equivalent_file(load("", "seed=2", launch="args: [seed=5, lr=3]").plan, with_content=True)
+    [job] = compiled(expcompile.load("saved.yaml", text=saved))
+    assert (job["config"]["seed"], job["config"]["lr"]) == (2, 3)
