@@ -105,8 +105,7 @@ def equivalent_file(plan: Plan, with_content: bool) -> str:
     if program.script and not experiment.old_form and "script" not in meta.section("launch").entries:
         fixed["script"] = _as_setting(program.script)
     if hydra and hydra.changes and plan.kind == "single":
-        given = [escape(change.text) for change in hydra.changes]
-        fixed["args"] = [*given, *map(_as_setting, experiment.settings.launch.args)]
+        fixed["args"] = list(map(_as_setting, hydra.arguments.around((change.text,) for change in hydra.changes)))
     top = map_of({"name": escape(experiment.settings.name), "launch": fixed}, meta.at)
     meta = merged(merged(top, _with_absolute_scripts(meta, document.folder)), top)
     root = with_value(Map({}, meta.at, {}), [WRAPPER], meta) if document.wrapped else meta
