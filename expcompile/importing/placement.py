@@ -100,7 +100,9 @@ class Placer:
             has_effect = step.may_export or step.may_read_unset or re.search(r"\$\{\w+:?\?", step.statement.text)
             is_named = self.operands & step.statement.writes
             is_needed = (has_effect or is_named) and not step.statement.writes <= self.provided
-            return bool(is_needed or (step.statement.commands and step not in feeding))
+            is_replaced = all(self.writers[name][-1] is not step for name in step.statement.writes)
+            is_unused = step not in feeding or (is_replaced and "errexit" in step.options and not step.is_known)
+            return bool(is_needed or (step.statement.commands and is_unused))
         if step.role in ("python", "cd"):
             # `workdir` must be known when compiling.
             usable = ("HOME", "USER") if step.role == "cd" else None

@@ -20,6 +20,10 @@ def setup_lines(script: Script, kept: set[Step], speller: Speller) -> list[str]:
         captures = speller.captures(step.statement.index)
         if step in kept and any(re.search(r"\$\((?!\()|`|RANDOM", line) for line in captures):
             raise Untranslatable("a command's output is needed both here and in the launch", step.statement.line)
+        commands = [index for index, line in enumerate(captures) if re.search(r"\$\((?!\()|`", line)]
+        if commands and "errexit" in step.options and not step.statement.words:  # `export` would hide a failure
+            name, _, code = captures[commands[-1]].removeprefix("export ").partition("=")
+            captures[commands[-1]] = f"{name}={code} && export {name}"
         lines += [_checking_unset(line, step.options) for line in captures]
         if step in kept:
             lines.append(_line(step))

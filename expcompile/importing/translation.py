@@ -77,6 +77,7 @@ class _Translation:
         is_implied = launch.processes == max(1, request.gpus) or (launch.launcher == "python" and "command" in program)
         rest = " ".join(map(self.speller.code, self._for_a_shell()))
         others = {
+            "parser": isinstance(program.get("args"), dict) and bool(program["args"]) and "plain",
             "launcher": launch.launcher != "python" and launch.launcher,
             "launcher_args": list(map(self.spell, launch.launcher_args)),
             "prefix": list(map(self.spell, launch.prefix)),

@@ -36,11 +36,6 @@ def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
     return dumper.represent_sequence("tag:yaml.org,2002:seq", items, is_short or all(type(i) is int for i in items))
 
 
-def _mapping(dumper: _Dumper, entries: dict[str, Any]) -> yaml.Node:
-    return dumper.represent_mapping("tag:yaml.org,2002:map", entries, entries == {"when": True})
-
-
-_Dumper.add_representer(dict, _mapping)
 _Dumper.add_representer(str, _text)
 _Dumper.add_representer(list, _list)
 
@@ -62,7 +57,4 @@ def arguments(words: list[str]) -> dict[str, Any] | list[str]:
             values.append(word)
         else:
             return words
-    # `true` would be spelt as the program's parser takes a switch.
-    return {
-        key: values if len(values) > 1 else values[0] if values else {"when": True} for key, values in flags.items()
-    }
+    return {key: values if len(values) > 1 else values[0] if values else True for key, values in flags.items()}

@@ -12,12 +12,14 @@ import submitit
 
 from expcompile.config.sbatch_options import seconds
 from expcompile.config.words import expanded, word
+from expcompile.content.permissions import closed_for
 from expcompile.plan.directives import GPU_OPTIONS, folder_name
 from expcompile.plan.environment import MASKS
 from expcompile.plan.step import Step, digest
 from expcompile.render.quoting import quote
 from expcompile.render.scripts import render_environment
 from expcompile.runs.folder import write_whole
+from expcompile.runs.output_folder import make_ignored
 
 Parameters = dict[str, Any]
 
@@ -114,7 +116,8 @@ def make_executor(step: Step, where: str, folder: str | None, templates: str | N
     text = render_environment(step._replace(environment=environment._replace(exports=exports)), templates)
     text += 'exec "$@"\n'
     script = os.path.join(experiment.output_dir, ".submitit", f"environment-{digest(text)}.sh")
-    write_whole(script, text)
+    make_ignored(experiment.output_dir)
+    write_whole(script, text, 0o666 & ~closed_for([experiment], os.path.dirname(script)))
 
     python = experiment.settings.launch.python
     if python == word("python") and not any(item.kind != "code" for item in environment.set_up):

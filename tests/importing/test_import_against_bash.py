@@ -165,6 +165,11 @@ def test_stays_whole_and_says_at_which_line(bench, text, line):
     ]
 
 
+@pytest.mark.parametrize("lines", ['A="--name $(false)"', "A=$(false)\nA=1", "set -u\nB=$UNSET\nA=1"])
+def test_a_script_that_ends_early_still_does(bench, lines):
+    assert bench.verdict(f"set -e\n{lines}\npython train.py $A\n", 1) == "never launches"
+
+
 def test_a_default_is_read_in_the_job_and_several_words_end_it(bench, monkeypatch):
     text = "RATE=${RATE:-0.1}\npython train.py --lr $RATE\n"
     monkeypatch.setitem(OUTER, "RATE", "5")

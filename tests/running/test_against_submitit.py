@@ -190,3 +190,10 @@ def test_a_wrong_parameter_is_refused_and_changes_nothing(project):
     with pytest.raises(ValueError, match="only one node"):
         executor.update_parameters(nodes=2)
     assert executor.parameters == before
+
+
+def test_a_private_files_environment_stays_private(project):
+    project.write("e.yaml", "env: {vars: {KEY: mine}}").chmod(0o600)
+    expcompile.load("e.yaml").executor("local")
+    (script,) = project.path.glob("outputs/.submitit/*.sh")
+    assert "mine" in script.read_text() and script.stat().st_mode & 0o077 == 0
