@@ -36,7 +36,7 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
         os.makedirs(str(config.hydra.sweep.dir), exist_ok=True)  # as Hydra's launcher does, which fixes `${now:...}`
         experiment = compile_batch(launcher, jobs, first, wait)
         for problem in experiment.warnings:
-            print(problem, file=sys.stderr)
+            print(str(problem).replace("<mapping>", "hydra.launcher"), file=sys.stderr)
         run = experiment.start(cluster)
     except ExpcompileError as error:
         if "1" in (os.environ.get("HYDRA_FULL_ERROR"), os.environ.get("EXPCOMPILE_FULL_ERROR")):

@@ -98,17 +98,22 @@ def test_a_callback_that_follows_the_jobs_cannot_be_run_before_them(project, mul
 
 
 @pytest.mark.cluster
-def test_a_queued_job_runs_what_was_submitted_and_reads_its_secret_itself(project, multirun, monkeypatch):
+def test_a_queued_job_runs_what_was_submitted_and_reads_its_secret_itself(
+    project, multirun, monkeypatch, tmp_path_factory
+):
     monkeypatch.setenv("HF_TOKEN", "hf_Abcdefghijklmnop1234")
     project.add_recorder("app.py", "hydra_recorder.py")
     project.write("conf/config.yaml", "defaults: [{model: small}, _self_]\nkey: ${oc.env:HF_TOKEN}")
-    variables = ["+hydra.launcher.env.vars.DIRECT=${oc.env:HF_TOKEN}", "+hydra.launcher.env.vars.BY_KEY=${key}"]
-    sh(sys.executable, "app.py", "-m", "hydra/launcher=expcompile", "+hydra.launcher.slurm.hold=true", *variables)
+    elsewhere = project.write(tmp_path_factory.mktemp("configs") / "data/all.yaml", "size: 1")
+    words = ["+hydra.launcher.env.vars.DIRECT=${oc.env:HF_TOKEN}", "+hydra.launcher.env.vars.BY_KEY=${key}"]
+    words += ["hydra/launcher=expcompile", "+hydra.launcher.slurm.hold=true", "+data=all"]
+    sh(sys.executable, "app.py", "-m", "--config-dir", elsewhere.parents[1], *words)
     project.write("conf/model/small.yaml", "name: edited")
+    elsewhere.write_text("size: 2")
     project.write("app.py", "raise SystemExit('edited')")
     sh("scontrol", "release", project.status()["job"])
     assert until(lambda: (state := project.status()["state"]) in ("COMPLETED", "FAILED") and state) == "COMPLETED"
     (call,) = project.calls()
-    assert call["config"]["model"] == {"name": "small"}
+    assert (call["config"]["model"], call["config"]["data"]) == ({"name": "small"}, {"size": 1})
     assert call["env"]["DIRECT"] == call["env"]["BY_KEY"] == "hf_Abcdefghijklmnop1234"
     assert sh("grep", "-rl", "hf_Abcdef", "outputs", "multirun", check=False).stdout == ""
