@@ -38,6 +38,7 @@ class Plan(NamedTuple):
     snapshot: "Snapshot | None"  # see plan/snapshot.py
     notes: tuple[str, ...] = ()  # a pipeline's banner
     force: bool = False
+    config_folders: tuple[str, ...] = ()  # that a running Hydra app has named, for the snapshot
     remembered: Mapping[str, object] = {}  # what its record keeps for a later `--resume`
 
     @property

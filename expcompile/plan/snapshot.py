@@ -42,6 +42,7 @@ def sources_of(plan: Plan) -> Sources:
         sources.folders.extend(os.path.dirname(place) for path in code for place in (path, os.path.realpath(path)))
         sources.folders.extend(folder for folder in folders if _is_own_code(folder))
         sources.config_folders.extend([str(program.app.config_dir)] if program.app.config_dir else [])
+    sources.config_folders.extend(plan.config_folders)
     for step in plan.steps:
         sources.outputs.extend(map(expanded, step.stage.creates) if step.stage else ())
     return Sources(*(sorted(set(filter(os.path.isabs, paths))) for paths in sources))
