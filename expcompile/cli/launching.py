@@ -79,7 +79,7 @@ def dry_run(experiment: Experiment, args: argparse.Namespace, jobs: Sequence[Par
             if work is None:
                 say(f"{resume.run.id} has already finished with these values")
                 return print_result(args, "", [] if plan.kind == "sweep" else {"env": {}, "commands": []})
-            left = work.waiting
+            left = list(work.waiting)
             for note in (*resume.notes, *work.notes):
                 say(note)
     if plan.kind == "sweep":

@@ -16,6 +16,7 @@ from expcompile.errors import ConfigError, UsageError, did_you_mean
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import make_plan
 from expcompile.plan.points import bare
+from expcompile.plan.shared_checkpoints import require_own_checkpoints
 from expcompile.plan.sweep_overrides import may_sweep
 from expcompile.plan.sweep_union import union
 from expcompile.render.quoting import quote
@@ -236,6 +237,7 @@ def _sweep(
     if any(plan.kind != "sweep" for plan in plans):
         return plans[-1], None
     plan, folders = union(plans, {unit.folder for unit in units})
+    require_own_checkpoints(plan, shares_a_job=False)
     named = [own for key, own in zip(sets, folders, strict=True) if key in map(frozenset, asked)]
     plan = plan._replace(remembered={**plan.remembered, "sweeps": list(sets.values())})
     return plan, frozenset().union(*named) if swept else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from expcompile.config.words import expanded
@@ -16,6 +16,7 @@ from expcompile.render.record import variable_digests
 from expcompile.runs import control
 from expcompile.runs.app_configs import ran_another_config
 from expcompile.runs.folder import STATUS, Run, read_status
+from expcompile.runs.old_checkpoints import old_checkpoints
 from expcompile.runs.resume_plan import Resume
 from expcompile.runs.status import unit_status
 from expcompile.runs.variables import variables_of
@@ -28,11 +29,13 @@ _OF_TASKS = ("units.tsv", "queue", "slurm", "points", "stages")
 
 
 class Work(NamedTuple):
-    table: list[Unit]  # every task that the run lists from now on
-    waiting: list[Unit]
-    outdated: list[str]  # files and folders to put aside, from the run folder
-    rebuilt: list[str]  # the folders of stages whose `creates` paths no longer count
-    notes: list[str]
+    table: Sequence[Unit] = ()  # every task that the run lists from now on
+    waiting: Sequence[Unit] = ()
+    clean: Collection[str] = ()  # the folders of the tasks that must find no old output
+    outdated: Sequence[str] = ()  # files and folders to put aside, from the run folder
+    rebuilt: Sequence[str] = ()  # the folders of stages whose `creates` paths no longer count
+    notes: Sequence[str] = ()
+    checkpoints: Mapping[str, str] = {}  # the new name of each outdated folder that lies outside the run folder
 
 
 def left_to_run(resume: Resume, plan: Plan) -> Work | None:
@@ -50,7 +53,14 @@ def left_to_run(resume: Resume, plan: Plan) -> Work | None:
     is_idle = bool(plan.steps) and not (work.waiting or work.outdated)
     # A point that finished and then left the table comes back into it.
     is_listed = {unit.folder for unit in work.table} <= {unit.folder for unit in run.units()}
-    return None if is_idle and is_listed and status.state == "COMPLETED" else work
+    if is_idle and is_listed and status.state == "COMPLETED":
+        return None
+    renamed = {
+        path: f"{path}.{run.id}-{len(run.record['attempts'])}" for path in old_checkpoints(run, plan, work.clean)
+    }
+    notes = [f"old checkpoints go to {os.path.realpath(f'{run.folder}/{new}')}" for new in list(renamed.values())[:3]]
+    notes += [f"and likewise for {counted(len(renamed) - 3, 'more folder')}"] if len(renamed) > 3 else []
+    return work._replace(checkpoints=renamed, notes=[*work.notes, *notes])
 
 
 def has_finished(resume: Resume | None, plan: Plan) -> bool:
@@ -91,8 +101,8 @@ def _single(resume: Resume, plan: Plan) -> Work:
     run, step = resume.run, plan.steps[0]
     whole = Unit("", step.id, step.fingerprint, "", "")
     if not _changed(run, plan, [whole], {"": run.record["parts"][0]["fingerprint"]}):
-        return Work([], [], [], [], [])
-    return Work([], [], [STATUS, *_output(run)], [], [_put_aside(run, plan, "the run")])
+        return Work()
+    return Work(clean=[""], outdated=[STATUS, *_output(run)], notes=[_put_aside(run, plan, "the run")])
 
 
 def _sweep(resume: Resume, plan: Plan) -> Work:
@@ -114,9 +124,8 @@ def _sweep(resume: Resume, plan: Plan) -> Work:
         )
     if dropped := [unit.label for folder, unit in listed.items() if folder not in rows]:
         notes.append(f"leaving out {counted(len(dropped), 'unfinished point')}, such as {dropped[0]}")
-    return Work(
-        table, waiting, [*outdated, *(_output(run) if outdated and len(changed) == len(table) else ())], [], notes
-    )
+    shared = _output(run) if outdated and len(changed) == len(table) else []
+    return Work(table, waiting, changed | (planned.keys() - listed.keys()), [*outdated, *shared], notes=notes)
 
 
 def _passes(resume: Resume, plan: Plan) -> Work:
@@ -124,8 +133,8 @@ def _passes(resume: Resume, plan: Plan) -> Work:
     run, listed = resume.run, resume.run.units()
     if not plan.force and all(unit.fingerprint == plan.remembered["pass_fingerprint"] for unit in listed):
         done = {unit.folder: unit for unit in listed if _is_done(run, unit)}
-        return Work(list(done.values()), [unit for unit in listed if unit.folder not in done], [], [], [])
-    return Work([], [], ["points", *_output(run)], [], [_put_aside(run, plan, "every pass")])
+        return Work(list(done.values()), [unit for unit in listed if unit.folder not in done])
+    return Work(outdated=["points", *_output(run)], notes=[_put_aside(run, plan, "every pass")])
 
 
 def _pipeline(resume: Resume, plan: Plan) -> Work:
@@ -148,13 +157,14 @@ def _pipeline(resume: Resume, plan: Plan) -> Work:
     outdated = [stage for stage in clean if read_status(f"{run.folder}/{stage}") or _has_workers(run, stage)]
     first_new = next((index for index, stage in enumerate(clean) if stage in changed or stage in outdated), len(clean))
     if not outdated:
-        return Work(table, waiting, [], clean[first_new:], [])
+        return Work(table, waiting, rebuilt=clean[first_new:])
     ends = (path for stage in started if stage not in clean for path in (run.path / stage).glob(f"**/{STATUS}"))
     output = _output(run, max((path.stat().st_mtime_ns for path in ends), default=0))
     notes = [_put_aside(run, plan, ", ".join(map(os.path.basename, outdated)))]
     if later := [os.path.basename(stage) for stage in outdated if stage not in planned]:
         notes.append(f"{', '.join(later)} read the old output, and will run at the next `--resume`")
-    return Work(table, waiting, [*outdated, *output], clean[first_new:], notes)
+    folders = {unit.folder for unit in waiting if _stage(unit.folder) in outdated}
+    return Work(table, waiting, folders, [*outdated, *output], clean[first_new:], notes)
 
 
 def _stage(folder: str) -> str:

@@ -42,8 +42,13 @@ def compile_run(plan: Plan, where: str, templates: str | None) -> Compiled:
     if step and where == "local" and "SLURM_JOB_ID" not in os.environ:
         need = f"{step.shape.nodes} nodes" if step.shape.nodes > 1 else "srun"
         is_choice = step.shape.nodes == 1 and step.shape.launcher == "srun"
-        instead = ". To run it here, pass launch.launcher=torchrun" if is_choice else ""
-        raise UsageError(f"this experiment needs {need}: use `expcompile submit`, or run it inside `salloc`{instead}")
+        key = ".".join(
+            (*plan.experiment.document.meta_path, "launch", *(["stages", step.stage.name] if step.stage else []))
+        )
+        instead = f". To run it here, pass {key}.launcher=torchrun" if is_choice else ""
+        raise UsageError(
+            f"this experiment needs {need}: type `submit` in place of `run`, or run it inside `salloc`{instead}"
+        )
     record = fixed_record(plan, parts) | ({"templates": os.path.abspath(templates)} if templates else {})
     return Compiled(plan, _files(plan, parts, where, templates), record, plan.units)
 
@@ -66,7 +71,7 @@ def start(
                 snapshots.begin(record, compiled.plan, earlier)
                 close_folder(earlier.folder, record.get("closed", 0))
                 change = _compile_into(earlier, compiled, work)
-                control.start_again(earlier, where, work.waiting, lock, notify, after, attached, change)
+                control.start_again(earlier, where, list(work.waiting), lock, notify, after, attached, change)
                 for note in work.notes:
                     notify(note)
         return earlier
@@ -94,6 +99,8 @@ def _compile_into(run: Run, compiled: Compiled, work: Work) -> Change:
     change = Change(run)
     for name in work.outdated:
         change.move(f"{run.folder}/{name}", f"{run.folder}/attempts/{len(run.record['attempts'])}/{name}")
+    for old, new in work.checkpoints.items():
+        change.move(f"{run.folder}/{old}", f"{run.folder}/{new}")
     change.set_aside([run.folder], [snapshots.NEWER, *(part["script"] for part in run.record["parts"])])
     _adopt_record(run, compiled.record, work)
     for name, data in compiled.files.items():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import shutil
 from pathlib import Path
 
@@ -248,3 +249,46 @@ def test_an_app_that_composes_only_inside_itself_is_compared_by_its_source(proje
 
     assert found() == found(body="print(config)") == found(unused=24)
     assert len({found(), found(width=16), found(depth=3)}) == 3
+
+
+TRAINER = """
+import os, sys
+if False:
+    from transformers import HfArgumentParser, Trainer, TrainingArguments
+    Trainer(args=HfArgumentParser(TrainingArguments).parse_args_into_dataclasses()[0]).train()
+given = dict(zip(sys.argv[1::2], sys.argv[2::2]))
+os.makedirs(given["--output_dir"], exist_ok=True)
+print(given["--weight_decay"], *os.listdir(given["--output_dir"]), file=open("ran", "a"))
+open(given["--output_dir"] + "/checkpoint", "w").write(given["--weight_decay"])
+"""
+
+
+@pytest.mark.parametrize("sweep", [[], ["-m", "seed=1,2"]], ids=["single", "sweep"])
+def test_a_trainer_does_not_find_old_checkpoints_outside_the_run_folder(project, run, sweep):
+    project.write("sft.py", TRAINER)
+    launch = "launch: {script: sft.py, num_gpus: 0, config_style: flags, local: {constrain_total: false}}"
+    project.write("t.yaml", launch + "\nseed: 1\nweight_decay: 0.1\noutput_dir: runs/${seed}")
+    points = len(run("t.yaml", *sweep))
+    assert run("t.yaml", *sweep, "weight_decay=0.5", "--resume") == ["0.5"] * points
+    assert sorted(path.read_text() for path in project.path.glob("runs/1*/checkpoint")) == ["0.1", "0.5"]
+    if not sweep:
+        assert "old checkpoints" in project.quick("run", "t.yaml", "output_dir=.", "--resume", code=2).stderr
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*") if path.name != ".lock"}
+
+
+@pytest.mark.parametrize("words", [["e.yaml"], ["e.yaml", "-m", "seed=1,2"], ["p.yaml"]], ids=" ".join)
+def test_a_resume_that_cannot_write_changes_nothing(project, run, words):
+    def limit():  # the script is larger, and the code's files are smaller
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    run(*words)
+    before = contents(project.runs()[0])
+    assert (
+        "too large"
+        in project.cli("run", *words, "lr=0.5", "--resume", "--no-preflight", code=2, preexec_fn=limit).stderr
+    )
+    assert contents(project.runs()[0]) == before
+    assert project.status()["state"] == "COMPLETED"

@@ -1,0 +1,56 @@
+"""Checkpoint folders outside the run folder, which work that starts clean must not find."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from string import Template
+
+from expcompile.config.words import expanded
+from expcompile.plan.plan import Plan
+from expcompile.plan.training import checkpoint_folders, training_of
+from expcompile.runs.folder import Run
+
+
+def old_checkpoints(run: Run, plan: Plan, clean: Collection[str]) -> list[str]:
+    """Those that the tasks in the `clean` folders would use, and that were written to since the run began.
+
+    They are given from the run folder. One that holds more than those tasks' own files is refused.
+    """
+    found, others = {}, {os.path.realpath(run.folder), os.path.realpath(expanded(plan.experiment.program.workdir))}
+    tasks: dict[str, list[tuple[str, tuple[str, ...]]]] = {
+        step.id: [] if plan.units else [("", ())] for step in plan.steps
+    }
+    for unit in plan.units:
+        tasks[unit.step].append((unit.folder, unit.values))
+    for step in plan.steps if clean else ():
+        training = training_of(step.experiment, "shared-checkpoints", step.holes)
+        for change in checkpoint_folders(training) if training else ():
+            for folder, values in tasks[step.id]:
+                known = {name: value for name, value in os.environ.items() if not name.startswith("EXPCOMPILE_")}
+                text = Template(change[1].text or "").safe_substitute(
+                    known | dict(zip(step.holes, values, strict=False))
+                )
+                path = os.path.realpath(os.path.expanduser(text))
+                if folder not in clean:
+                    others.add(path)
+                elif not Path(path).is_relative_to(os.path.realpath(run.folder)) and _is_written_since(path, run):
+                    found[path] = training, change
+    taken = {str(up) for other in others for up in (Path(other), *Path(other).parents)}
+    names = []
+    for path, (training, change) in found.items():
+        names.append(os.path.relpath(f"{run.folder}/{os.path.relpath(path, os.path.realpath(run.folder))}", run.folder))
+        if path in taken or os.path.ismount(path) or os.path.realpath(f"{run.folder}/{names[-1]}") != path:
+            assert training
+            message = f"this work must start clean, but it would find the old checkpoints in {path}"
+            raise training.refusal("shared-checkpoints", message, "launch", [change])
+    return names
+
+
+def _is_written_since(path: str, run: Run) -> bool:
+    try:
+        with os.scandir(path) as entries:
+            return any(entry.stat(follow_symlinks=False).st_mtime >= run.record["created"] - 1 for entry in entries)
+    except OSError:
+        return False
