@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 
-from expcompile.render.quoting import quote
+from expcompile.phrases import path_to_paste
 from expcompile.runs.finding import find_run
 from expcompile.runs.folder import Run
 
@@ -25,5 +25,4 @@ def named_run(args: argparse.Namespace) -> Run:
 
 def reference(run: Run) -> str:
     """The shortest way to name the run from here, quoted to paste."""
-    relative = os.path.relpath(run.folder)
-    return quote(min(f"./{relative}" if relative.startswith(("-", "~", "=")) else relative, run.folder, key=len))
+    return path_to_paste(min(os.path.relpath(run.folder), run.folder, key=len))

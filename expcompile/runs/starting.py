@@ -46,9 +46,8 @@ def compile_run(plan: Plan, where: str, templates: str | None) -> Compiled:
             (*plan.experiment.document.meta_path, "launch", *(["stages", step.stage.name] if step.stage else []))
         )
         instead = f". To run it here, pass {key}.launcher=torchrun" if is_choice else ""
-        raise UsageError(
-            f"this experiment needs {need}: type `submit` in place of `run`, or run it inside `salloc`{instead}"
-        )
+        fix = "give the same arguments to `expcompile submit`, or run it inside `salloc`"
+        raise UsageError(f"this experiment needs {need}: {fix}{instead}")
     record = fixed_record(plan, parts) | ({"templates": os.path.abspath(templates)} if templates else {})
     return Compiled(plan, _files(plan, parts, where, templates), record, plan.units)
 

@@ -83,3 +83,53 @@ def test_the_advice_after_a_time_limit(project, odd, monkeypatch):
         project.quick("wait", run)
         assert run.name.startswith(f"{project.status(run)['name']}_")
     assert (odd / "ran").read_text() == f"{ODD}\n" * 6
+
+
+def suggested(said):
+    return re.search(r"`(expcompile .*)`", said)[1]
+
+
+@pytest.mark.parametrize("text", [None, ""], ids=["missing", "empty"])
+def test_init_writes_the_file_that_was_asked_for(project, text):
+    name = "./-it's mine!.yaml"
+    if text is not None:
+        project.write(name, text)
+    said = paste(suggested(project.quick("run", name, code=2).stderr), project.path).stderr
+    assert "train.py" in (project.path / name).read_text()
+    paste(advice(said)["Next"], project.path)
+
+
+def test_a_value_that_is_quoted_for_us_arrives(project):
+    project.write("e.yaml", "launch: {script: train.py}\ntext: x")
+    word = project.quick("run", "e.yaml", "text=a,b!c $d", code=2).stderr.rpartition("for the shell: ")[2]
+    assert paste(f"expcompile hydra-config e.yaml {word}", project.path).stdout == 'text: "a,b!c $d"\n'
+
+
+def test_the_app_is_asked_about_the_same_file_and_overrides(project):
+    app = """
+        import hydra
+        from hydra.core.config_store import ConfigStore
+
+        ConfigStore.instance().store(name="config", node={"width": 1})
+
+        @hydra.main(version_base="1.3", config_name="config")
+        def main(config):
+            pass
+
+        main()
+        """
+    project.write("app.py", app)
+    project.write("it's.yaml", "launch: {script: app.py, num_gpus: 0}")
+    command = suggested(project.quick("hydra-config", "it's.yaml", "model.deep=1", "--compose", code=2).stderr)
+    done = paste(f"! {command}", project.path)
+    assert "model.deep=1" in done.stdout + done.stderr
+
+
+def test_a_missing_point_leads_to_the_list_of_points(project, odd, monkeypatch):
+    project.write(f"{ODD}/e.yaml", LAUNCH + FILES["sweep"] + CONTENT)
+    project.quick("run", "e.yaml", "--detach")
+    project.quick("wait", code=1)
+    [run] = odd.glob("outputs/[!.]*")
+    monkeypatch.chdir(project.path)
+    said = project.quick("logs", run, "--point", "seed=9", code=2).stderr
+    assert "seed=1" in paste(suggested(said), project.path).stdout
