@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import os
-import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ from pathlib import Path
 from expcompile.advice.demos import demo_files, demos
 from expcompile.advice.starter import starter
 from expcompile.errors import UsageError
+from expcompile.phrases import path_to_paste
 from expcompile.runs.folder import write_whole
 
 
@@ -57,5 +57,5 @@ def _write(files: Mapping[Path, bytes], force: bool) -> int:
     for path, data in files.items():
         write_whole(os.path.abspath(path), data)
         print(path)
-    print(f"Next: expcompile check {shlex.quote(str(next(iter(files))))}", file=sys.stderr)
+    print(f"Next: expcompile check {path_to_paste(str(next(iter(files))))}", file=sys.stderr)
     return 0

@@ -8,6 +8,7 @@ import sys
 from itertools import pairwise
 
 from expcompile.errors import Location, bad_input, did_you_mean
+from expcompile.phrases import path_to_paste
 
 MAX_BYTES = 2 * 1024 * 1024
 STDIN = "<stdin>"
@@ -34,7 +35,8 @@ def read_bytes(path: str) -> bytes:
             beside = os.listdir(folder or ".")
         except OSError:
             beside = []
-        fix = did_you_mean(name, beside, "Check the path, or write a starter with `expcompile init`.")
+        starter = f", or write a starter: `expcompile init {path_to_paste(path)}`" * name.endswith((".yaml", ".yml"))
+        fix = did_you_mean(name, beside, f"Check the path{starter}.")
         raise bad_input("unreadable-file", "no such file", Location(path), fix) from None
     except OSError as error:
         message = f"cannot read the file: {error.strerror}"

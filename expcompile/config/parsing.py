@@ -9,6 +9,7 @@ import yaml
 
 from expcompile.config.nodes import Map, Node, Scalar, Seq, is_null
 from expcompile.errors import ConfigError, Location, Problem, bad_input, warning
+from expcompile.phrases import path_to_paste
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000  # counted with every alias written out
@@ -57,7 +58,8 @@ def parse_mapping(text: str, origin: Location, warnings: list[Problem]) -> Map:
     if isinstance(root, Map):
         return root
     if root is None or is_null(root):
-        raise bad_input("syntax", "the file is empty", origin, "`expcompile init` writes a starter.")
+        place = "" if origin.file.startswith("<") else f" {path_to_paste(origin.file)} --force"
+        raise bad_input("syntax", "the file is empty", origin, f"`expcompile init{place}` writes a starter.")
     found = "a list" if isinstance(root, Seq) else "plain text"
     raise bad_input("syntax", f"expected `key: value` lines, found {found}", root.at, "Put a space after each colon.")
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from expcompile.config.nodes import Map, Node, Scalar, Seq, child, find, map_of, strings, walk
 from expcompile.config.secrets import hide_secrets
+from expcompile.content.app_check import CHECK_APP
 from expcompile.content.hydra_app import GLOBAL_PACKAGE, GROUP, PRIMARY, HydraApp, package_folder, primary_config
 from expcompile.content.overrides import Change, first_missing, hydra_quoted, unknown_key
 from expcompile.content.writing import to_yaml
@@ -220,5 +221,5 @@ def _refusal(
             return unknown_key(values[-1], missing, before, _groups(app))
     culprit = next((c for c in reversed(changes) if c in values[-1:] or c.key in reason), None)
     at = culprit.at if culprit else content.at if content else None
-    fix = "`expcompile check --app` asks the program itself."
+    fix = f"{CHECK_APP} asks the program itself."
     return bad_input("compose-failed", f"Hydra cannot compose the config: {reason}", at, fix)

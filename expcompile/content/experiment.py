@@ -12,6 +12,7 @@ from expcompile.config.nodes import Map, dotted
 from expcompile.config.settings import META_KEYS, WRAPPER, Settings
 from expcompile.config.sites import Profile
 from expcompile.config.words import Word, expanded
+from expcompile.content.app_check import with_whole_command
 from expcompile.content.command_line import read_settings, with_false_switches
 from expcompile.content.filling import Filler
 from expcompile.content.interpolation import Interpolator
@@ -58,6 +59,7 @@ def assemble(document: Document, provided: Mapping[str, Word] | None = None) -> 
         return _assemble(document, provided or {})
     except ConfigError as error:
         problems = sorted(error.problems, key=lambda problem: problem.at.line if problem.at else 0)
+        problems = [with_whole_command(problem, document) for problem in problems]
         raise type(error)(*(_with_wrapper_hint(problem, document) for problem in problems)) from None
 
 

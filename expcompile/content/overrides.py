@@ -77,7 +77,9 @@ def _quote_it(text: str) -> str:
     if not equals:
         return "An override is KEY=VALUE, +KEY=VALUE, ++KEY=VALUE or ~KEY."
     quoted = re.sub(r'(["$`\\])', r"\\\1", f"{key}={hydra_quoted(value)}")
-    return f'To pass the value as text, quote it for Hydra and for the shell: "{quoted}"'
+    # Within double quotes, an interactive shell expands `!` however it is escaped.
+    pasted = f'"{quoted}"'.replace("!", "\"'!'\"")
+    return f"To pass the value as text, quote it for Hydra and for the shell: {pasted}"
 
 
 def read_change(override: str | Assignment) -> Change:

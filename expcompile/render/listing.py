@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from expcompile.config.parsing import parse_mapping
 from expcompile.config.words import Word, expanded, filled, literal, shown, word, words
+from expcompile.content.app_check import check_app_command
 from expcompile.content.hydra_app import GROUP
 from expcompile.content.writing import to_yaml
 from expcompile.errors import UsageError
@@ -146,7 +147,8 @@ def content(plan: Plan, step: Step, compose: bool, resolve: bool) -> str:
     if not (resolve or (compose and hydra)):
         return shown(filled(config_text(experiment, step.slots), values))
     if hydra and hydra.composed is None:
-        raise UsageError(f"only the app can compose this config: {hydra.not_composed}. Try `expcompile check --app`.")
+        command = check_app_command(plan.experiment.document, bool(step.slots))
+        raise UsageError(f"only the app can compose this config: {hydra.not_composed}. Try {command}.")
     tree = hydra.composed if hydra and hydra.composed else experiment.content
     text = shown(filled(config_with_slots(tree, step.slots), values))
     if not resolve:

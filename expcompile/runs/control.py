@@ -58,7 +58,7 @@ def launch(
         try:
             run.save()
         except UsageError as error:
-            notify(f"{error}; `expcompile status` will still find the job")
+            notify(f"{error}; `expcompile status {shlex.quote(run.folder)}` will still find the job")
 
 
 def settled_status(run: Run) -> RunStatus:
@@ -311,7 +311,7 @@ def dependencies(run: Run) -> list[str]:
     if status.overall.state == UNKNOWN:
         raise _unknown(status.overall)
     if run.attempt["where"] == "local" and not status.overall.has_ended:
-        raise UsageError(f"{run.id} runs outside Slurm; `expcompile wait` for it first")
+        raise UsageError(f"{run.id} runs outside Slurm; wait for it first: `expcompile wait {shlex.quote(run.folder)}`")
     active = [s for s in status.units or states if not s.has_ended] or [s for s in states if not s.has_ended]
     if not all(state.job for state in active):
         raise UsageError(f"{run.id} is still being submitted; try again in a moment")

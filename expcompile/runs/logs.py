@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 from expcompile.errors import UsageError, did_you_mean
+from expcompile.phrases import path_to_paste
 from expcompile.runs.causes import tail
 from expcompile.runs.folder import Run, read_status, read_text
 
@@ -50,7 +51,9 @@ def _folders(run: Run, choice: Choice) -> list[str]:
             u for u in units if u.folder.startswith(f"points/{point}") or set(point.split()) <= set(u.label.split())
         ]
         if not units:
-            raise UsageError(f"{run.id} has no point `{point}`; `expcompile status {run.id}` lists them")
+            raise UsageError(
+                f"{run.id} has no point `{point}`; `expcompile status {path_to_paste(run.folder)}` lists them"
+            )
     if choice.stage:
         names = list(dict.fromkeys(unit.folder.split("/")[1] for unit in units if unit.folder.startswith("stages/")))
         if choice.stage not in names:

@@ -13,7 +13,7 @@ from hydra.experimental.callback import Callback
 
 from expcompile.api import chosen_cluster
 from expcompile.errors import ExpcompileError, UsageError
-from expcompile.phrases import counted
+from expcompile.phrases import counted, path_to_paste
 from expcompile.runs import control
 from expcompile.runs.folder import Run
 from expcompile.runs.logs import Choice, Follower, log_files
@@ -44,7 +44,7 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
         print(f"expcompile: {str(error).replace('<mapping>', 'hydra.launcher')}", file=sys.stderr)
         raise SystemExit(error.exit_code) from None
     where = f"as Slurm job {', '.join(run.job_ids())}" if cluster == "slurm" else "on this machine"
-    log.info("Started %s %s; see `expcompile status %s`", counted(len(jobs), "job"), where, run.folder)
+    log.info("Started %s %s; see `expcompile status %s`", counted(len(jobs), "job"), where, path_to_paste(run.folder))
     if not wait:
         # The basic sweeper only looks for failures, and there is none to report yet.
         return [JobReturn(overrides=list(job), status=JobStatus.COMPLETED) for job in jobs]
@@ -75,7 +75,7 @@ def _wait(run: Run, cluster: str) -> None:
         if cluster == "local":
             control.cancel(run)
         else:
-            log.info("The jobs go on; `expcompile cancel %s` ends them", run.folder)
+            log.info("The jobs go on; `expcompile cancel %s` ends them", path_to_paste(run.folder))
         raise
 
 
