@@ -123,13 +123,15 @@ def is_half_done(folder: str) -> bool:
 
 def await_change(run: Run) -> None:
     """For readers: waits for a change that is under way, and undoes one whose command has died."""
-    while is_half_done(run.folder):
-        if run.is_locked():
+    if not is_half_done(run.folder):
+        return
+    for _ in range(100):  # its command keeps the lock while it goes on to call sbatch
+        if is_half_done(run.folder) and run.is_locked():
             time.sleep(0.02)
-        else:
-            with run.lock():
-                clear_up(run.folder)
-        run.reload()
+    if is_half_done(run.folder):
+        with run.lock():
+            clear_up(run.folder)
+    run.reload()
 
 
 def clear_up(root: str) -> None:

@@ -272,10 +272,12 @@ def _stop_processes(status: RunStatus) -> None:
     if not run.is_at(run.origin):
         return  # a copy
     if run.attempt["where"] == "local":
-        processes.stop(run.origin, processes.shell_of(run) if run.attempt["host"] == procfs.HOST else None)
+        processes.stop(
+            run.paths_of(run.folder), processes.shell_of(run) if run.attempt["host"] == procfs.HOST else None
+        )
     for state in (status.overall, *status.units):
         if state.detail == OUTLIVED:
-            processes.stop(run.origin + state.folder.removeprefix(run.folder))
+            processes.stop(run.paths_of(state.folder))
 
 
 def wait(run: Run, each_time: Callable[[], None] = lambda: None, timeout: float | None = None) -> RunStatus:

@@ -112,6 +112,10 @@ class Run:
         except OSError:
             return path == self.origin
 
+    def paths_of(self, folder: str) -> set[str]:
+        """A folder of this run as it is named here, and as its jobs know it."""
+        return {folder, self.origin + folder.removeprefix(self.folder)}
+
     def is_copy_of(self, other: Run) -> bool:
         return all(self.record[key] == other.record[key] for key in ("name", "created"))
 

@@ -58,7 +58,7 @@ class Queue:
 
     def jobs_of(self, run: Run) -> dict[str, Job]:
         """Those that run one of this folder's scripts, however its path was spelt."""
-        found = {}
+        found: dict[str, Job] = {}
         for name in {run.id, os.path.basename(run.origin), os.path.basename(os.path.realpath(run.folder))}:
             for script in self._scripts.get(name, ()):
                 if (folder := script_folder(script)) and run.is_at(folder):

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from expcompile.runs import procfs
 from expcompile.runs.folder import Run, read_status
@@ -31,7 +31,7 @@ def shell_of(run: Run) -> int | None:
 
 def inherited_environment(environment: dict[str, str]) -> dict[str, str]:
     """Without what an enclosing run, or its launcher, has set."""
-    own = [f"EXPCOMPILE_{name}" for name in ("RUN_DIR", "UNIT_DIR", "TREE", "STARTED", "SWEEP_DIR", "PYTHON")]
+    own = [f"EXPCOMPILE_{name}" for name in ("RUN_DIR", "UNIT_DIR", "TREE", "SWEEP_DIR", "PYTHON")]
     if "EXPCOMPILE_UNIT_DIR" in environment or "SLURM_JOB_ID" in os.environ:
         own += ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "PET_RDZV_CONF")
     prefixes = ("EXPCOMPILE_WORKER_", "TORCHELASTIC_")
@@ -51,22 +51,22 @@ def start(run: Run, attached: bool) -> None:
             stdin=None if attached else subprocess.DEVNULL,
             stdout=out,
             stderr=err,
-            env=inherited_environment(dict(os.environ)) | {"EXPCOMPILE_STARTED": f"{run.folder}/"},
+            env=inherited_environment(dict(os.environ)),
             start_new_session=True,
         )
     run.attempt.update(pid=process.pid, pid_start=procfs.start_ticks(process.pid))
     threading.Thread(target=process.wait, daemon=True).start()
 
 
-def stop(folder: str, shell: int | None = None) -> None:
-    """Ends the shell and all that carries the mark of the unit in `folder`, and waits for them."""
+def stop(folders: Collection[str], shell: int | None = None) -> None:
+    """Ends the shell and all that carries the mark of the unit known by these paths, and waits for them."""
     ticks = procfs.start_ticks(shell) if shell else None
 
     def living_shell() -> set[int]:
         return {shell} if shell and ticks is not None and procfs.start_ticks(shell) == ticks else set()
 
     def left() -> set[int]:
-        return procfs.started_by(folder, procfs.marked()) | living_shell()
+        return procfs.started_by(folders, procfs.marked()) | living_shell()
 
     for pid in living_shell():
         with contextlib.suppress(ProcessLookupError):

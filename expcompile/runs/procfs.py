@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 HOST = os.uname().nodename
-# A unit's programs carry the first. The script's own shells, which /proc shows as they began, carry the second.
-_MARK = re.compile(r"(?:^|\0)EXPCOMPILE_(?:TREE|STARTED)=(/[^\0]*)/(?=\0)")
+_MARK = re.compile(r"(?:^|\0)EXPCOMPILE_TREE=(/[^\0]*)/(?=\0)")
+_BASH_DESCRIPTORS = range(10, 16)  # the first that bash picks by itself
 
 
 class Marked(NamedTuple):
@@ -31,13 +33,21 @@ def start_ticks(pid: int) -> int | None:
 
 
 def marked() -> list[Marked]:
-    """The processes that runs have started."""
-    pids = [int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()]
-    return [
-        Marked(pid, os.path.realpath(folder)) for pid in pids for folder in _MARK.findall(_read(f"/proc/{pid}/environ"))
-    ]
+    """The processes that runs have started: those that have a unit's mark in their environment, or its claim open.
+
+    The script's own shells lack the first, as does a program that has set its title. Python's children lack the second.
+    """
+    found = []
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit() and int(name) != os.getpid()):
+        if os.access(f"/proc/{pid}/fd", os.R_OK):
+            found += [Marked(pid, os.path.realpath(folder)) for folder in _MARK.findall(_read(f"/proc/{pid}/environ"))]
+            for descriptor in _BASH_DESCRIPTORS:
+                with contextlib.suppress(OSError):
+                    folder, name = os.path.split(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+                    found += [Marked(pid, folder)] * (name == "claim")
+    return found
 
 
-def started_by(folder: str, processes: list[Marked]) -> set[int]:
-    real = f"{os.path.realpath(folder)}/" if processes else ""
+def started_by(folders: Iterable[str], processes: list[Marked]) -> set[int]:
+    real = tuple(f"{os.path.realpath(folder)}/" for folder in folders) if processes else ()
     return {process.pid for process in processes if f"{process.folder}/".startswith(real)}

@@ -117,15 +117,15 @@ def _queue_chunk(
     text = read_text(script) or ""
     jobs.append(job)
     try:
-        if _WITHHOLDING.search(text):
+        if (amended := _with_claim(_WITHHOLDING.sub("", text))) != text:
             mode, script = os.stat(script).st_mode & 0o777, f"{run.folder}/queue/{part['script']}"
-            write_whole(script, _WITHHOLDING.sub("", text), mode)
+            write_whole(script, amended, mode)
         if rows:
-            write_whole(rows, table(units), file_mode(rows_file, run.record))
+            write_whole(rows, table(units), file_mode(rows, run.record))
         run.save()
         command = ["sbatch", "--parsable", *options, script, run.folder, rows, str(len(run.record["attempts"]))]
         # A second try is safe only for a script that claims its work.
-        answer = _sbatch(run, job, command, _TRIES if "claim_unit" in text else 1, lock, notify)
+        answer = _sbatch(run, job, command, _TRIES if "claim_unit" in amended else 1, lock, notify)
     except SlurmUnreachableError:
         raise
     except (SlurmError, UsageError) as error:
@@ -137,6 +137,17 @@ def _queue_chunk(
     if clusters and cluster:
         job["cluster"] = cluster
     return str(job["id"])
+
+
+def _with_claim(script: str) -> str:
+    """The scripts that are saved in a format 1 run folder do not claim their work."""
+    opening = re.search(r"(?m)^begin_unit\(\) \{.*\n", script)
+    if "claim_unit" in script or not opening:
+        return script
+    from expcompile.render.library import Library
+
+    start = f"unit_run=$1 unit_attempt=$3 unit_claimed=''\n{Library(None).function('claim_unit')}\n\n"
+    return script.replace(opening[0], f'{start}{opening[0]}    claim_unit "$1"\n')
 
 
 def _log_options(run: Run, part: dict[str, Any]) -> list[str]:

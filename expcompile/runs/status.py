@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from expcompile.errors import UsageError
 from expcompile.plan.unit import Unit
 from expcompile.runs import processes, procfs
 from expcompile.runs.change import await_change, is_half_done
@@ -32,8 +33,12 @@ def statuses(runs: Sequence[Run], strict: bool = False) -> tuple[list[RunStatus]
     found: dict[Run, RunStatus | DamagedRunError] = {}
     left = list(runs)
     for _ in range(_LOOKS):
-        for run in () if strict else left:
-            await_change(run)
+        for run in () if strict else list(left):
+            try:
+                await_change(run)
+            except (UsageError, DamagedRunError) as error:
+                found[run] = DamagedRunError(f"{run.folder}: a retry or resume of it was interrupted, and {error}")
+                left.remove(run)
         found |= _look(left, strict)
         # The files of one attempt must not be judged by the record of another.
         left = [run for run in left if not strict and (run.refresh() or is_half_done(run.folder))]
@@ -76,6 +81,12 @@ class _Judge:
         self.run, self.queues, self.marked, self.strict = run, queues, marked, strict
         self.lost: dict[Queue, set[str]] = {}
         self.origin = run.origin
+
+    @functools.cached_property
+    def cluster(self) -> str:
+        """Of a job whose record names none."""
+        own = cluster_of(self.run, None)
+        return own if own in self.queues else min(clusters_of(self.run))
 
     @functools.cached_property
     def endings(self) -> dict[str, str | None]:
@@ -130,7 +141,7 @@ class _Judge:
         """A program outlives a shell that is killed outright."""
         if own.get("state") in BY_ITSELF:
             return False
-        return bool(procfs.started_by(self.origin + folder.removeprefix(self.run.folder), self.marked()))
+        return bool(procfs.started_by(self.run.paths_of(folder), self.marked()))
 
     def _has_died(self, folder: str, own: dict[str, str]) -> bool:
         return procfs.start_ticks(int(own["pid"])) is None and not self._has_orphans(folder, own)
@@ -146,7 +157,7 @@ class _Judge:
                 yield unit.folder, (job, row // part["pack"] if part["mode"] == "array" else None)
 
     def _view(self, folder: str, own: dict[str, str], job: dict[str, Any] | None, task: int | None = None) -> View:
-        queue = self.queues.get(cluster_of(self.run, job)) or self.queues[min(clusters_of(self.run))]
+        queue = self.queues[(job and job.get("cluster")) or self.cluster]
         if job and not job["id"]:
             job["id"] = queue.unrecorded_job(self.run, job)
         id = "" if not job or not job["id"] else job["id"] if task is None else f"{job['id']}_{task}"

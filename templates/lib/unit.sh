@@ -50,9 +50,9 @@ claim_unit() { # FOLDER: the first job to come for it does the work, also after 
     [[ -z $unit_claimed ]] || return 0 # a claim covers the units within it
     if [[ -e $unit_run/attempts/$unit_attempt || -e $unit_run/cancelled ]]; then
         reason='its run was cancelled or started again'
-    elif mkdir "$1/claim" 2>/dev/null || [[ ! -d $1/claim || -e $mine ]]; then
+    elif mkdir "$1/claim" 2>/dev/null && [[ ! -e $1/status.txt ]] || [[ ! -d $1/claim || -e $mine ]]; then
         : >>"$mine" || fail 1 "cannot write $1/claim"
-        unit_claimed=yes
+        exec {unit_claimed}<"$1/claim" # /proc then shows which processes are still at it
     fi
     # Slurm 24.11 restarts a job that was once preempted even after it has finished.
     grep -qsx state=COMPLETED "$1/status.txt" && reason='it has finished' unit_claimed=''
@@ -117,24 +117,25 @@ after_setup() { # the user's code may have changed the shell's options, or put i
 
 supervise() { # COMMAND...: in the background, because bash runs traps only while it waits
     "$@" <&0 &
-    await_program $!
+    await_program $! "$1"
 }
 
-await_program() { # PID: a failure ends this shell with its status
+await_program() { # PID [NAME]: a failure ends this shell with its status
     wait "$1"
     local status=$?
     ((status != 143)) || PATH=$first_path sleep 1 # this shell's own TERM may be on its way
-    exit_if_interrupted
+    exit_if_interrupted "${2-}"
     ((status == 0)) || exit "$status"
 }
 
-exit_if_interrupted() { # Slurm signals the program before this shell, and the program may answer by exiting 0
+exit_if_interrupted() { # NAME: Slurm signals the program before this shell, and the program may answer by exiting 0
     local PATH=$first_path job=${SLURM_ARRAY_JOB_ID:-${SLURM_JOB_ID-}}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
     if [[ -n $job ]]; then
         job=$(unset SLURM_CLUSTERS SLURM_TIME_FORMAT && scontrol --oneliner show job "$job" 2>/dev/null)
         [[ $job == *' JobState='* ]] || sleep 1 || sleep 1 # with no answer, wait for the signal itself
     fi
-    [[ $job =~ \ (JobState=COMPLETING|PreemptTime=[0-9]) || -e $unit_run/cancelled || -e $EXPCOMPILE_UNIT_DIR/cancelled ]] || return 0
+    [[ $job == *' JobState=COMPLETING '* || ($1 == srun && $job == *' PreemptTime='[0-9]*) ]] ||
+        [[ -e $unit_run/cancelled || -e $EXPCOMPILE_UNIT_DIR/cancelled ]] || return 0
     unit_state=CANCELLED
     exit 143
 }

@@ -126,7 +126,8 @@ class Drill:
             self.fault(command, 'exec $real "$@"')  # a wrapper may be about to read the file
 
     def faulty(self, fault, *words):
-        command = [sys.executable, "-c", FAULTY, fault, *map(str, words)]
+        """With -B, since a limit on file sizes would leave bytecode cut short."""
+        command = [sys.executable, "-B", "-c", FAULTY, fault, *map(str, words)]
         return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
     def deliver_late_jobs(self):

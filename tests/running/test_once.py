@@ -112,6 +112,15 @@ def test_points_that_outlive_their_dispatcher_are_running_and_then_done(project,
     assert (drill.until_ended()["state"], drill.started()) == ("COMPLETED", TASKS["sweep"])
 
 
+def test_a_program_that_has_cleared_its_environment_outlives_its_shell(project, drill):
+    drill.start("single", "local", f"launch.command=[env,-i,'LEDGER={drill.folder}',bash,work.sh]")
+    [[*_, shell]] = drill.until_running()
+    drill.kill(shell)
+    assert "RUNNING" in project.quick("retry", "--detach", code=2).stderr
+    project.quick("cancel")
+    assert drill.running() == []
+
+
 def test_a_local_run_lives_through_a_jump_of_the_clock(project, drill, monkeypatch):
     drill.start("single", "local")
     drill.until_running()
@@ -215,7 +224,7 @@ def test_an_array_whose_job_id_came_round_again_gets_a_folder_of_its_own(project
 @cluster
 def test_a_cancel_whose_signal_reaches_the_script_late(project, drill):
     drill.start("single", "slurm")
-    [[*_, program, shell]] = drill.until_running()
+    [[*_, program, _]] = drill.until_running()
     status = project.runs()[0] / "status.txt"
     drill.fault(
         "scontrol", '$real "$@" | sed s/JobState=RUNNING/JobState=COMPLETING/'
@@ -228,7 +237,7 @@ def test_a_cancel_whose_signal_reaches_the_script_late(project, drill):
 @cluster
 def test_the_same_for_our_own_cancel_where_the_job_cannot_ask_slurm(project, drill):
     drill.start("single", "slurm")
-    [[*_, program, shell]] = drill.until_running()
+    [[*_, program, _]] = drill.until_running()
     drill.fault("scontrol", SQUEUE["mute"])
     drill.fault("scancel", f"kill {program}")
     project.quick("cancel")
@@ -376,3 +385,17 @@ def test_options_that_would_make_sbatch_keep_the_job_id_to_itself(project, drill
     [job] = drill.jobs()
     assert f"Submitted batch job {job}\n" in done.stdout and "looking for" not in done.stderr
     assert "`test-only`" in drill.start("single", "slurm", code=2, extra={"test-only": True}).stderr
+
+
+@cluster
+def test_the_parts_of_a_quiet_sweep_are_queued_by_hand_with_their_ids(project, drill):
+    drill.write("sweep", hold=True, quiet=True)
+    project.quick("sbatch", "x.yaml", "-m", "slurm.time=5,6", "launch.sweep.max_parallel=1", "-o", "parts")
+    assert re.findall(r"job (\d+)", sh("bash", "parts/submit_all.sh").stdout) == drill.jobs() != []
+
+
+def test_a_bad_poll_interval_is_named(project, drill, monkeypatch):
+    monkeypatch.setenv("EXPCOMPILE_POLL_SECONDS", "often")
+    drill.tell("all")
+    drill.start("sweep", "local")
+    assert "EXPCOMPILE_POLL_SECONDS must be a time" in drill.until_ended()["detail"]
