@@ -34,6 +34,9 @@ class Library:
     def __contains__(self, function: str) -> bool:
         return function in self._functions
 
+    def function(self, name: str) -> str:
+        return self._functions[name]
+
     def with_helpers(self, names: Iterable[str]) -> list[str]:
         """These functions, and all of the library's that they lead to."""
         found = list(dict.fromkeys(names))

@@ -148,7 +148,9 @@ def slurm_scripts(plan: Plan, templates: str | None) -> dict[str, str]:
     files = {f"submit_{number}.sh": script for number, script in enumerate(scripts, 1)}
     sweep = plan.experiment.settings.launch.sweep
     in_turn = bool(sweep and sweep.max_parallel)
-    return {**files, "submit_all.sh": render("submit_all.sh.j2", templates, scripts=list(files), in_turn=in_turn)}
+    quiet = any("quiet" in step.directives for step in plan.steps)  # sbatch would print no job id
+    submit_all = render("submit_all.sh.j2", templates, scripts=list(files), in_turn=in_turn, quiet=quiet)
+    return {**files, "submit_all.sh": submit_all}
 
 
 def _scripts_for(chunks: list[list[Unit]], plan: Plan, part: Part, templates: str | None) -> Iterator[str]:

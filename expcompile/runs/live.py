@@ -69,7 +69,7 @@ def check_live(plan: Plan) -> Live:
 
 
 def _try(cluster: Cluster, part: Part) -> _Trial:
-    lines = [f"#SBATCH {directive(option, value)}\n" for option, value in part.directives.items()]
+    lines = [f"#SBATCH {directive(*option)}\n" for option in part.directives.items() if option[0] != "quiet"]
     command = ["sbatch", "--test-only", *(["--array=0"] if part.mode == "array" else [])]
     try:
         said = cluster.call("`sbatch --test-only`", command, _environment(part), f"#!/bin/bash\n{''.join(lines)}:\n")[1]

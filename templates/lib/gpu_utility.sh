@@ -139,6 +139,8 @@ _run_prepare() {
     for key in local_{min_free_mb,max_gpu_util,settle_seconds,max_cpu,max_ram,constrain_rate}; do
         [[ ${!key} =~ ^(0|[1-9][0-9]*)(\.[0-9]+)?$ ]] || fail 2 "${key#local_} must be a number, not '${!key}'"
     done
+    [[ ${EXPCOMPILE_POLL_SECONDS:-1} =~ ^[0-9]*\.?[0-9]+[smh]?$ ]] ||
+        fail 2 "EXPCOMPILE_POLL_SECONDS must be a time such as 5 or 5s, not '$EXPCOMPILE_POLL_SECONDS'"
     for key in local_max_{per_gpu,parallel}; do
         [[ ${!key} =~ ^([1-9][0-9]*)?$ ]] || fail 2 "${key#local_} must be 1 or more, not '${!key}'"
     done
