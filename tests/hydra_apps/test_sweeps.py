@@ -80,3 +80,9 @@ def test_points_share_the_times_that_hydras_jobs_share(tree):
         stamp = first["tags"][1][1:]
         assert (second["tags"], second["typed"], second["own"] == first["own"]) == (["a", f"t{stamp}"], stamp, False)
         assert [os.path.relpath(job["folder"]) for job in jobs] == [f"out/{stamp}/0", f"out/{stamp}/1"]
+
+
+def test_compose_shows_the_first_points_value_within_an_argument():
+    experiment = load("", "lr=1,2", launch="args: ['+out=runs/${lr}']", multirun=True)
+    assert 'out: "runs/1"' in experiment.hydra_config(compose=True)
+    assert [job["config"]["out"] for job in compiled(experiment)] == ["runs/1", "runs/2"]
