@@ -151,6 +151,8 @@ def content(plan: Plan, step: Step, compose: bool, resolve: bool) -> str:
         raise UsageError(f"only the app can compose this config: {hydra.not_composed}. Try {command}.")
     tree = hydra.composed if hydra and hydra.composed else experiment.content
     text = shown(filled(config_with_slots(tree, step.slots), values))
+    for interpolation, slot in step.slots.items():  # within the text of an argument such as `out=runs/${lr}`
+        text = text.replace(interpolation, values[slot.variable.name])
     if not resolve:
         return text
     from expcompile.content.resolving import resolved
