@@ -68,3 +68,17 @@ def test_a_stage_cannot_leave_the_allowed_gpus(project):
 def test_a_run_without_these_settings_has_no_dispatcher(project):
     project.write("e.yaml", "launch: {script: train.py}")
     assert "wait_for_gpus" not in project.quick("script", "e.yaml").stdout
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(("nodes", "used"), [("node[2-3]", {"node2", "node3"}), ("node2", {"node2"})])
+def test_a_sweep_inside_salloc_uses_every_node(project, nodes, used):
+    # The first two points end only once both have started, and each of two nodes has room for one.
+    meet = "echo $SLURMD_NODENAME >>ran.$0; until [[ -e ran.1 && -e ran.2 ]]; do sleep 0.1; done; (($0 != 5))"
+    launch = f"command: [bash, -c, '{meet}', '${{n}}'], num_gpus: 0, local: {{constrain_total: false}}"
+    project.write("e.yaml", f"launch: {{{launch}, sweep: {{grid: {{n: [1, 2, 3, 4, 5]}}, max_parallel: 2}}}}\nn: 0")
+    assert sh("salloc", "-N", len(used), "-w", nodes, "expcompile", "run", "e.yaml", check=False).returncode == 1
+    ran = [(project.path / f"ran.{n}").read_text().split() for n in range(1, 6)]
+    assert [len(each) for each in ran] == [1] * 5
+    assert {each[0] for each in ran} == used
+    assert project.status()["counts"] == {"COMPLETED": 4, "FAILED": 1}
