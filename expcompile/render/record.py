@@ -63,7 +63,7 @@ def fixed_record(plan: Plan, parts: list[Part]) -> dict[str, Any]:
                 "pack": part.pack,
                 "max_parallel": part.max_parallel,
                 "fingerprint": part.steps[0].fingerprint if plan.kind == "single" else "",
-                "srun": any(step.srun for step in part.steps),
+                "srun": any(step.srun or plan.kind == "sweep" for step in part.steps),  # the script calls it
                 "options": part.directives,
             }
             for part in parts
