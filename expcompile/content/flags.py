@@ -58,7 +58,8 @@ class ProgramArguments(Arguments):
         option = self.parser.option(flag) if truth is not None or swept else None
         if option and option.is_switch and swept:
             raise NeedsValue(swept)
-        if truth is None or not (self.is_switch(node) or (option and option.is_switch)):
+        takes_words = option is not None and option.on == (option.flag, "true") and not isinstance(node.value, bool)
+        if truth is None or takes_words or not (self.is_switch(node) or (option and option.is_switch)):
             return with_values(flag, [value])
         spelling = self.switch(flag, truth)
         if spelling is not None:

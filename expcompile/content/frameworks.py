@@ -26,12 +26,16 @@ def framework_named(full_name: str) -> str:
 
 
 def recognise(modules: Iterable[Module], config: Map | None = None) -> str:
-    """A class counts where it is called, inherited from, or named as a Hydra `_target_`; a mere import does not."""
-    for module in modules:
+    """A class counts where it is called, inherited from, or named as a Hydra `_target_`.
+
+    A mere import counts only in the file that is started: a shared module may serve other programs too.
+    """
+    for index, module in enumerate(modules):
         if re.search(r"Trainer|LightningCLI|Fabric", module.text):
             bases = [base for node in module.nodes if isinstance(node, ast.ClassDef) for base in node.bases]
-            for node in (*(call.func for call in module.calls), *bases):
-                if found := framework_named(module.full_name(node).removesuffix(".from_argparse_args")):
+            used = map(module.full_name, (*(call.func for call in module.calls), *bases))
+            for name in (*used, *(() if index else module.imported.values())):
+                if found := framework_named(name.removesuffix(".from_argparse_args")):
                     return found
     targets = (node.text for path, node in strings(config) if path[-1] == "_target_") if config else ()
     return next(filter(None, map(framework_named, targets)), "")

@@ -9,7 +9,8 @@ from expcompile.plan.training import checkpoint_folders, training_of
 from expcompile.plan.unit import Unit
 
 _OF_THE_POINT = r"\$\{EXPCOMPILE_(RUN|UNIT)_DIR\}"
-_OF_THE_JOB = r"\$\{SLURM_(JOB_?ID|ARRAY_TASK_ID)\}"
+# A task's index alone is no name: `retry` numbers its tasks from 0 again.
+_OF_THE_JOB = r"\$\{SLURM_JOB_?ID\}|(?=.*\$\{SLURM_ARRAY_JOB_ID\}).*\$\{SLURM_ARRAY_TASK_ID\}"
 
 
 def require_own_checkpoints(plan: Plan, shares_a_job: bool) -> None:

@@ -5,7 +5,7 @@ Each check refuses only what it can read from the config and the source, and `la
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
 
 from expcompile.config.nodes import dotted
@@ -121,6 +121,15 @@ def separate_trainings(experiment: Experiment, shape: Shape) -> Iterator[Problem
         yield from training.refusal("separate-trainings", message, cause, changes).problems
 
 
+def joins_ranks_by_gpu(experiment: Experiment) -> bool:
+    """Unless it is told to use CPUs, the Transformers Trainer joins its ranks only if it finds a GPU."""
+    launch = experiment.settings.launch
+    if launch.command or launch.device == "ascend" or "ACCELERATE_USE_CPU" in experiment.settings.env.vars:
+        return False
+    training = training_of(experiment, "separate-trainings")
+    return bool(training and training.framework == "transformers" and not training.surely("use_cpu", "true|yes|1"))
+
+
 def _count(text: str | None, automatic: int) -> int | None:
     if text in ("", "auto", "-1"):
         return automatic
@@ -129,16 +138,18 @@ def _count(text: str | None, automatic: int) -> int | None:
     return int(text) if text.isdecimal() else len(re.findall(r"\d+", text))
 
 
-def require_resuming(experiment: Experiment, shape: Shape, holes: Iterable[str]) -> None:
-    """A requeued job that starts from the beginning never ends."""
+def require_resuming(experiment: Experiment, shape: Shape, holes: Iterable[str], options: Collection[str]) -> None:
+    """A requeued job that starts from the beginning never ends. `options` are those of sbatch."""
     training = training_of(experiment, "no-resume", holes)
     if training and training.framework == "lightning":
-        _require_lightning_resumes(training, shape)
+        # Lightning knows a Slurm job by SLURM_NTASKS, which sbatch sets only if it is given a count of tasks.
+        is_a_task = shape.launcher == "python" and (shape.uses_srun or any(o.startswith("ntasks") for o in options))
+        _require_lightning_resumes(training, is_a_task or shape.launcher == "srun")
     elif training and training.framework == "transformers":
         _require_trainer_resumes(training)
 
 
-def _require_lightning_resumes(training: Training, shape: Shape) -> None:
+def _require_lightning_resumes(training: Training, ranks_are_tasks: bool) -> None:
     received = training.received
     fits = received.calls(r"\.fit\(", r"(?i).*trainer\w*\.fit|\.fit")
     starts = [
@@ -161,7 +172,7 @@ def _require_lightning_resumes(training: Training, shape: Shape) -> None:
         advice.append(f"Load `{starts[0].text}` in the program, and make `ckpt_path` null or `last`.")
     else:
         # Only with a Slurm task for each rank does Lightning save on the signal. It saves in its root folder.
-        if shape.launcher not in ("srun", "python"):
+        if not ranks_are_tasks:
             changes.append(("launcher", Value("", "launch.launcher"), "srun"))
         if root := training.surely("default_root_dir", r"|.*\$\{now:.*"):
             changes.append(("default_root_dir", root, CHECKPOINTS))

@@ -63,6 +63,12 @@ MENDED_IN_THE_FILE = {
     "wrapped": ("separate-trainings", APP, "expcompile: {launch: {num_nodes: 2}}", []),
     "requeue-plain": ("no-resume", PLAIN.format("", ""), TIED, REQUEUE),
     "requeue-one": ("no-resume", ARGPARSE, FLAGS, ["launch.requeue=true"]),
+    "requeue-no-tasks": (
+        "no-resume",
+        PLAIN.format("default_root_dir=root", ""),
+        "slurm: {ntasks_per_node: null}",
+        ["launch.requeue=true"],
+    ),
     "requeue-cli": ("no-resume", CLI.format(""), FIT + "trainer: {num_nodes: 2}", REQUEUE),
     "requeue-hydra": ("no-resume", APP, "trainer: {num_nodes: 2, default_root_dir: '${now:%H}'}", REQUEUE),
     "requeue-unsaved": ("no-resume", RESUMING, OWN + "save_strategy: no", REQUEUE),
@@ -73,7 +79,14 @@ MENDED_IN_THE_FILE |= {
     "sweep-fixed": ("shared-checkpoints", RESUMING, SWEEP % 1 + "output_dir: runs/sft", []),
     "sweep-default": ("shared-checkpoints", RESUMING, SWEEP % 1, []),
     "sweep-one-axis": ("shared-checkpoints", RESUMING, SWEEP % 1 + "output_dir: runs/${lr}", []),
-    "sweep-packed": ("shared-checkpoints", RESUMING, SWEEP % 2 + "output_dir: runs/${oc.env:SLURM_JOB_ID,0}/../x", []),
+    "sweep-packed": ("shared-checkpoints", RESUMING, SWEEP % 2 + "output_dir: runs/${SLURM_JOB_ID}", []),
+    "sweep-index": ("shared-checkpoints", RESUMING, SWEEP % 1 + "output_dir: runs/${SLURM_ARRAY_TASK_ID}", []),
+    "sweep-chosen-class": (
+        "shared-checkpoints",
+        RESUMING.replace("= Trainer(", "= (Mine if mine else Trainer)("),
+        SWEEP % 1 + "output_dir: runs",
+        [],
+    ),
     "sweep-lightning": ("shared-checkpoints", APP, SWEEP % 1 + "callbacks: {best: {dirpath: /ckpt}}", []),
 }
 
@@ -136,3 +149,20 @@ def test_a_job_id_does_not_tell_apart_the_points_of_one_job(project):
     for words in (["sbatch", "e.yaml", "launch.sweep.pack=2"], ["run", "e.yaml", "--no-preflight"]):
         assert "output_dir: ${EXPCOMPILE_RUN_DIR}/checkpoints" in project.cli(*words, code=2).stderr
     assert project.runs() == []
+
+
+def test_gpus_that_lightning_is_told_to_leave_idle_are_pointed_out(project):
+    assert errors(project, APP, "trainer: {accelerator: cpu}\nlaunch: {num_gpus: 1}", []) == []
+    assert [(problem.code, problem.at.line) for problem in check("e.yaml")] == [("idle-resources", 2)]
+    assert check("e.yaml", ["trainer.accelerator=gpu"]) == []
+
+
+@pytest.mark.slow
+def test_the_trainers_ranks_do_not_start_if_pytorch_sees_no_gpu(project, need, monkeypatch):
+    need("torch")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert errors(project, RESUMING, OWN + "launch: {num_gpus: 2}", []) == []
+    done = project.cli("run", "e.yaml", code=None)
+    assert "PyTorch sees no GPU" in done.stdout + done.stderr
+    assert project.status()["state"] == "FAILED"
+    assert "torch_gpus" not in project.quick("sbatch", "e.yaml", "+use_cpu=true").stdout
