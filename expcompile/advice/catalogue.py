@@ -69,7 +69,7 @@ GROUPS: dict[str, dict[str, Entry]] = {
     "The request": {
         "conflict": _error("Two settings contradict each other, such as `slurm.gres` and `launch.num_gpus`."),
         "sbatch-conflict": _error("Two sbatch options exclude each other, such as `mem` and `mem_per_cpu`."),
-        "idle-resources": _warning("`slurm` asks for more GPUs or tasks than `launch` uses."),
+        "idle-resources": _warning("`slurm` asks for more than `launch` uses, or Lightning leaves the GPUs idle."),
         "hidden-gpus": _warning("A mask in `env.vars`, or `slurm.gpus_per_task`, hides GPUs from the ranks."),
         "too-many-threads": _warning("A node's processes, times their threads, outnumber the CPUs asked for."),
         "early-signal": _warning("`launch.requeue.signal_before` is as long as the time limit, or longer."),
@@ -92,7 +92,7 @@ GROUPS: dict[str, dict[str, Entry]] = {
     },
     "In the job, before the program starts": {
         "missing-runtime": _error("The node lacks the container runtime, or its srun lacks the plug-in."),
-        "gpus": _error("`node_checks.gpus`: a node shows fewer GPUs than `launch.num_gpus`."),
+        "gpus": _error("`node_checks.gpus`: a node shows too few GPUs. Or the Trainer's ranks would see none."),
         "interface": _error("`node_checks.interface`: no interface matches `NCCL_SOCKET_IFNAME`."),
         "master": _error("`node_checks.master`: a node cannot reach the master's port."),
         "disk": _error("`node_checks.free_disk`: a folder has too little free space."),

@@ -131,6 +131,11 @@ def _node_checks(
         per_task = str(directives.get("gpus-per-task", "")).rpartition(":")[2]
         count = min(launch.num_gpus, int(per_task)) if per_task.isdecimal() else launch.num_gpus
         yield check(f"{_GPU_TOOLS[launch.device]}_gpus", "gpus", word(str(count)))
+    if environment.mask and launch.num_nodes * (launch.procs_per_node or launch.num_gpus) > 1:
+        from expcompile.plan.training import joins_ranks_by_gpu
+
+        if joins_ranks_by_gpu(experiment):
+            yield check("torch_gpus", "gpus", *launch.prefix, launch.python)
     if wanted.interface and (launch.num_nodes > 1 or "NCCL_SOCKET_IFNAME" in dict(environment.exports)):
         yield check("interface", "interface", word(Var("NCCL_SOCKET_IFNAME")))
     if wanted.master and launch.num_nodes > 1:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from expcompile.config.nodes import find
 from expcompile.config.sbatch_options import seconds, setting_of
 from expcompile.config.words import literal, word
 from expcompile.content.experiment import Experiment
@@ -106,6 +107,12 @@ def _trainings(experiment: Experiment, shape: Shape, directives: Directives) -> 
         from expcompile.plan.training import separate_trainings
 
         yield from separate_trainings(experiment, shape)
+    content = (experiment.hydra and experiment.hydra.composed) or experiment.content
+    node, gpus = find(content, ("trainer", "accelerator")), experiment.settings.launch.num_gpus
+    if node and node.text == "cpu" and gpus and "launch.num_gpus" in experiment.origins and not _is_shared(experiment):
+        message = f"`trainer.accelerator` is cpu, but `launch.num_gpus` is {gpus}"
+        fix = "Set `trainer.accelerator` to gpu, or `launch.num_gpus` to 0."
+        yield warning("idle-resources", message, experiment.at("launch.num_gpus"), fix)
 
 
 def _is_shared(experiment: Experiment) -> bool:

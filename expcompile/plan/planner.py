@@ -78,7 +78,7 @@ def slurm_parts(plan: Plan, chained: bool) -> list[Part]:
     for step in (step for step in plan.steps if step.experiment.settings.launch.requeue):
         from expcompile.plan.training import require_resuming
 
-        require_resuming(step.experiment, step.shape, step.holes)
+        require_resuming(step.experiment, step.shape, step.holes, step.directives)
     return parts
 
 

@@ -19,6 +19,12 @@ check_amd_gpus() { # COUNT: Hygon's too
 
 check_ascend_gpus() { expect_gpus "$1" "$(compgen -G '/dev/davinci[0-9]*' | wc -l)" '' ASCEND_RT_VISIBLE_DEVICES; }
 
+check_torch_gpus() { # PYTHON...
+    local code='import torch; print(getattr(torch, "accelerator", torch.cuda).is_available())'
+    [[ $("$@" -c "$code" 2>/dev/null </dev/null) != *False ]] ||
+        report gpus "PyTorch sees no GPU, so each rank would train alone. To train on CPUs, set launch.num_gpus=0"
+}
+
 expect_gpus() { # WANTED PRESENT LISTING MASK_VARIABLE...: each mask counts within the one before it
     local count=$2 name ids id valid masks=''
     for name in "${@:4}"; do
