@@ -3,6 +3,8 @@
 import os
 import re
 
+from expcompile.config.words import Part, Var, Word, shown, word
+
 _NAME = re.compile(r"(?i)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|SECRET|PRIVATE)_?KEY)(_?\d+)?$")
 _HINT = re.compile(
     r"(?i)(?<![a-z])(token|secrets?|pass(word|wd|phrase)?|pwd?|(api)?key|auth(orization)?|bearer|pat|cred(s|entials?)?"
@@ -14,6 +16,7 @@ _VALUE = re.compile(
 )
 _RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{20}")
 _HARMLESS = re.compile(r".{0,7}|[-+0-9.,e ]{8,15}|(~|\.{0,2})/.*")  # a short word, numbers or a path
+_SHORTEST_UNIQUE = 12  # a shorter secret, such as `postgres`, may be in a text by chance
 
 
 def names_secret(text: str) -> bool:
@@ -45,3 +48,28 @@ def hide_secrets(text: str) -> str:
         if len(value) > 3 and value in text and is_surely_secret(name):
             text = text.replace(value, f"${{{name}}}")
     return text
+
+
+def by_reference(override: str) -> str:
+    """The shell has put the secret itself into `env.vars.HF_TOKEN=$HF_TOKEN`. The job can read it again."""
+    key, equals, value = override.partition("=")
+    if not re.search(r"(^|[+.])(vars|args)(\.|$)", key) or not re.match(r"\+*(expcompile\.)?(env|launch)\.", key):
+        return override
+    for name, secret in sorted(os.environ.items(), key=lambda item: -len(item[1])):
+        if len(secret) >= _SHORTEST_UNIQUE and secret in value and name.isidentifier() and is_surely_secret(name):
+            value = value.replace(secret, f"${{oc.env:{name}}}")
+    return key + equals + value
+
+
+def left_to_hydra(argument: Word) -> Word:
+    """Hydra saves its command line beside the logs. So an override names its secret, and Hydra reads it."""
+    if not re.match(r"\+*[\w.]+=", shown(argument)):
+        return argument
+    return word(*(_as_call(part) if isinstance(part, Var) else part for part in argument))
+
+
+def _as_call(variable: Var) -> Part:
+    default = "" if variable.default is None else shown(variable.default)
+    if not is_secret(variable.name) or not re.fullmatch(r"[\w./-]*", default):
+        return variable
+    return f"${{oc.env:{variable.name}{'' if variable.default is None else f',{default!r}'}}}"

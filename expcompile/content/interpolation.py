@@ -36,8 +36,6 @@ MAX_LENGTH = 1024 * 1024
 MAX_SEARCHES = 20  # for a near match; each goes through the config
 
 ENV_NAME = re.compile(r"[A-Z_][A-Z0-9_]*")
-# An interpolation with no other inside it, and the backslashes before it.
-INNERMOST = re.compile(r"(\\*)\$\{\s*([^\s${}:'\"\\]+|(?:worker|point):\w+)\s*\}")
 _SET_IN_JOB = re.compile(
     r"SLURM_(JOB_?ID|ARRAY_\w+|PROCID|LOCALID|NODEID|NNODES|NTASKS|JOB_NUM_NODES|RESTART_COUNT)|SLURMD_NODENAME"
     r"|EXPCOMPILE_(RUN_DIR|UNIT_DIR|WORKER_\w+)|(LOCAL_)?(RANK|WORLD_SIZE)"
@@ -135,7 +133,12 @@ class Interpolator:
         return result
 
     def text(self, node: Node, path: KeyPath) -> str:
-        return self._read(self.word(node, path), node)
+        calls = len(self._calls)
+        value = self.word(node, path)
+        for call, at in self._calls[calls:]:
+            message = f"only the program can resolve `{call}`, and this value is needed when compiling"
+            raise bad_input("bad-interpolation", message, at, "Write the value itself, or `\\${` for the text.")
+        return self._read(value, node)
 
     def count(self, characters: int, at: Location) -> None:
         """Many references to one long value are as large as the copies that they stand for."""

@@ -54,14 +54,18 @@ def leaked(text):
     return [name for name, value in SECRETS.items() if value in text]
 
 
+def written(project):
+    files = [p for p in project.path.rglob("*") if p.is_file() and "calls" not in p.relative_to(project.path).parts]
+    return {path: names for path in files if (names := leaked(path.read_text(errors="replace")))}
+
+
 def assert_received_and_not_written(project):
     (call,) = project.calls()
     assert call["argv"][-4:] == [SECRETS["WANDB_API_KEY"], "--password", SECRETS["LOGIN"], SECRETS["DB"]]
     given = [call["env"][name] for name in ("HF_TOKEN", "TRACKED", "HEADER", "GIVEN", "SITE", "SEED")]
     wanted = ["{HF_TOKEN}", "{TRACKER}", "Bearer {HUB}", "{WANDB_API_KEY}", "{SITE_PASSWORD}", "7"]
     assert given == [text.format(**SECRETS) for text in wanted]
-    files = [p for p in project.path.rglob("*") if p.is_file() and "calls" not in p.relative_to(project.path).parts]
-    assert {path: names for path in files if (names := leaked(path.read_text(errors="replace")))} == {}
+    assert written(project) == {}
     assert json.loads((project.runs()[0] / "record.json").read_text())["env_read"]["SEED"] == "7"
 
 
@@ -101,6 +105,25 @@ def test_a_secret_is_refused_where_it_would_be_written(project, override):
     said = project.quick("sbatch", "x.yaml", override.replace("[", "['").replace("]", "']"), code=2).stderr
     assert "looks like a secret" in said
     assert leaked(said) == []
+
+
+def test_a_secret_that_the_shell_put_into_an_override_is_named_again(project):
+    project.write("x.yaml", "launch: {num_gpus: 0}")
+    override = f"env.vars.HEADER=Bearer {SECRETS['HUB']}"
+    for done in (project.quick("check", "x.yaml", override), project.cli("run", "x.yaml", override)):
+        assert leaked(done.stdout + done.stderr) == []
+    assert project.calls()[0]["env"]["HEADER"] == f"Bearer {SECRETS['HUB']}"
+    assert written(project) == {}
+
+
+def test_a_hydra_app_gets_a_secret_from_its_arguments_and_does_not_save_it(project):
+    project.add_recorder("app.py", "hydra_recorder.py")
+    project.write("conf/config.yaml", "{token: null, other: null}")
+    words = ["token=${oc.env:HF_TOKEN}", "other=${oc.env:NO_TOKEN,none}"]
+    project.write("x.yaml", f"launch: {{script: app.py, num_gpus: 0, args: {words}}}")
+    project.cli("run", "x.yaml")
+    assert project.calls()[0]["config"] == {"token": SECRETS["HF_TOKEN"], "other": "none"}
+    assert written(project) == {}
 
 
 def test_a_refused_override_does_not_print_the_secret_that_it_met(project):

@@ -55,6 +55,11 @@ def test_resolvers_see_meta_values_with_their_types(project, written, wanted):
     assert config(f"{meta}\nkey: num_gpus\nn: {written}")["n"] == wanted
 
 
+@pytest.mark.parametrize("key", ["name", "launch.output_dir", "slurm.comment"])
+def test_a_resolver_of_the_programs_own_is_refused_where_compiling_needs_its_value(project, key):
+    assert "only the program can resolve" in check("x.yaml", [f"{key}=a_${{now:%H}}"], text="lr: 1")[0].message
+
+
 def test_overrides_add_and_merge_as_hydras_do(project):
     text = "m: ???\nd: {a: 1}\nl: [1]"
     assert config(text, "+m=1", "d={a:???}") == {"m": 1, "d": {"a": 1}, "l": [1]}
