@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from expcompile.config import document
 from expcompile.config.nodes import from_python
-from expcompile.config.secrets import is_secret
+from expcompile.config.secrets import by_reference, is_secret
 from expcompile.config.words import expanded
 from expcompile.errors import ConfigError, OverLimitError, PreflightError, Problem, UsageError
 from expcompile.plan.environment import plan_environment
@@ -70,7 +70,8 @@ def load(
         found = document.from_bytes(text.encode() if isinstance(text, str) else text, os.fspath(source))
     if serial:
         found = found.with_meta(("launch", "local", "serial"), from_python(True, found.meta.at))
-    given = (found._replace(site=site), tuple(overrides or ()), multirun, from_stage, only_stage, force)
+    overrides = tuple(map(by_reference, overrides or ()))
+    given = (found._replace(site=site), overrides, multirun, from_stage, only_stage, force)
     if resume:
         return _resumed(resume, given, _path(templates), forget)
     experiment = Experiment(make_plan(*given), _path(templates))

@@ -12,6 +12,7 @@ from expcompile.advice.salvage import Salvage, parse_past_errors, split_past_err
 from expcompile.config.decoding import STDIN, decode, read_bytes
 from expcompile.config.document import Document, from_mapping
 from expcompile.config.nodes import Map, merged, strings
+from expcompile.config.secrets import by_reference
 from expcompile.content.experiment import Experiment
 from expcompile.content.needs import placeholders
 from expcompile.errors import ConfigError, ExpcompileError, Location, Problem
@@ -65,7 +66,7 @@ def report(
     try:
         given = _read(source, text, problems)._replace(site=site)
         problems += near_misses(given)
-        salvage = Salvage(given, overrides, multirun)
+        salvage = Salvage(given, list(map(by_reference, overrides)), multirun)
         problems += salvage.problems
         if plan := salvage.plan:
             problems += (_placed(p, plan.experiment) for p in _of_plan(plan, app, notes) if not salvage.caused(p))

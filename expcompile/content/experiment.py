@@ -9,9 +9,10 @@ from expcompile.config import train_args
 from expcompile.config.document import Document
 from expcompile.config.kinds import Reader, Text
 from expcompile.config.nodes import Map, dotted
+from expcompile.config.secrets import left_to_hydra
 from expcompile.config.settings import META_KEYS, WRAPPER, Settings
 from expcompile.config.sites import Profile
-from expcompile.config.words import Word, expanded
+from expcompile.config.words import Word, expanded, variables
 from expcompile.content.app_check import with_whole_command
 from expcompile.content.command_line import read_settings, with_false_switches
 from expcompile.content.filling import Filler
@@ -93,7 +94,10 @@ def _assemble(given: Document, provided: Mapping[str, Word]) -> Experiment:
     stripped = [WRAPPER] if document.wrapped else [key for key in META_KEYS if key not in seen.entries]
     filler = Filler(interpolator, stripped, {prefix + name: value for name, value in reader.values.items()})
     if hydra:
-        hydra = completed(hydra, layers, settings.launch.args, filler)
+        args = tuple(map(left_to_hydra, settings.launch.args))
+        for name in sorted({*variables(settings.launch.args)} - {*variables(args)}):
+            filler.variables.setdefault(name, interpolator.places.get(name, layers.meta.at))
+        hydra = completed(hydra, layers, args, filler)
         warnings += hydra_slips(hydra)
     content = hydra.content if hydra else filler.tree(content)
 
