@@ -194,6 +194,7 @@ def _retry_points(status: RunStatus, lock: int, notify: Notify) -> bool:
     snapshots.renew(change, notify, [unit.folder for unit in waiting])
     run.attempt["jobs"] = [job for job in run.attempt["jobs"] if job["id"]]
     run.attempt.pop("error", None)
+    run.attempt["starting"] = True
     _apply_and_launch(change, refuse_unless_stopped, lambda: launch(run, waiting, lock, notify))
     return True
 

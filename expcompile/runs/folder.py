@@ -130,7 +130,10 @@ class Run:
             for job in record["attempts"][-1]["jobs"]:
                 record["parts"][job["part"]]["pack"], job["id"], job["table"], record["attempts"][-1]["where"]
         except (ValueError, LookupError, TypeError):
-            raise DamagedRunError(f"{self.folder}/{RECORD} is missing or damaged") from None
+            cause = (
+                "is missing or damaged" if os.path.isdir(self.folder) else "is gone: its folder was moved or deleted"
+            )
+            raise DamagedRunError(f"{self.folder}/{RECORD} {cause}") from None
         return record  # type: ignore[no-any-return]
 
     def reload(self) -> Run:

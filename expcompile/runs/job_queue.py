@@ -27,14 +27,15 @@ def cluster_of(run: Run, job: dict[str, Any] | None) -> str:
     """Job ids are per cluster. Empty for this machine's own, which can be asked without a database."""
     if job and job.get("cluster"):
         return str(job["cluster"])
-    if "folder" not in run.attempt:  # it was submitted before the record told; all that is known is today's variable
-        return os.environ.get("SLURM_CLUSTERS", "")
     there = run.attempt.get("cluster", "").lower()
     return there if there and cluster_name().lower() not in ("", there) else ""
 
 
 def clusters_of(run: Run) -> set[str]:
-    return {cluster_of(run, job) for job in run.attempt["jobs"] or [None]}
+    """Those to ask about it. A format 1 record does not say whether SLURM_CLUSTERS sent the job elsewhere."""
+    known = {cluster_of(run, job) for job in run.attempt["jobs"] or [None]}
+    guess = os.environ.get("SLURM_CLUSTERS") if "folder" not in run.attempt else None
+    return known | {guess} if guess else known
 
 
 class Queue:

@@ -64,6 +64,8 @@ def queue_run(run: Run, waiting: list[Unit], after: Sequence[str], lock: int, no
         raise UsageError(f"with `{option}` in the `slurm` section, sbatch would not queue this script; remove it")
     if "wait" in parts[0]["options"]:
         notify("ignoring `wait` in the `slurm` section; pass --wait instead")
+    if variable := slurm.clean_environment().get("SLURM_CLUSTERS"):
+        run.record["clusters_variable"] = variable  # for a retry from another shell
     clusters = _clusters(run, parts[0])
     if others := {job.partition(";")[2] for job in after} - {*(clusters or cluster_name()).split(","), ""}:
         raise UsageError(f"a job cannot wait for one on another cluster; set `slurm.clusters: {others.pop()}`")
@@ -94,7 +96,7 @@ def _clusters(run: Run, part: dict[str, Any]) -> str:
     own = part["options"].get("clusters")
     if chosen and (not own or own == "all" or chosen in own.split(",")):
         return str(chosen)
-    return str(slurm.clean_environment().get("SLURM_CLUSTERS") or "") if not own else str(own)
+    return str(own or run.record.get("clusters_variable", ""))
 
 
 def _queue_chunk(

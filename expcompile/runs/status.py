@@ -12,7 +12,15 @@ from expcompile.plan.unit import Unit
 from expcompile.runs import processes, procfs
 from expcompile.runs.change import await_change, is_half_done
 from expcompile.runs.folder import DamagedRunError, Run, read_claim, read_status
-from expcompile.runs.job_queue import Queue, cluster_of, clusters_of, keep_endings, kept_endings, script_folder
+from expcompile.runs.job_queue import (
+    Queue,
+    array_of,
+    cluster_of,
+    clusters_of,
+    keep_endings,
+    kept_endings,
+    script_folder,
+)
 from expcompile.runs.slurm import Job
 from expcompile.runs.states import ENDED, UNKNOWN, RunStatus, State, failures, summed
 from expcompile.runs.verdict import BY_ITSELF, Evidence, View
@@ -89,19 +97,26 @@ class _Judge:
         return own if own in self.queues else min(clusters_of(self.run))
 
     @functools.cached_property
+    def is_starting(self) -> bool:
+        return bool(self.run.attempt.get("starting")) and not self.strict and self.run.is_locked()
+
+    @functools.cached_property
     def endings(self) -> dict[str, str | None]:
         return {id: state for id, state in kept_endings(self.run).items() if state or not self.strict}
 
     def status(self) -> RunStatus | DamagedRunError:
+        clusters = clusters_of(self.run) if self.run.attempt["where"] == "slurm" else set()
+        listed = {cluster: self.queues[cluster].jobs_of(self.run) for cluster in clusters}
+        for cluster in filter(None, clusters):
+            for job in self.run.attempt["jobs"]:
+                if not job.get("cluster") and any(array_of(id) == job["id"] for id in listed[cluster]):
+                    job["cluster"] = cluster
         try:
-            status = self._status()
+            status = self._status()._replace(jobs=listed)
         except DamagedRunError as error:
             return error
         except (ValueError, LookupError, TypeError):
             return DamagedRunError(f"{self.run.folder}: the record or a status file is damaged")
-        if self.run.attempt["where"] == "slurm":
-            jobs = {cluster: self.queues[cluster].jobs_of(self.run) for cluster in clusters_of(self.run)}
-            status = status._replace(jobs=jobs)
         return status if self.origin == self.run.folder else _away_from(self.origin, status)
 
     def _status(self) -> RunStatus:
@@ -131,7 +146,7 @@ class _Judge:
         attempt = self.run.attempt
         if attempt["host"] != procfs.HOST:
             return View(silence=f"it was started on {attempt['host']}; ask there")
-        if self._is_starting() or processes.shell_of(self.run):
+        if self.is_starting or processes.shell_of(self.run):
             return View(job=Job("RUNNING", procfs.HOST))
         if self._has_orphans(self.run.folder, read_status(self.run.folder)):
             return View(job=Job("RUNNING", procfs.HOST), outlived=OUTLIVED)
@@ -145,9 +160,6 @@ class _Judge:
 
     def _has_died(self, folder: str, own: dict[str, str]) -> bool:
         return procfs.start_ticks(int(own["pid"])) is None and not self._has_orphans(folder, own)
-
-    def _is_starting(self) -> bool:
-        return bool(self.run.attempt.get("starting")) and not self.strict and self.run.is_locked()
 
     def _places(self) -> Iterator[tuple[str, tuple[dict[str, Any], int | None]]]:
         """The job that each unit was given to, and its index if that is an array."""
@@ -170,7 +182,7 @@ class _Judge:
         id = holder if holder.replace("_", "").isdigit() else id
         found = queue.jobs.get(id)
         found = found if found and self._is_ours(found, job, written) else None
-        if not id and self._is_starting():
+        if not written and (not found or found.state in ENDED) and self.is_starting:
             return View(job=Job("PENDING", reason="being submitted"))
         view = self._confirmed(queue, id, found, written) if job or id else View()
         is_over = not view.silence and (not found or found.state in ENDED)

@@ -377,6 +377,18 @@ def test_job_ids_are_per_cluster(project, drill, monkeypatch, how):
     drill.fault("squeue", is_far)
     drill.fault("sacct", is_far + f"echo '{job}|TIMEOUT'")
     assert [project.status(name)["state"] for name in ("near", "far")] == ["PENDING", "TIMEOUT"]
+    drill.fault("sbatch", is_far + "echo '5;far'")
+    assert "Submitted batch job 5\n" in project.quick("retry", "far").stdout
+
+
+@cluster
+def test_a_record_that_names_no_cluster_is_not_lost_to_the_variable(project, drill, monkeypatch):
+    drill.start("single", "slurm", hold=True)
+    record = project.runs()[0] / "record.json"
+    record.write_text(re.sub(r'"(folder|cluster)":', r'"unknown \1":', record.read_text()))
+    drill.fault("squeue", '[[ $* == *clusters=far* ]] || exec $real "$@"')
+    monkeypatch.setenv("SLURM_CLUSTERS", "far")
+    assert project.status()["state"] == "PENDING"
 
 
 @cluster
