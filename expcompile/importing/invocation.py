@@ -54,6 +54,8 @@ def read_invocation(statement: Statement, shell: Shell) -> Invocation:
 
 def _read(found: Invocation, statement: Statement, shell: Shell, depth: int) -> Invocation:
     words = shell.words(statement.words)
+    if re.match(r"\w+\+?=", text_of(*statement.words[0])):  # tree-sitter took an assignment for the command
+        raise Untranslatable("its assignments could not be taken apart")
     if changed_within(statement):
         raise Untranslatable("its words set variables")
     before, assigned = dict(shell.variables), set[str]()

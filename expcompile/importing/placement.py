@@ -126,6 +126,8 @@ class Placer:
         for name in self.exported:
             last = self.writers[name][-1]
             given = last.values.get(name)
+            if shown(given or ()) == f"${{{name}}}":  # as a setting, this would demand the variable
+                given = None
             if last not in kept and given is not None and all(self._can_wait(h, name, kept) for h in holes(given)):
                 variables[name] = given
             else:

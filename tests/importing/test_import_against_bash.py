@@ -96,7 +96,7 @@ def variables(listing):
     found = re.findall(r"(?ms)^declare -\w+ (\w+)=(.*?)\n(?=declare -|\Z)", listing)
     result = {name: value for name, value in found if not ADDED.fullmatch(name)}
     return result | {
-        "PATH": list(dict.fromkeys(result["PATH"].strip('"').split(":")))
+        "PATH": list(dict.fromkeys(result["PATH"].strip("$'\"").split(":")))
     }  # a repeated folder is never used
 
 
@@ -137,6 +137,7 @@ def test_generated_scripts_never_differ_in_silence(bench):
         (1, "python train.py --blank ${BLANK:-default} $(count) $(count)"),
         (1, "LR=1\nsource env.sh\npython train.py $LR"),
         (1, 'export TOOL_HOME=mine\nmodule load tool\npython train.py "$(printenv TOOL_HOME)"'),
+        (1, "export RESUME=$RESUME\npython train.py"),
         (1, "SEED=5\npython train.py"),
         (1, "A=1 B=2\nexport C=$A\nC=3\npython train.py"),
         (1, "A=1\nB=$A A=2 C=$A python train.py data/a[12].txt sizes=[1]"),
