@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
@@ -28,6 +29,7 @@ _INSTALLED = re.compile(r"/(site|dist)-packages(/|$)|^/(usr/(local/)?)?(s?bin|li
 # A search gives up on a folder after this many entries without code, so that data costs next to nothing.
 _PATIENCE = 5000
 _PATIENCE_FOLDERS = 12
+_MAX_SOURCE_BYTES = 16 << 20
 _MAX_NEIGHBOURS = 500
 _MAX_CLONES = 3  # a plain folder with more git repositories in it is a store of projects
 
@@ -113,6 +115,7 @@ class _Survey:
         self.tree = Tree([], {}, set(), set(), {}, {})
         self.outputs, self.written = set(map(os.path.realpath, sources.outputs)), set(written)
         self.tracked: set[str] = set()
+        self.sources_in_data = 0
         self.config_folders = set(map(os.path.realpath, sources.config_folders))
         given = (*map(os.path.realpath, sources.folders), *self.config_folders)
         self.code_folders = {folder for folder in given if not _INSTALLED.search(folder)}
@@ -171,7 +174,7 @@ class _Survey:
     @cached_property
     def _imported(self) -> set[str]:
         """The top-level names that the programs import."""
-        texts = (Path(file).read_bytes() for file in self.named if suffix(file) == "py" and is_small_file(file))
+        texts = (Path(file).read_bytes() for file in self.named if suffix(file) == "py" and os.access(file, os.R_OK))
         return {name.decode() for text in texts for name in re.findall(rb"(?m)^\s*(?:from|import) (\w+)", text)}
 
     def _note_tracked(self, work_tree: str) -> None:
@@ -234,7 +237,7 @@ class _Survey:
         for entry in entries:
             end = suffix(entry.name)
             if end in SOURCE or entry.path in self.named:
-                code.update([entry.path] if os.path.isfile(entry) else [])
+                code.update([entry.path] if is_small_file(entry.path, _MAX_SOURCE_BYTES) else [])
             elif end in CONFIG:
                 configs.append(entry)
             elif end in _TEXT:
@@ -243,6 +246,10 @@ class _Survey:
                 code.add(entry.path)
             else:
                 others += not entry.name.startswith(".") and not entry.is_dir(follow_symlinks=False)
+        if is_data and folder not in self.wanted and f"{folder}/__init__.py" not in code:
+            self.sources_in_data += len(code)
+            if code and self.sources_in_data > MAX_CONFIGS:  # a data set of programs
+                return set()
         if is_config:
             configs += texts
         else:
@@ -284,8 +291,12 @@ def _entries(folder: str, is_wanted: bool) -> tuple[list[os.DirEntry[str]], bool
         return [], False
 
 
-def is_small_file(path: str) -> bool:
-    return os.path.isfile(path) and os.path.getsize(path) <= MAX_CONFIG_BYTES and os.access(path, os.R_OK)
+def is_small_file(path: str, limit: int = MAX_CONFIG_BYTES) -> bool:
+    try:
+        facts = os.stat(path)
+    except (OSError, ValueError):
+        return False
+    return stat.S_ISREG(facts.st_mode) and facts.st_size <= limit
 
 
 def _is_script(entry: os.DirEntry[str]) -> bool:

@@ -24,10 +24,24 @@ def versions_run(run: Run) -> list[dict[str, Any]]:
     return found if len(found) > 1 else []
 
 
+def copies_in_use(run: Run) -> list[str]:
+    """Those that a task has not left. Once the run has ended, that task was killed before it could move its output."""
+    copies = dict.fromkeys(version["snapshot"] for version in run.record.get("code_versions", ()))
+    return [copy for copy in copies if copy and os.path.isdir(f"{copy}/.expcompile/users")]
+
+
 def different_code(run: Run) -> list[str]:
-    """The lines in which `status` says so."""
+    """The lines in which `status` says that the tasks ran different code."""
     noun = "points" if run.record["kind"] == "sweep" else "stages"
     lines = [
         f"  {v['tasks']} ran {v['digest']}, from attempt {v['attempt']}: {v['snapshot']}" for v in versions_run(run)
     ]
     return [f"\nThe {noun} of {run.id} ran different code:", *lines] if lines else []
+
+
+def output_left_behind(run: Run) -> list[str]:
+    """For a run that has ended."""
+    return [
+        f"\nA task of {run.id} was killed. Any new files that it wrote beside its code are in {copy}"
+        for copy in copies_in_use(run)
+    ]

@@ -17,6 +17,7 @@ from expcompile.plan.plan import Plan
 from expcompile.plan.snapshot import sources_of, with_snapshot
 from expcompile.render.quoting import quote
 from expcompile.runs.change import Change
+from expcompile.runs.code_versions import copies_in_use
 from expcompile.runs.folder import Run, read_text, write_whole
 from expcompile.runs.output_folder import make_ignored
 from expcompile.runs.snapshot_git import git_state, pin_commit
@@ -28,10 +29,13 @@ _LATEST = f".latest-{os.getuid()}"  # names the copy that the next one shares fi
 
 
 def for_run(plan: Plan) -> Plan:
-    """The plan for `submit` and `run`. Each run has a copy of its own, since programs write beside their code."""
+    """The plan for `submit` and `run`. Each run has a copy of its own, since programs write beside their code.
+
+    The batches of one Hydra sweep are runs that bring the first one's copy with them.
+    """
     if plan.experiment.settings.launch.snapshot is False:
         return plan
-    return with_snapshot(plan, _surveyed(sources_of(plan), f"{plan.experiment.output_dir}/.snapshots"))
+    return with_snapshot(plan, plan.snapshot or _surveyed(sources_of(plan), f"{plan.experiment.output_dir}/.snapshots"))
 
 
 def for_script(plan: Plan, write: bool) -> Plan:
@@ -50,8 +54,8 @@ def _surveyed(sources: Sources, store: str) -> Snapshot:
 
 def take(snapshot: Snapshot) -> str:
     """Gives the digest of the code. The copy appears whole or not at all."""
-    if os.path.isdir(snapshot.copy):
-        return os.path.basename(snapshot.copy)
+    if known := read_text(f"{snapshot.copy}/.expcompile/digest"):
+        return known.strip()
     store, tree = os.path.dirname(snapshot.copy), snapshot.tree
     draft = f"{store}/.new-{os.urandom(6).hex()}"
     try:
@@ -60,6 +64,7 @@ def take(snapshot: Snapshot) -> str:
         os.mkdir(draft)
         os.mkdir(own := f"{draft}/.expcompile", _common_mode(tree.folders))  # it lists what they hold
         _write(f"{own}/began", [])
+        os.mkdir(f"{own}/empty")
         for folder in sorted(tree.folders):
             _make_folder(draft + folder, os.stat(folder))
         digest = _copy_files(tree, draft, f"{store}/{read_text(f'{store}/{_LATEST}')}")
@@ -157,12 +162,13 @@ def _write_helpers(own: str, snapshot: Snapshot, digest: str) -> None:
     _write(f"{own}/folders", whole)
     # A config that appears after submission is not let in.
     _write(f"{own}/open", (folder for folder in whole if folder not in tree.config_folders))
-    about = [f"snapshot_digest={digest}"]
+    _write(f"{own}/digest", [digest])
+    exports = []
     workdirs = [place for f in map(os.path.realpath, snapshot.sources.workdirs) for place in (f, *parents(f))]
     if work_tree := next((place for place in (*workdirs, *tree.roots) if place in tree.tracked), None):
-        about.append(f'[[ -n ${{WANDB_GIT_ROOT-}} ]] || export WANDB_GIT_ROOT="$EXPCOMPILE_CODE"{quote(work_tree)}')
-    _write(f"{own}/about.sh", about)
-    for name in ("task.sh", "sitecustomize.py"):
+        exports.append(f'[[ -n ${{WANDB_GIT_ROOT-}} ]] || export WANDB_GIT_ROOT="$EXPCOMPILE_CODE"{quote(work_tree)}')
+    _write(f"{own}/exports.sh", exports)
+    for name in ("task.sh", "sitecustomize.py", "expcompile_links.py"):
         shutil.copyfile(TEMPLATES / "snapshot" / name, f"{own}/{name}")
     _write(f"{own}/taken", [])
 
@@ -170,7 +176,7 @@ def _write_helpers(own: str, snapshot: Snapshot, digest: str) -> None:
 def begin(record: dict[str, Any], plan: Plan, earlier: Run | None = None) -> None:
     """Takes the snapshot for a new run, or for one that is resumed."""
     if earlier:
-        return_output(earlier.record.get("snapshot") or "")
+        _return_output(earlier)
         record["code_versions"] = earlier.record.get("code_versions", [])
     record["snapshot_follows"] = plan.experiment.settings.launch.snapshot is None
     _record_code(record, plan.snapshot, len(earlier.record["attempts"]) + 1 if earlier else 1)
@@ -198,7 +204,7 @@ def renew(change: Change, notify: Callable[[str], None], points: Iterable[str] |
             _record_code(record, None, attempt)
         return
     if points is None:
-        return_output(record["snapshot"])
+        _return_output(run)
     snapshot = _surveyed(Sources(**record["snapshot_of"]), os.path.dirname(record["snapshot"]))
     last = record["code_versions"][-1]
     if os.path.isdir(last["snapshot"]) and last["digest"] == _copy_files(snapshot.tree):
@@ -211,9 +217,9 @@ def renew(change: Change, notify: Callable[[str], None], points: Iterable[str] |
     change.write(NEWER, earlier + "".join(rows))
 
 
-def return_output(copy: str) -> None:
+def _return_output(run: Run) -> None:
     """For a run that has ended: a task that was killed outright has left its output in the copy."""
-    if os.path.isfile(f"{copy}/.expcompile/task.sh"):
+    for copy in copies_in_use(run):
         shutil.rmtree(f"{copy}/.expcompile/users", ignore_errors=True)
         code = 'source "$EXPCOMPILE_CODE/.expcompile/task.sh" && return_output'
         with contextlib.suppress(OSError):

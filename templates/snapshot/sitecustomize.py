@@ -11,11 +11,11 @@ import os
 import sys
 from importlib.machinery import PathFinder, SourceFileLoader
 
-_HERE = os.path.dirname(os.path.abspath(__file__))
-_COPY = os.path.dirname(_HERE)
+from expcompile_links import COPY, REAL_COPY, is_link, stand_in
+
+_HERE = COPY + "/.expcompile"
 _WRITTEN = _HERE + "/written"
-_REAL_COPY = os.path.realpath(_COPY)
-_open, _replace = io.open, os.replace
+_open, _replace = io.open, os.replace.__wrapped__
 _said, _noted = set(), set()
 
 
@@ -38,7 +38,7 @@ _ENDINGS = tuple({".json", ".yaml", ".yml"} | {os.path.splitext(path)[1] or ".py
 def _copied(path):
     """The real path of a file that the snapshot holds a copy of, or None."""
     real = os.path.realpath(path)
-    return real if real in _CONTENTS and os.path.isfile(_COPY + real) and not os.path.islink(_COPY + real) else None
+    return real if real in _CONTENTS and os.path.isfile(COPY + real) and not is_link(COPY + real) else None
 
 
 def _written():
@@ -47,12 +47,12 @@ def _written():
 
 
 def _is_new(real):
-    return os.path.dirname(real) in _FOLDERS and not os.path.lexists(_COPY + real)
+    return os.path.dirname(real) in _FOLDERS and not os.path.lexists(COPY + real)
 
 
 def _note_written(path):
     real, draft = os.path.realpath(path), "." + os.urandom(4).hex()
-    if real.startswith(_REAL_COPY + "/") and os.path.isfile(real) and os.stat(real).st_nlink > 1:
+    if real.startswith(REAL_COPY + "/") and os.path.isfile(real) and os.stat(real).st_nlink > 1:
         import shutil
 
         _replace(shutil.copy(real, real + draft), real)  # other runs share that file
@@ -61,20 +61,20 @@ def _note_written(path):
         try:
             with _open(_WRITTEN, "ab") as file:
                 file.write(os.fsencode(real) + b"\n")
-            os.symlink(real, _COPY + real + draft)
-            _replace(_COPY + real + draft, _COPY + real)
+            os.symlink(real, COPY + real + draft)
+            _replace(COPY + real + draft, COPY + real)
         except OSError:
             pass
 
 
 def _as_submitted(path):
     real = _copied(path)
-    if real is None or _bytes(real) == _bytes(_COPY + real) or real in _written():
+    if real is None or _bytes(real) == _bytes(COPY + real) or real in _written():
         return path
     if real not in _said:
         _said.add(real)
         print("expcompile:", real, "has changed; reading it as it was submitted", file=sys.stderr)
-    return _COPY + real
+    return COPY + real
 
 
 def _name(file):
@@ -82,46 +82,33 @@ def _name(file):
     return name if isinstance(name, str) and name.endswith(_ENDINGS) and "/site-packages/" not in name else None
 
 
-class _StandIn:
-    """Like the built-in function that it replaces, it does not become a method in a class, and pickles by name."""
-
-    def __init__(self, function):
-        self.__wrapped__, self.__doc__, self.__module__ = function, function.__doc__, function.__module__
-        self.__name__ = self.__qualname__ = function.__name__
-
-    def __reduce__(self):
-        return self.__name__
-
-
-class _Open(_StandIn):
-    def __call__(self, file, mode="r", *args, **options):
-        name = _name(file)
-        if name and isinstance(mode, str) and not options.get("opener"):
-            if mode.strip("rbtU"):
-                _note_written(name)
-            elif _as_submitted(name) is not name:
-                file = _COPY + os.path.realpath(name)
-        return self.__wrapped__(file, mode, *args, **options)
+def _open_as_submitted(original, file, mode="r", *args, **options):
+    name = _name(file)
+    if name and isinstance(mode, str) and not options.get("opener"):
+        if mode.strip("rbtU"):
+            _note_written(name)
+        elif _as_submitted(name) is not name:
+            file = COPY + os.path.realpath(name)
+    return original(file, mode, *args, **options)
 
 
-class _Rename(_StandIn):
-    def __call__(self, src, dst, **options):
-        self.__wrapped__(src, dst, **options)
-        if _name(dst) and not options:
-            _note_written(dst)
+def _rename_and_note(original, src, dst, **options):
+    original(src, dst, **options)
+    if _name(dst) and not options:
+        _note_written(dst)
 
 
 def _find_in_copy(entry):
     real = entry if "/site-packages/" in entry else os.path.realpath(entry)
     if real in _FOLDERS:
-        return PathFinder._path_hooks(_COPY + real)
+        return PathFinder._path_hooks(COPY + real)
     raise ImportError
 
 
 def _load_from_copy(self, fullname, path, original=SourceFileLoader.__init__):
     """For editable installs that bring a finder of their own, and for modules that are loaded by their path."""
     real = _name(path) and _copied(path)
-    self.submitted = _COPY + real if real and real not in _written() else None
+    self.submitted = COPY + real if real and real not in _written() else None
     original(self, fullname, path)
 
 
@@ -138,7 +125,7 @@ def _restart_from_copy():
         words = [os.fsdecode(word) for word in (_bytes("/proc/self/cmdline") or b"").split(b"\0")[:-1]]
         if words[-len(arguments) :] == arguments and len(words) > len(arguments):
             options = words[1 : -len(arguments)] if words[0] == getattr(sys, "orig_argv", words)[0] else []
-            os.execv(sys.executable, [sys.executable, *options, _COPY + real, *arguments[1:]])
+            os.execv(sys.executable, [sys.executable, *options, COPY + real, *arguments[1:]])
 
 
 def _run_the_hidden_sitecustomize():
@@ -155,8 +142,8 @@ _restart_from_copy()
 sys.path_hooks.insert(0, _find_in_copy)
 sys.path_importer_cache.clear()
 SourceFileLoader.__init__, SourceFileLoader.get_code = _load_from_copy, _get_code
-builtins.open = io.open = _Open(_open)
-builtins.open.__module__ = "builtins"
-os.rename, os.replace = _Rename(os.rename), _Rename(os.replace)
-os.rename.__module__ = os.replace.__module__ = "os"
+stand_in(io, "open")(_open_as_submitted)
+builtins.open = io.open
+stand_in(os, "rename")(_rename_and_note)
+stand_in(os, "replace")(_rename_and_note)
 _run_the_hidden_sitecustomize()

@@ -9,9 +9,8 @@ join_snapshot() { # when a task starts
     local own=$EXPCOMPILE_CODE/.expcompile
     snapshot_shell=$BASHPID snapshot_user=$own/users/$(cksum <<<"$EXPCOMPILE_UNIT_DIR")
     # shellcheck source=/dev/null
-    source "$own/about.sh"
-    # shellcheck disable=SC2154  # about.sh sets it
-    printf '%s %s\n' "$snapshot_digest" "$EXPCOMPILE_CODE" >>"$EXPCOMPILE_UNIT_DIR/code.txt"
+    source "$own/exports.sh"
+    printf '%s %s\n' "$(<"$own/digest")" "$EXPCOMPILE_CODE" >>"$EXPCOMPILE_UNIT_DIR/code.txt"
     { mkdir -p "$snapshot_user" || mkdir -p "$snapshot_user"; } 2>/dev/null # the last task to leave removes users/
     (link_new_data) 2>/dev/null
     return 0

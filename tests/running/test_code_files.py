@@ -43,11 +43,12 @@ def test_code_and_configs_are_copied_and_the_rest_is_linked(project, ignored):
 def test_data_is_neither_copied_nor_a_reason_to_refuse(project):
     for number in range(201):
         project.write(f"annotations/{number}.json", "{}")
+        project.write(f"code_data/{number}.py", "")
     for name, size in (("weights.bin", 300 << 20), ("corpus.json", 2 << 20)):
         with open(name, "wb") as file:
             file.truncate(size)
     copy = copy_of(project, "script: train.py, args: [corpus.json]")
-    assert all((copy / name).is_symlink() for name in ("annotations", "weights.bin", "corpus.json"))
+    assert all((copy / name).is_symlink() for name in ("annotations", "code_data", "weights.bin", "corpus.json"))
 
 
 def test_the_work_on_a_data_set_does_not_grow_with_it(project, monkeypatch):

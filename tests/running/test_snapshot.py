@@ -334,3 +334,34 @@ def test_the_passes_of_a_shell_file_run_the_submitted_code(project):
     project.write("go", "")
     finish(project)
     assert [log.read_text() for log in project.runs()[0].glob("points/*/log.out")] == ["old\n"]
+
+
+HOUSEKEEPER = """
+    import os, pathlib, pickle, shutil
+    here = pathlib.Path(__file__).resolve().parent
+    print(sorted(str(path.relative_to(here)) for path in (here / "data").rglob("*.jpg")))
+    print(sorted(name for _, _, names in os.walk(here / "data") for name in names))
+    print(len(list(pathlib.Path().rglob("*.jpg"))), sum(names.count("a.jpg") for _, _, names in os.walk("outputs")))
+    shutil.rmtree(here / "plots")
+    (here / "plots").mkdir()
+    (here / "plots/new.png").write_text("")
+    (here / "stale.ckpt").unlink()
+    os.rename(here / "model.pt", here / "model_old.pt")
+    (here / "model.pt").write_text((here / "model_old.pt").read_text() + "2")
+    pickle.loads(pickle.dumps([open, os.remove, os.replace, os.scandir, os.path.islink, shutil.rmtree]))
+    print(shutil.rmtree.avoids_symlink_attacks)
+"""
+
+
+def test_a_program_does_to_its_data_what_it_would_do_in_place(project):
+    def outcome(place, snapshot):
+        for name in ("data/prepare.py", "data/cats/deep/a.jpg", "data/b.jpg", "plots/old.png", "stale.ckpt"):
+            project.write(f"{place}/{name}", "")
+        project.write(f"{place}/model.pt", "1")
+        said = run(project, f"script: {project.write(f'{place}/train.py', HOUSEKEEPER)}, snapshot: {snapshot}")
+        files = (path for path in Path(place).rglob("*") if path.is_file())
+        return said, {str(path.relative_to(place)): path.read_text() for path in files}
+
+    in_place = outcome("plain", "false")
+    shutil.rmtree("plain")
+    assert outcome("copied", "null") == in_place
