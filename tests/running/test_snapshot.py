@@ -304,6 +304,7 @@ def test_what_a_killed_task_wrote_is_there_for_its_retry(project):
     """
     project.write("train.py", program)
     run(project, "script: train.py", code=1)
+    assert (Path(project.quick("status").stdout.split(" are in ")[1].split()[0] + str(project.path)) / "ckpt").is_dir()
     project.write("mended.py", "")
     project.quick("retry", "--detach")
     finish(project)
@@ -365,3 +366,23 @@ def test_a_program_does_to_its_data_what_it_would_do_in_place(project):
     in_place = outcome("plain", "false")
     shutil.rmtree("plain")
     assert outcome("copied", "null") == in_place
+
+
+@pytest.mark.hydra
+def test_every_batch_of_a_hydra_sweep_runs_the_same_code(project):
+    app = """
+        import hydra, os
+        @hydra.main(version_base=None)
+        def main(cfg):
+            import lib
+            with open("seen", "a") as file: file.write(lib.VERSION)
+            os.system("cp edited.txt lib.py")
+        main()
+    """
+    project.write("app.py", app)
+    project.write("lib.py", "VERSION = 'old'")
+    project.write("edited.txt", "VERSION = 'new'")
+    launcher = ["hydra/launcher=expcompile", "hydra.launcher.cluster=local", "hydra.launcher.launch.num_gpus=0"]
+    launcher += ["hydra.launcher.launch.local.constrain_total=false", "hydra.sweeper.max_batch_size=1"]
+    sh("python", "app.py", "-m", "+n=1,2", *launcher)
+    assert (len(project.runs()), Path("seen").read_text()) == (2, "oldold")
