@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from expcompile.config.nodes import strings
-from expcompile.config.words import Expression, Var, Word, expanded, literal, word
+from expcompile.config.words import Expression, Var, Word, expanded, filled, literal, shown, word
 from expcompile.content.code_files import CONFIG, SOURCE, Snapshot, Sources, Tree, is_small_file, suffix
 from expcompile.content.experiment import Experiment
 from expcompile.content.hydra_app import module_source
@@ -18,24 +19,27 @@ from expcompile.plan.step import Step
 CODE = Var("EXPCOMPILE_CODE")  # the copy of /a/b is $EXPCOMPILE_CODE/a/b
 _PYTHON_PATH = word(CODE, "/.expcompile", Expression("${PYTHONPATH:+:$PYTHONPATH}"))
 _OUTPUT_FLAG = re.compile(r"-o|--?[\w-]*(out|save|log|result|dest)[\w-]*")
+_NEW_PYTHON_PATH = re.compile(r"(?m)^[ \t]*(?:(?:export|env|\w+=\S*) +)*PYTHONPATH=(?=\S)(?!.*\$\{?PYTHONPATH)")
 _SOURCED = re.compile(r"(?m)((?:^|[;&|])\s*(?:source|\.|bash|sh) +)([\w./-]+)(?=$|[\s;&|])")
 
 
 def sources_of(plan: Plan) -> Sources:
-    from pathlib import Path
-
     sources = Sources([], [], [], [], [plan.experiment.output_dir])
+    swept = set(filter(_is_file_name, {value for unit in plan.units for value in unit.values}))
     for experiment in [step.experiment for step in plan.steps] or [plan.experiment]:
         launch, program = experiment.settings.launch, experiment.program
         workdir = expanded(program.workdir)
+        known = os.environ | {name: expanded(value) for name, value in experiment.settings.env.vars.items() if value}
         module = module_source(launch.module, Path(workdir)) if launch.module else None
-        main = [os.path.join(workdir, expanded(program.script))] if program.script else [str(module)] * bool(module)
+        main = (
+            [os.path.join(workdir, expanded(program.script, known))] if program.script else [str(module)] * bool(module)
+        )
         main = list(filter(os.path.isfile, main))
-        named = [os.path.join(workdir, os.path.expanduser(text)) for text in set(_file_names(experiment))]
+        named = [os.path.join(workdir, os.path.expanduser(text)) for text in set(_file_names(experiment, swept))]
         named = list(filter(is_small_file, named))
         commanded = [os.path.join(workdir, expanded(item)) for item in launch.command]
         code = [*main, *(path for path in commanded if path in named and suffix(path) in SOURCE)]
-        imports = [expanded(experiment.settings.env.vars.get("PYTHONPATH") or ()), os.environ.get("PYTHONPATH", "")]
+        imports = [known.get("PYTHONPATH", ""), os.environ.get("PYTHONPATH", "")]
         folders = [os.path.join(workdir, entry) for entry in ":".join(imports).split(":") if entry]
         sources.workdirs.append(workdir)
         sources.files.extend([*main, *named])
@@ -53,51 +57,85 @@ def _is_own_code(folder: str) -> bool:
     return os.path.isdir(folder) and os.stat(folder).st_uid == os.getuid() and "/.snapshots/" not in folder
 
 
-def _file_names(experiment: Experiment) -> Iterator[str]:
+def _file_names(experiment: Experiment, swept: Iterable[str]) -> Iterator[str]:
     """The values that look like the name of a source or config file."""
     launch, hydra = experiment.settings.launch, experiment.hydra
     content = (hydra and hydra.composed) or experiment.content
     texts = [node.value for _, node in strings(content)]
     texts += map(expanded, (*launch.command, *launch.args, *launch.launcher_args, *launch.wrapper, *launch.prefix))
     texts += (found[2] for code in experiment.settings.env.setup for found in _SOURCED.finditer(code))
-    names = (str(text).rpartition("=")[2] for text in texts)
-    return (name for name in names if (suffix(name) in SOURCE or suffix(name) in CONFIG) and "\0" not in name)
+    names = (str(text).rpartition("=")[2] for text in (*texts, *swept))
+    return filter(_is_file_name, names)
+
+
+def _is_file_name(text: str) -> bool:
+    return suffix(text) in SOURCE or suffix(text) in CONFIG
+
+
+def keep_hook(code: str) -> str:
+    """Shell code in which a line that replaces PYTHONPATH keeps the snapshot's folder on it."""
+    return _NEW_PYTHON_PATH.sub(rf'\g<0>"${CODE.name}/.expcompile":', code)
+
+
+def _with_hook(value: Word) -> Word:
+    """The same for `env PYTHONPATH=...` in a command."""
+    first = value[0] if value else ""
+    if isinstance(first, str) and first.startswith("PYTHONPATH=") and value != ("PYTHONPATH=",):
+        return word("PYTHONPATH=", CODE, "/.expcompile:", first.partition("=")[2], *value[1:])
+    return value
 
 
 def with_snapshot(plan: Plan, snapshot: Snapshot) -> Plan:
-    return plan._replace(steps=[_in_copy(step, snapshot.tree) for step in plan.steps], snapshot=snapshot)
+    return plan._replace(steps=[_in_copy(plan, step, snapshot.tree) for step in plan.steps], snapshot=snapshot)
 
 
-def _in_copy(step: Step, tree: Tree) -> Step:
-    launch, workdir = step.experiment.settings.launch, expanded(step.experiment.program.workdir)
+def _copy_of(name: str, workdir: str, tree: Tree) -> Word | None:
+    """Of a file, or of a link to code."""
+    folder, base = os.path.split(os.path.join(workdir, name))
+    path = os.path.join(os.path.realpath(folder), base)
+    return word(CODE, path) if path in tree.files or tree.links.get(path) in tree.files else None
 
-    def copy_of(text: str) -> Word | None:
-        folder, name = os.path.split(os.path.join(workdir, text))
-        path = os.path.join(os.path.realpath(folder), name)
-        return word(CODE, path) if path in tree.files or tree.links.get(path, path) != path else None
 
-    # Python finds the copy of any other file by itself, through templates/snapshot/sitecustomize.py.
-    script = step.experiment.program.script
-    moved = {script: copy} if script and (copy := copy_of(expanded(script))) else {}
-    config_dir = step.experiment.program.app.config_dir
-    if config_dir and (real := os.path.realpath(config_dir)) in tree.config_folders:
-        moved[word(str(config_dir))] = word(CODE, real)
-    for command in (launch.command, launch.wrapper, launch.prefix):
-        is_python = bool(command and re.search(r"python[\d.]*$", expanded(command[0])))
-        given = [*command, *(launch.args if command and command is launch.command else ())]
-        for before, item in zip([None, *given], given, strict=False):
-            flag, equals, text = (literal(item) or "").rpartition("=")
-            is_on_the_path = before is None and "/" not in text
-            is_input = not _OUTPUT_FLAG.fullmatch(flag or expanded(before or ())) and not is_python
-            if text and not is_on_the_path and (is_input or suffix(text) in SOURCE) and (copy := copy_of(text)):
-                moved[item] = word(flag + equals, *copy) if not os.path.isdir(os.path.join(workdir, text)) else item
+def _copied_words(plan: Plan, step: Step, tree: Tree) -> Iterator[tuple[Word, Word]]:
+    """The words of the command that name something in the snapshot, each with what takes its place.
+
+    Python finds the copy of any other file by itself, through templates/snapshot/sitecustomize.py.
+    """
+    launch, program = step.experiment.settings.launch, step.experiment.program
+    workdir = os.path.realpath(expanded(program.workdir))
+    if program.script and (name := literal(program.script)) and (copy := _copy_of(name, workdir, tree)):
+        yield program.script, copy
+    if program.app.config_dir and (real := os.path.realpath(program.app.config_dir)) in tree.config_folders:
+        yield word(str(program.app.config_dir)), word(CODE, real)
+    for given in filter(None, (launch.command and (*launch.command, *launch.args), launch.wrapper, launch.prefix)):
+        is_python = re.search(r"python[\d.]*$", shown(given[0]))
+        for before, item in zip([(), *given], given, strict=False):
+            flag, equals, name = shown(item).rpartition("=")
+            is_on_the_path = not before and "/" not in name
+            is_input = not (is_python or _OUTPUT_FLAG.fullmatch(flag or shown(before)))
+            if is_on_the_path or not (is_input or suffix(name) in SOURCE):
+                continue
+            if step.varies([item]):
+                names = {literal(filled(item, values)) or "/" for values in plan.point_values(step, [item])}
+                if all(_copy_of(name, workdir, tree) and not name.startswith(("/", "..")) for name in names):
+                    yield item, word(CODE, workdir, "/", *item)
+            elif literal(item) and (copy := _copy_of(name, workdir, tree)):
+                yield item, word(flag + equals, *copy)
+
+
+def _in_copy(plan: Plan, step: Step, tree: Tree) -> Step:
+    moved, workdir = dict(_copied_words(plan, step, tree)), expanded(step.experiment.program.workdir)
 
     def replaced(values: Iterable[Word]) -> list[Word]:
-        return [moved.get(value, value) for value in values]
+        return [moved.get(value) or _with_hook(value) for value in values]
 
     def sourcing_the_copy(code: Word) -> Word:
         found = r'\1"$(submitted \2)"'  # a function of templates/snapshot/task.sh
-        return word(_SOURCED.sub(lambda match: match.expand(found) if copy_of(match[2]) else match[0], expanded(code)))
+        return word(
+            _SOURCED.sub(
+                lambda match: match.expand(found) if _copy_of(match[2], workdir, tree) else match[0], expanded(code)
+            )
+        )
 
     def is_of_a_copied_file(check: Check) -> bool:
         """The project may have lost that file by the time that the job starts."""

@@ -14,7 +14,7 @@ from expcompile.bundled import TEMPLATES
 from expcompile.content.code_files import Snapshot, Sources, Tree, parents, survey
 from expcompile.errors import UsageError
 from expcompile.plan.plan import Plan
-from expcompile.plan.snapshot import sources_of, with_snapshot
+from expcompile.plan.snapshot import keep_hook, sources_of, with_snapshot
 from expcompile.render.quoting import quote
 from expcompile.runs.change import Change
 from expcompile.runs.code_versions import copies_in_use
@@ -121,6 +121,8 @@ def _copy_files(tree: Tree, draft: str | None = None, earlier: str = "") -> str:
         digest.update(b"%s\0%d %d\0" % (os.fsencode(path), source.st_mode, len(data)))
         digest.update(data)
         mode = _no_more_open(source, group)
+        if path.endswith((".sh", ".bash")):
+            data = os.fsencode(keep_hook(os.fsdecode(data)))
         if draft and not (path in shared and _share(earlier + path, draft + path, data, mode)):
             descriptor = os.open(draft + path, os.O_WRONLY | os.O_CREAT, mode)
             try:

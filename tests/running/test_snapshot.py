@@ -91,10 +91,16 @@ def test_a_held_job_runs_the_code_as_it_was(project, library, program):
 
 @pytest.mark.parametrize(
     "program",
-    ["command: [python, app/main.py]", "command: [bash, go.sh]", "command: [./go.sh]", "script: link.py"],
+    [
+        "command: [python, app/main.py]",
+        "command: [bash, go.sh]",
+        "command: [./go.sh]",
+        "script: link.py",
+        "script: app/main.py, wrapper: [env, PYTHONPATH=src]",
+    ],
 )
 def test_the_program_is_frozen_however_it_is_started(project, library, program):
-    project.write("go.sh", "#!/bin/bash\npython -u app/main.py", executable=True)
+    project.write("go.sh", "#!/bin/bash\nexport PYTHONPATH=src\npython -u app/main.py", executable=True)
     Path("link.py").symlink_to("app/main.py")
     job = held(project, program)
     edit(project)
@@ -386,3 +392,22 @@ def test_every_batch_of_a_hydra_sweep_runs_the_same_code(project):
     launcher += ["hydra.launcher.launch.local.constrain_total=false", "hydra.sweeper.max_batch_size=1"]
     sh("python", "app.py", "-m", "+n=1,2", *launcher)
     assert (len(project.runs()), Path("seen").read_text()) == (2, "oldold")
+
+
+def test_a_sweep_over_files_gives_another_program_the_submitted_ones(project):
+    for name in "ab":
+        project.write(f"data/{name}.json", name)
+    job = held(project, "command: [cat, '${f}'], sweep: {grid: {f: [data/a.json, data/b.json]}}", "f: none")
+    project.write("data/a.json", "edited")
+    project.write("go", "")
+    finish(project)
+    assert sorted(log.read_text() for log in job.run_dir.glob("points/*/log.out")) == ["a", "b"]
+
+
+def test_a_script_whose_path_the_job_fills_in_is_frozen_too(project, monkeypatch):
+    for name in "ab":
+        project.write(f"{name}/train.py", f"print('{name}')")
+    monkeypatch.setenv("PART", "a")
+    job = held(project, "script: '${PART}/train.py'", overrides=["env.vars.PART=b"])
+    project.write("b/train.py", "print('edited')")
+    assert released(project, job) == "b\n"
