@@ -32,7 +32,7 @@ def _lines(path):
 
 
 _CONTENTS, _FOLDERS = _lines(_HERE + "/contents"), _lines(_HERE + "/folders")
-_ENDINGS = tuple({".json", ".yaml", ".yml"} | {os.path.splitext(path)[1] or ".py" for path in _CONTENTS})
+_ENDINGS = tuple({".py", ".json", ".yaml", ".yml"} | {p[p.rfind(".") :] for p in _CONTENTS if "." in p[-10:]})
 
 
 def _copied(path):
