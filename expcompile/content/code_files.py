@@ -17,6 +17,8 @@ MAX_CONFIG_BYTES = 1 << 20
 MAX_CONFIGS = 200  # in a folder that is not named for configs; more are a data set
 
 _TEXT = frozenset(("txt", "md", "xml", "prompt", "args"))  # config only where git tracks it
+_DOT_FILES = (".project-root", ".gitignore", ".gitattributes", ".gitmodules")  # git follows no link to its own
+_RESULT = re.compile(r".*\.(pth?|ckpt|bin|safetensors|np[yz]|pkl|h5|log|out|tfevents\..*)")
 _MARKERS = (".project-root", "pyproject.toml", "setup.py")
 _CONFIG_FOLDER = re.compile(
     r"(?i)(.*[_-])?(conf|configs?|cfgs?|settings|h?params|recipes|prompts|templates)|configs?_.*"
@@ -24,7 +26,7 @@ _CONFIG_FOLDER = re.compile(
 _DATA_FOLDER = re.compile(r"(.*[_-])?(data|datasets?|out|outputs?|results?|cache|ckpts?|checkpoints?)([_-].*)?", re.I)
 _OUTPUT_FOLDER = re.compile(r"wandb|mlruns|lightning_logs|multirun|outputs|logs|runs|checkpoints|node_modules")
 _OUTPUT_FILE = re.compile(r"(.*[_.-])?(results?|metrics|scores|stats|meta|best|out|output|preds|vocab)([_.-].*)?\.json")
-_NOT_OURS = frozenset(("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".snapshots"))
+_NOT_OURS = frozenset(("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".snapshots", "record.json"))
 _INSTALLED = re.compile(r"/(site|dist)-packages(/|$)|^/(usr/(local/)?)?(s?bin|lib\w*|share)(/|$)")
 # A search gives up on a folder after this many entries without code, so that data costs next to nothing.
 _PATIENCE = 5000
@@ -121,13 +123,14 @@ class _Survey:
         self.code_folders = {folder for folder in given if not _INSTALLED.search(folder)}
         # An app may keep its configs beside its code.
         self.config_folders -= set(map(os.path.realpath, (*sources.folders, *sources.workdirs)))
+        workdirs = list(map(os.path.realpath, sources.workdirs))
+        self.outputs -= {place for folder in (*workdirs, *self.code_folders) for place in (folder, *parents(folder))}
         self.named = {os.path.realpath(file) for file in sources.files}
         self.named = {f for f in self.named if not _INSTALLED.search(f) and self.outputs.isdisjoint((f, *parents(f)))}
         self.named = {file for file in self.named if file not in self.written or suffix(file) in SOURCE}
         self.wanted = {place for folder in self.code_folders for place in (folder, *parents(folder))}
         self.wanted.update(place for file in self.named for place in parents(file))  # these are always searched
 
-        workdirs = list(map(os.path.realpath, sources.workdirs))
         roots = {project_of(folder) or folder for folder in (*workdirs, *self.code_folders)}
         self.to_search = sorted(roots, reverse=True)
         while self.to_search:
@@ -224,7 +227,7 @@ class _Survey:
         return 0
 
     def _may_hold_code(self, folder: str, entry: os.DirEntry[str]) -> bool:
-        if entry.path in self.outputs and entry.path not in self.code_folders:
+        if entry.path in self.outputs:
             return False
         if entry.path in self.wanted or os.path.exists(f"{entry.path}/__init__.py"):
             return True
@@ -254,13 +257,15 @@ class _Survey:
             configs += texts
         else:
             tracked = [entry for entry in (*configs, *texts) if entry.path in self.tracked]
-            is_for_code = code or folder in self.tree.roots or folder in self.code_folders or not (is_data or others)
-            configs = [e for e in configs if is_for_code and not _OUTPUT_FILE.fullmatch(e.name)]
+            if not (code or folder in self.tree.roots or folder in self.code_folders):
+                is_output = configs and (is_data or any(_RESULT.fullmatch(entry.name) for entry in entries))
+                configs = [e for e in configs if not is_output and not (others and suffix(e.name) == "json")]
+            configs = [entry for entry in configs if not _OUTPUT_FILE.fullmatch(entry.name)]
             configs += [entry for entry in tracked if not is_data or code or suffix(entry.name) in ("yaml", "yml")]
             if len(configs := list(set(configs))) > MAX_CONFIGS:
                 configs = [e for e in configs if not is_data and suffix(e.name) not in ("json", *_TEXT)]
-        if code or configs or folder in self.tree.roots:  # git does not follow links to these
-            configs += [entry for entry in entries if entry.name in (".gitignore", ".gitattributes", ".gitmodules")]
+        if code or configs or folder in self.tree.roots:
+            configs += [entry for entry in entries if entry.name in _DOT_FILES]
         kept = (e for e in configs if e.path not in self.written and e.path not in self.outputs)
         return code | {entry.path for entry in kept if is_small_file(entry.path)}
 

@@ -35,16 +35,23 @@ def for_run(plan: Plan) -> Plan:
     """
     if plan.experiment.settings.launch.snapshot is False:
         return plan
-    return with_snapshot(plan, plan.snapshot or _surveyed(sources_of(plan), f"{plan.experiment.output_dir}/.snapshots"))
+    return with_snapshot(plan, plan.snapshot or _surveyed(sources_of(plan), _store(plan)))
 
 
 def for_script(plan: Plan, write: bool) -> Plan:
     """The plan for a printed script. The copy is named by its contents, so the same code gives the same script."""
-    snapshot = _surveyed(sources_of(plan), f"{plan.experiment.output_dir}/.snapshots")
+    snapshot = _surveyed(sources_of(plan), _store(plan))
     copy = f"{os.path.dirname(snapshot.copy)}/{_copy_files(snapshot.tree)}"
     if write:
         take(snapshot._replace(copy=copy))
     return with_snapshot(plan, snapshot._replace(copy=copy))
+
+
+def _store(plan: Plan) -> str:
+    folder = plan.experiment.output_dir
+    if ":" in folder:  # which PYTHONPATH cannot hold
+        folder = (os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) + "/expcompile"
+    return f"{folder}/.snapshots"
 
 
 def _surveyed(sources: Sources, store: str) -> Snapshot:

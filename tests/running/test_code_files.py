@@ -10,9 +10,11 @@ import expcompile
 from expcompile.runs import snapshots
 
 COPIED = """train.py run.sh .env ds.json configs/a/b.yaml configs/prompt.txt src/pkg/__init__.py src/pkg/kernel.cu
-    src/data/__init__.py src/data/labels.json data/sets/prepare.py sweeps/lr.yaml third_party/dep/dep.py"""
+    src/data/__init__.py src/data/labels.json data/sets/prepare.py sweeps/lr.yaml third_party/dep/dep.py
+    mixed/model.yaml"""
 LINKED = """model.pt notes.csv results.json data/train.json data/sets/train.bin data/raw/a.jpg run7/config.json
-    run7/weights.bin logs/v0/hparams.yaml wandb/run/files/code.py env/pyvenv.cfg env/lib/os.py .cache/x.py"""
+    run7/weights.bin logs/v0/hparams.yaml wandb/run/files/code.py env/pyvenv.cfg env/lib/os.py .cache/x.py
+    mixed/figure.png mixed/points.json run7/hparams.yaml"""
 
 
 def copy_of(project, launch="script: train.py", folder=None):

@@ -411,3 +411,15 @@ def test_a_script_whose_path_the_job_fills_in_is_frozen_too(project, monkeypatch
     job = held(project, "script: '${PART}/train.py'", overrides=["env.vars.PART=b"])
     project.write("b/train.py", "print('edited')")
     assert released(project, job) == "b\n"
+
+
+@pytest.mark.parametrize("folder", [".", "a:b", "it's $here"])
+def test_any_output_folder_will_do(project, library, folder):
+    digests = set()
+    for _ in range(2):
+        project.write("x.yaml", f"launch: {{{ALONE}, module: app.main, output_dir: {json.dumps(folder)}}}\n{GATE}")
+        job = expcompile.load("x.yaml").submit("local")
+        digests.add(json.loads((job.run_dir / "record.json").read_text())["code_versions"][0]["digest"])
+    edit(project)
+    assert released(project, job) == "old submitted more data 2\n"
+    assert len(digests) == 1  # a run folder is no code
