@@ -78,7 +78,7 @@ class ShellSweep:
 
     def script(self, dispatcher_beside: bool = False, copy: str | None = None) -> str:
         """With `copy`, the passes run the code of that snapshot."""
-        experiment, prefix = self.plan.experiment, privately(self.record.get("closed", 0))
+        experiment, prefix = self.plan.experiment, privately(int(self.record.get("closed", 0)))
         return render(
             "blocks.sh.j2",
             self.templates,
@@ -118,12 +118,13 @@ class ShellSweep:
         return again._start(Resume(run), force, attached)
 
     def _start(self, resume: Resume | None, force: bool, attached: bool) -> Run:
+        from expcompile.plan.snapshot import keep_hook
         from expcompile.runs import snapshots, starting
         from expcompile.runs.folder import UNITS
 
         settings = equivalent_file(self.plan, with_content=False)
         plan = snapshots.for_run(self.plan)._replace(force=force)
-        script = self.script(copy=plan.snapshot and plan.snapshot.copy)
+        script = keep_hook(self.script(copy=plan.snapshot.copy)) if plan.snapshot else self.script()
         files: dict[str, str | bytes] = {"submit.sh": script, "config.yaml": settings, UNITS: ""}
         compiled = starting.Compiled(plan, files, dict(self.record), None)
         return starting.start(compiled, "local", print, resume, attached=attached)

@@ -14,7 +14,7 @@ from expcompile.cli.naming import add_output_dir
 from expcompile.cli.next_steps import next_steps
 from expcompile.cli.watching import say
 from expcompile.errors import SlurmError
-from expcompile.runs.code_versions import different_code
+from expcompile.runs.code_versions import different_code, output_left_behind
 from expcompile.runs.finding import find_run, list_runs
 from expcompile.runs.folder import RECORD, DamagedRunError, Run
 from expcompile.runs.states import UNKNOWN, RunStatus, State
@@ -73,6 +73,7 @@ def _report(found: Sequence[RunStatus], with_units: bool) -> Iterator[str]:
             yield from _table("POINT" if is_sweep else "STAGE", rows)
     for status in found:
         yield from different_code(status.run)
+        yield from output_left_behind(status.run) if with_units and status.overall.has_ended else ()
     failed = [s for s in found if s.overall.has_ended and s.overall.state not in ("COMPLETED", "CANCELLED")]
     if failed:
         yield ""

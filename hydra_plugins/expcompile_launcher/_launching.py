@@ -14,7 +14,7 @@ from hydra.experimental.callback import Callback
 from expcompile.api import chosen_cluster
 from expcompile.errors import ExpcompileError, UsageError
 from expcompile.phrases import counted, path_to_paste
-from expcompile.runs import control
+from expcompile.runs import control, snapshots
 from expcompile.runs.folder import Run
 from expcompile.runs.logs import Choice, Follower, log_files
 from hydra_plugins.expcompile_launcher._compiling import compile_batch
@@ -37,6 +37,8 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
         experiment = compile_batch(launcher, jobs, first, wait)
         for problem in experiment.warnings:
             print(str(problem).replace("<mapping>", "hydra.launcher"), file=sys.stderr)
+        launcher.snapshot = launcher.snapshot or snapshots.for_run(experiment.plan).snapshot
+        experiment.plan = experiment.plan._replace(snapshot=launcher.snapshot)
         run = experiment.start(cluster)
     except ExpcompileError as error:
         if "1" in (os.environ.get("HYDRA_FULL_ERROR"), os.environ.get("EXPCOMPILE_FULL_ERROR")):

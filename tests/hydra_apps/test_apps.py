@@ -172,5 +172,5 @@ def test_awkward_values_cross_srun_and_all_ranks_share_one_folder(app):
     for call in app.calls():
         assert call["config"]["from_file"] == list(call["config"]["given"].values()) == AWKWARD
         assert call["output_dir"] == f"{run}/hydra"
-    assert list((app.path / "outputs").iterdir()) == [run]
+    assert list(app.path.glob("outputs/[!.]*")) == [run]
     assert sorted(path.name for path in (run / "hydra/.hydra").iterdir()) == [f"rank{n}" for n in range(4)]

@@ -63,7 +63,7 @@ def test_two_two_node_jobs_share_their_nodes_by_plain_sbatch_and_by_submit(proje
 
 def test_a_crash_raises_and_is_failed_in_sacct(project):
     write(project, "print('bad batch', file=sys.stderr); sys.exit(7)")
-    experiment = expcompile.load("x.yaml")
+    experiment = expcompile.load("x.yaml", ["launch.snapshot=false"])  # as a printed script runs
     job = experiment.submit()
     with pytest.raises(expcompile.JobFailedError, match="bad batch"):
         job.result()
