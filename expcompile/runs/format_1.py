@@ -45,7 +45,10 @@ def stored_fingerprints(steps: list[Step], record: Mapping[str, Any], workdir: W
                     composed = _hash((composed, app), move) if app else composed
                 else:
                     fingerprint, composed = own[part.id], app
-            if not composed or record.get("composed", {}).get(fingerprint, composed) == composed:
+            # That digest left out the overrides in `launch.args`. The config that the app saved is compared later.
+            apps = filter(None, (part.experiment.hydra for part in (*step.upstream, step)))
+            is_comparable = composed and all(len(app.overrides) == len(app.changes) for app in apps)
+            if not is_comparable or record.get("composed", {}).get(fingerprint, composed) == composed:
                 found[fingerprint] = step.fingerprint
     return found
 
@@ -95,6 +98,10 @@ def _command(step: Step, secrets: Mapping[str, str]) -> tuple[object, ...]:
     )
 
 
+def _is_meta(step: Step, key: str) -> bool:
+    return not step.experiment.document.wrapped and key in step.experiment.content.entries
+
+
 def _hydra_arguments(step: Step) -> Iterator[Word]:
     launch, hydra = step.experiment.settings.launch, step.experiment.hydra
     assert hydra
@@ -104,12 +111,14 @@ def _hydra_arguments(step: Step) -> Iterator[Word]:
         yield from words.words("--config-name", hydra.app.config_name)
     yield from (word("--config-dir"), word(_UNIT_DIR, "/conf"))
     yield from words.words("--config-name", "expcompile_run") if hydra.whole else words.words("+expcompile=run")
-    given = {change.key for change in hydra.changes} | {(literal(a) or "").partition("=")[0] for a in launch.args}
+    # The experiment's name reached the app through the content alone.
+    changes = [c for c in hydra.changes if not (c.key in ("name", "description") and _is_meta(step, c.key))]
+    given = {change.key for change in changes} | {(literal(a) or "").partition("=")[0] for a in launch.args}
     if "hydra.run.dir" not in given:
         yield word("hydra.run.dir='${oc.env:EXPCOMPILE_UNIT_DIR}/hydra'")
     if "hydra.output_subdir" not in given and step.shape.processes > 1:
         yield word("hydra.output_subdir='.hydra/rank${oc.env:RANK,0}'")
-    for change in hydra.changes:
+    for change in changes:
         slot = step.slots.get(change.value.text or "") if change.value else None
         quote = "'" if slot and slot.is_text else ""
         yield word(f"{change.prefix}{change.key}={quote}", slot.variable, quote) if slot else word(change.text)

@@ -240,7 +240,26 @@ def _sweep(
     require_own_checkpoints(plan, shares_a_job=False)
     named = [own for key, own in zip(sets, folders, strict=True) if key in map(frozenset, asked)]
     plan = plan._replace(remembered={**plan.remembered, "sweeps": list(sets.values())})
+    if elsewhere := _points_elsewhere(run, {unit.folder for unit in units}):
+        here = [unit for unit in plan.units if unit.folder not in elsewhere]
+        if not (steps := {unit.step for unit in here}):
+            raise UsageError(
+                f"none of these points belongs to {run.id}; the sweep's other scripts have run folders too"
+            )
+        remembered = {**plan.remembered, "points_elsewhere": sorted(elsewhere)}
+        plan = plan._replace(units=here, steps=[step for step in plan.steps if step.id in steps], remembered=remembered)
     return plan, frozenset().union(*named) if swept else None
+
+
+def _points_elsewhere(run: Run, own: set[str]) -> set[str]:
+    """A sweep that `sbatch -o` wrote as several scripts has a run folder for each, and each holds the whole file."""
+    if "starting" in run.record["attempts"][0] or any("compiled_as" in one for one in run.record["attempts"]):
+        return set(run.record.get("points_elsewhere", ()))
+    try:
+        whole = {unit.folder for unit in make_plan(from_file(f"{run.folder}/config.yaml")).units}
+    except ConfigError:
+        return set()
+    return whole - own if own <= whole else set()
 
 
 def _with_way_out(error: ConfigError, own: list[str]) -> ConfigError:

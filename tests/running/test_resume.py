@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from project import sh
 
 import expcompile
 
@@ -292,3 +293,28 @@ def test_a_resume_that_cannot_write_changes_nothing(project, run, words):
     )
     assert contents(project.runs()[0]) == before
     assert project.status()["state"] == "COMPLETED"
+
+
+@pytest.mark.cluster
+def test_a_sweep_that_was_submitted_as_several_scripts_resumes_only_each_ones_points(project, run):
+    project.write("e.yaml", SINGLE + "  sweep: {zip: {seed: [1, 2], slurm.time: [5m, 6m]}}")
+    project.quick("sbatch", "e.yaml", "-o", "scripts")
+    sh("sbatch", "--wait", "scripts/submit_2.sh")
+    assert "already finished" in project.quick("submit", "e.yaml", "--resume").stderr
+    project.quick("submit", "e.yaml", "lr=0.5", "--resume", "--no-live")
+    project.quick("wait")
+    assert (project.path / "ran").read_text() == "seed2 0.1\nseed2 0.5\n"
+
+
+@pytest.mark.cluster
+def test_on_slurm_a_sweep_keeps_its_points_and_changed_ones_start_clean(project, run):
+    for words in (["-m", "seed=1,2"], ["-m", "seed=2,3", "lr=0.5", "--resume"]):
+        project.quick("submit", "e.yaml", *words, "--no-live")
+        project.quick("wait")
+    assert sorted((project.path / "ran").read_text().splitlines()) == [
+        "seed1 0.1",
+        "seed2 0.1",
+        "seed2 0.5",
+        "seed3 0.5",
+    ]
+    assert labels(project) == dict.fromkeys(("seed=1", "seed=2", "seed=3"), "COMPLETED")
