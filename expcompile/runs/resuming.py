@@ -16,6 +16,7 @@ from expcompile.render.record import variable_digests
 from expcompile.runs import control
 from expcompile.runs.app_configs import ran_another_config
 from expcompile.runs.folder import STATUS, Run, read_status
+from expcompile.runs.named_configs import read_other_files
 from expcompile.runs.old_checkpoints import old_checkpoints
 from expcompile.runs.resume_plan import Resume
 from expcompile.runs.status import unit_status
@@ -79,7 +80,7 @@ def _changed(run: Run, plan: Plan, units: list[Unit], listed: dict[str, str]) ->
     steps, workdir = {step.id: step for step in plan.steps}, expanded(plan.experiment.program.workdir)
     names = {id: [n for s in (*step.upstream, step) for n in job_variables(s.experiment)] for id, step in steps.items()}
     digests = {id: variable_digests(own, workdir) for id, own in names.items()}
-    differs = ran_another_config(run, plan)
+    of_app, of_files = ran_another_config(run, plan), read_other_files(run, plan)
 
     def has_changed(unit: Unit) -> bool:
         folder, then = f"{run.folder}/{unit.folder}", variables_of(run, unit.folder)
@@ -88,7 +89,7 @@ def _changed(run: Run, plan: Plan, units: list[Unit], listed: dict[str, str]) ->
             return os.path.exists(folder)
         if was != unit.fingerprint or any(then.get(name, now) != now for name, now in digests[unit.step].items()):
             return True
-        return differs(steps[unit.step], folder)
+        return of_app(steps[unit.step], folder) or of_files(steps[unit.step], unit)
 
     return {unit.folder for unit in units if plan.force or has_changed(unit)}
 

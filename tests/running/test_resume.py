@@ -318,3 +318,20 @@ def test_on_slurm_a_sweep_keeps_its_points_and_changed_ones_start_clean(project,
         "seed3 0.5",
     ]
     assert labels(project) == dict.fromkeys(("seed=1", "seed=2", "seed=3"), "COMPLETED")
+
+
+@pytest.mark.parametrize("sweep", [[], ["-m", "settings=ds.json"]], ids=["single", "sweep"])
+def test_a_config_file_that_a_value_names_is_compared_but_an_output_is_not(project, run, sweep):
+    project.write(
+        "job.py", "import sys\nfor name in 'ran', sys.argv[2]: print(open(sys.argv[1]).read(), file=open(name, 'a'))"
+    )
+    project.write("ds.json", '{"stage": 2}')
+    project.write("table.json", "{}")
+    launch = "launch: {script: job.py, num_gpus: 0, config_style: none, args: ['${settings}', table.json]}"
+    project.write("j.yaml", launch + "\nsettings: ds.json")
+    run("j.yaml", "launch.local.constrain_total=false", *sweep)
+    project.write("ds.json", '{ "stage":  2 }')
+    assert "already finished" in project.quick("run", "j.yaml", *sweep, "--resume").stderr
+    project.write("ds.json", '{"stage": 3}')
+    assert run("j.yaml", *sweep, "--resume") == ['{"stage": 3}']
+    assert "already finished" in project.quick("run", "j.yaml", *sweep, "--resume").stderr
