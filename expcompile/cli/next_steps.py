@@ -38,9 +38,10 @@ def _resume(run: Run, overrides: list[str]) -> str:
     variables = [
         f"{name}={quote(value)}" for name, value in run.record.get("env_read", {}).items() if value is not None
     ]
-    only = ["--only", quote(stage)] if (stage := run.record.get("only_stage")) else []
+    flags = ["--only", quote(stage)] if (stage := run.record.get("only_stage")) else []
+    flags += ["--no-preflight"] if run.record.get("no_preflight") else []
     command = "run" if run.attempt["where"] == "local" else "submit"
-    return " ".join([*variables, "expcompile", command, "--resume", reference(run), *only, *map(quote, overrides)])
+    return " ".join([*variables, "expcompile", command, "--resume", reference(run), *flags, *map(quote, overrides)])
 
 
 def _doubled_limits(run: Run, states: list[State]) -> list[str]:

@@ -50,6 +50,7 @@ def left_to_run(resume: Resume, plan: Plan) -> Work | None:
     was, now = _kind(run.record["kind"], run.record["parts"][0]["steps"]), _kind(plan.kind, plan.steps)
     if was != now:
         raise UsageError(f"{run.id} is a {was} run, so a {now} one cannot resume it")
+    variables = _changed_variables(run, plan)
     work = {"single": _single, "sweep": _sweep, "pipeline": _pipeline}.get(now, _passes)(resume, plan)
     is_idle = bool(plan.steps) and not (work.waiting or work.outdated)
     # A point that finished and then left the table comes back into it.
@@ -61,7 +62,7 @@ def left_to_run(resume: Resume, plan: Plan) -> Work | None:
     }
     notes = [f"old checkpoints go to {os.path.realpath(f'{run.folder}/{new}')}" for new in list(renamed.values())[:3]]
     notes += [f"and likewise for {counted(len(renamed) - 3, 'more folder')}"] if len(renamed) > 3 else []
-    return work._replace(checkpoints=renamed, notes=[*work.notes, *notes])
+    return work._replace(checkpoints=renamed, notes=[*variables, *work.notes, *notes])
 
 
 def has_finished(resume: Resume | None, plan: Plan) -> bool:
@@ -73,6 +74,16 @@ def has_finished(resume: Resume | None, plan: Plan) -> bool:
 
 def _kind(kind: str, steps: Collection[Any]) -> str:
     return kind if steps else "shell file's"
+
+
+def _changed_variables(run: Run, plan: Plan) -> list[str]:
+    """A new shell that lacks one would give the program its default, and so another experiment."""
+    then = run.record.get("variables", {})
+    names = sorted({name for step in plan.steps for name in job_variables(step.experiment)} & then.keys())
+    if not plan.force and (unset := [name for name in names if then[name] and name not in os.environ]):
+        raise UsageError(f"{run.id} got {', '.join(unset)} from your shell. Export the same here, or the new value.")
+    now = variable_digests(names, expanded(plan.experiment.program.workdir))
+    return [f"{name} has changed since {run.id} was started" for name in names if now[name] != then[name]]
 
 
 def _changed(run: Run, plan: Plan, units: list[Unit], listed: dict[str, str]) -> set[str]:
@@ -161,9 +172,10 @@ def _pipeline(resume: Resume, plan: Plan) -> Work:
         return Work(table, waiting, rebuilt=clean[first_new:])
     ends = (path for stage in started if stage not in clean for path in (run.path / stage).glob(f"**/{STATUS}"))
     output = _output(run, max((path.stat().st_mtime_ns for path in ends), default=0))
-    notes = [_put_aside(run, plan, ", ".join(map(os.path.basename, outdated)))]
+    now = [stage for stage in outdated if stage in planned]
+    notes = [_put_aside(run, plan, ", ".join(map(os.path.basename, now)))] if now else []
     if later := [os.path.basename(stage) for stage in outdated if stage not in planned]:
-        notes.append(f"{', '.join(later)} read the old output, and will run at the next `--resume`")
+        notes.append(f"{', '.join(later)} read the old output: put aside, and left for the next `--resume`")
     folders = {unit.folder for unit in waiting if _stage(unit.folder) in outdated}
     return Work(table, waiting, folders, [*outdated, *output], clean[first_new:], notes)
 

@@ -36,6 +36,8 @@ class Compiled(NamedTuple):
 
 
 def compile_run(plan: Plan, where: str, templates: str | None) -> Compiled:
+    if not any(step.checks for step in plan.steps):
+        plan = plan._replace(remembered={**plan.remembered, "no_preflight": True})
     plan = snapshots.for_run(plan)
     parts = slurm_parts(plan, chained=True) if where == "slurm" else [local_part(plan)]
     step = next((step for step in plan.steps if step.srun), None)
@@ -113,5 +115,5 @@ def _adopt_record(run: Run, record: dict[str, Any], work: Work) -> None:
     waiting = {unit.folder for unit in work.waiting}
     record_variables(run, record.get("variables", {}), (u.folder for u in work.table if u.folder not in waiting))
     run.attempt["compiled_as"] = {key: run.record.get(key) for key in record}
-    outdated = ("composed", "config_paths", "site_file", "from_stage", "only_stage")
+    outdated = ("composed", "config_paths", "site_file", "from_stage", "only_stage", "no_preflight")
     run.record = {key: value for key, value in run.record.items() if key not in outdated} | record

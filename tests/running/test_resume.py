@@ -335,3 +335,15 @@ def test_a_config_file_that_a_value_names_is_compared_but_an_output_is_not(proje
     project.write("ds.json", '{"stage": 3}')
     assert run("j.yaml", *sweep, "--resume") == ['{"stage": 3}']
     assert "already finished" in project.quick("run", "j.yaml", *sweep, "--resume").stderr
+
+
+def test_a_shell_that_lacks_a_variable_does_not_start_another_experiment(project, run, monkeypatch):
+    project.write("v.yaml", "launch: {script: train.py, num_gpus: 0}\nlr: ${oc.env:RATE,0.1}")
+    project.write("ran", "")
+    monkeypatch.setenv("RATE", "0.5")
+    run("v.yaml")
+    monkeypatch.delenv("RATE")
+    assert "RATE from your shell" in project.quick("run", "v.yaml", "--resume", code=2).stderr
+    monkeypatch.setenv("RATE", "0.7")
+    run("v.yaml", "--resume")
+    assert [call["env"]["RATE"] for call in project.calls()] == ["0.5", "0.7"]
