@@ -14,8 +14,6 @@ from expcompile.plan.plan import Part
 from expcompile.render.listing import pipeline_commands, point_lines
 from expcompile.render.quoting import directive
 from expcompile.runs.finding import find_run, list_runs
-from expcompile.runs.resume_plan import recorded_path
-from expcompile.runs.resuming import left_to_run
 
 
 def add_launch(parser: argparse.ArgumentParser) -> None:
@@ -53,6 +51,8 @@ def settle_resume(args: argparse.Namespace) -> None:
         run = find_run(None if args.resume is True else args.resume)
         args.resume = run.folder
         if not run.record["parts"][0]["steps"]:  # a shell file
+            from expcompile.runs.resume_plan import recorded_path
+
             args.file = recorded_path(run, "source")
 
 
@@ -71,6 +71,8 @@ def load_for_launch(args: argparse.Namespace) -> Experiment:
 def dry_run(experiment: Experiment, args: argparse.Namespace, jobs: Sequence[Part] = ()) -> int:
     plan, left = experiment.plan, experiment.plan.units
     if resume := experiment.resumes:
+        from expcompile.runs.resuming import left_to_run
+
         try:
             work = left_to_run(resume, plan)
         except (UsageError, SlurmError) as error:

@@ -65,9 +65,9 @@ def left_to_run(resume: Resume, plan: Plan) -> Work | None:
     return work._replace(checkpoints=renamed, notes=[*variables, *work.notes, *notes])
 
 
-def has_finished(resume: Resume | None, plan: Plan) -> bool:
+def has_finished(resume: Resume, plan: Plan) -> bool:
     try:
-        return resume is not None and left_to_run(resume, plan) is None
+        return left_to_run(resume, plan) is None
     except (UsageError, SlurmError):
         return False  # resuming reports it
 
