@@ -24,7 +24,7 @@ from expcompile.runs.variables import variables_of
 
 REBUILD = ".rebuild"  # holds a file for each stage whose `creates` paths are out of date
 _EARLIER = "earlier"  # in place of a step, for a finished task that today's scripts do not hold
-_BOOKKEEPING = {"record.json", "ended.json", ".lock", ".change", "attempts", "claim", "cancelled", STATUS, REBUILD}
+_BOOKKEEPING = {"record.json", "ended.json", ".gitignore", ".change", "attempts", "claim", "cancelled", STATUS, REBUILD}
 _BOOKKEEPING |= {"code", "code.tsv", "config.yaml", "gpu_utility.sh", "log.out", "log.err"}
 _OF_TASKS = ("units.tsv", "queue", "slurm", "points", "stages")
 
@@ -193,7 +193,11 @@ def _output(run: Run, since: int = 0) -> list[str]:
     scripts = [part["script"] for part in run.record["parts"]]
     own = {*_BOOKKEEPING, *scripts}
     own.update(_OF_TASKS if run.record["kind"] != "single" else ["hydra_config.yaml"])
-    paths = (f"{run.folder}/{name}" for name in sorted(os.listdir(run.folder)) if name not in own)
+    paths = (
+        f"{run.folder}/{name}"
+        for name in sorted(os.listdir(run.folder))
+        if name not in own and not name.startswith(".lock")
+    )
     return [os.path.relpath(new, run.folder) for path in paths for new in _written_since(path, since)]
 
 

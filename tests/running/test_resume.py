@@ -281,11 +281,12 @@ def contents(folder):
 
 
 @pytest.mark.parametrize("words", [["e.yaml"], ["e.yaml", "-m", "seed=1,2"], ["p.yaml"]], ids=" ".join)
-def test_a_resume_that_cannot_write_changes_nothing(project, run, words):
+def test_a_resume_that_cannot_write_changes_nothing(project, run, monkeypatch, words):
     def limit():  # the script is larger, and the code's files are smaller
         resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 
     run(*words)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # Python would keep bytecode that the limit has cut short
     before = contents(project.runs()[0])
     assert (
         "too large"
