@@ -263,7 +263,7 @@ class Experiment:
         attached: bool = False,
     ) -> Run:
         """What `submit` does, giving the run's folder instead of a submitit job."""
-        from expcompile.runs import control, resuming, starting
+        from expcompile.runs import control, starting
         from expcompile.runs.finding import find_run
 
         if resume and self._given and not (resume is True and self.resumes):
@@ -282,7 +282,7 @@ class Experiment:
         if where == "slurm":
             slurm_parts(plan, chained=True)  # a broken rule of the site is a bad file, whatever preflight finds
         if preflight:
-            self.raise_for_preflight(live=live and where == "slurm" and not resuming.has_finished(self.resumes, plan))
+            self.raise_for_preflight(live=live and where == "slurm" and not self._has_finished())
         needs = [job for name in earlier for job in control.dependencies(find_run(os.fspath(name)))]
         said: set[str] = set()
 
@@ -293,6 +293,13 @@ class Experiment:
 
         compiled = starting.compile_run(plan, where, self.templates)
         return starting.start(compiled, where, notify_once, self.resumes, needs, attached)
+
+    def _has_finished(self) -> bool:
+        if self.resumes is None:
+            return False
+        from expcompile.runs.resuming import has_finished
+
+        return has_finished(self.resumes, self.plan)
 
     def raise_for_preflight(self, live: bool = False) -> None:
         """With `live`, the request is also held against the cluster."""

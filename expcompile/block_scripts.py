@@ -6,9 +6,10 @@ import json
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from expcompile.config import document
 from expcompile.config.blocks import parse_blocks
@@ -68,7 +69,9 @@ class ShellSweep:
         found = document.from_mapping(meta)._replace(site=site, cwd=cwd or Path.cwd(), folder=cwd or Path.cwd())
         experiment = assemble(found.with_overrides(overrides))
         self.plan = Plan("sweep", experiment, [], [], None, remembered={"pass_fingerprint": self.loops.fingerprint})
-        self.record = fixed_record(self.plan, [Part("submit.sh", [], {}, 0)]) | {"source": os.path.abspath(file)}
+        self.record: dict[str, Any] = fixed_record(self.plan, [Part("submit.sh", [], {}, 0)]) | {
+            "source": os.path.abspath(file)
+        }
         self.record |= {"closed": closed} if (closed := closed_bits([file], experiment.output_dir)) else {}
         self.run_prefix = os.path.join(experiment.output_dir, folder_name(experiment.settings.name))
 
@@ -127,7 +130,11 @@ class ShellSweep:
         script = keep_hook(self.script(copy=plan.snapshot.copy)) if plan.snapshot else self.script()
         files: dict[str, str | bytes] = {"submit.sh": script, "config.yaml": settings, UNITS: ""}
         compiled = starting.Compiled(plan, files, dict(self.record), None)
-        return starting.start(compiled, "local", print, resume, attached=attached)
+        return starting.start(compiled, "local", _say, resume, attached=attached)
+
+
+def _say(message: str) -> None:
+    print(f"expcompile: {message}", file=sys.stderr)
 
 
 def _syntax_error(code: str) -> str:
