@@ -166,8 +166,12 @@ def _require_lightning_resumes(training: Training, ranks_are_tasks: bool) -> Non
         folders += [("default_root_dir", value) for value in training.setting("default_root_dir") if not folders]
         changes += [(name, value, CHECKPOINTS) for name, value in folders if "${now:" in (value.text or "")]
         saves = {received[key].text for key in received.keys(r"(.*\.)?save_last")} - {"", "false", "False"}
-        if {value.text for value in starts} == {"last"} and not (saves or received.mentions("save_last")):
-            advice += ["Give ModelCheckpoint `save_last: true`; nothing else writes `last`."] * received.is_complete
+        if {value.text for value in starts} == {"last"} and received.is_complete:
+            if not (saves or received.mentions("save_last")):
+                advice.append("Give ModelCheckpoint `save_last: true`; nothing else writes `last`.")
+            is_named = any(name == "dirpath" and value.text != "" for name, value in folders)
+            if not (is_named or received.mentions(r"dirpath|\bversion *=") or training.surely("logger", "false")):
+                advice.append(f"Give ModelCheckpoint `dirpath: {CHECKPOINTS}`, or each start looks in a new folder.")
     elif all(value.text for value in starts):
         advice.append(f"Load `{starts[0].text}` in the program, and make `ckpt_path` null or `last`.")
     else:

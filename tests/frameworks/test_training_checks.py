@@ -107,6 +107,7 @@ MENDED_ELSEWHERE = {
     "stage": (ARGPARSE, "launch: {stages: [{name: a, script: train.py, num_nodes: 2}]}", [], '"--nodes=${launch'),
     "fixed-start": (ARGPARSE, FLAGS + "nodes: 2\nresume: first.ckpt", REQUEUE, "make `ckpt_path` null or `last`"),
     "no-last": (APP, "trainer: {num_nodes: 2}\nckpt_path: last", REQUEUE, "`save_last: true`"),
+    "new-folder": (PLAIN.format("callbacks=[Save(save_last=True)]", ", ckpt_path='last'"), TIED, REQUEUE, "`dirpath: "),
     "never": (TRAINER.format(""), OWN, REQUEUE, "get_last_checkpoint"),
     "flag-only": (TRAINER.format("resume_from_checkpoint=args.resume_from_checkpoint"), OWN, REQUEUE, "get_last"),
 }
@@ -129,7 +130,7 @@ RIGHT = {
     "graph-size": (APP, "trainer: {num_nodes: 2}\ndata: {num_nodes: 700}", TWO),
     "cli-file": (CLI.format(""), "launch: {launcher: srun, args: [fit, --config, base.yaml]}", REQUEUE),
     "cli-absent-file": (CLI.format(""), "launch: {args: [fit, --config, /cluster/base.yaml]}", TWO),
-    "last": (APP, "trainer: {num_nodes: 2}\nckpt_path: last\ncallbacks: {a: {save_last: true}}", REQUEUE),
+    "last": (APP, "trainer: {num_nodes: 2}\nckpt_path: last\ncallbacks: {a: {save_last: true, dirpath: /a}}", REQUEUE),
     "own-search": (PLAIN.format("", ", ckpt_path=newest()"), TIED, REQUEUE),
     "trainer": (RESUMING, OWN, REQUEUE),
     "every-axis": (RESUMING, SWEEP % 2 + "output_dir: runs/${lr}_${seed}", []),
