@@ -9,6 +9,7 @@ from expcompile.config.nodes import Scalar
 from expcompile.config.sbatch_options import megabytes
 from expcompile.config.words import Var, Word, absolute, shown, variables, with_home, word, words
 from expcompile.content.experiment import Experiment
+from expcompile.content.frameworks import framework_of
 from expcompile.content.interpolation import Interpolator
 from expcompile.content.needs import NeededPath
 from expcompile.errors import Location, bad_input
@@ -131,7 +132,8 @@ def _node_checks(
         per_task = str(directives.get("gpus-per-task", "")).rpartition(":")[2]
         count = min(launch.num_gpus, int(per_task)) if per_task.isdecimal() else launch.num_gpus
         yield check(f"{_GPU_TOOLS[launch.device]}_gpus", "gpus", word(str(count)))
-    if environment.mask and launch.num_nodes * (launch.procs_per_node or launch.num_gpus) > 1:
+    has_several_ranks = launch.num_nodes * (launch.procs_per_node or launch.num_gpus) > 1
+    if environment.mask and has_several_ranks and framework_of(experiment):
         from expcompile.plan.training import joins_ranks_by_gpu
 
         if joins_ranks_by_gpu(experiment):

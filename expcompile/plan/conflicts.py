@@ -9,6 +9,7 @@ from expcompile.config.nodes import find
 from expcompile.config.sbatch_options import seconds, setting_of
 from expcompile.config.words import literal, word
 from expcompile.content.experiment import Experiment
+from expcompile.content.frameworks import framework_of
 from expcompile.errors import Location, Problem, warning
 from expcompile.phrases import counted
 from expcompile.plan.amounts import small_amounts
@@ -103,7 +104,7 @@ def _nodes_and_tasks(experiment: Experiment, shape: Shape, directives: Directive
 
 
 def _trainings(experiment: Experiment, shape: Shape, directives: Directives) -> Iterator[Problem]:
-    if shape.processes > 1:
+    if shape.processes > 1 and framework_of(experiment):
         from expcompile.plan.training import separate_trainings
 
         yield from separate_trainings(experiment, shape)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from expcompile.config.words import Expression, Var, Word, absolute, shown, word
 from expcompile.content.experiment import Experiment
+from expcompile.content.frameworks import framework_of
 from expcompile.errors import bad_input
 
 MASKS = {
@@ -98,8 +99,6 @@ def _generated(experiment: Experiment, mask: str | None) -> dict[str, Word | Non
     else:
         generated |= _ON_CPU.get(launch.launcher, {})
         if launch.num_nodes * (launch.procs_per_node or 1) > 1:
-            from expcompile.content.frameworks import framework_of
-
             generated |= _ON_CPU["accelerate"] if framework_of(experiment) == "transformers" else {}
     if launch.num_nodes > 1:
         generated |= experiment.profile.site.multi_node_vars
