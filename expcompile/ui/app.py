@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-import re
-import secrets
 from collections.abc import Callable
 
 import streamlit as st
 
 from expcompile.ui import compose_page, runs_page, share_page
+from expcompile.ui.downloads import send_download
 from expcompile.ui.draft import Draft
 from expcompile.ui.showing import asset, attempt, show_notice
 
 _DRAFTS: dict[str, Draft] = {}
-_MOST_DRAFTS = 50
+_MOST_DRAFTS = 200
 
 
 def draw(first_file: str | None) -> None:
@@ -32,22 +31,24 @@ def draw(first_file: str | None) -> None:
     }
     chosen = st.navigation(list(pages.values()), position="top")
     if wanted := st.session_state.pop("go_to", None):
-        st.switch_page(pages[wanted], query_params={"draft": st.session_state["draft"]})
+        st.switch_page(pages[wanted], query_params={"draft": draft.id})
     show_notice()
     chosen.run()
+    send_download()
 
 
 def _draft(first_file: str | None) -> Draft:
-    """The address names the draft, so that a reload finds it again."""
-    id = st.session_state.get("draft") or st.query_params.get("draft", "")
-    id = st.session_state["draft"] = id if re.fullmatch("[0-9a-f]{8}", id) else secrets.token_hex(4)
-    if st.query_params.get("draft") != id:
-        st.query_params["draft"] = id
-    if (draft := _DRAFTS.pop(id, None)) is None:
-        draft = Draft()
-        if first_file:
-            attempt(draft.open, first_file)
-    _DRAFTS[id] = draft  # the latest used come last
+    """The address names the draft, so that a reload finds it again. It takes a copy, as it may be a second tab."""
+    if "draft" not in st.session_state:
+        earlier = _DRAFTS.get(st.query_params.get("draft", ""))
+        own = earlier.copy() if earlier else Draft()
+        if first_file and not earlier:
+            attempt(own.open, first_file)
+        st.session_state["draft"] = own
+    draft: Draft = st.session_state["draft"]
+    if st.query_params.get("draft") != draft.id:
+        st.query_params["draft"] = draft.id
+    _DRAFTS[draft.id] = _DRAFTS.pop(draft.id, draft)  # the latest used come last
     for old in list(_DRAFTS)[:-_MOST_DRAFTS]:
         _DRAFTS.pop(old, None)
     return draft

@@ -13,12 +13,18 @@ from expcompile.runs.states import RunStatus, State
 from expcompile.ui.showing import asset, printable
 
 _COLOURS = {"COMPLETED": "#2e8b57", "RUNNING": "#2f74c8", "PENDING": "#8a94a3", "CANCELLED": "#a8802c"}
+_COLOURS["SKIPPED"] = "#566070"
 _FAILURE, _OTHER = "#cf3434", "#8661c5"
 _MOST_NAMED_BARS, _MOST_BARS = 24, 1000
 
 
+def state_name(state: State) -> str:
+    """A stage whose output was there already has nothing left to do, but did not run."""
+    return "SKIPPED" if state.state == "COMPLETED" and state.detail.startswith("skipped") else state.state
+
+
 def colour(state: State) -> str:
-    return _COLOURS.get(state.state, _FAILURE if state.has_ended else _OTHER)
+    return _COLOURS.get(state_name(state), _FAILURE if state.has_ended else _OTHER)
 
 
 @st.cache_resource(show_spinner=False)
@@ -29,16 +35,16 @@ def _grid() -> Callable[..., Any]:
 def grid(status: RunStatus) -> State | None:
     """A cell for each unit. Gives the one that was clicked."""
     units, key = status.units, f"grid-{status.run.folder.encode(errors='replace').hex()}"
-    legend = {unit.state: colour(unit) for unit in {unit.state: unit for unit in units}.values()}
+    legend = {name: colour(unit) for name, unit in {state_name(unit): unit for unit in units}.items()}
     codes = {state: code for code, state in enumerate(legend)}
     data = {
         "labels": printable("\n".join(unit.label for unit in units)),
-        "states": [codes[unit.state] for unit in units],
+        "states": [codes[state_name(unit)] for unit in units],
         "legend": list(legend.items()),
         "columns": _row_length([unit.label for unit in units]),
     }
     chosen = _grid()(key=key, data=data, on_chosen_change=lambda: None).get("chosen")
-    return units[chosen] if isinstance(chosen, int) and 0 <= chosen < len(units) else None
+    return next((unit for unit in units if printable(unit.label) == chosen), None) if chosen else None
 
 
 def _row_length(labels: Sequence[str]) -> int:
@@ -62,10 +68,10 @@ def timeline(states: Sequence[State]) -> None:
     is_named = len(started) <= _MOST_NAMED_BARS
     rows = [printable(state.label) for _, _, state in started] if is_named else _shared_rows(started)
     bars = [
-        {"row": row, "name": printable(state.label), "state": state.state, "start": start * 1000, "end": end * 1000}
-        for row, (start, end, state) in zip(rows, started, strict=True)
+        {"row": row, "name": printable(s.label), "state": state_name(s), "start": start * 1000, "end": end * 1000}
+        for row, (start, end, s) in zip(rows, started, strict=True)
     ]
-    legend = {state.state: colour(state) for _, _, state in started}
+    legend = {state_name(state): colour(state) for _, _, state in started}
     scale = {"domain": list(legend), "range": list(legend.values())}
     is_long = max(end for _, end, _ in started) - started[0][0] > 12 * 3600
     time_axis = {"format": "%b %d %H:%M" if is_long else "%H:%M:%S", "tickCount": 5, "tickMinStep": 1000, "grid": True}

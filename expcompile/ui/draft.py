@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
+import secrets
 import threading
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import expcompile
@@ -18,6 +20,7 @@ from expcompile.config import document
 from expcompile.config.nodes import Node, find
 from expcompile.runs.folder import Run
 from expcompile.ui import project_files
+from expcompile.ui.moving import moved
 from expcompile.ui.yaml_edits import one_line, value_node, with_setting
 
 BLOCK_FILE = "blocks.sh"
@@ -114,6 +117,11 @@ class Draft:
     started: str = ""  # the id of the last run that it started
     watched: str = ""  # a run's folder
     _compiled: tuple[tuple[str, str], float, Compiled] | None = None
+    id: str = field(default_factory=lambda: secrets.token_hex(4), init=False)
+
+    def copy(self) -> Draft:
+        """A launch that is under way stays one launch."""
+        return replace(self, yaml=copy.copy(self.yaml), blocks=copy.deepcopy(self.blocks))
 
     @property
     def is_saved(self) -> bool:
@@ -133,7 +141,10 @@ class Draft:
         if os.path.exists(name) and not overwrite and self.on_disk != (name, project_files.read(name)):
             was_opened = self.on_disk and self.on_disk[0] == name
             raise WouldOverwrite(f"{name} {'has changed on disk' if was_opened else 'already exists'}")
-        project_files.write(name, self.yaml.text)
+        text = moved(self.yaml.text, self.name, name)
+        project_files.write(name, text)
+        if text != self.yaml.text:
+            self.yaml.replace(text)
         self.name, self.on_disk = name, (name, self.yaml.text)
 
     @property

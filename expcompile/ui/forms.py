@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from expcompile.ui.yaml_edits import one_line, quoted
 Source = Draft | BlockDraft
 _GRID, _VARIABLES = ("launch", "sweep", "grid"), ("env", "vars")
 _MOST_ROWS = 30
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|(?<!\w)'[^']*'|.""")
 
 
 def experiment_form(draft: Draft) -> None:
@@ -93,15 +95,20 @@ def _fits(text: str, kind: Number) -> bool:
 
 def _bound(source: Source, path: Sequence[str], widget: str, value: object, to_yaml: Callable[[Any], str]) -> Any:
     """The arguments that tie a widget to a key of the text."""
-    key = f"{type(source).__name__}-{widget}-{path!r}"
+    name = f"{type(source).__name__}-{widget}-{path!r}"
+    key = st.session_state.get(name, name + "0")
+    # A new value gets a new widget. The browser could send the old widget's value back, which would undo an edit.
+    if st.session_state.get(key, ...) != value:
+        key = st.session_state[name] = f"{name}{time.monotonic_ns()}"
+        st.session_state[key] = value
 
     def write_back() -> None:
+        if st.session_state[name] != key:  # it has been replaced, and the browser has not heard yet
+            return
         given = st.session_state[key]
         given = given.strip() or None if isinstance(given, str) else given
         attempt(source.change, path, None if given is None else to_yaml(given))
 
-    if st.session_state.get(key, ...) != value:  # setting it needlessly would wipe what is being typed
-        st.session_state[key] = value
     return {"key": key, "on_change": write_back, "disabled": not source.is_readable}
 
 
@@ -148,13 +155,29 @@ def _to_text(node: Node | None) -> str:
 
 
 def _words_to_yaml(text: str) -> str:
-    return f"[{', '.join(map(quoted, text.replace(',', ' ').split()))}]"
+    return f"[{', '.join(map(quoted, text.strip('[]').replace(',', ' ').split()))}]"
 
 
 def _values_to_text(node: Node) -> str:
-    return one_line(node)[1:-1] if isinstance(node, Seq) else _to_text(node)
+    if not isinstance(node, Seq):
+        return _to_text(node)
+    is_one_list = len(node.items) == 1 and isinstance(node.items[0], Seq)
+    return one_line(node) if is_one_list else one_line(node)[1:-1]
 
 
 def _values_to_yaml(text: str) -> str:
-    """`range(0, 5)` and `${seeds}` stand for a list; anything else is its items."""
-    return quoted(text) if re.fullmatch(r"\w+\(.*\)|\$\{[^}]*\}", text) else f"[{text}]"
+    """`range(0, 5)` and `${seeds}` stand for a list. Anything else is its items, with or without its brackets."""
+    if re.fullmatch(r"\w+\(.*\)|\$\{[^}]*\}", text):
+        return quoted(text)
+    items, depth = [""], 0
+    for token in _TOKEN.findall(text):
+        depth += (token in "[{") - (token in "]}")
+        if depth == 0 and not token.strip(" ,;，"):
+            items.append("")
+        else:
+            items[-1] += token
+    items = [quoted(item) if "${" in item and item[0] not in "\"'[{" else item for item in items if item]
+    if len(items) == 1 and items[0][0] + items[0][-1] == "[]":
+        inside = items[0][1:-1].strip()
+        return items[0] if inside.startswith("[") else _values_to_yaml(f"{inside},")
+    return f"[{', '.join(items)}]"

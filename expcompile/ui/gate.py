@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 
 from starlette.datastructures import Headers, MutableHeaders
-from starlette.responses import PlainTextResponse
+from starlette.responses import JSONResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
@@ -14,7 +14,7 @@ _HEADERS = {
     "Content-Security-Policy": "default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:; frame-ancestors 'none'",
     "Referrer-Policy": "no-referrer",
 }
-_REFUSAL = "Open the whole address that `expcompile ui` printed. Its token is new at each start.\n"
+_REFUSAL = "Open the whole address that `expcompile ui` printed.\nIts token is new at each start.\n"
 
 
 class TokenGate:
@@ -33,6 +33,9 @@ class TokenGate:
             await self.app(scope, receive, send_with_headers)
         elif scope["type"] == "websocket":
             await WebSocketClose()(scope, receive, send)
+        elif "/_stcore/" in scope["path"] and Headers(scope=scope).get("sec-fetch-site") == "same-origin":
+            # A tab from before a restart. Streamlit would blame a 403 on CORS, and shows only an answer in JSON.
+            await JSONResponse(_REFUSAL, 410)(scope, receive, send)
         else:
             await PlainTextResponse(_REFUSAL, 403)(scope, receive, send)
 

@@ -10,7 +10,7 @@ import streamlit as st
 from expcompile import ExpcompileError
 from expcompile.ui.draft import Draft, Launch
 from expcompile.ui.previews import size_of
-from expcompile.ui.showing import go_to, leave_notice, printable, say
+from expcompile.ui.showing import go_to, leave_notice, printable, say, show_problems
 
 
 def launch_buttons(draft: Draft) -> None:
@@ -39,6 +39,7 @@ def _confirm(draft: Draft, launch: Launch) -> None:
         say("error", str(error))
         return
     say("info", request or f"It runs on {socket.gethostname()} itself, outside Slurm.")
+    show_problems(experiment.plan.warnings)
     if not draft.is_saved:
         st.caption("The editor's text is what runs. The run's folder keeps a copy of it.")
     with st.container(horizontal=True):

@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import io
+import contextlib
+import functools
 import itertools
-import zipfile
-from collections.abc import Callable, Mapping
 
 import streamlit as st
 
 from expcompile import ConfigError, ExpcompileError, Experiment
 from expcompile.advice.presence import missing_here
 from expcompile.phrases import counted
+from expcompile.ui.downloads import download_buttons
 from expcompile.ui.draft import Compiled
 from expcompile.ui.showing import printable, say, show_code, show_problems
 
 HEIGHT = 470
-Files = Callable[[], Mapping[str, str]]
 
 
 def draw(compiled: Compiled) -> None:
@@ -29,6 +28,9 @@ def draw(compiled: Compiled) -> None:
         if not tab.open:
             continue
         with tab:
+            if experiment and view is _sbatch:  # on top, where a new warning cannot move it from under a click
+                with contextlib.suppress(ExpcompileError):  # which is shown below
+                    _sbatch_downloads(experiment)
             if not experiment or view is not _checks:
                 show_problems(problems)
             try:
@@ -47,36 +49,21 @@ def size_of(experiment: Experiment) -> str:
     return f"{counted(count, noun)}, {cost}"
 
 
-def download_buttons(names: list[str], files: Files, stem: str) -> None:
-    """`files` is called at the click, since a script with a snapshot needs its copy of the code to be made."""
-
-    def one(name: str) -> Callable[[], bytes]:
-        return lambda: files()[name].encode(errors="surrogateescape")
-
-    for name in names if len(names) < 3 else ():
-        st.download_button(f"Download {name}", one(name), name, "text/x-shellscript", on_click="ignore")
-    if names[1:]:
-        label = f"Download {'both' if len(names) == 2 else 'all'} as a zip"
-        st.download_button(label, lambda: _zipped(files()), f"{stem}.zip", "application/zip", on_click="ignore")
+def _sbatch_downloads(experiment: Experiment) -> None:
+    with st.container(horizontal=True, vertical_alignment="center"):
+        download_buttons(list(_sbatch_files(experiment)), experiment.sbatch_files, "sbatch")
+        st.caption(size_of(experiment))
 
 
-def _zipped(files: Mapping[str, str]) -> bytes:
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w") as archive:
-        for name, text in files.items():
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = 0o100755 << 16
-            archive.writestr(entry, text.encode(errors="surrogateescape"), zipfile.ZIP_DEFLATED)
-    return data.getvalue()
+@functools.lru_cache(maxsize=1)
+def _sbatch_files(experiment: Experiment) -> dict[str, str]:
+    return experiment.sbatch_files(write=False)
 
 
 def _sbatch(experiment: Experiment) -> None:
-    files = experiment.sbatch_files(write=False)
+    files = _sbatch_files(experiment)
     name = st.selectbox("This sweep needs several scripts", list(files)) if len(files) > 1 else next(iter(files))
     show_code(files[name], "bash", HEIGHT - 70 * (len(files) > 1))
-    with st.container(horizontal=True, vertical_alignment="center"):
-        download_buttons(list(files), experiment.sbatch_files, "sbatch")
-        st.caption(size_of(experiment))
 
 
 def _command(experiment: Experiment) -> None:

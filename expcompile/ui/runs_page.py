@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import streamlit as st
 
+from expcompile import ExpcompileError
 from expcompile.runs import control
 from expcompile.runs.folder import Run
 from expcompile.runs.states import RunStatus, State
 from expcompile.ui import charts, watching
 from expcompile.ui.draft import Draft
-from expcompile.ui.showing import Tone, attempt, leave_notice, printable, say, show_code
+from expcompile.ui.showing import Tone, printable, say, show_code
 
 _REFRESH_SECONDS = 3
 _ROW, _MOST_ROWS_IN_VIEW, _HEIGHT = 28, 6, 280
+
+
+class _Outcome(NamedTuple):
+    """What came of a Cancel or a Retry. It is shown until another run is, or the run's state changes."""
+
+    tone: Tone
+    text: str
+    about: tuple[str, str] | None = None
 
 
 def draw(draft: Draft) -> None:
@@ -44,15 +54,25 @@ def _runs(draft: Draft) -> None:
 def _table(draft: Draft, found: Sequence[RunStatus]) -> None:
     import pandas
 
+    # A selection is a row's number. So other rows, or a run that was chosen elsewhere, make a new table.
+    folders = [status.run.folder for status in found]
+    key, shown = st.session_state.get("table", ("no table yet", []))
+    row, cells = folders.index(draft.watched), st.session_state.get(key, {}).get("selection", {}).get("cells", ())
+    if shown != folders or any(selected != row for selected, _ in cells):
+        key = f"table-{time.monotonic_ns()}"
+        st.session_state["table"] = key, folders
+
     def watch_clicked_row() -> None:
-        for row, _ in st.session_state["table"].selection.cells:
-            draft.watched = found[row].run.folder
+        if st.session_state["table"][0] == key:  # the browser may still report the table before it
+            for clicked, _ in st.session_state[key]["selection"]["cells"]:
+                draft.watched = folders[clicked]
 
     table = pandas.DataFrame([_row(status) for status in found])
     colours = [f"color: {charts.colour(status.overall)}; font-weight: 600" for status in found]
+    marks = ["background-color: #3b82d626" * (folder == draft.watched) for folder in folders]
     st.dataframe(
-        table.style.apply(lambda _: colours, subset=["State"]),
-        key="table",
+        table.style.apply(lambda _: colours, subset=["State"]).apply(lambda _: marks),
+        key=key,
         hide_index=True,
         row_height=_ROW,
         height=_ROW * min(len(found), _MOST_ROWS_IN_VIEW) + 33,
@@ -63,6 +83,7 @@ def _table(draft: Draft, found: Sequence[RunStatus]) -> None:
 
 def _row(status: RunStatus) -> dict[str, str]:
     state = status.overall
+    as_shown = status._replace(units=[u._replace(state=charts.state_name(u)) if u.detail else u for u in status.units])
     row = {
         "Name": status.run.record["name"],
         "State": state.state,
@@ -70,7 +91,7 @@ def _row(status: RunStatus) -> dict[str, str]:
         "Elapsed": state.elapsed_text,
         "Job": state.job[:40] or status.run.attempt["where"],
         "Nodes": state.nodes[:40],
-        "Detail": status.remarks,
+        "Detail": as_shown.remarks,
     }
     return {column: printable(text) for column, text in row.items()}
 
@@ -78,20 +99,12 @@ def _row(status: RunStatus) -> dict[str, str]:
 def _details(draft: Draft, by_folder: dict[str, RunStatus]) -> None:
     status = by_folder[draft.watched]
     with st.container(horizontal=True, vertical_alignment="center"):
-        if st.session_state.get("watched") != draft.watched:
-            st.session_state["watched"] = draft.watched
-        st.selectbox(
-            "Run",
-            list(by_folder),
-            format_func=lambda folder: printable(by_folder[folder].run.id),
-            key="watched",
-            on_change=lambda: setattr(draft, "watched", st.session_state["watched"]),
-            label_visibility="collapsed",
-            width=380,
-        )
+        ids = {folder: other.run.id for folder, other in by_folder.items()}
+        _choose("Run", ids, draft.watched, lambda folder: setattr(draft, "watched", folder), 380)
         with st.container(width="stretch"):
             _verdict(status.run.record["name"], status.overall)
         _actions(status)
+    _show_outcome(status)
     grid, rest = st.columns([2, 3], gap="medium") if status.units else (None, st.container())
     unit = None
     if grid:
@@ -114,58 +127,96 @@ def _details(draft: Draft, by_folder: dict[str, RunStatus]) -> None:
                 _compare(status.run, [other.run for other in by_folder.values() if other is not status])
 
 
+def _choose(label: str, options: dict[str, str], chosen: str, keep: Callable[[str], None], width: int) -> None:
+    """A box for each value. The browser may report the box before it once more, which is no choice."""
+    key = f"{label}-{hash(chosen)}"
+    st.selectbox(
+        label,
+        list(options),
+        list(options).index(chosen),
+        lambda option: printable(options[option]),
+        key=key,
+        on_change=lambda: keep(st.session_state[key]) if st.session_state[key] != chosen else None,
+        label_visibility="collapsed",
+        width=width,
+    )
+
+
 def _verdict(name: str, state: State) -> None:
-    tones: dict[str, Tone] = {"COMPLETED": "success", "CANCELLED": "warning"}
-    detail = state.remarks
-    text = f"{name}: {state.state}" + (f": {detail}" if detail and detail.upper() != state.state else "")
-    say(tones.get(state.state, "error" if state.has_ended else "info"), text)
+    tones: dict[str, Tone] = {"COMPLETED": "success", "CANCELLED": "warning", "SKIPPED": "info"}
+    shown, detail = charts.state_name(state), state.remarks.removeprefix("skipped, since ")
+    text = f"{name}: {shown}" + (f": {detail}" if detail and detail.upper() != shown else "")
+    say(tones.get(shown, "error" if state.has_ended else "info"), text)
 
 
 def _actions(status: RunStatus) -> None:
+    run, has_ended = status.run, status.overall.has_ended
     fell_short = any(state.has_ended and state.state != "COMPLETED" for state in (status.overall, *status.units))
-    is_possible = {"Cancel": not status.overall.has_ended, "Retry": fell_short}
+    has_separate_jobs = run.record["kind"] == "sweep" and run.attempt["where"] == "slurm"
+    is_possible = {"Cancel": not has_ended, "Retry": fell_short and (has_ended or has_separate_jobs)}
     for action, possible in is_possible.items():
-        if st.button(f"{action}…", disabled=not possible, key=action):
-            st.session_state["asked"] = action, status.run, len(status.run.record["attempts"])
+        if st.button(f"{action}…", disabled=not possible, key=f"{action}-{printable(run.folder)}"):
+            st.session_state["asked"] = action, status, len(run.record["attempts"])
             st.rerun()
 
 
 @st.dialog("Are you sure?")
-def _confirm(action: str, shown: Run, attempts: int) -> None:
+def _confirm(action: str, shown: RunStatus, attempts: int) -> None:
     def carry_out() -> None:
-        run = Run(shown.folder)
-        if len(run.record["attempts"]) != attempts:  # a second click, or another tab
-            return
         notes: list[str] = []
-        did_something = control.cancel(run) if action == "Cancel" else control.retry(run, notes.append)
-        watching.forget(run)
-        if notes or not did_something:
-            leave_notice("info", "\n".join(notes) or f"There was nothing to {action.lower()} in {run.id}.")
+        tone: Tone = "info"
+        try:
+            run = Run(shown.run.folder)
+            if action == "Retry" and len(run.record["attempts"]) != attempts:  # a second click, or another tab
+                notes.append(f"{run.id} has been started again already.")
+            elif not (control.cancel(run) if action == "Cancel" else control.retry(run, notes.append)):
+                notes.append(f"There was nothing to {action.lower()} in {run.id}.")
+        except (ExpcompileError, OSError) as error:
+            tone, notes = "error", [*notes, str(error)]
+        watching.forget(shown.run)
+        st.session_state["outcome"] = _Outcome(tone, "\n".join(notes))
 
-    consequence = (
-        "Its jobs are stopped." if action == "Cancel" else "What failed or never ran starts again, as recorded."
-    )
-    st.text(printable(f"{action} {shown.id}? {consequence}"))
+    job = f", job {shown.overall.job[:40]}" if shown.overall.job else ""
+    consequence = "Its jobs are stopped." if action == "Cancel" else "What failed or never ran starts again."
+    st.text(printable(f"{action} {shown.run.id} ({shown.overall.state}{job})?\n{consequence}"))
     with st.container(horizontal=True):
-        done = st.button(f"{action} the run", type="primary", on_click=attempt, args=(carry_out,))
+        done = st.button(f"{action} the run", type="primary", on_click=carry_out)
         if st.button("Leave it") or done:
             st.rerun()
 
 
+def _show_outcome(status: RunStatus) -> None:
+    outcome: _Outcome = st.session_state.get("outcome", _Outcome("info", ""))
+    about = status.run.folder, status.overall.state
+    with st.container(key="outcome"):  # always there, so that what follows keeps its place
+        if outcome.text and outcome.about in (None, about):
+            st.session_state["outcome"] = outcome._replace(about=about)
+            say(outcome.tone, outcome.text)
+        else:
+            st.session_state.pop("outcome", None)
+
+
 def _log(status: RunStatus, unit: State | None) -> None:
-    """Until a cell is chosen: the first unit that failed, else the run's own log, else the first unit that started."""
+    """Until one is chosen: the first unit that failed, else the run's own log, else the first unit that started."""
+    folder, chosen = st.session_state.get("chosen_log", ("", ""))
     started = [state for state in status.units if state.start]
     failed = [state for state in started if state.has_ended and state.state not in ("COMPLETED", "CANCELLED")]
-    for state in [unit] if unit else [*failed[:1], status.overall, *started[:1]]:
+    kept = [state for state in (status.overall, *started) if state.folder == folder]
+    for state in [unit] if unit else [*kept, *failed[:1], status.overall, *started[:1]]:
         if names := watching.logs_in(state.folder):
             break
     else:
         st.caption("Nothing has been logged yet.")
         return
     has_failed = state.has_ended and state.state != "COMPLETED"
+    name = "log.err" if has_failed and "log.err" in names else names[0]
+    name = chosen if state.folder == folder and chosen in names else name
+
+    def keep(choice: str) -> None:
+        st.session_state["chosen_log"] = state.folder, choice
+
     with st.container(horizontal=True, vertical_alignment="center"):
-        first = names.index("log.err") if has_failed and "log.err" in names else 0
-        name = st.selectbox("Log", names, first, label_visibility="collapsed", width=160)
+        _choose("Log", {name: name for name in names}, name, keep, 160)
         st.text(printable(f"The end of {f'the log of {state.label}' if state.label else 'the log'}"))
     with st.container(key="log"):
         show_code(watching.end_of_log(f"{state.folder}/{name}"), None, _HEIGHT)
@@ -182,4 +233,4 @@ def _compare(run: Run, others: list[Run]) -> None:
     if difference := watching.config_difference(by_folder[folder], run):
         show_code(difference, "diff", _HEIGHT)
     else:
-        say("info", "Their files, overrides and sites are the same.")
+        say("info", "Their files, overrides, sites, code and recorded variables are the same.")

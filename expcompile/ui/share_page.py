@@ -8,11 +8,12 @@ from collections.abc import Mapping
 import streamlit as st
 
 from expcompile import ConfigError, ExpcompileError
+from expcompile.ui.downloads import Files, download_buttons
 from expcompile.ui.draft import BLOCK_FILE, BlockDraft, Draft
 from expcompile.ui.editor import edit
 from expcompile.ui.forms import local_form
 from expcompile.ui.opening import BLOCK_EXAMPLE
-from expcompile.ui.previews import Files, download_buttons, size_of
+from expcompile.ui.previews import size_of
 from expcompile.ui.readings import Gpu, read_machine
 from expcompile.ui.showing import printable, say, show_code, show_problems
 
@@ -57,8 +58,6 @@ def _experiment(draft: Draft) -> None:
         return
     _scripts(files, experiment.script_files)
     st.text(printable(f"{draft.name}{'' if draft.is_saved else ' (not saved)'}: {size_of(experiment)}"))
-    if experiment.kind != "sweep":
-        st.caption("This is not a sweep, so it has no `gpu_utility.sh` and does not wait for room.")
 
 
 def _block_script(blocks: BlockDraft) -> None:
@@ -73,18 +72,18 @@ def _block_script(blocks: BlockDraft) -> None:
         show_problems(problems)
         if files:
             _scripts(files, lambda: files)
-        elif not problems:
+        else:
             st.caption("Paste a script that is cut into blocks like this one. Each pass through `main` is a point.")
             show_code(BLOCK_EXAMPLE, "bash", 330)
 
 
 def _scripts(shown: Mapping[str, str], downloaded: Files) -> None:
+    with st.container(horizontal=True, gap="xsmall"):
+        download_buttons(list(shown), downloaded, "scripts")
     for tab, text in zip(st.tabs(list(shown), key="script", on_change="rerun"), shown.values(), strict=True):
         if tab.open:
             with tab:
                 show_code(text, "bash", _HEIGHT)
-    with st.container(horizontal=True, gap="xsmall"):
-        download_buttons(list(shown), downloaded, "scripts")
 
 
 @st.fragment(run_every=3)

@@ -21,7 +21,7 @@ _PLAIN = re.compile(r"[-+]?[\w./][\w./:+@=-]*(?<!:)")
 
 
 class _Span(NamedTuple):
-    """Where a value stands in the text. A mapping also has the span of each key and of its value."""
+    """Where a value stands in the text. A mapping or list also has the span of each key and of its value."""
 
     start: int
     end: int
@@ -80,7 +80,10 @@ def _span(first: Any, events: Iterator[Any]) -> _Span:
         names.append(getattr(event, "value", ""))
         parts.append(_span(event, events))
     is_block, is_mapping = not first.flow_style, isinstance(first, yaml.MappingStartEvent)
-    entries = {names[i]: (parts[i], parts[i + 1]) for i in range(0, len(parts), 2)} if is_mapping else None
+    if is_mapping:
+        entries = {names[i]: (parts[i], parts[i + 1]) for i in range(0, len(parts), 2)}
+    else:
+        entries = {str(i): (part, part) for i, part in enumerate(parts)}
     end = parts[-1].end if is_block else event.end_mark.index
     return _Span(start, end, entries, is_block)
 

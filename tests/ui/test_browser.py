@@ -5,6 +5,7 @@ import os
 import zipfile
 
 import pytest
+from browsing import box, choose, click, code, download, editor, enter, expect
 from project import ROOT, sh, until
 
 pytestmark = pytest.mark.browser
@@ -33,45 +34,6 @@ done
 #####
 """
 MARKUP = "<img src=x onerror=alert(1)> **b** [l](x) ![i](y) :red[r]"
-
-
-def expect(locator):
-    from playwright.sync_api import expect
-
-    return expect(locator)
-
-
-def click(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).click()
-
-
-def enter(page, label, text):
-    box = page.get_by_label(label, exact=True)
-    box.fill(text)
-    box.press("Enter")
-
-
-def choose(page, label, option):
-    page.get_by_role("combobox", name=label).click()
-    click(page, option, "option")
-
-
-def editor(page):
-    return page.get_by_role("textbox", name="Experiment file")
-
-
-def code(page):
-    return page.get_by_test_id("stCode").filter(visible=True).first
-
-
-def box(page, tone):
-    return page.locator(f'[class*="st-key-{tone}-box-"]').filter(visible=True).first
-
-
-def download(page, name):
-    with page.expect_download() as event:
-        click(page, f"Download {name}")
-    return event.value.path()
 
 
 def test_an_edited_demo_downloads_as_the_bytes_that_the_command_line_prints(project, serve, page):

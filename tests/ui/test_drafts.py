@@ -5,6 +5,7 @@ import threading
 import pytest
 from project import DEMOS
 
+import expcompile
 from expcompile import ConfigError, UsageError
 from expcompile.cli import ui
 from expcompile.runs import control
@@ -124,3 +125,67 @@ def test_a_bad_file_or_port_is_refused_before_anything_listens(project, outside,
     assert "outside the project" in project.quick("ui", outside / "theirs.yaml", code=2).stderr
     assert "no such file" in project.quick("ui", "absent.yaml", code=2).stderr
     assert "0 to 65535" in project.quick("ui", "--port", 70000, code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("typed", "values"),
+    [
+        *((text, ["1e-3", "1e-2"]) for text in ("1e-3, 1e-2", "[1e-3, 1e-2]", "1e-3 1e-2", "[1e-3 1e-2]", "1e-3;1e-2")),
+        ("'a b' c", ["a b", "c"]),
+        ("[1, 2] [3]", ["[1,2]", "[3]"]),
+        ("[[1, 2]]", ["[1,2]"]),
+        ("range(0, 2)", ["0", "1"]),
+    ],
+)
+def test_a_sweep_box_takes_values_as_people_type_them(project, draft, need, typed, values):
+    need("streamlit")
+    from expcompile.ui import forms
+
+    path = ["launch", "sweep", "grid", "lr"]
+    for _ in range(2):  # the box then shows them in its own way, which must mean the same
+        draft.change(path, forms._values_to_yaml(typed))
+        assert list(draft.compiled().experiment.points().values()) == [f"lr={value}" for value in values]
+        typed = forms._values_to_text(draft.written(path))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "launch: {script: train.py, workdir: data, site: ./mine.yaml}  # kept",
+        "launch:\n  stages:  # kept\n  - name: a\n    script: train.py\n  - {name: b, script: ./train.py, workdir: .}",
+        "lr: 1  # kept",
+    ],
+)
+def test_a_file_saved_into_another_folder_runs_the_same_program(project, text):
+    project.write("data/x", "")
+    project.write("mine.yaml", "format: 1")
+    draft = Draft()
+    draft.begin("a.yaml", text)
+    before = draft.compiled().experiment
+    draft.save("deep/er/still/a.yaml")
+    after = expcompile.load("deep/er/still/a.yaml")
+    assert after.command(write=False) == before.command(write=False)
+    assert [step.experiment.program.workdir for step in after.plan.steps] == [
+        step.experiment.program.workdir for step in before.plan.steps
+    ]
+    assert draft.is_saved and "# kept" in draft.yaml.text
+
+
+def test_a_file_that_was_written_for_the_folder_is_saved_as_it_is(project):
+    draft = Draft()
+    draft.begin("a.yaml", "launch: {script: ../train.py}\n")
+    (project.path / "configs").mkdir()
+    draft.save("configs/a.yaml")
+    assert project_files.read("configs/a.yaml") == "launch: {script: ../train.py}\n"
+
+
+def test_runs_that_differ_only_in_a_variable_are_shown_to_differ(project, monkeypatch):
+    project.write("a.yaml", "launch: {command: echo, num_gpus: 0, args: ['${oc.env:LR,1}']}")
+    first = expcompile.load("a.yaml").start("local")
+    monkeypatch.setenv("LR", "0.5")
+    second = expcompile.load("a.yaml").start("local")
+    for run in (first, second):
+        control.wait(run)
+    second.record["env_read"]["HF_TOKEN"] = "kept by an older version"
+    difference = watching.config_difference(first, second)
+    assert "-# variable: LR is not set\n+# variable: HF_TOKEN is hidden\n+# variable: LR=0.5" in difference

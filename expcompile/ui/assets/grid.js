@@ -14,6 +14,7 @@ function build(parent, labels, columns, choose) {
     // Thousands of buttons are slow to lay out, and no use to a keyboard.
     const cell = cells.appendChild(document.createElement(labels.length > 300 ? "div" : "button"));
     cell.index = index;
+    cell.classList.toggle("chosen", label === parent.chosen);
     if (isNamed) cell.textContent = label;
   });
   cells.onclick = ({ target }) => {
@@ -21,7 +22,7 @@ function build(parent, labels, columns, choose) {
     const before = cells.querySelector(".chosen");
     before?.classList.remove("chosen");
     if (before !== target) target.classList.add("chosen");
-    choose(before === target ? null : target.index);
+    choose(before === target ? null : labels[target.index]);
   };
   const legend = Object.assign(document.createElement("div"), { className: "legend" });
   parent.grid?.cells.remove();
@@ -32,7 +33,8 @@ function build(parent, labels, columns, choose) {
 
 export default function ({ parentElement, data, setStateValue }) {
   if (parentElement.labels !== data.labels) {
-    parentElement.grid = build(parentElement, data.labels.split("\n"), data.columns, (i) => setStateValue("chosen", i));
+    const choose = (label) => setStateValue("chosen", (parentElement.chosen = label));
+    parentElement.grid = build(parentElement, data.labels.split("\n"), data.columns, choose);
     parentElement.labels = data.labels;
   }
   const { cells, legend, labels } = parentElement.grid;

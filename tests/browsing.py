@@ -1,0 +1,40 @@
+"""Using the web page through Playwright."""
+
+
+def expect(locator):
+    from playwright.sync_api import expect
+
+    return expect(locator)
+
+
+def click(page, name, role="button"):
+    page.get_by_role(role, name=name, exact=True).click()
+
+
+def enter(page, label, text):
+    box = page.get_by_label(label, exact=True)
+    box.fill(text)
+    box.press("Enter")
+
+
+def choose(page, label, option):
+    page.get_by_role("combobox", name=label).click()
+    click(page, option, "option")
+
+
+def editor(page):
+    return page.get_by_role("textbox", name="Experiment file")
+
+
+def code(page):
+    return page.get_by_test_id("stCode").filter(visible=True).first
+
+
+def box(page, tone):
+    return page.locator(f'[class*="st-key-{tone}-box-"]').filter(visible=True).first
+
+
+def download(page, name):
+    with page.expect_download() as event:
+        page.get_by_role("button", name=f"Download {name}", exact=True).click(delay=100)  # as a hand does
+    return event.value.path()

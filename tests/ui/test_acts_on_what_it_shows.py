@@ -1,0 +1,164 @@
+"""A click acts on what the page shows at that moment. These tests share a server and a browser."""
+
+import contextlib
+import os
+
+import pytest
+from browsing import box, choose, click, code, download, editor, enter, expect
+from project import until
+
+import expcompile
+from expcompile.runs import control
+
+pytestmark = pytest.mark.browser
+
+BLOCKS = "##### setup\n#####\n##### loop\nfor a in 1; do\n#####\n##### main\necho $a\n#####\n#####\ndone\n#####\n"
+
+
+def start(name, *stages, shell="sleep 600", **launch):
+    work = {"stages": list(stages)} if stages else {"command": ["bash", "-c", shell]}
+    return expcompile.load({"name": name, "launch": {"num_gpus": 0, **work, **launch}}).start("local")
+
+
+def state(served, run):
+    return served.project.status(run.folder)["state"]
+
+
+def click_row(page, number):
+    page.get_by_test_id("stDataFrame").click(position={"x": 40, "y": 46 + 28 * number})
+
+
+def shot(page, name):
+    if folder := os.environ.get("EXPCOMPILE_TEST_SCREENSHOTS"):
+        page.screenshot(path=f"{folder}/{name}.png")
+
+
+def test_the_selection_follows_its_run_and_each_tab_has_its_own(served, page):
+    older = start("older")
+    page.goto(served.server.url + "runs")
+    expect(box(page, "info")).to_have_text("older: RUNNING")
+    click_row(page, 0)
+    newer = start("newer")
+    expect(page.get_by_test_id("glide-cell-0-0")).to_have_text("newer")
+    second = page.context.new_page()
+    second.goto(page.url)
+    expect(box(second, "info")).to_have_text("older: RUNNING")
+
+    click_row(page, 0)
+    expect(box(page, "info")).to_have_text("newer: RUNNING")
+    page.locator('[class*="st-key-Cancel-"][class*="newer"] button').first.click()
+    expect(page.get_by_role("dialog")).to_contain_text(f"Cancel {newer.id} (RUNNING")
+    shot(page, "cancel")
+    click(page, "Cancel the run")
+    expect(box(page, "warning")).to_contain_text("newer: CANCELLED")
+    assert [state(served, run) for run in (older, newer)] == ["RUNNING", "CANCELLED"]
+    expect(second.get_by_test_id("glide-cell-1-0")).to_have_text("CANCELLED")
+    expect(box(second, "info")).to_have_text("older: RUNNING")
+    second.close()
+    choose(page, "Run", older.id)
+    expect(box(page, "info")).to_have_text("older: RUNNING")
+    click_row(page, 0)
+    expect(box(page, "warning")).to_contain_text("newer: CANCELLED")
+
+
+def test_cancel_stops_a_run_that_was_retried_while_the_dialog_was_open(served, page):
+    run = start("again")
+    page.goto(served.server.url + "runs")
+    click(page, "Cancel…")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    control.cancel(run)
+    control.wait(run)
+    control.retry(run, print)
+    until(lambda: state(served, run) == "RUNNING")
+    click(page, "Cancel the run")
+    expect(box(page, "warning")).to_contain_text("again: CANCELLED")
+
+
+def test_the_chosen_log_stays_while_others_appear(served, page):
+    run = start("ranks", shell="echo whole; sleep 600")
+    served.project.write(run.path / "ranks" / "1.out", "from rank one")
+    page.goto(served.server.url + "runs")
+    expect(code(page)).to_contain_text("whole")
+    choose(page, "Log", "ranks/1.out")
+    expect(code(page)).to_contain_text("from rank one")
+    served.project.write(run.path / "ranks" / "0.out", "from rank zero")
+    served.project.write(run.path / "ranks" / "1.out", "more from rank one")
+    expect(code(page)).to_contain_text("more from rank one")
+
+
+def test_a_skipped_stage_is_shown_as_skipped_and_a_running_pipeline_offers_no_retry(served, page):
+    served.project.write("there", "")
+    shard = "[ $0 = 1 ] || exit 1; sleep 600"
+    run = start(
+        "stages",
+        {"name": "prepare", "command": ["false"], "creates": ["there"]},
+        {"name": "train", "command": ["bash", "-c", shard, "${worker:id}"], "workers": 2},
+    )
+    page.goto(served.server.url + "runs")
+    page.get_by_title("prepare: SKIPPED").click()
+    expect(page.get_by_text("prepare: SKIPPED: there is")).to_be_visible()
+    expect(page.get_by_test_id("glide-cell-6-0")).to_contain_text("1 skipped, 1 failed, 1 running")
+    expect(page.get_by_role("button", name="Retry…")).to_be_disabled()
+    shot(page, "skipped")
+
+    click(page, "Cancel…")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    control.cancel(run)
+    control.wait(run)
+    click(page, "Cancel the run")
+    expect(page.get_by_text("There was nothing to cancel")).to_be_visible()
+    control.retry(run, print)
+    expect(page.get_by_text("There was nothing to cancel")).to_have_count(0)
+
+
+def test_a_download_holds_the_value_that_was_only_typed(served, page):
+    served.project.write("a.yaml", "launch: {num_gpus: 0}\nlr: 1\n")
+    page.goto(served.server.url)
+    click(page, "Project file", "tab")
+    choose(page, "File", "a.yaml")
+    click(page, "Open the file")
+    expect(code(page)).to_contain_text("#SBATCH")
+    page.get_by_label("Time limit", exact=True).fill("1:30")
+    assert "#SBATCH --time=1:30\n" in download(page, "submit.sh").read_text()
+    page.get_by_label("Nodes", exact=True).fill("3")
+    assert "#SBATCH --nodes=3\n" in download(page, "submit.sh").read_text()
+    editor(page).fill(editor(page).input_value().replace("num_nodes: 3", "num_nodes: 4"))
+    assert "#SBATCH --nodes=4\n" in download(page, "submit.sh").read_text()
+    expect(page.get_by_label("Nodes", exact=True)).to_have_value("4")
+    shot(page, "compose")
+
+    enter(page, "Nodes", "1")
+    enter(page, "Add a key to sweep", "lr=[1e-3 1e-2]")
+    expect(page.get_by_text("2 points")).to_be_visible()
+    click(page, "Share a machine", "link")
+    page.get_by_label("min_free_mb", exact=True).fill("1234")
+    assert "=1234" in download(page, "script.sh").read_text()
+
+    click(page, "A block script", "radio")
+    page.get_by_role("textbox", name="Block script").fill("for a in 1 2; do\n  python train.py\ndone\n")
+    expect(box(page, "error")).to_contain_text("blocks.sh:1:")
+    expect(code(page)).to_contain_text("##### main")
+    shot(page, "share")
+    page.get_by_role("textbox", name="Block script").fill(BLOCKS)
+    expect(code(page)).to_contain_text("echo $a")
+    page.get_by_role("textbox", name="Block script").fill(BLOCKS.replace("echo $a", "echo typed $a"))
+    assert "echo typed $a" in download(page, "script.sh").read_text()
+
+
+def test_a_tab_from_before_a_restart_is_told_to_open_the_new_address(served, page):
+    """After a restart the tab's token is a stale one, so its requests are sent on with such a token."""
+    token, sockets, is_stale = served.server.token, [], False
+
+    def connect(socket):
+        sockets.append(socket)
+        socket.close() if is_stale else socket.connect_to_server()
+
+    page.route_web_socket("**/_stcore/stream", connect)
+    page.goto(served.server.url)
+    expect(page.get_by_text("Start from")).to_be_visible()
+    is_stale = True
+    page.route("**/_stcore/*", lambda route: route.continue_(url=route.request.url.replace(token, token[::-1])))
+    with contextlib.suppress(Exception):
+        sockets[0].close()
+    expect(page.get_by_role("dialog")).to_contain_text("Open the whole address that `expcompile ui` printed")
+    shot(page, "restart")
