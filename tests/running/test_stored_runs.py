@@ -33,11 +33,15 @@ def test_format_1(project):
 
 LAUNCH = {"script": "/project/train.py", "workdir": "/project", "site": "generic"}
 SINGLE = {
-    "launch": {**LAUNCH, "num_gpus": 2, "args": {"data": "${DATA}/x", "amp": True}},
+    "launch": {**LAUNCH, "config_style": "file", "num_gpus": 2, "args": {"data": "${DATA}/x", "amp": True}},
     "env": {"vars": {"A": "${oc.env:B,1}"}, "container": "/images/a.sif"},
     "lr": 1e-3,
 }
-SWEEP = {"launch": {**LAUNCH, "sweep": {"grid": {"lr": [0.1, -1], "tag": ["a b"]}}}, "lr": 1, "tag": "x"}
+SWEEP = {
+    "launch": {**LAUNCH, "config_style": "file", "sweep": {"grid": {"lr": [0.1, -1], "tag": ["a b"]}}},
+    "lr": 1,
+    "tag": "x",
+}
 PIPELINE = {"launch": {**LAUNCH, "stages": [{"name": "a"}, {"name": "b", "workers": 2, "args": ["${worker:id}"]}]}}
 
 
