@@ -14,6 +14,7 @@ from expcompile.runs.folder import Run
 from expcompile.runs.states import RunStatus, State
 from expcompile.ui import charts, watching
 from expcompile.ui.draft import Draft
+from expcompile.ui.resume_dialog import confirm_resume
 from expcompile.ui.showing import Tone, printable, say, show_code
 
 _REFRESH_SECONDS = 3
@@ -31,7 +32,10 @@ class _Outcome(NamedTuple):
 def draw(draft: Draft) -> None:
     # Outside the part that refreshes itself, which would close the dialog.
     if asked := st.session_state.pop("asked", None):
-        _confirm(*asked)
+        if asked[0] == "Resume":
+            confirm_resume(asked[1].run, asked[2])
+        else:
+            _confirm(*asked)
     _runs(draft)
 
 
@@ -154,6 +158,7 @@ def _actions(status: RunStatus) -> None:
     fell_short = any(state.has_ended and state.state != "COMPLETED" for state in (status.overall, *status.units))
     has_separate_jobs = run.record["kind"] == "sweep" and run.attempt["where"] == "slurm"
     is_possible = {"Cancel": not has_ended, "Retry": fell_short and (has_ended or has_separate_jobs)}
+    is_possible["Resume"] = has_ended and bool(run.record["parts"][0]["steps"])  # a shell file has none
     for action, possible in is_possible.items():
         if st.button(f"{action}…", disabled=not possible, key=f"{action}-{printable(run.folder)}"):
             st.session_state["asked"] = action, status, len(run.record["attempts"])

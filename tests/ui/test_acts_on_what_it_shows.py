@@ -162,3 +162,17 @@ def test_a_tab_from_before_a_restart_is_told_to_open_the_new_address(served, pag
         sockets[0].close()
     expect(page.get_by_role("dialog")).to_contain_text("Open the whole address that `expcompile ui` printed")
     shot(page, "restart")
+
+
+def test_resume_keeps_the_runs_overrides_under_those_that_are_typed(served, page):
+    text = "launch: {num_gpus: 0, command: [bash, -c, 'echo $0 $1 >>ran', '${a}', '${b}']}\na: 1\nb: 1"
+    run = expcompile.load(served.project.write("resumed.yaml", text), ["a=2"]).start("local")
+    control.wait(run)
+    page.goto(served.server.url + "runs")
+    click(page, "Resume…")
+    expect(page.get_by_role("dialog")).to_contain_text("already finished")
+    page.get_by_label("New overrides").fill("'b=x y'")  # with no Enter
+    page.get_by_role("button", name="Resume the run").click(delay=100)
+    until(lambda: (served.project.path / "ran").read_text() == "2 1\n2 x y\n")
+    expect(page.get_by_text("keeps its overrides: a=2").first).to_be_visible()
+    shot(page, "resumed")
