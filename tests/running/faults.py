@@ -177,5 +177,11 @@ class Drill:
                 os.kill(int(pid), signal.SIGKILL)
                 until(lambda: not lives(pid))
 
+    def close(self):
+        """Lets every program end, and the lab's fixture find the jobs that are left."""
+        for command in ("squeue", "scancel"):
+            self.fault(command)
+        self.tell("all")
+
     def ran_twice_at_once(self):
         return (self.folder / "twice").exists()

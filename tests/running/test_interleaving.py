@@ -181,4 +181,4 @@ def test_work_runs_once_none_is_lost_and_states_are_true(
             interleaving.step()
         interleaving.recover()
     finally:
-        drill.tell("all")
+        drill.close()

@@ -19,7 +19,9 @@ HERE_AND_ON_SLURM = pytest.mark.parametrize("where", ["local", pytest.param("slu
 def drill(project, fake_command, monkeypatch, tmp_path_factory):
     drill = Drill(project, fake_command, monkeypatch, tmp_path_factory.mktemp("ledger"))
     yield drill
-    drill.tell("all")
+    monkeypatch.delenv("SLURM_CLUSTERS", raising=False)
+    monkeypatch.delenv("EXPCOMPILE_SLURM_TIMEOUT", raising=False)
+    drill.close()
     assert not drill.ran_twice_at_once()
 
 
