@@ -1,0 +1,65 @@
+"""Resuming a run that has ended, with today's file and the run's own overrides."""
+
+from __future__ import annotations
+
+import shlex
+
+import streamlit as st
+
+import expcompile
+from expcompile import ExpcompileError, Experiment, UsageError
+from expcompile.phrases import counted
+from expcompile.runs.folder import Run
+from expcompile.runs.resuming import left_to_run
+from expcompile.ui import watching
+from expcompile.ui.draft import Launch
+from expcompile.ui.showing import leave_notice, printable, say
+
+
+@st.dialog("Resume this run?")
+def confirm_resume(run: Run, attempts: int) -> None:
+    """`attempts` is how many the run had when the page showed it."""
+    key = f"overrides-{run.folder}-{attempts}"
+
+    def carry_out() -> None:
+        try:
+            if len(Run(run.folder).record["attempts"]) != attempts:  # a second click, or another tab
+                return
+            launch = Launch(_compiled(run, st.session_state[key]), run.attempt["where"])
+        except (ExpcompileError, OSError) as error:
+            leave_notice("error", str(error))
+            return
+        launch.confirm()
+        watching.forget(run)
+        if launch.error or launch.notes:
+            leave_notice("error" if launch.error else "info", "\n".join([launch.error, *launch.notes]).strip())
+
+    st.text(printable(f"Resume {run.id} with {run.record.get('source') or 'its own settings'}?"))
+    typed = st.text_input("New overrides", key=key, placeholder="slurm.time=8h lr=1e-4")
+    try:
+        say("info", _preview(_compiled(run, typed)))
+    except (ExpcompileError, OSError) as error:
+        say("error", str(error))
+    with st.container(horizontal=True):
+        done = st.button("Resume the run", type="primary", on_click=carry_out)
+        if st.button("Leave it") or done:
+            st.rerun()
+
+
+def _compiled(run: Run, typed: str) -> Experiment:
+    try:
+        overrides = shlex.split(typed)
+    except ValueError:
+        raise UsageError("a quote in the overrides is never closed") from None
+    return expcompile.load(None, overrides, resume=run.folder)
+
+
+def _preview(experiment: Experiment) -> str:
+    assert experiment.resumes
+    work = left_to_run(experiment.resumes, experiment.plan)
+    if work is None:
+        return "It has already finished with these values."
+    left = (
+        f"{counted(len(work.waiting), 'task')} of {len(work.table):,} will run." if work.table else "It will run again."
+    )
+    return "\n".join([left, *experiment.resumes.notes, *work.notes])
