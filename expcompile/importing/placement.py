@@ -205,7 +205,8 @@ class Placer:
     def _depends_on_loading(self, step: Step) -> bool:
         names = step.statement.reads | step.statement.writes
         outer = (name for name in step.statement.reads - self.writers.keys() if not _SET_BY_SLURM.fullmatch(name))
-        exports = step.may_export or step.statement.writes.intersection(self.exported)
+        writes = step.statement.writes
+        exports = step.may_export or writes.intersection(self.exported) or (step.role == "code" and writes - {"PWD"})
         return bool(not step.is_inert or exports or any(outer) or any(map(GUIDES_LOADING.fullmatch, names - {"HOME"})))
 
 

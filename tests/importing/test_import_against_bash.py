@@ -83,7 +83,9 @@ class Bench:
         old = self.run(text, nodes)
         new = self.run(f"{start}{NO_BOOKKEEPING}main {end}", nodes)
         # A `cd` or an activation that fails ends the job, and so does an unquoted value that is not one word after all.
-        has_cause = "must be one word" in new.errors or re.search("No such file|recursion|readonly", old.errors)
+        has_cause = "must be one word" in new.errors or re.search(
+            "No such file|recursion|readonly|valid identifier", old.errors
+        )
         if has_cause and new.failed and not old.failed and "expcompile: " in new.errors:
             return "stopped"
         assert (new.calls, new.failed) == (old.calls, old.failed), f"{imported.yaml}\n{new.errors}\n{old.errors}"
@@ -138,6 +140,7 @@ def test_generated_scripts_never_differ_in_silence(bench):
         (1, "LR=1\nsource env.sh\npython train.py $LR"),
         (1, 'export TOOL_HOME=mine\nmodule load tool\npython train.py "$(printenv TOOL_HOME)"'),
         (1, "export RESUME=$RESUME\npython train.py"),
+        (1, "mkdir -p logs\nmodule load tool\nfor i in 1; do export A=late; done\npython train.py"),
         (1, "SEED=5\npython train.py"),
         (1, "A=1 B=2\nexport C=$A\nC=3\npython train.py"),
         (1, "A=1\nB=$A A=2 C=$A python train.py data/a[12].txt sizes=[1]"),

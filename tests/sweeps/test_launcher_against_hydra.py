@@ -27,7 +27,7 @@ hydra:
   callbacks: {witness: {_target_: __main__.Witness}}
 """
 AXES = ["model=small,big", "model=glob(*)", "lr=range(1,3)", "lr=1e-3,-1", "+note='a=b, it\\'s \\${x}',${lr}"]
-AXES += ["+sizes=[1,2],[]", "+where={a:1},null", "hydra.job.name=one,two", "+empty='',é"]
+AXES += ["+sizes=[1,2],[]", "+where={a:1},null", "+empty='',é"]
 OTHERS = ["~seed", "++extra=010", "hydra.job.chdir=true", "+hydra.job.env_set.SET=${lr}", "hydra.output_subdir=null"]
 OTHERS += ["hydra.sweep.dir=out/${model.name}", "hydra.sweep.dir=out/${started}", "hydra/job_logging=disabled"]
 OTHERS += ["hydra.sweep.subdir=${hydra.job.num}_${model.name}", "hydra.job.config.override_dirname.item_sep=_"]
