@@ -5,6 +5,7 @@ EXPCOMPILE_TEST_CASES sets how many cases are tried.
 
 import os
 import random
+import re
 import shlex
 import warnings
 from collections import Counter
@@ -107,7 +108,11 @@ def compare(seed):
     try:
         ours = expcompile.load("x.yaml", overrides, text=text + "}")
     except expcompile.ConfigError as error:
-        # What Hydra takes is refused only if a value then has no meaning.
+        if theirs is not None and re.search(
+            r"is .*\$\{.*(name|launch|slurm).*, so this does not delete it", str(error)
+        ):
+            return "refused: `~key=value` cannot see meta values"
+        # What Hydra takes is otherwise refused only if a value then has no meaning.
         assert theirs is None or "no value" in [value(theirs, key) for key in theirs if key != "m"], error
         return "refused"
     if theirs is None:
