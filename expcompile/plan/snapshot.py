@@ -20,6 +20,7 @@ CODE = Var("EXPCOMPILE_CODE")  # the copy of /a/b is $EXPCOMPILE_CODE/a/b
 _PYTHON_PATH = word(CODE, "/.expcompile", Expression("${PYTHONPATH:+:$PYTHONPATH}"))
 _OUTPUT_FLAG = re.compile(r"-o|--?[\w-]*(out|save|log|result|dest)[\w-]*")
 _NEW_PYTHON_PATH = re.compile(r"(?m)^[ \t]*(?:(?:export|env|\w+=\S*) +)*PYTHONPATH=(?=\S)(?!.*\$\{?PYTHONPATH)")
+_STARTS_PYTHON = re.compile(r"\.py\b|\s-m\s|\bpython[\d.]*\s")
 _SOURCED = re.compile(r"(?m)((?:^|[;&|])\s*(?:source|\.|bash|sh) +)([\w./-]+)(?=$|[\s;&|])")
 
 
@@ -143,6 +144,9 @@ def _in_copy(plan: Plan, step: Step, tree: Tree) -> Step:
 
     environment, container = step.environment, step.container
     set_up = [i._replace(value=sourcing_the_copy(i.value)) if i.kind == "code" else i for i in environment.set_up]
+    first = next((n for n, i in enumerate(set_up) if i.kind == "code" and _STARTS_PYTHON.search(expanded(i.value))), -1)
+    if first >= 0:  # that program must find the copy too
+        set_up.insert(first, set_up[first]._replace(value=word(f'export PYTHONPATH="{shown(_PYTHON_PATH)}"')))
     environment = environment._replace(set_up=set_up)
     if container:
         environment = environment._replace(inner_exports=[*environment.inner_exports, ("PYTHONPATH", _PYTHON_PATH)])

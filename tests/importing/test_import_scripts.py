@@ -204,6 +204,15 @@ def test_what_is_left_out_stays_as_a_comment(project):
     assert "#    2 | cp out results\n" in import_script("python train.py\ncp out results\n", "old.sh").yaml
 
 
+def test_a_script_that_stays_whole_runs_the_code_that_was_submitted(project):
+    project.write("main.py", "print('submitted')")
+    project.write("old.sh", "for seed in 1; do python main.py; done\n")
+    project.quick("import", "old.sh", "-o", "new.yaml")
+    project.write("new.sh", project.quick("script", "new.yaml", "launch.snapshot=true").stdout.encode())
+    project.write("main.py", "print('edited')")
+    assert sh("bash", "new.sh").stdout == "submitted\n"
+
+
 def test_never_runs_the_script(project):
     project.write("old.sh", "touch one\nA=$(touch two)\npython train.py `touch three` $((`touch four`))\n")
     project.quick("import", "old.sh")
