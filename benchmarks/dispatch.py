@@ -55,7 +55,7 @@ def main() -> None:
         readings = Path(folder, "gpus")
         readings.write_text("".join(f"{index} 80000 81920 0\n" for index in range(args.gpus)))
         env = {
-            "PATH": f"{ROOT / 'tests/local/stand_ins'}{os.pathsep}{os.environ['PATH']}",
+            "PATH": f"{ROOT / 'tests/stand_ins'}{os.pathsep}{os.environ['PATH']}",
             "LIBRARY": str(ROOT / "templates/lib/gpu_utility.sh"),
             "POINTS": str(args.points),
             "STAND_IN_GPUS": str(readings),

@@ -13,9 +13,11 @@ from typing import Any
 
 import expcompile
 from expcompile import errors
-from expcompile.advice import catalogue, check, explain, schema
+from expcompile.advice import check, explain, schema
 from expcompile.cli import COMMANDS, parser_for
-from expcompile.config import kinds, sbatch_options, sections, settings, site_format
+from expcompile.lint import catalogue
+from expcompile.settings import field_types, meta_keys, sbatch_options, sections
+from expcompile.sites import profile_format
 
 Fields = dict[str, sections.Field]
 
@@ -38,15 +40,15 @@ def table(heading: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join([first, "|---" * len(heading) + "|", *rest])
 
 
-def takes(kind: kinds.Kind) -> str:
+def takes(kind: field_types.Kind) -> str:
     if isinstance(kind, sections.Record):
         alone = ", or true" if kind.switchable else f", or its `{kind.shorthand}` alone" if kind.shorthand else ""
         return f"a mapping{alone}"
-    if isinstance(kind, kinds.ListOf):
+    if isinstance(kind, field_types.ListOf):
         return "a list of texts" if takes(kind.item) == "text" else f"a list, each {takes(kind.item)}"
-    if isinstance(kind, kinds.MappingOf):
+    if isinstance(kind, field_types.MappingOf):
         return f"a mapping, each value {takes(kind.value)}"
-    if isinstance(kind, kinds.Choice):
+    if isinstance(kind, field_types.Choice):
         return "one of " + ", ".join(f"`{choice}`" for choice in kind.choices)
     return kind.expects
 
@@ -54,7 +56,7 @@ def takes(kind: kinds.Kind) -> str:
 def default(field: sections.Field) -> str:
     value = field.default
     if isinstance(value, tuple):
-        value = "".join(value) if isinstance(field.kind, kinds.JobText) else ", ".join(map(str, value))
+        value = "".join(value) if isinstance(field.kind, field_types.JobText) else ", ".join(map(str, value))
     if not isinstance(value, str | int | float) or value == "":
         return ""
     return f"`{value if isinstance(value, str) else json.dumps(value)}`"
@@ -69,8 +71,10 @@ def key_sections(fields: Fields, prefix: str, level: str) -> Iterator[str]:
     """A table for each mapping among `fields`, without the keys that it shares with them."""
     for key, field in fields.items():
         kind, name = field.kind, prefix + key
-        if isinstance(kind, kinds.ListOf | kinds.MappingOf):
-            kind, name = (kind.item, f"{name}[]") if isinstance(kind, kinds.ListOf) else (kind.value, f"{name}.NAME")
+        if isinstance(kind, field_types.ListOf | field_types.MappingOf):
+            kind, name = (
+                (kind.item, f"{name}[]") if isinstance(kind, field_types.ListOf) else (kind.value, f"{name}.NAME")
+            )
         if not isinstance(kind, sections.Record):
             continue
         own = {k: inner for k, inner in kind.section.fields.items() if fields.get(k) is not inner}
@@ -87,7 +91,7 @@ def key_sections(fields: Fields, prefix: str, level: str) -> Iterator[str]:
 def sbatch_table() -> str:
     groups: dict[str, list[str]] = {}
     for option, kind in sorted(sbatch_options.KINDS.items()):
-        what = "text, or a list that is joined by commas" if isinstance(kind, kinds.ListOf) else kind.expects
+        what = "text, or a list that is joined by commas" if isinstance(kind, field_types.ListOf) else kind.expects
         what = "true, or text" if what == "text" else what
         groups.setdefault(what, []).append(f"`{option.replace('-', '_')}`")
     return table(("Takes", "Options"), ((what, ", ".join(options)) for what, options in groups.items()))
@@ -95,26 +99,26 @@ def sbatch_table() -> str:
 
 def keys_page() -> Iterator[str]:
     yield "# Keys"
-    yield NOTICE.format("config/settings.py and config/site_format.py")
+    yield NOTICE.format("settings/meta_keys.py and sites/profile_format.py")
     yield (
         f"These top-level keys are expcompile's. Every other one is the program's content. If the program has its own\n"
-        f"`env` or `name`, put them all under a top-level `{settings.WRAPPER}:`. Where a list is taken, one item may "
+        f"`env` or `name`, put them all under a top-level `{meta_keys.WRAPPER}:`. Where a list is taken, one item may "
         "stand alone.\n`expcompile explain FILE` shows the values in force, and `expcompile schema` gives the same "
         "keys to an editor."
     )
-    meta = {key: settings.Settings.fields[key] for key in settings.META_KEYS}
+    meta = {key: meta_keys.Settings.fields[key] for key in meta_keys.META_KEYS}
     yield key_table(meta)
     yield from key_sections(meta, "", "##")
     yield "## A stage in `launch.stages`"
-    yield key_table(settings.StageOnly.fields)
-    also = ", ".join(f"`{key}`" for key in (*settings.StepLaunch.fields, *settings.Surroundings.fields))
+    yield key_table(meta_keys.StageOnly.fields)
+    also = ", ".join(f"`{key}`" for key in (*meta_keys.StepLaunch.fields, *meta_keys.Surroundings.fields))
     yield textwrap.fill(f"A stage may also set {also}.", 120)
     yield "## `slurm`"
     yield "Write an option with `_` or `-`. Those of a site's own plug-ins go, unchecked, under `slurm.extra`."
     yield sbatch_table()
     yield "## A site profile"
-    yield key_table(site_format.Site.fields)
-    yield from key_sections(site_format.Site.fields, "", "###")
+    yield key_table(profile_format.Site.fields)
+    yield from key_sections(profile_format.Site.fields, "", "###")
 
 
 def argument_name(action: argparse.Action) -> str:
@@ -223,7 +227,7 @@ def api_page() -> Iterator[str]:
 def checks_page() -> Iterator[str]:
     """The text above the notice is written by hand."""
     yield (DOCS / "checks.md").read_text(encoding="utf-8").partition("<!-- Written by")[0].rstrip()
-    yield NOTICE.format("advice/catalogue.py")
+    yield NOTICE.format("lint/catalogue.py")
     for title, group in catalogue.GROUPS.items():
         yield f"### {title}"
         yield table(("Code", "Severity", "Meaning"), ((f"`{code}`", *entry) for code, entry in group.items()))

@@ -9,26 +9,28 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from expcompile.config import document
-from expcompile.config.nodes import from_python
-from expcompile.config.secrets import by_reference, is_secret
-from expcompile.config.words import expanded
 from expcompile.errors import ConfigError, OverLimitError, PreflightError, Problem, UsageError
-from expcompile.plan.environment import plan_environment
+from expcompile.plan.launch.environment import plan_environment
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import local_part, make_plan, slurm_parts
-from expcompile.plan.step import Step
-from expcompile.render import listing
+from expcompile.script import previews
+from expcompile.settings import experiment_file
+from expcompile.settings.secrets import by_reference, is_secret
+from expcompile.yaml.nodes import from_python
+from expcompile.yaml.words import expanded
 
 if TYPE_CHECKING:
     import submitit
 
-    from expcompile.runs.folder import Run
-    from expcompile.runs.jobs import RunJob
+    from expcompile.runs.folder import RunFolder
     from expcompile.runs.resume_plan import Resume
+    from expcompile.schedulers.submitit_jobs import RunJob
 
 StrPath = str | os.PathLike[str]
-_Given = tuple[document.Document, Sequence[str], bool, str | None, str | None, bool]  # the arguments of `make_plan`
+_Given = tuple[
+    experiment_file.Document, Sequence[str], bool, str | None, str | None, bool
+]  # the arguments of `make_plan`
 
 
 def load(
@@ -63,11 +65,11 @@ def load(
 
         resume, found = own_file(resume if isinstance(resume, bool) else os.fspath(resume))
     elif isinstance(source, Mapping):
-        found = document.from_mapping(source)
+        found = experiment_file.from_mapping(source)
     elif text is None:
-        found = document.from_file(os.fspath(source))
+        found = experiment_file.from_file(os.fspath(source))
     else:
-        found = document.from_bytes(text.encode() if isinstance(text, str) else text, os.fspath(source))
+        found = experiment_file.from_bytes(text.encode() if isinstance(text, str) else text, os.fspath(source))
     if serial:
         found = found.with_meta(("launch", "local", "serial"), from_python(True, found.meta.at))
     overrides = tuple(map(by_reference, overrides or ()))
@@ -124,7 +126,7 @@ class Experiment:
         return [*self.plan.warnings, *self.plan.placeholders]
 
     @property
-    def _step(self) -> Step:
+    def _step(self) -> LaunchPlan:
         if self.kind != "pipeline":
             return self.plan.steps[0]
         whole = self.plan.experiment
@@ -133,17 +135,17 @@ class Experiment:
     def command(self, hydra_config: StrPath | None = None, *, write: bool = True) -> str:
         """The launch command. Unless a config's path is given, the content is written so that it runs as it is."""
         if self.kind == "pipeline":
-            commands = list(listing.pipeline_commands(self.plan, self.plan.units))
+            commands = list(previews.pipeline_commands(self.plan, self.plan.units))
         else:
-            values = listing.sample_values(self.plan, self._step)
-            commands = [listing.standalone_command(self.plan, self._step, values, _path(hydra_config))]
+            values = previews.sample_values(self.plan, self._step)
+            commands = [previews.standalone_command(self.plan, self._step, values, _path(hydra_config))]
         if write:
             self._write({path: text for command in commands for path, text in command.files.items()})
         return "\n".join(command.text for command in commands)
 
     def hydra_config(self, *, compose: bool = False, resolve: bool = False) -> str:
         """The content. `compose` gives what a Hydra app will get; `resolve` fills in what it can."""
-        return listing.content(self.plan, self._step, compose, resolve)
+        return previews.content(self.plan, self._step, compose, resolve)
 
     def env(self, *, secrets: bool = True) -> dict[str, str]:
         """The variables that the job exports. One that is not set here stays as `${NAME}`.
@@ -152,19 +154,19 @@ class Experiment:
         """
         given = {name: value for name, value in os.environ.items() if secrets or not is_secret(name, suspect=True)}
         result: dict[str, str] = {}
-        for name, value in listing.exports(self.plan, self._step):
+        for name, value in previews.exports(self.plan, self._step):
             result[name] = expanded(value, {**given, **result})
         return result
 
     def env_exports(self) -> str:
-        return listing.export_lines(self.plan, self._step)
+        return previews.export_lines(self.plan, self._step)
 
     def env_args(self) -> str:
-        return listing.env_args(self._step)
+        return previews.env_args(self._step)
 
     def slurm(self) -> dict[str, str]:
         part = slurm_parts(self.plan, chained=False)[0]
-        return listing.slurm_values(part.directives, part.gpus)
+        return previews.slurm_values(part.directives, part.gpus)
 
     def gpu_hours(self) -> float | None:
         """The most that it can use on Slurm, restarts aside; None if it has no time limit."""
@@ -172,11 +174,11 @@ class Experiment:
 
     def setting(self, name: str) -> str:
         """The value in force of a meta key such as `launch.num_gpus`, as text; empty if it has none."""
-        return listing.setting(self._step, name)
+        return previews.setting(self._step, name)
 
     def data_files(self) -> list[str]:
         """The paths that preflight checks, with `${NAME}` left for the job."""
-        return listing.data_files(self.plan)
+        return previews.data_files(self.plan)
 
     def points(self) -> dict[str, str]:
         """A sweep's points: each id, with its values as `key=value` words."""
@@ -196,7 +198,7 @@ class Experiment:
 
         Without `write`, a snapshot is not taken, so the scripts are only a preview.
         """
-        from expcompile.render.scripts import slurm_scripts
+        from expcompile.script.scripts import slurm_scripts
 
         return slurm_scripts(self._printed(write), self.templates)
 
@@ -209,8 +211,8 @@ class Experiment:
         return self._local_files(beside=self.kind == "sweep", write=write)
 
     def _local_files(self, beside: bool, write: bool) -> dict[str, str]:
-        from expcompile.render.jinja import library
-        from expcompile.render.scripts import Layout, render_script
+        from expcompile.script.jinja import library
+        from expcompile.script.scripts import Layout, render_script
 
         plan = self._printed(write)
         layout = Layout(slurm=False, dispatcher_beside=beside)
@@ -222,21 +224,21 @@ class Experiment:
         """A printed script runs in place, unless the file asks for a snapshot."""
         if not self.plan.experiment.settings.launch.snapshot:
             return self.plan
-        from expcompile.runs import snapshots
+        from expcompile.snapshot import store
 
-        return snapshots.for_script(self.plan, write)
+        return store.for_script(self.plan, write)
 
     def _write(self, files: Mapping[Path, str]) -> None:
         """What a printed command refers to."""
         if files:
-            from expcompile.content.permissions import closed_for
             from expcompile.runs import folder
             from expcompile.runs.output_folder import make_ignored
+            from expcompile.snapshot.permissions import closed_for
 
             with contextlib.suppress(OSError):  # writing says why
                 make_ignored(self.plan.experiment.output_dir)
             for path, text in files.items():
-                folder.write_whole(path, text, 0o666 & ~closed_for([self.plan.experiment], str(path.parent)))
+                folder.write_atomic(path, text, 0o666 & ~closed_for([self.plan.experiment], str(path.parent)))
 
     def without_checks(self) -> Experiment:
         """The same experiment, with no preflight in its scripts."""
@@ -261,10 +263,10 @@ class Experiment:
         resume: bool | StrPath = False,
         after: Sequence[StrPath] | StrPath = (),
         attached: bool = False,
-    ) -> Run:
+    ) -> RunFolder:
         """What `submit` does, giving the run's folder instead of a submitit job."""
-        from expcompile.runs import control, starting
-        from expcompile.runs.finding import find_run
+        from expcompile.runs import control, submission
+        from expcompile.runs.lookup import find_run
 
         if resume and self._given and not (resume is True and self.resumes):
             again = _resumed(resume, self._given, self.templates)
@@ -291,13 +293,13 @@ class Experiment:
                 said.add(message)
                 self.notify(f"expcompile: {message}")
 
-        compiled = starting.compile_run(plan, where, self.templates)
-        return starting.start(compiled, where, notify_once, self.resumes, needs, attached)
+        compiled = submission.compile_run(plan, where, self.templates)
+        return submission.start(compiled, where, notify_once, self.resumes, needs, attached)
 
     def _has_finished(self) -> bool:
         if self.resumes is None:
             return False
-        from expcompile.runs.resuming import has_finished
+        from expcompile.runs.resume import has_finished
 
         return has_finished(self.resumes, self.plan)
 
@@ -305,7 +307,7 @@ class Experiment:
         """With `live`, the request is also held against the cluster."""
         self._raise_errors(self.preflight(), PreflightError)
         if live:
-            from expcompile.runs.live import check_live
+            from expcompile.schedulers.slurm.live_check import check_live
 
             found = check_live(self.plan)
             self._raise_errors(found.problems, OverLimitError)
@@ -324,19 +326,19 @@ class Experiment:
         The options are `preflight`, `live`, `resume` and `after`, as for the command line's `submit`. The job's
         `result()` is 0, the program's exit status; any other raises, with the end of the log.
         """
-        from expcompile.runs.jobs import run_job
+        from expcompile.schedulers.submitit_jobs import run_job
 
         return run_job(self.start(cluster, **options))
 
     def submit_sweep(self, cluster: str | None = None, **options: Any) -> list[RunJob]:
         """As `submit`, with a job for each point."""
-        from expcompile.runs.jobs import point_jobs
+        from expcompile.schedulers.submitit_jobs import point_jobs
 
         return point_jobs(self.start(cluster, **options))
 
     def executor(self, cluster: str | None = None, folder: StrPath | None = None) -> submitit.AutoExecutor:
         """A submitit executor with this file's resources and environment, for Python functions."""
-        from expcompile.runs.executor import make_executor
+        from expcompile.schedulers.submitit_executor import make_executor
 
         if self.kind != "single":
             raise UsageError(f"a {self.kind} has no one set of resources; load the file without it")
@@ -353,7 +355,7 @@ def chosen_cluster(name: str | None) -> str:
 
 def attach(run: StrPath | None = None, output_dir: StrPath | None = None) -> RunJob:
     """The submitit job of a run that was started elsewhere, by its folder, name or job id."""
-    from expcompile.runs.finding import find_run
-    from expcompile.runs.jobs import run_job
+    from expcompile.runs.lookup import find_run
+    from expcompile.schedulers.submitit_jobs import run_job
 
     return run_job(find_run(_path(run), _path(output_dir)))

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from project import LAB, SHARED, Project
+from project import LAB, ROOT, SHARED, Project
 
 
 def pytest_configure(config):
@@ -99,3 +99,50 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("../shared, with other people's configs, is not beside this checkout")
     return SHARED
+
+
+@pytest.fixture
+def site_software(project, monkeypatch, need):
+    """Real conda and real Environment Modules, with empty environments and modules that mark the job."""
+    need(program="conda")
+    need(program="modulecmd")
+    monkeypatch.setenv("CONDA_ENVS_PATH", str(project.path / "envs"))
+    monkeypatch.setenv("MODULEPATH", str(project.path / "modules"))
+    for name in [
+        name for name in os.environ if name.startswith(("BASH_FUNC_", "CONDA_PREFIX", "CONDA_SHLVL", "MAMBA_"))
+    ]:
+        monkeypatch.delenv(name)
+
+    def install(conda_envs=(), modules=()):
+        for name in conda_envs:
+            project.write(f"envs/{name}/conda-meta/history", "")
+        for name in modules:
+            project.write(f"modules/{name}", f"#%Module\nsetenv FROM_MODULE {name}\n")
+
+    return install
+
+
+@pytest.fixture
+def fake_command(project, monkeypatch):
+    """Puts a bash script before a real command on the PATH, to inject a fault. It finds that one in $real."""
+
+    def install(name, body):
+        real = shutil.which(name, path=os.environ["PATH"].replace(f"{project.path}/bin", ""))
+        project.write(f"bin/{name}", f"#!/bin/bash\nreal={real}\n{body}\n".encode(), executable=True)
+        monkeypatch.setenv("PATH", f"{project.path}/bin:{os.environ['PATH']}")
+
+    return install
+
+
+@pytest.fixture
+def gpus(project, monkeypatch):
+    """`gpus("FREE TOTAL UTIL", ...)` sets what a stand-in nvidia-smi reads."""
+    monkeypatch.setenv("PATH", f"{ROOT / 'tests/stand_ins'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("STAND_IN_GPUS", str(project.path / "gpus"))
+    monkeypatch.setenv("EXPCOMPILE_POLL_SECONDS", "0.05")
+
+    def read_as(*readings):
+        project.write("gpus.new", "".join(f"{index} {reading}\n" for index, reading in enumerate(readings)))
+        os.replace(project.path / "gpus.new", project.path / "gpus")
+
+    return read_as

@@ -12,10 +12,10 @@ from container_image import image  # noqa: F401
 from project import sh, until
 
 import expcompile
-from expcompile.content.composing import composing_once
+from expcompile.hydra_app.composition import composing_once
 from expcompile.plan.planner import slurm_parts
-from expcompile.render.scripts import Layout, render_script
-from expcompile.runs import snapshots
+from expcompile.script.scripts import Layout, render_script
+from expcompile.snapshot import store
 
 NOTE = "it's epoch=9, s-{000..123}.tar #1 ~/données $HOME"
 HYDRA_APP = """
@@ -117,7 +117,7 @@ def write_experiment(project, case, image_path):
 def scripts(case, experiment):
     if case.way == "submit":
         layout = Layout(slurm=True, standalone=case.kind == "single")
-        plan = snapshots.for_run(experiment.plan)
+        plan = store.for_run(experiment.plan)
         return [render_script(plan, part, layout, None) for part in slurm_parts(plan, True)]
     return [experiment.sbatch() if case.way == "sbatch" else experiment.script()]
 

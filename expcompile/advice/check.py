@@ -6,19 +6,19 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from expcompile.advice.presence import missing_here
-from expcompile.advice.references import reference_problems
-from expcompile.advice.salvage import Salvage, parse_past_errors, split_past_errors
-from expcompile.config.decoding import STDIN, decode, read_bytes
-from expcompile.config.document import Document, from_mapping
-from expcompile.config.nodes import Map, merged, strings
-from expcompile.config.secrets import by_reference
-from expcompile.content.experiment import Experiment
-from expcompile.content.needs import placeholders
+from expcompile.advice.broken_references import reference_problems
+from expcompile.advice.error_recovery import ErrorRecovery, parse_past_errors, split_past_errors
+from expcompile.advice.static_preflight import missing_here
 from expcompile.errors import ConfigError, ExpcompileError, Location, Problem
+from expcompile.lint.likely_mistakes import near_misses
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import slurm_parts
-from expcompile.plan.slips import near_misses
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.resolve.required_paths import placeholders
+from expcompile.settings.experiment_file import Document, from_mapping
+from expcompile.settings.secrets import by_reference
+from expcompile.yaml.files import STDIN, decode, read_bytes
+from expcompile.yaml.nodes import Map, merged, strings
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 MAX_ASKED = 8  # kinds of sweep point for which the app is started
@@ -66,14 +66,14 @@ def report(
     try:
         given = _read(source, text, problems)._replace(site=site)
         problems += near_misses(given)
-        salvage = Salvage(given, list(map(by_reference, overrides)), multirun)
+        salvage = ErrorRecovery(given, list(map(by_reference, overrides)), multirun)
         problems += salvage.problems
         if plan := salvage.plan:
             problems += (_placed(p, plan.experiment) for p in _of_plan(plan, app, notes) if not salvage.caused(p))
         else:
             problems += _of_text(given)
         if live and plan and not salvage.problems:
-            from expcompile.runs.live import check_live
+            from expcompile.schedulers.slurm.live_check import check_live
 
             answer = check_live(plan)
             refused = _has_error(answer.problems) and not _has_error(problems)
@@ -129,7 +129,7 @@ def _of_plan(plan: Plan, app: bool, notes: list[str]) -> Iterator[Problem]:
         notes.append(f"only the program can compose its config, since {hydra.not_composed}; --app asks it")
 
 
-def _of_content(experiment: Experiment, from_app: Map | None = None) -> Iterator[Problem]:
+def _of_content(experiment: ResolvedConfig, from_app: Map | None = None) -> Iterator[Problem]:
     hydra, root = experiment.hydra, experiment.root
     content = root.only(*((hydra and hydra.composed) or experiment.content).entries)
     is_complete = hydra.composed is not None if hydra else "defaults" not in content.entries
@@ -143,7 +143,7 @@ def _of_content(experiment: Experiment, from_app: Map | None = None) -> Iterator
 
 
 def _of_app(plan: Plan, notes: list[str]) -> Iterator[Problem]:
-    from expcompile.advice.asking import ask_app
+    from expcompile.advice.hydra_probe import ask_app
 
     steps = [step for step in plan.steps if step.experiment.hydra and not step.experiment.settings.env.container]
     if not steps:
@@ -163,7 +163,7 @@ def _of_app(plan: Plan, notes: list[str]) -> Iterator[Problem]:
             yield from (p for p in placeholders(composed) if p.message not in known)
 
 
-def _placed(problem: Problem, experiment: Experiment) -> Problem:
+def _placed(problem: Problem, experiment: ResolvedConfig) -> Problem:
     """Hydra does not say which of an app's files a value came from, so the line that names the app stands in."""
     app = experiment.program.app
     if not experiment.hydra or problem.at != Location(str(app.config_dir or app.source)):

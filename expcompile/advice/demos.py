@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 
 from expcompile.bundled import DEMOS
-from expcompile.config.words import shown
 from expcompile.errors import UsageError, did_you_mean
+from expcompile.yaml.words import shown
 
 
 def demos() -> dict[str, str]:

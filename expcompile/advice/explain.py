@@ -6,18 +6,18 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from expcompile.config.arguments import Arguments
-from expcompile.config.kinds import JobText, Kind, ListOf, MappingOf
-from expcompile.config.nodes import Map, Scalar, Seq, find, to_python, walk
-from expcompile.config.sbatch_options import SbatchOptions, setting_of
-from expcompile.config.sections import Record, Section
-from expcompile.config.settings import META_KEYS
-from expcompile.config.words import shown
-from expcompile.content.experiment import Experiment
-from expcompile.content.layers import DEFAULT
-from expcompile.content.overrides import read_change
 from expcompile.errors import Location
-from expcompile.plan.step import Step
+from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.resolve.layers import DEFAULT
+from expcompile.resolve.overrides import read_change
+from expcompile.settings.arguments import Arguments
+from expcompile.settings.field_types import JobText, Kind, ListOf, MappingOf
+from expcompile.settings.meta_keys import META_KEYS
+from expcompile.settings.sbatch_options import SbatchOptions, setting_of
+from expcompile.settings.sections import Record, Section
+from expcompile.yaml.nodes import Map, Scalar, Seq, find, to_python, walk
+from expcompile.yaml.words import shown
 
 if TYPE_CHECKING:
     from expcompile import api
@@ -106,7 +106,7 @@ def explain(compiled: api.Experiment) -> Explanation:
     return Explanation(choices, settings, [], stages)
 
 
-def _choices(step: Step) -> Iterator[Choice]:
+def _choices(step: LaunchPlan) -> Iterator[Choice]:
     experiment = step.experiment
     found, launch = experiment.program, experiment.settings.launch
     program = shown(found.script) if found.script else launch.module or " ".join(map(shown, launch.command))
@@ -130,12 +130,12 @@ def _choices(step: Step) -> Iterator[Choice]:
         yield Choice("config mode", "whole" if hydra.whole else "overlay", hydra.reason)
 
 
-def _settings(experiment: Experiment) -> list[Setting]:
+def _settings(experiment: ResolvedConfig) -> list[Setting]:
     found = list(_of_section(experiment, experiment.settings, "", DEFAULT))
     return sorted(found, key=lambda setting: META_KEYS.index(setting.key.partition(".")[0]))
 
 
-def _of_section(experiment: Experiment, section: Section, prefix: str, short: Location) -> Iterator[Setting]:
+def _of_section(experiment: ResolvedConfig, section: Section, prefix: str, short: Location) -> Iterator[Setting]:
     """`short` is where a lone value stands for the whole section."""
     origins = experiment.origins
     for key, field in section.fields.items():
@@ -157,7 +157,7 @@ def _of_section(experiment: Experiment, section: Section, prefix: str, short: Lo
             yield Setting(name, _plain(kind, value), at, _note(experiment, name, value))
 
 
-def _note(experiment: Experiment, name: str, value: Any) -> str:
+def _note(experiment: ResolvedConfig, name: str, value: Any) -> str:
     read, at = experiment.values.get(name), experiment.at(name)
     if experiment.old_form and isinstance(read, str | int) and value is not None and str(read) != str(value):
         return f"{read} there, adjusted for the `train_args` form"
@@ -170,7 +170,7 @@ def _note(experiment: Experiment, name: str, value: Any) -> str:
     return f"in part from {', '.join(changes)}" if changes else ""
 
 
-def _content_overrides(experiment: Experiment) -> Iterator[Setting]:
+def _content_overrides(experiment: ResolvedConfig) -> Iterator[Setting]:
     for change in (read_change(text) for text in experiment.document.content_overrides if isinstance(text, str)):
         is_removed = change.prefix == "~" or change.value is None
         value = None if change.value is None or is_removed else to_python(change.value)
@@ -201,7 +201,7 @@ def _filled(value: Any, values: dict[str, str]) -> Any:
     return value
 
 
-def _request(step: Step) -> Iterator[Choice]:
+def _request(step: LaunchPlan) -> Iterator[Choice]:
     given = step.experiment.settings.slurm
     for option, value in step.directives.items():
         made_from = _MADE_FROM.get(option, "`launch.num_gpus`, as the site spells it")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from expcompile.config.kinds import Schema
-from expcompile.config.sections import Record, Section
-from expcompile.config.settings import WRAPPER, Settings
-from expcompile.config.site_format import Site
+from expcompile.settings.field_types import Schema
+from expcompile.settings.meta_keys import WRAPPER, Settings
+from expcompile.settings.sections import Record, Section
+from expcompile.sites.profile_format import Site
 
 _DIALECT = "http://json-schema.org/draft-07/schema#"  # the newest that every editor reads
 

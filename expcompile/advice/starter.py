@@ -8,21 +8,21 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from expcompile.advice.survey import programs, python_environment, text_of
-from expcompile.advice.ties import Ties, framework_ties
-from expcompile.config.document import from_bytes
-from expcompile.config.settings import META_KEYS
-from expcompile.config.sites import choose_profile
-from expcompile.content.composing import group_options
-from expcompile.content.experiment import assemble
-from expcompile.content.hydra_app import HydraApp, inspect_source
-from expcompile.content.interpolation import escape
-from expcompile.content.parsers import Option, Parser
-from expcompile.content.sources import program_modules
-from expcompile.content.writing import scalar
+from expcompile.advice.project_facts import programs, python_environment, text_of
+from expcompile.advice.starter_frameworks import Ties, framework_ties
 from expcompile.errors import ConfigError
+from expcompile.hydra_app.composition import group_options
+from expcompile.hydra_app.detection import HydraApp, inspect_source
+from expcompile.lint.trainers import yaml_lines
 from expcompile.phrases import one_line
-from expcompile.plan.training import yaml_lines
+from expcompile.resolve.config import resolve
+from expcompile.resolve.interpolation import escape
+from expcompile.settings.experiment_file import from_bytes
+from expcompile.settings.meta_keys import META_KEYS
+from expcompile.sites.profiles import choose_profile
+from expcompile.source.modules import program_modules
+from expcompile.source.parsers import Option, Parser
+from expcompile.yaml.writer import scalar
 
 _CONFIG_FLAGS = ("-c", "--config", "--cfg", "--config-file", "--config_file", "--config-path", "--config_path")
 _MOST_HINTS = 6
@@ -35,7 +35,7 @@ def starter(project: Path, file: Path, script: Path | None = None) -> str:
     draft = _text(project, file, script, Ties())
     try:
         document = from_bytes(draft.encode(errors="replace"), str(file))._replace(cwd=project)
-        return _text(project, file, script, framework_ties(assemble(document)))
+        return _text(project, file, script, framework_ties(resolve(document)))
     except ConfigError:
         return draft  # `check` says what is wrong with the app's config
 

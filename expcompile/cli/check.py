@@ -8,12 +8,12 @@ import os
 import re
 import sys
 
-from expcompile.advice.catalogue import CODES
 from expcompile.advice.check import report
-from expcompile.cli.loading import is_override
-from expcompile.config.decoding import decode, read_bytes
+from expcompile.cli.file_options import is_override
 from expcompile.errors import ConfigError, Problem, SlurmError, UsageError, did_you_mean
+from expcompile.lint.catalogue import CODES
 from expcompile.phrases import counted
+from expcompile.yaml.files import decode, read_bytes
 
 # Not `name` or `env`, which CI workflows and conda's files have too.
 _MARKS_AN_EXPERIMENT = re.compile(r"(?m)^[\"']?(launch|slurm|nccl|expcompile|train_args)[\"']? *[:：]")

@@ -20,7 +20,7 @@ def run(args: argparse.Namespace) -> int:
     if args.line is None:
         sys.stdout.write((TEMPLATES / "completion" / _SCRIPTS[args.shell]).read_text(encoding="utf-8"))
         return 0
-    from expcompile.advice.completing import complete
+    from expcompile.advice.completion import complete
 
     for word, about in complete(args.line, COMMANDS, parser_for).items():
         print(word, about, sep="\t")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from expcompile.cli.loading import add_experiment, load_experiment, print_result
-from expcompile.config.words import shown
+from expcompile.cli.file_options import add_experiment, load_experiment, print_result
+from expcompile.yaml.words import shown
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

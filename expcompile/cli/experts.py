@@ -64,7 +64,7 @@ def _locate(text: str) -> Path:
         return Path(text)
     if os.sep in text or text.endswith((".jsonl", ".json", ".csv", ".tsv", ".parquet", ".gz")):
         raise UsageError(f"{text}: no such file or folder")
-    from expcompile.runs.finding import find_run
+    from expcompile.runs.lookup import find_run
 
     try:
         return find_run(text).path

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from expcompile.cli.loading import add_experiment, load_experiment
+from expcompile.cli.file_options import add_experiment, load_experiment
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

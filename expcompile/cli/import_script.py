@@ -7,11 +7,11 @@ import json
 import os
 import sys
 
-from expcompile.config.decoding import STDIN, read_text
-from expcompile.content.permissions import closed_bits
 from expcompile.errors import UsageError
 from expcompile.importing import import_script
-from expcompile.runs.folder import write_whole
+from expcompile.runs.folder import write_atomic
+from expcompile.snapshot.permissions import closed_bits
+from expcompile.yaml.files import STDIN, read_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
             raise UsageError(f"{args.output} exists; name another file, or pass --force to replace it")
     imported = import_script(text, name, args.output)
     if args.output:
-        write_whole(args.output, imported.yaml, 0o666 & ~closed_bits([args.file], os.path.dirname(args.output)))
+        write_atomic(args.output, imported.yaml, 0o666 & ~closed_bits([args.file], os.path.dirname(args.output)))
     if args.json:
         print(json.dumps({"yaml": imported.yaml, "problems": [p.as_json() for p in imported.problems]}, indent=2))
     else:

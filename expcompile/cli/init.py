@@ -12,7 +12,7 @@ from expcompile.advice.demos import demo_files, demos
 from expcompile.advice.starter import starter
 from expcompile.errors import UsageError
 from expcompile.phrases import path_to_paste
-from expcompile.runs.folder import write_whole
+from expcompile.runs.folder import write_atomic
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -55,7 +55,7 @@ def _write(files: Mapping[Path, bytes], force: bool) -> int:
         if os.path.lexists(path) and not force and not (path.is_file() and path.read_bytes() == data):
             raise UsageError(f"{path} is already there. Name another place, or replace it with --force.")
     for path, data in files.items():
-        write_whole(os.path.abspath(path), data)
+        write_atomic(os.path.abspath(path), data)
         print(path)
     print(f"Next: expcompile check {path_to_paste(str(next(iter(files))))}", file=sys.stderr)
     return 0

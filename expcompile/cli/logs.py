@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import sys
 
-from expcompile.cli.naming import add_run, named_run
-from expcompile.cli.watching import say
+from expcompile.cli.progress import say
+from expcompile.cli.run_options import add_run, named_run
 from expcompile.errors import UsageError
 from expcompile.runs import control
 from expcompile.runs.logs import Choice, Follower, log_files

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from expcompile.cli.loading import add_experiment, load_experiment, print_result
+from expcompile.cli.file_options import add_experiment, load_experiment, print_result
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -6,11 +6,11 @@ import math
 import re
 from typing import Any
 
-from expcompile.cli.naming import reference
-from expcompile.config.sbatch_options import clock, megabytes, seconds
-from expcompile.render.quoting import quote
-from expcompile.runs.folder import Run, read_text
+from expcompile.cli.run_options import reference
+from expcompile.runs.folder import RunFolder, read_text
 from expcompile.runs.states import RunStatus, State
+from expcompile.script.quoting import quote
+from expcompile.settings.sbatch_options import clock, megabytes, seconds
 
 _OF_THE_SET_UP = re.compile(r"cannot (activate|load the module)|env\.setup failed|conda")
 
@@ -33,7 +33,7 @@ def next_steps(status: RunStatus) -> list[str]:
     return [logs, f"Then: {retry}", after_edit]
 
 
-def _resume(run: Run, overrides: list[str]) -> str:
+def _resume(run: RunFolder, overrides: list[str]) -> str:
     """With the variables that compiling read, which the shell that it is pasted into may lack."""
     variables = [
         f"{name}={quote(value)}" for name, value in run.record.get("env_read", {}).items() if value is not None
@@ -44,7 +44,7 @@ def _resume(run: Run, overrides: list[str]) -> str:
     return " ".join([*variables, "expcompile", command, "--resume", reference(run), *flags, *map(quote, overrides)])
 
 
-def _doubled_limits(run: Run, states: list[State]) -> list[str]:
+def _doubled_limits(run: RunFolder, states: list[State]) -> list[str]:
     """Overrides that give twice the time or memory to the jobs that ran out of it."""
     steps = {f"{run.folder}/{unit.folder}": unit for unit in run.units()}
     parts = {step: part for part in run.record["parts"] for step in part["steps"]}

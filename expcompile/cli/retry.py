@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from expcompile.cli.naming import add_run, named_run
-from expcompile.cli.watching import add_waiting, attend, report_queued, say
+from expcompile.cli.progress import add_waiting, attend, report_queued, say
+from expcompile.cli.run_options import add_run, named_run
 from expcompile.runs import control
 
 

@@ -7,11 +7,11 @@ import os
 import sys
 import time
 
-from expcompile.cli.launching import add_launch, dry_run, load_for_launch, settle_resume
-from expcompile.cli.loading import print_result
-from expcompile.cli.naming import reference
+from expcompile.cli.file_options import print_result
+from expcompile.cli.progress import attend, report_started, say
+from expcompile.cli.run_options import reference
 from expcompile.cli.shell_file import is_shell_file, load_shell_file
-from expcompile.cli.watching import attend, report_started, say
+from expcompile.cli.submit_options import add_launch, dry_run, load_for_launch, settle_resume
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

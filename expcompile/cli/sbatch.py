@@ -6,7 +6,7 @@ import argparse
 import os
 import sys
 
-from expcompile.cli.loading import add_experiment, load_experiment, write_files
+from expcompile.cli.file_options import add_experiment, load_experiment, write_files
 from expcompile.errors import warning
 
 
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
                 file=sys.stderr,
             )
     if experiment.kind == "pipeline":
-        from expcompile.plan.allocation import ignored_in_one_allocation
+        from expcompile.plan.pipeline.allocation import ignored_in_one_allocation
 
         for problem in ignored_in_one_allocation(experiment.plan):
             print(problem, file=sys.stderr)

@@ -6,7 +6,7 @@ import argparse
 import sys
 from collections.abc import Callable
 
-from expcompile.cli.loading import add_experiment, load_experiment, write_files
+from expcompile.cli.file_options import add_experiment, load_experiment, write_files
 from expcompile.cli.shell_file import is_shell_file, load_shell_file
 
 

@@ -7,12 +7,12 @@ import os
 import re
 from typing import TYPE_CHECKING
 
-from expcompile.cli.loading import is_override
-from expcompile.config.decoding import read_bytes, read_text
+from expcompile.cli.file_options import is_override
 from expcompile.errors import UsageError
+from expcompile.yaml.files import read_bytes, read_text
 
 if TYPE_CHECKING:
-    from expcompile.block_scripts import ShellSweep
+    from expcompile.shell_sweep.sweep import ShellSweep
 
 
 def is_shell_file(path: str) -> bool:
@@ -24,7 +24,7 @@ def is_shell_file(path: str) -> bool:
 
 
 def load_shell_file(args: argparse.Namespace) -> ShellSweep:
-    from expcompile.block_scripts import ShellSweep
+    from expcompile.shell_sweep.sweep import ShellSweep
 
     if args.multirun or args.from_stage or args.only_stage:
         raise UsageError("-m, --from and --only are for experiment files; a shell file's loops are its sweep")

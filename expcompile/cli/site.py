@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from expcompile.cli.loading import print_result
-from expcompile.config.nodes import Map, Node, Seq, map_of
-from expcompile.config.sites import choose_profile, load_profile, profile_files, user_folder
-from expcompile.content.writing import to_yaml
+from expcompile.cli.file_options import print_result
 from expcompile.errors import ConfigError, Location, UsageError
+from expcompile.sites.profiles import choose_profile, load_profile, profile_files, user_folder
+from expcompile.yaml.nodes import Map, Node, Seq, map_of
+from expcompile.yaml.writer import to_yaml
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -81,8 +81,8 @@ def _yaml(keys: dict[str, Any]) -> str:
 
 
 def _detect(args: argparse.Namespace) -> int:
-    from expcompile.runs.folder import write_whole
-    from expcompile.runs.live_profile import detect_profile
+    from expcompile.runs.folder import write_atomic
+    from expcompile.schedulers.slurm.site_detection import detect_profile
 
     name, keys, notes = detect_profile()
     for note in notes:
@@ -92,5 +92,5 @@ def _detect(args: argparse.Namespace) -> int:
         return print_result(args, _yaml(keys), {"name": name, "profile": keys})
     if os.path.lexists(path) and not args.force:
         raise UsageError(f"{path} is there already; --force replaces it")
-    write_whole(path, _yaml(keys) + "\n")
+    write_atomic(path, _yaml(keys) + "\n")
     return print_result(args, str(path), {"name": name, "file": str(path), "profile": keys})

@@ -10,13 +10,13 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from expcompile.cli.naming import add_output_dir
 from expcompile.cli.next_steps import next_steps
-from expcompile.cli.watching import say
+from expcompile.cli.progress import say
+from expcompile.cli.run_options import add_output_dir
 from expcompile.errors import SlurmError
 from expcompile.runs.code_versions import different_code, output_left_behind
-from expcompile.runs.finding import find_run, list_runs
-from expcompile.runs.folder import RECORD, DamagedRunError, Run
+from expcompile.runs.folder import RECORD, DamagedRunError, RunFolder
+from expcompile.runs.lookup import find_run, list_runs
 from expcompile.runs.states import UNKNOWN, RunStatus, State
 from expcompile.runs.status import statuses
 
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
         time.sleep(max(0.1, args.interval))
 
 
-def _chosen(args: argparse.Namespace) -> tuple[list[Run], list[DamagedRunError]]:
+def _chosen(args: argparse.Namespace) -> tuple[list[RunFolder], list[DamagedRunError]]:
     if not args.runs:
         return list_runs(args.output_dir)
     runs, damaged = [], []

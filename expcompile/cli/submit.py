@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 import time
 
-from expcompile.cli.launching import add_launch, dry_run, load_for_launch, settle_resume
-from expcompile.cli.watching import add_waiting, report_queued, say
+from expcompile.cli.progress import add_waiting, report_queued, say
+from expcompile.cli.submit_options import add_launch, dry_run, load_for_launch, settle_resume
 from expcompile.plan.planner import slurm_parts
 
 

@@ -7,12 +7,12 @@ import contextlib
 import json
 import time
 
-from expcompile.cli.naming import add_run, named_run
-from expcompile.cli.watching import report_end, say
+from expcompile.cli.progress import report_end, say
+from expcompile.cli.run_options import add_run, named_run
 from expcompile.errors import JobFailedError, SlurmError, UsageError
 from expcompile.runs import control
 from expcompile.runs.states import UNKNOWN
-from expcompile.runs.unstarted import run_once_started, unstarted_job
+from expcompile.schedulers.slurm.pending_jobs import run_once_started, unstarted_job
 
 _PATIENCE = 5  # seconds; a run that is already there must not wait long for a silent controller
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 from typing import NamedTuple
 
-from expcompile.config.decoding import decode
 from expcompile.errors import Location, Problem, bad_input, missing_extra
 from expcompile.importing.report import Report
+from expcompile.yaml.files import decode
 
 # Of a script that expcompile did not print
 MAX_LINES = 2000
@@ -41,7 +41,7 @@ def _translate(text: str, report: Report, output: str) -> str:
         from expcompile.importing.syntax import ShellSyntaxError, parse
     except ImportError:
         raise missing_extra("import", "the shell parser tree-sitter") from None
-    from expcompile.importing.checking import checked_text
+    from expcompile.importing.compile_check import checked_text
     from expcompile.importing.directives import read_directives
     from expcompile.importing.translation import translate
 

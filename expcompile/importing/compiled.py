@@ -9,20 +9,20 @@ import shlex
 from typing import Any
 
 from expcompile.api import load
-from expcompile.config import document
-from expcompile.config.document import Document
-from expcompile.config.nodes import Map, from_python, merged, with_value
-from expcompile.config.sbatch_options import KINDS
-from expcompile.config.settings import WRAPPER
-from expcompile.content.interpolation import escape
-from expcompile.content.writing import to_yaml
 from expcompile.errors import ConfigError, ExpcompileError, Location, bad_input
 from expcompile.importing.directives import Directives, read_directives
 from expcompile.importing.report import Report, comment
 from expcompile.importing.request import read_request
-from expcompile.plan.sweep_overrides import with_deletions
-from expcompile.render.library import FUNCTION
-from expcompile.render.scripts import slurm_scripts
+from expcompile.plan.sweep.overrides import with_deletions
+from expcompile.resolve.interpolation import escape
+from expcompile.script.library import FUNCTION
+from expcompile.script.scripts import slurm_scripts
+from expcompile.settings import experiment_file
+from expcompile.settings.experiment_file import Document
+from expcompile.settings.meta_keys import WRAPPER
+from expcompile.settings.sbatch_options import KINDS
+from expcompile.yaml.nodes import Map, from_python, merged, with_value
+from expcompile.yaml.writer import to_yaml
 
 # These say where and from what the script was compiled, or are compared in another way.
 _INCIDENTAL = re.compile(r"\s*(#|$|record_start=|code_folder=|begin_unit )")
@@ -40,7 +40,7 @@ def recover(report: Report, output: str) -> str:
     record = _record(report)
     try:
         spellings = dict.fromkeys((_with_short_variables(settings), settings))
-        candidates = [document.from_bytes(one.encode(), output) for one in spellings]
+        candidates = [experiment_file.from_bytes(one.encode(), output) for one in spellings]
     except ConfigError as error:
         message = f"the settings in this script cannot be read: {error.problems[0].message}"
         raise bad_input("syntax", message, report.at(report.lines.index("print_settings() {") + 1)) from None

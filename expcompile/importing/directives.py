@@ -6,10 +6,10 @@ import re
 import shlex
 from typing import NamedTuple
 
-from expcompile.config.sbatch_options import KINDS
 from expcompile.importing.options import SBATCH
 from expcompile.importing.report import Report
 from expcompile.importing.values import shown
+from expcompile.settings.sbatch_options import KINDS
 
 _OTHER_NAMES = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir", "cluster": "clusters"}
 _ABOUT_SUBMITTING = ("wait", "parsable", "test-only", "wrap", "help", "usage", "version")

@@ -9,9 +9,9 @@ from expcompile.importing import options
 from expcompile.importing.options import Option
 from expcompile.importing.report import Untranslatable
 from expcompile.importing.shell import Shell, changed_within
-from expcompile.importing.spelling import needs_shell
 from expcompile.importing.syntax import NAME, ShellSyntaxError, Statement, parse, text_of
 from expcompile.importing.values import Value, Words, holes, literal, program_name, shown, split, value, without_suffix
+from expcompile.importing.yaml_values import needs_shell
 
 PYTHON = re.compile(r"python[\d.]*")
 LAUNCHERS = ("torchrun", "accelerate", "deepspeed")

@@ -12,9 +12,9 @@ from expcompile.importing.invocation import Invocation
 from expcompile.importing.options import Option
 from expcompile.importing.report import Untranslatable
 from expcompile.importing.request import Request
-from expcompile.importing.spelling import needs_shell
 from expcompile.importing.values import Hole, Pattern, Value, Words, holes, number, shown, split, value
 from expcompile.importing.variables import RENDEZVOUS
+from expcompile.importing.yaml_values import needs_shell
 from expcompile.phrases import counted
 
 _RANK_SOURCES = {"RANK": "${SLURM_PROCID}", "LOCAL_RANK": "${SLURM_LOCALID}"}

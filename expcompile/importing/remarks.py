@@ -6,8 +6,8 @@ import re
 
 from expcompile.importing.directives import Directives
 from expcompile.importing.placement import Placement
-from expcompile.importing.reading import Script
 from expcompile.importing.report import Report
+from expcompile.importing.script import Script
 from expcompile.importing.steps import Step
 from expcompile.importing.syntax import Statement
 from expcompile.importing.values import holes, number, shown

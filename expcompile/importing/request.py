@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from expcompile.config.sbatch_options import KINDS
-from expcompile.content.interpolation import escape
 from expcompile.importing.directives import Directives
 from expcompile.importing.report import Report
+from expcompile.resolve.interpolation import escape
+from expcompile.settings.sbatch_options import KINDS
 
 _GPU_COUNT = r"(?:[^:,]+:)?([0-9]{1,4})"
 

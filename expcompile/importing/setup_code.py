@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 
-from expcompile.importing.reading import Script
 from expcompile.importing.report import Untranslatable
-from expcompile.importing.spelling import Speller
+from expcompile.importing.script import Script
 from expcompile.importing.steps import Step
+from expcompile.importing.yaml_values import Speller
 
 _MUST_WORK = re.compile(r"(export|unset|declare|cd|mkdir -p|echo|date|hostname|pwd|module|ml|wait|exit|set)\b")
 _SAFE = {"date", "hostname", "basename", "dirname", "pwd", "echo"}

@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 
-from expcompile.importing.expanding import Expander
+from expcompile.importing.expansion import Expander
 from expcompile.importing.report import Untranslatable
-from expcompile.importing.spelling import needs_shell
 from expcompile.importing.syntax import NAME, Statement, Token, text_of, tokens
 from expcompile.importing.values import Hole, Value, holes, number, value, words_in
 from expcompile.importing.variables import FIRST_MARK, Variable
+from expcompile.importing.yaml_values import needs_shell
 
 _INHERITED = ("PATH", "HOME")  # exported already, so plain assignment is enough
 _QUOTED = r"""\\.|'[^']*'|"(\\.|[^"\\])*["]"""

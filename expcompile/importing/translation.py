@@ -7,20 +7,20 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
-from expcompile.content.interpolation import escape
 from expcompile.importing.directives import Directives
 from expcompile.importing.job_array import array_as_sweep
 from expcompile.importing.placement import DEFAULT_ORDER, Placer
-from expcompile.importing.reading import Script, read_script
 from expcompile.importing.remarks import remark, remark_on_arguments
 from expcompile.importing.report import Report, Untranslatable
 from expcompile.importing.request import read_request, slurm_section
+from expcompile.importing.script import Script, read_script
 from expcompile.importing.setup_code import setup_lines
-from expcompile.importing.spelling import Speller, needs_shell
 from expcompile.importing.syntax import Statement
 from expcompile.importing.values import Hole, Value, holes, is_relative, join, literal, shown, value, without_prefix
 from expcompile.importing.verbatim import verbatim_keys
-from expcompile.importing.writing import arguments
+from expcompile.importing.yaml_output import arguments
+from expcompile.importing.yaml_values import Speller, needs_shell
+from expcompile.resolve.interpolation import escape
 
 Keys = dict[str, Any]
 

@@ -6,7 +6,7 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
-from expcompile.config.words import joined
+from expcompile.yaml.words import joined
 
 
 class Words(IntEnum):

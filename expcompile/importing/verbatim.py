@@ -10,7 +10,7 @@ from typing import Any
 from expcompile.importing.report import Report, Untranslatable
 from expcompile.importing.request import Request
 from expcompile.importing.syntax import Statement
-from expcompile.render.library import Library
+from expcompile.script.library import Library
 
 _DIRECTIVE = re.compile(r"#(!|SBATCH\s)")
 _PLAIN_SET = re.compile(r"set( +([-+][aeuxvoEh]+|pipefail|errexit|nounset|xtrace|allexport))+")

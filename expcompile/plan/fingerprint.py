@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from expcompile.config.nodes import Map, Node, Scalar, Seq, find, strings
-from expcompile.config.parsing import plain_value
-from expcompile.config.secrets import is_surely_secret
-from expcompile.config.words import Var, Word, expanded, shown
-from expcompile.content.experiment import Experiment
-from expcompile.plan.environment import names_in
+from expcompile.plan.launch.environment import names_in
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.settings.secrets import is_surely_secret
+from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, strings
+from expcompile.yaml.reader import plain_value
+from expcompile.yaml.words import Var, Word, expanded, shown
 
 # These differ between jobs or between shells, and do not change what is computed.
 _INCIDENTAL = re.compile(
@@ -25,7 +25,7 @@ _INCIDENTAL = re.compile(
 _NUMBER = re.compile(r"-?\d+(\.\d*[1-9]|\.0|(\.\d+)?[eE][-+]?\d\d?)")
 
 
-def inputs(experiment: Experiment, processes: int) -> str:
+def inputs(experiment: ResolvedConfig, processes: int) -> str:
     launch, env = experiment.settings.launch, experiment.settings.env
     parts = {
         "script": _path(experiment, "script", experiment.program.script),
@@ -59,7 +59,7 @@ def with_values(text: str, values: Iterable[tuple[str, str, bool, str]]) -> str:
     return text
 
 
-def job_variables(experiment: Experiment) -> list[str]:
+def job_variables(experiment: ResolvedConfig) -> list[str]:
     """The variables that the job takes from the caller's shell and hands to the program as values."""
     launch, env, hydra = experiment.settings.launch, experiment.settings.env, experiment.hydra
     words = [experiment.program.workdir, experiment.program.script or (), *launch.command, *launch.launcher_args]
@@ -73,7 +73,7 @@ def job_variables(experiment: Experiment) -> list[str]:
     return sorted(name for name in names if not _INCIDENTAL.fullmatch(name) and not is_surely_secret(name))
 
 
-def _path(experiment: Experiment, key: str, found: Word | None) -> str | None:
+def _path(experiment: ResolvedConfig, key: str, found: Word | None) -> str | None:
     """A path that was written from the file's folder moves with the project."""
     written, workdir = getattr(experiment.settings.launch, key), shown(experiment.program.workdir)
     if written and shown(written).startswith(("/", "$")):
@@ -93,7 +93,7 @@ def _words(words: Iterable[Word]) -> list[str]:
     return [repr(float(found)) if _NUMBER.fullmatch(found) else found for found in map(text, words)]
 
 
-def _config(experiment: Experiment) -> dict[str, Any]:
+def _config(experiment: ResolvedConfig) -> dict[str, Any]:
     """What the program gets, whether a value came from the file, an override or a Hydra app's own files."""
     hydra, content = experiment.hydra, experiment.content
     if hydra is None:
@@ -116,7 +116,7 @@ def _config(experiment: Experiment) -> dict[str, Any]:
     }
 
 
-def _config_files(experiment: Experiment) -> dict[str, str]:
+def _config_files(experiment: ResolvedConfig) -> dict[str, str]:
     """For an app that only composes inside itself: each of its files that something else in its config names."""
     hydra, folder = experiment.hydra, experiment.program.app.config_dir
     assert hydra

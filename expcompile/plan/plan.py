@@ -5,24 +5,24 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from expcompile.config.sbatch_options import seconds
-from expcompile.config.words import Word, filled
-from expcompile.content.experiment import Experiment
 from expcompile.errors import Problem
-from expcompile.plan.checks import Check
-from expcompile.plan.directives import Directives
-from expcompile.plan.step import Step
-from expcompile.plan.unit import Unit
+from expcompile.plan.launch.directives import Directives
+from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.plan.launch.preflight_checks import Check
+from expcompile.plan.tasks import Task
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.settings.sbatch_options import seconds
+from expcompile.yaml.words import Word, filled
 
 if TYPE_CHECKING:
-    from expcompile.content.code_files import Snapshot
+    from expcompile.snapshot.code_files import Snapshot
 
 
-class Part(NamedTuple):
+class JobScript(NamedTuple):
     """One script. `mode` says what it runs: `whole`, an `array` of points or shards, or one `stage`."""
 
     script: str
-    steps: list[Step]
+    steps: list[LaunchPlan]
     directives: Directives
     gpus: int  # on each node
     mode: str = "whole"
@@ -32,10 +32,10 @@ class Part(NamedTuple):
 
 class Plan(NamedTuple):
     kind: str  # single, sweep or pipeline
-    experiment: Experiment  # of a sweep, its first point
-    steps: list[Step]
-    units: list[Unit]
-    snapshot: "Snapshot | None"  # see plan/snapshot.py
+    experiment: ResolvedConfig  # of a sweep, its first point
+    steps: list[LaunchPlan]
+    units: list[Task]
+    snapshot: "Snapshot | None"  # see snapshot/paths.py
     notes: tuple[str, ...] = ()  # a pipeline's banner
     force: bool = False
     config_folders: tuple[str, ...] = ()  # that a running Hydra app has named, for the snapshot
@@ -61,7 +61,7 @@ class Plan(NamedTuple):
             total += repeats.get(step.id, 1) * step.shape.nodes * step.gpus * limit / 3600
         return total
 
-    def early_checks(self, step: Step) -> list[Check]:
+    def early_checks(self, step: LaunchPlan) -> list[Check]:
         """A step's checks before queueing. One that holds a sweep's value is made for each point."""
         checks = [check for check in step.checks if check.early]
         varying = [check for check in checks if step.varies(check.arguments)]
@@ -70,7 +70,7 @@ class Plan(NamedTuple):
             result |= {c._replace(arguments=tuple(filled(a, values) for a in c.arguments)): None for c in varying}
         return list(result)
 
-    def point_values(self, step: Step, used_in: Iterable[Word]) -> Iterable[dict[str, str]]:
+    def point_values(self, step: LaunchPlan, used_in: Iterable[Word]) -> Iterable[dict[str, str]]:
         """What each of a step's points fills its holes with; one empty set if these words have none of them."""
         if not step.varies(used_in):
             return [{}]

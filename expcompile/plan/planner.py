@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from expcompile.config.document import Document
-from expcompile.config.nodes import Seq, find, is_null
-from expcompile.content.experiment import assemble
 from expcompile.errors import ConfigError, Location, UsageError, bad_input
-from expcompile.plan.plan import Part, Plan
-from expcompile.plan.site_rules import site_problems
-from expcompile.plan.step import plan_step
+from expcompile.lint.site_rules import site_problems
+from expcompile.plan.launch.launch_plan import plan_step
+from expcompile.plan.plan import JobScript, Plan
+from expcompile.resolve.config import resolve
+from expcompile.settings.experiment_file import Document
+from expcompile.yaml.nodes import Seq, find, is_null
 
 
 def make_plan(
@@ -24,8 +24,8 @@ def make_plan(
     document = base.with_overrides(overrides)
     stages = find(document.meta, ("launch", "stages"))
     if not is_null(stages) and not (isinstance(stages, Seq) and not stages.items):
-        from expcompile.content.composing import composing_once
-        from expcompile.plan.pipeline import Selection, plan_pipeline
+        from expcompile.hydra_app.composition import composing_once
+        from expcompile.plan.pipeline.planner import Selection, plan_pipeline
 
         if multirun:
             raise bad_input("unsupported", "a pipeline cannot be swept", Location(base.file), "Run it once a value.")
@@ -37,18 +37,18 @@ def make_plan(
     if stages:
         base, document = (d.with_meta(("launch", "stages"), None) for d in (base, document))
     if multirun or not is_null(find(document.meta, ("launch", "sweep"))):
-        from expcompile.content.composing import composing_once
-        from expcompile.plan.sweep import plan_sweep
+        from expcompile.hydra_app.composition import composing_once
+        from expcompile.plan.sweep.planner import plan_sweep
 
         with composing_once():
             return plan_sweep(base, overrides, multirun)._replace(force=force, remembered={"multirun": multirun})
-    experiment = assemble(document)
+    experiment = resolve(document)
     if experiment.hydra and experiment.hydra.asks_for_sweep:
         return make_plan(base, overrides, multirun=True, force=force)
     return Plan("single", experiment, [plan_step(experiment, "experiment")], [], None, force=force)
 
 
-def local_part(plan: Plan) -> Part:
+def local_part(plan: Plan) -> JobScript:
     for step in plan.steps:
         if plan.kind == "sweep" and step.srun:
             message = "points that use srun or several nodes cannot share one machine"
@@ -56,27 +56,27 @@ def local_part(plan: Plan) -> Part:
                 "unsupported", message, step.experiment.at("launch.num_nodes", "launch.launcher"), "Use `submit`."
             )
     _require_own_checkpoints(plan, shares_a_job=True)
-    return Part("submit.sh", plan.steps, {}, 0)
+    return JobScript("submit.sh", plan.steps, {}, 0)
 
 
-def slurm_parts(plan: Plan, chained: bool) -> list[Part]:
+def slurm_parts(plan: Plan, chained: bool) -> list[JobScript]:
     """`chained` gives each stage of a pipeline a job of its own."""
     if plan.kind == "sweep":
-        from expcompile.plan.sweep import sweep_parts
+        from expcompile.plan.sweep.planner import sweep_parts
 
         parts = sweep_parts(plan)
     elif plan.kind == "pipeline":
-        from expcompile.plan.allocation import chained_parts, one_allocation
+        from expcompile.plan.pipeline.allocation import chained_parts, one_allocation
 
         parts = chained_parts(plan) if chained else [one_allocation(plan)]
     else:
-        parts = [Part("submit.sh", plan.steps, plan.steps[0].directives, plan.steps[0].gpus)]
+        parts = [JobScript("submit.sh", plan.steps, plan.steps[0].directives, plan.steps[0].gpus)]
     problems = [p for part in parts for p in site_problems(part.steps[0].experiment, part.directives, part.gpus)]
     if problems:
         raise ConfigError(*dict.fromkeys(problems))
     _require_own_checkpoints(plan, shares_a_job=any(part.pack > 1 for part in parts))
     for step in (step for step in plan.steps if step.experiment.settings.launch.requeue):
-        from expcompile.plan.training import require_resuming
+        from expcompile.lint.trainers import require_resuming
 
         require_resuming(step.experiment, step.shape, step.holes, step.directives)
     return parts
@@ -84,6 +84,6 @@ def slurm_parts(plan: Plan, chained: bool) -> list[Part]:
 
 def _require_own_checkpoints(plan: Plan, shares_a_job: bool) -> None:
     if plan.experiment.settings.launch.stages is None and plan.units[1:]:
-        from expcompile.plan.shared_checkpoints import require_own_checkpoints
+        from expcompile.lint.shared_checkpoints import require_own_checkpoints
 
         require_own_checkpoints(plan, shares_a_job)

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from expcompile.config.sbatch_options import clock, megabytes, seconds
 from expcompile.phrases import counted
+from expcompile.settings.sbatch_options import clock, megabytes, seconds
 
 GPU_NAMES = ("gpu", "dcu")
 _GPU_KEYS = ("slurm.gres", "slurm.gpus_per_node", "slurm.gpus_per_task", "slurm.gpus", "launch.num_gpus")

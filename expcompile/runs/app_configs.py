@@ -6,24 +6,24 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from expcompile.config.nodes import Map, Node, Scalar, Seq, to_python
-from expcompile.config.parsing import parse
 from expcompile.errors import ConfigError, Location
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
-from expcompile.plan.step import Step
-from expcompile.runs.folder import Run, read_text
+from expcompile.runs.folder import RunFolder, read_text
+from expcompile.yaml.nodes import Map, Node, Scalar, Seq, to_python
+from expcompile.yaml.reader import parse
 
 _SAVED = ("hydra/.hydra/config.yaml", "hydra/.hydra/rank0/config.yaml")
 
 
-def ran_another_config(run: Run, plan: Plan) -> Callable[[Step, str], bool]:
+def ran_another_config(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, str], bool]:
     """Tells it for a step and a task's folder. A fingerprint misses an edit that a job saw and that was then undone."""
 
     @cache
     def was_edited(folder: Path) -> bool:
         return any(path.lstat().st_ctime > run.record["created"] for path in folder.rglob("*.yaml"))
 
-    def differs(step: Step, folder: str) -> bool:
+    def differs(step: LaunchPlan, folder: str) -> bool:
         hydra = step.experiment.hydra
         if not (hydra and hydra.composed and hydra.app.inspectable and hydra.app.config_dir):
             return False

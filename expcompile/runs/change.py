@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from expcompile.errors import UsageError
-from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STATUS, Run, file_mode, read_text, write_whole
+from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STATUS, RunFolder, file_mode, read_text, write_atomic
 
 _LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", CANCELLED, CLAIM)
 _STAGING = ".change"
@@ -25,7 +25,7 @@ _OLD_RECORD = f"{_STAGING}/old-record.json"
 class Change:
     """Nothing happens until `apply`, which also saves the run's record. Call that with the run's lock held."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: RunFolder) -> None:
         self.run = run
         self._attempt = len(run.record["attempts"])
         self._aside: dict[str, dict[str, None]] = {}  # names, by the folder that holds them
@@ -64,7 +64,7 @@ class Change:
         root = self.run.folder
         try:
             folders, moves = self._prepare()
-            write_whole(f"{root}/{_JOURNAL}", json.dumps({"folders": folders, "moves": moves}))
+            write_atomic(f"{root}/{_JOURNAL}", json.dumps({"folders": folders, "moves": moves}))
             for folder in folders:
                 os.mkdir(f"{root}/{folder}")
             check()
@@ -101,13 +101,13 @@ class Change:
                 moves += [(f"{folder}/{name}", f"{archive}/{name}") for name in names]
                 targets.append(archive)
         moves.sort(key=lambda move: -os.path.normpath(move[0]).count("/"))  # what is within a folder, before the folder
-        write_whole(f"{root}/{_OLD_RECORD}", read_text(f"{root}/{RECORD}") or "", file_mode(RECORD, self.run.record))
+        write_atomic(f"{root}/{_OLD_RECORD}", read_text(f"{root}/{RECORD}") or "", file_mode(RECORD, self.run.record))
         self.run.save(f"{_STAGING}/{RECORD}")
         for number, name in enumerate([*self._files, *self._links]):
             if name in self._links:
                 os.symlink(self._links[name], f"{root}/{_STAGING}/{number}")
             else:
-                write_whole(f"{root}/{_STAGING}/{number}", *self._files[name])
+                write_atomic(f"{root}/{_STAGING}/{number}", *self._files[name])
             moves.append((f"{_STAGING}/{number}", name))
         missing = set()
         for folder in {os.path.normpath(path) for path in (*targets, *(os.path.dirname(to) for _, to in moves))}:
@@ -121,7 +121,7 @@ def is_half_done(folder: str) -> bool:
     return os.path.exists(f"{folder}/{_JOURNAL}")
 
 
-def await_change(run: Run) -> None:
+def await_change(run: RunFolder) -> None:
     """For readers: waits for a change that is under way, and undoes one whose command has died."""
     if not is_half_done(run.folder):
         return

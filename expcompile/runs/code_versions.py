@@ -6,10 +6,10 @@ import os
 from collections import Counter
 from typing import Any
 
-from expcompile.runs.folder import Run, read_text
+from expcompile.runs.folder import RunFolder, read_text
 
 
-def versions_run(run: Run) -> list[dict[str, Any]]:
+def versions_run(run: RunFolder) -> list[dict[str, Any]]:
     """Each version of the code, with the number of tasks that ran it last. Nothing unless there are several."""
     known = {version["digest"]: version for version in run.record.get("code_versions", ()) if version["snapshot"]}
     if len(known) < 2:
@@ -24,13 +24,13 @@ def versions_run(run: Run) -> list[dict[str, Any]]:
     return found if len(found) > 1 else []
 
 
-def copies_in_use(run: Run) -> list[str]:
+def copies_in_use(run: RunFolder) -> list[str]:
     """Those that a task has not left. Once the run has ended, that task was killed before it could move its output."""
     copies = dict.fromkeys(version["snapshot"] for version in run.record.get("code_versions", ()))
     return [copy for copy in copies if copy and os.path.isdir(f"{copy}/.expcompile/users")]
 
 
-def different_code(run: Run) -> list[str]:
+def different_code(run: RunFolder) -> list[str]:
     """The lines in which `status` says that the tasks ran different code."""
     noun = "points" if run.record["kind"] == "sweep" else "stages"
     lines = [
@@ -39,7 +39,7 @@ def different_code(run: Run) -> list[str]:
     return [f"\nThe {noun} of {run.id} ran different code:", *lines] if lines else []
 
 
-def output_left_behind(run: Run) -> list[str]:
+def output_left_behind(run: RunFolder) -> list[str]:
     """For a run that has ended."""
     return [
         f"\nA task of {run.id} was killed. Any new files that it wrote beside its code are in {copy}"

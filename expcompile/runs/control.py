@@ -10,29 +10,30 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from expcompile.config.slurm_conf import cluster_name
 from expcompile.errors import ExpcompileError, JobFailedError, SlurmError, SlurmUnreachableError, UsageError
-from expcompile.plan.unit import Unit
-from expcompile.runs import processes, procfs, slurm
+from expcompile.plan.tasks import Task
 from expcompile.runs.change import Change, await_change, clear_up
-from expcompile.runs.folder import CANCELLED, UNITS, Run, read_text, write_whole
-from expcompile.runs.job_queue import array_of, cluster_of, clusters_of
-from expcompile.runs.sbatch import Notify, queue_run
+from expcompile.runs.folder import CANCELLED, UNITS, RunFolder, read_text, write_atomic
 from expcompile.runs.states import ENDED, UNKNOWN, RunStatus, State
 from expcompile.runs.status import OUTLIVED, status_of, unit_status
 from expcompile.runs.variables import note_retry
+from expcompile.schedulers.local import processes, procfs
+from expcompile.schedulers.slurm import commands
+from expcompile.schedulers.slurm.job_queue import array_of, cluster_of, clusters_of
+from expcompile.schedulers.slurm.sbatch import Notify, queue_run
+from expcompile.settings.slurm_conf import cluster_name
 
 
 def new_attempt(where: str) -> dict[str, object]:
     attempt = {"where": where, "started": time.time(), "host": procfs.HOST, "starting": True, "jobs": []}
     if where == "local":
         return attempt
-    slurm.time_limit()  # a mistake there is refused before anything is written
+    commands.time_limit()  # a mistake there is refused before anything is written
     return attempt | {"cluster": cluster_name()}
 
 
 def launch(
-    run: Run, waiting: list[Unit], lock: int, notify: Notify, after: Sequence[str] = (), attached: bool = False
+    run: RunFolder, waiting: list[Task], lock: int, notify: Notify, after: Sequence[str] = (), attached: bool = False
 ) -> None:
     """Carries out the record's last attempt. What went wrong is recorded too."""
     attempt = run.attempt
@@ -61,7 +62,7 @@ def launch(
             notify(f"{error}; `expcompile status {shlex.quote(run.folder)}` will still find the job")
 
 
-def settled_status(run: Run) -> RunStatus:
+def settled_status(run: RunFolder) -> RunStatus:
     """The run's status, with an error if it cannot be known. Call it with the lock held."""
     if not run.is_locked():
         await_change(run)
@@ -89,9 +90,9 @@ def _live_jobs(status: RunStatus) -> dict[str, list[str]]:
 
 
 def start_again(
-    run: Run,
+    run: RunFolder,
     where: str,
-    waiting: list[Unit],
+    waiting: list[Task],
     lock: int,
     notify: Notify,
     after: Sequence[str] = (),
@@ -120,7 +121,7 @@ def _apply_and_launch(change: Change, check: Callable[[RunStatus], None], start:
     run, queued = change.run, len(change.run.attempt["jobs"])
 
     def look() -> None:
-        status = settled_status(Run(run.folder))
+        status = settled_status(RunFolder(run.folder))
         check(status)
         if others := {array_of(id) for jobs in status.jobs.values() for id in jobs} - set(run.job_ids()):
             run.attempt["earlier_jobs"] = sorted(others)
@@ -136,7 +137,7 @@ def _apply_and_launch(change: Change, check: Callable[[RunStatus], None], start:
         clear_up(run.folder)
 
 
-def unfinished(run: Run, units: list[Unit]) -> list[Unit]:
+def unfinished(run: RunFolder, units: list[Task]) -> list[Task]:
     """What is left to run. Once a stage runs again, so do all after it, since they read its output."""
     waiting = [u for u in units if unit_status(run, u).get("state") != "COMPLETED"]
     if run.record["kind"] != "pipeline" or not waiting:
@@ -146,9 +147,9 @@ def unfinished(run: Run, units: list[Unit]) -> list[Unit]:
     return [*(unit for unit in waiting if unit.step == first), *units[last_of_first + 1 :]]
 
 
-def retry(run: Run, notify: Notify, attached: bool = False) -> bool:
+def retry(run: RunFolder, notify: Notify, attached: bool = False) -> bool:
     """Runs the recorded scripts again, for what failed or never ran. False if there is nothing to run."""
-    from expcompile.runs import snapshots
+    from expcompile.snapshot import store
 
     with run.lock() as lock:
         status = settled_status(run)
@@ -161,7 +162,7 @@ def retry(run: Run, notify: Notify, attached: bool = False) -> bool:
             if run.record["kind"] == "sweep":  # Slurm may know of an end that a point could not record
                 units = [unit for unit, state in zip(units, status.units, strict=True) if state.state != "COMPLETED"]
             note_retry(run, waiting := unfinished(run, units), notify)
-            snapshots.renew(change := Change(run), notify)
+            store.renew(change := Change(run), notify)
             start_again(run, run.attempt["where"], waiting, lock, notify, (), attached, change)
             return True
         if run.record["kind"] != "sweep" or run.attempt["where"] != "slurm":
@@ -171,7 +172,7 @@ def retry(run: Run, notify: Notify, attached: bool = False) -> bool:
 
 def _retry_points(status: RunStatus, lock: int, notify: Notify) -> bool:
     """A sweep's other points go on; these join the same attempt."""
-    from expcompile.runs import snapshots
+    from expcompile.snapshot import store
 
     run = status.run
     if os.path.exists(f"{run.folder}/{CANCELLED}"):
@@ -191,7 +192,7 @@ def _retry_points(status: RunStatus, lock: int, notify: Notify) -> bool:
     change = Change(run)
     change.set_aside(folders)
     note_retry(run, waiting, notify)
-    snapshots.renew(change, notify, [unit.folder for unit in waiting])
+    store.renew(change, notify, [unit.folder for unit in waiting])
     run.attempt["jobs"] = [job for job in run.attempt["jobs"] if job["id"]]
     run.attempt.pop("error", None)
     run.attempt["starting"] = True
@@ -199,7 +200,7 @@ def _retry_points(status: RunStatus, lock: int, notify: Notify) -> bool:
     return True
 
 
-def _edits_since_compiling(run: Run) -> Iterator[str]:
+def _edits_since_compiling(run: RunFolder) -> Iterator[str]:
     def is_newer(path: str | Path) -> bool:
         try:
             return os.path.getmtime(path) > os.path.getmtime(run.path / "config.yaml")
@@ -218,7 +219,7 @@ def _edits_since_compiling(run: Run) -> Iterator[str]:
         )
 
 
-def cancel(run: Run, unit_folder: str | None = None) -> bool:
+def cancel(run: RunFolder, unit_folder: str | None = None) -> bool:
     """Ends the run, or one point of it. False if it had already ended."""
     with run.lock():
         status = status_of(run, strict=True)
@@ -233,7 +234,7 @@ def cancel(run: Run, unit_folder: str | None = None) -> bool:
         marks = (is_unlisted or not state.has_ended) and not os.path.exists(marker)
         if marks:
             with contextlib.suppress(UsageError):  # a full disk must not keep a job alive
-                write_whole(marker, "")
+                write_atomic(marker, "")
         try:
             _cancel_jobs(status, state)
         except SlurmError:
@@ -264,7 +265,7 @@ def _cancel_jobs(status: RunStatus, state: State) -> None:
         groups.setdefault((cluster, ""), []).extend(id for id in reversed(others) if id not in ids)
     for (cluster, name), group in groups.items():
         if group:
-            slurm.cancel(group, cluster, name)
+            commands.cancel(group, cluster, name)
 
 
 def _stop_processes(status: RunStatus) -> None:
@@ -281,7 +282,7 @@ def _stop_processes(status: RunStatus) -> None:
             processes.stop(run.paths_of(state.folder))
 
 
-def wait(run: Run, each_time: Callable[[], None] = lambda: None, timeout: float | None = None) -> RunStatus:
+def wait(run: RunFolder, each_time: Callable[[], None] = lambda: None, timeout: float | None = None) -> RunStatus:
     """Until the run has ended, or `timeout` has passed. A silent controller is waited out."""
     started, next_look, said, has_shell = time.monotonic(), 0.0, "", False
     while True:
@@ -305,7 +306,7 @@ def poll_interval(waited: float) -> float:
     return min(30, max(0.25, waited / 20))
 
 
-def dependencies(run: Run) -> list[str]:
+def dependencies(run: RunFolder) -> list[str]:
     """The jobs to wait for so as to start after `run` has succeeded, as `ID` or `ID;CLUSTER`."""
     status = status_of(run)
     states = [status.overall, *status.units]

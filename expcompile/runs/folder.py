@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from expcompile.errors import ExpcompileError, UsageError
-from expcompile.plan.unit import RECORD_FORMAT, Unit
-from expcompile.runs.locking import Lock, is_locked, take_lock
+from expcompile.plan.tasks import RECORD_FORMAT, Task
+from expcompile.runs.lock import Lock, is_locked, take_lock
 from expcompile.runs.output_folder import IGNORE_ALL, make_ignored
 
 RECORD = "record.json"
@@ -35,7 +35,7 @@ def read_text(path: str) -> str | None:
         return None
 
 
-def write_whole(path: str | Path, data: str | bytes, mode: int = 0o666) -> None:
+def write_atomic(path: str | Path, data: str | bytes, mode: int = 0o666) -> None:
     """By rename, so that no reader sees half a file."""
     draft = f"{path}.{os.getpid()}.tmp"
     try:
@@ -68,14 +68,14 @@ def read_claim(folder: str) -> str:
         return ""
 
 
-class Run:
+class RunFolder:
     def __init__(self, folder: str | Path, held_lock: Lock | None = None) -> None:
         self._held_lock = held_lock
         self.folder = os.path.abspath(folder)
         self.record = self._read()
 
     @classmethod
-    def at(cls, folder: str) -> Run | None:
+    def at(cls, folder: str) -> RunFolder | None:
         try:
             return cls(folder)
         except DamagedRunError:
@@ -108,7 +108,7 @@ class Run:
     def is_at(self, path: str) -> bool:
         """Whether `path` is this folder, or was before it was moved."""
         try:
-            return os.path.samefile(path, self.folder) or (path == self.origin and not Run.at(path))
+            return os.path.samefile(path, self.folder) or (path == self.origin and not RunFolder.at(path))
         except OSError:
             return path == self.origin
 
@@ -116,7 +116,7 @@ class Run:
         """A folder of this run as it is named here, and as its jobs know it."""
         return {folder, self.origin + folder.removeprefix(self.folder)}
 
-    def is_copy_of(self, other: Run) -> bool:
+    def is_copy_of(self, other: RunFolder) -> bool:
         return all(self.record[key] == other.record[key] for key in ("name", "created"))
 
     def _read(self) -> dict[str, Any]:
@@ -136,7 +136,7 @@ class Run:
             raise DamagedRunError(f"{self.folder}/{RECORD} {cause}") from None
         return record  # type: ignore[no-any-return]
 
-    def reload(self) -> Run:
+    def reload(self) -> RunFolder:
         self.record = self._read()
         return self
 
@@ -148,22 +148,22 @@ class Run:
 
     def save(self, name: str = RECORD) -> None:
         text = json.dumps(self.record, indent=1) + "\n"
-        write_whole(f"{self.folder}/{name}", text, file_mode(name, self.record))
+        write_atomic(f"{self.folder}/{name}", text, file_mode(name, self.record))
         self._text = text
 
-    def units(self, table: str = UNITS) -> list[Unit]:
+    def units(self, table: str = UNITS) -> list[Task]:
         if self.record["kind"] == "single":
             return []
         try:
             *rows, unfinished_row = read_text(f"{self.folder}/{table}").split("\n")  # type: ignore[union-attr]
-            units = [Unit.from_row(row) for row in rows if row]
+            units = [Task.from_row(row) for row in rows if row]
         except (AttributeError, ValueError):
             raise DamagedRunError(f"{self.folder}/{table} is missing or damaged") from None
         if unfinished_row or (table == UNITS and self._lacks_rows(units)):
             raise DamagedRunError(f"{self.folder}/{table} has been cut short: it ends after row {len(units)}")
         return units
 
-    def _lacks_rows(self, units: list[Unit]) -> bool:
+    def _lacks_rows(self, units: list[Task]) -> bool:
         steps = {step for part in self.record["parts"] for step in part["steps"]}
         if "units" in self.attempt or not steps:  # a shell file lists its points as it runs
             return len(units) < int(self.attempt.get("units", 0))
@@ -191,7 +191,7 @@ class Run:
         return is_locked(self.folder)
 
 
-def create_run(prefix: str, files: Mapping[str, str | bytes], record: dict[str, Any]) -> Run:
+def create_run(prefix: str, files: Mapping[str, str | bytes], record: dict[str, Any]) -> RunFolder:
     """A new folder `PREFIX_STAMP`, which appears whole or not at all, and already locked: enter its `lock` next."""
     import shutil
 
@@ -204,7 +204,7 @@ def create_run(prefix: str, files: Mapping[str, str | bytes], record: dict[str, 
         except OSError as error:
             raise UsageError(error.strerror or "") from None
         for name, data in {**files, ".gitignore": IGNORE_ALL, RECORD: json.dumps(record, indent=1) + "\n"}.items():
-            write_whole(f"{draft}/{name}", data, file_mode(name, record))
+            write_atomic(f"{draft}/{name}", data, file_mode(name, record))
         held = take_lock(draft)
         number = 1
         while True:
@@ -222,4 +222,4 @@ def create_run(prefix: str, files: Mapping[str, str | bytes], record: dict[str, 
         raise UsageError(f"cannot make a run folder in {parent}: {reason}. Nothing was started.") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    return Run(folder, held)
+    return RunFolder(folder, held)

@@ -12,12 +12,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from expcompile.config import words
-from expcompile.config.nodes import to_python
-from expcompile.config.secrets import is_secret
-from expcompile.config.words import Word, expanded, filled, literal, variables, word
-from expcompile.content.writing import to_template
-from expcompile.plan.step import Step
+from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.settings.secrets import is_secret
+from expcompile.yaml import words
+from expcompile.yaml.nodes import to_python
+from expcompile.yaml.words import Word, expanded, filled, literal, variables, word
+from expcompile.yaml.writer import to_template
 
 Var = namedtuple("Var", "name default dashed")
 Program = namedtuple("Program", "target arguments is_python")
@@ -25,7 +25,7 @@ _UNIT_DIR = words.Var("EXPCOMPILE_UNIT_DIR")
 _OF_THE_JOB = re.compile(r"(SLURMD?|EXPCOMPILE|MASTER)_.*|TMPDIR|HOSTNAME")
 
 
-def stored_fingerprints(steps: list[Step], record: Mapping[str, Any], workdir: Word) -> dict[str, str]:
+def stored_fingerprints(steps: list[LaunchPlan], record: Mapping[str, Any], workdir: Word) -> dict[str, str]:
     """Today's fingerprint for each one that these steps would have in that run, whose project may have moved."""
     secrets = {name: value for name, value in record.get("env_read", {}).items() if value and is_secret(name)}
     found = {}
@@ -64,12 +64,12 @@ def _hash(values: tuple[object, ...], move: tuple[str, str]) -> str:
     return hashlib.blake2s(text.encode(), digest_size=6).hexdigest()
 
 
-def _variables(step: Step, secrets: Mapping[str, str]) -> dict[str, str | None]:
+def _variables(step: LaunchPlan, secrets: Mapping[str, str]) -> dict[str, str | None]:
     names = {*variables(step.launch.command), *step.experiment.variables} - secrets.keys()
     return {name: os.environ.get(name) for name in sorted(names) if not _OF_THE_JOB.fullmatch(name)}
 
 
-def _command(step: Step, secrets: Mapping[str, str]) -> tuple[object, ...]:
+def _command(step: LaunchPlan, secrets: Mapping[str, str]) -> tuple[object, ...]:
     def stored(value: Word | None) -> tuple[object, ...] | None:
         if value is None:
             return None
@@ -98,11 +98,11 @@ def _command(step: Step, secrets: Mapping[str, str]) -> tuple[object, ...]:
     )
 
 
-def _is_meta(step: Step, key: str) -> bool:
+def _is_meta(step: LaunchPlan, key: str) -> bool:
     return not step.experiment.document.wrapped and key in step.experiment.content.entries
 
 
-def _hydra_arguments(step: Step) -> Iterator[Word]:
+def _hydra_arguments(step: LaunchPlan) -> Iterator[Word]:
     launch, hydra = step.experiment.settings.launch, step.experiment.hydra
     assert hydra
     if launch.config_dir and hydra.app.config_dir:

@@ -9,7 +9,7 @@ from typing import BinaryIO, NamedTuple
 from expcompile.errors import UsageError, did_you_mean
 from expcompile.phrases import path_to_paste
 from expcompile.runs.causes import tail
-from expcompile.runs.folder import Run, read_status, read_text
+from expcompile.runs.folder import RunFolder, read_status, read_text
 
 
 class Choice(NamedTuple):
@@ -20,7 +20,7 @@ class Choice(NamedTuple):
     node: str | None = None
 
 
-def log_files(run: Run, choice: Choice) -> list[str]:
+def log_files(run: RunFolder, choice: Choice) -> list[str]:
     """The logs that are meant, whether or not they exist yet."""
     folders = _folders(run, choice)
     if choice.rank is None and choice.node is None:
@@ -43,7 +43,7 @@ def _rank_nodes(folder: str) -> dict[tuple[int, str], str]:
     return {(r, f"{folder}/ranks/{r}"): (read_text(f"{folder}/ranks/{r}.node") or "").strip() for r in ranks}
 
 
-def _folders(run: Run, choice: Choice) -> list[str]:
+def _folders(run: RunFolder, choice: Choice) -> list[str]:
     units = run.units()
     if choice.point:
         point = choice.point

@@ -6,19 +6,19 @@ import os
 from collections.abc import Callable
 from functools import cache
 
-from expcompile.config.nodes import strings, to_python
-from expcompile.config.parsing import parse
-from expcompile.config.words import expanded
 from expcompile.errors import ConfigError, Location
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
-from expcompile.plan.step import Step
-from expcompile.plan.unit import Unit
-from expcompile.runs.folder import Run, read_status, read_text
+from expcompile.plan.tasks import Task
+from expcompile.runs.folder import RunFolder, read_status, read_text
+from expcompile.yaml.nodes import strings, to_python
+from expcompile.yaml.reader import parse
+from expcompile.yaml.words import expanded
 
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".gin")
 
 
-def read_other_files(run: Run, plan: Plan) -> Callable[[Step, Unit], bool]:
+def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task], bool]:
     """Tells it for a task. No fingerprint can: only running shows which of these files are output."""
     store = f"{os.path.dirname(run.folder)}/.snapshots"
     versions = run.record.get("code_versions", ())
@@ -49,7 +49,7 @@ def read_other_files(run: Run, plan: Plan) -> Callable[[Step, Unit], bool]:
         is_own = path == os.path.realpath(plan.experiment.document.file)
         return not is_own and not any(start <= os.path.getmtime(path) <= end for start, end in times())
 
-    def differs(step: Step, unit: Unit) -> bool:
+    def differs(step: LaunchPlan, unit: Task) -> bool:
         if not (own := [*names[step.id], *(value for value in unit.values if value.endswith(_SUFFIXES))]):
             return False
         folder = f"{run.folder}/{unit.folder}"
@@ -61,7 +61,7 @@ def read_other_files(run: Run, plan: Plan) -> Callable[[Step, Unit], bool]:
     return differs
 
 
-def _names(step: Step) -> list[str]:
+def _names(step: LaunchPlan) -> list[str]:
     experiment = step.experiment
     launch, hydra = experiment.settings.launch, experiment.hydra
     texts = list(map(expanded, (*launch.command, *experiment.flags, *launch.args, *launch.launcher_args)))

@@ -7,13 +7,13 @@ from collections.abc import Collection
 from pathlib import Path
 from string import Template
 
-from expcompile.config.words import expanded
+from expcompile.lint.trainers import checkpoint_folders, training_of
 from expcompile.plan.plan import Plan
-from expcompile.plan.training import checkpoint_folders, training_of
-from expcompile.runs.folder import Run
+from expcompile.runs.folder import RunFolder
+from expcompile.yaml.words import expanded
 
 
-def old_checkpoints(run: Run, plan: Plan, clean: Collection[str]) -> list[str]:
+def old_checkpoints(run: RunFolder, plan: Plan, clean: Collection[str]) -> list[str]:
     """Those that the tasks in the `clean` folders would use, and that were written to since the run began.
 
     They are given from the run folder. One that holds more than those tasks' own files is refused.
@@ -48,7 +48,7 @@ def old_checkpoints(run: Run, plan: Plan, clean: Collection[str]) -> list[str]:
     return names
 
 
-def _is_written_since(path: str, run: Run) -> bool:
+def _is_written_since(path: str, run: RunFolder) -> bool:
     try:
         with os.scandir(path) as entries:
             return any(entry.stat(follow_symlinks=False).st_mtime >= run.record["created"] - 1 for entry in entries)

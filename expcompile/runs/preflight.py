@@ -7,7 +7,7 @@ import subprocess
 
 from expcompile.errors import Problem, UsageError
 from expcompile.plan.plan import Plan
-from expcompile.render.scripts import render_preflight
+from expcompile.script.scripts import render_preflight
 
 _FIXES = {
     "missing-path": "If it exists only on the job's nodes, list it in `launch.preflight` as {path: ..., when: job}.",

@@ -8,33 +8,33 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from expcompile.config.decoding import STDIN, read_bytes
-from expcompile.config.document import Document, from_bytes, from_file, override_location
-from expcompile.config.nodes import find, walk
-from expcompile.content.overrides import parse_override
 from expcompile.errors import ConfigError, UsageError, did_you_mean
+from expcompile.lint.shared_checkpoints import require_own_checkpoints
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import make_plan
-from expcompile.plan.points import bare
-from expcompile.plan.shared_checkpoints import require_own_checkpoints
-from expcompile.plan.sweep_overrides import may_sweep
-from expcompile.plan.sweep_union import union
-from expcompile.render.quoting import quote
-from expcompile.runs.finding import find_run, list_runs
-from expcompile.runs.folder import RECORD, Run, read_status, read_text
+from expcompile.plan.sweep.overrides import may_sweep
+from expcompile.plan.sweep.points import bare
+from expcompile.plan.sweep.union import union
+from expcompile.resolve.overrides import parse_override
+from expcompile.runs.folder import RECORD, RunFolder, read_status, read_text
+from expcompile.runs.lookup import find_run, list_runs
+from expcompile.script.quoting import quote
+from expcompile.settings.experiment_file import Document, from_bytes, from_file, override_location
+from expcompile.yaml.files import STDIN, read_bytes
+from expcompile.yaml.nodes import find, walk
 
 
 class Resume(NamedTuple):
-    run: Run
+    run: RunFolder
     chosen: frozenset[str] | None = None  # the points that the overrides name, if they name any
     notes: tuple[str, ...] = ()
     overrides: list[str] | None = None  # the run's, when the plan was made from them
 
 
-def earlier_run(resume: bool | str, document: Document, compile_plan: Callable[[], Plan]) -> Run:
+def earlier_run(resume: bool | str, document: Document, compile_plan: Callable[[], Plan]) -> RunFolder:
     """True stands for the latest run of the experiment's name, or of its file if an override gave the name."""
     if isinstance(resume, str) and os.path.exists(f"{resume}/{RECORD}"):
-        return Run(resume)
+        return RunFolder(resume)
     try:
         experiment = compile_plan().experiment
     except ConfigError:  # the file may need the run's overrides
@@ -70,18 +70,18 @@ def own_file(resume: bool | str) -> tuple[str, Document]:
     return run.folder, from_bytes(read_bytes(copy), source or STDIN)
 
 
-def _latest_of_file(document: Document, output_dir: str | None, fits: Callable[[Run], bool]) -> Run | None:
+def _latest_of_file(document: Document, output_dir: str | None, fits: Callable[[RunFolder], bool]) -> RunFolder | None:
     file = os.path.realpath(document.file)
     runs = (run for run in reversed(list_runs(output_dir)[0]) if run.record.get("source"))
     return next((run for run in runs if fits(run) and os.path.realpath(recorded_path(run, "source")) == file), None)
 
 
-def _is_renamed(run: Run, document: Document) -> bool:
+def _is_renamed(run: RunFolder, document: Document) -> bool:
     keys = (document.meta_key(_key(override)) for override in run.record.get("overrides", ()))
     return any(key in (["name"], ["launch", "output_dir"]) for key in keys)
 
 
-def recorded_path(run: Run, key: str) -> str:
+def recorded_path(run: RunFolder, key: str) -> str:
     """A path of the record, which moves along if the project was moved or copied with its runs in it."""
     path, workdir = run.record.get(key) or "", run.record.get("workdir", "/")
     if not path or Path(os.path.realpath(run.folder)).is_relative_to(os.path.realpath(workdir)):
@@ -93,7 +93,7 @@ def recorded_path(run: Run, key: str) -> str:
     return moved if os.path.exists(moved) else path
 
 
-def in_its_folder(run: Run, document: Document) -> Document:
+def in_its_folder(run: RunFolder, document: Document) -> Document:
     """The program runs where it ran before, wherever the command is typed."""
     workdir = Path(recorded_path(run, "workdir"))
     if not workdir.is_absolute() or not workdir.is_dir():
@@ -102,7 +102,7 @@ def in_its_folder(run: Run, document: Document) -> Document:
 
 
 def resumed_plan(
-    run: Run,
+    run: RunFolder,
     forget: Collection[str],
     document: Document,
     overrides: Sequence[str],
@@ -135,14 +135,14 @@ def resumed_plan(
     )
 
 
-def _first_stage(run: Run) -> str | None:
+def _first_stage(run: RunFolder) -> str | None:
     """The stage that `--from` or `--only` named. In format 1 only its number shows it, unless `when` may be why."""
     if run.record["format"] > 1 or "when" in (read_text(f"{run.folder}/config.yaml") or ""):
         return run.record.get("from_stage")
     return next((unit.folder.split("/")[1] for unit in run.units()[:1] if not unit.step.startswith("stage_1_")), None)
 
 
-def own_overrides(run: Run, forget: Collection[str]) -> list[str]:
+def own_overrides(run: RunFolder, forget: Collection[str]) -> list[str]:
     own = run.record.get("overrides", [])
     keys = list(map(_key, own))
     for key in (key for key in forget if _key(key) not in keys):
@@ -177,7 +177,7 @@ def _without(overrides: Sequence[str], keys: Iterable[str]) -> list[str]:
     return [override for override in overrides if _key(override) not in unwanted]
 
 
-def _site(run: Run, document: Document, overrides: Sequence[str]) -> str | None:
+def _site(run: RunFolder, document: Document, overrides: Sequence[str]) -> str | None:
     """The run's, unless `launch.site` names the same one, or was changed since."""
     site = run.record.get("site")
     if any(document.meta_key(_key(override)) == ["launch", "site"] for override in overrides):
@@ -192,7 +192,7 @@ def _site(run: Run, document: Document, overrides: Sequence[str]) -> str | None:
 
 
 def _sweep(
-    run: Run,
+    run: RunFolder,
     forget: Collection[str],
     document: Document,
     own: list[str],
@@ -251,7 +251,7 @@ def _sweep(
     return plan, frozenset().union(*named) if swept else None
 
 
-def _points_elsewhere(run: Run, own: set[str]) -> set[str]:
+def _points_elsewhere(run: RunFolder, own: set[str]) -> set[str]:
     """A sweep that `sbatch -o` wrote as several scripts has a run folder for each, and each holds the whole file."""
     if "starting" in run.record["attempts"][0] or any("compiled_as" in one for one in run.record["attempts"]):
         return set(run.record.get("points_elsewhere", ()))
@@ -273,7 +273,7 @@ def _with_way_out(error: ConfigError, own: list[str]) -> ConfigError:
     return type(error)(*problems)
 
 
-def _changed_variables(run: Run, plan: Plan) -> list[str]:
+def _changed_variables(run: RunFolder, plan: Plan) -> list[str]:
     then = run.record.get("env_read", {})
     now = {name: value for step in plan.steps for name, value in step.experiment.env_read.items()}
 
@@ -287,7 +287,7 @@ def _changed_variables(run: Run, plan: Plan) -> list[str]:
     ]
 
 
-def _with_stored_fingerprints(plan: Plan, run: Run) -> Plan:
+def _with_stored_fingerprints(plan: Plan, run: RunFolder) -> Plan:
     """Work that a run of format 1 started keeps the fingerprint that its status has."""
     stored = {unit.folder: unit.fingerprint for unit in run.units()} or {"": run.record["parts"][0].get("fingerprint")}
     known = run.record.get("format_1_fingerprints")

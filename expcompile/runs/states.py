@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from expcompile.phrases import counted
 from expcompile.runs.causes import BY_STATE
 from expcompile.runs.code_versions import versions_run
-from expcompile.runs.folder import Run
-from expcompile.runs.slurm import Job
+from expcompile.runs.folder import RunFolder
+from expcompile.schedulers.slurm.commands import Job
 
 ENDED = frozenset({"COMPLETED", "FAILED", *BY_STATE})
 UNKNOWN = "UNKNOWN"
@@ -58,7 +58,7 @@ class State(NamedTuple):
 
 
 class RunStatus(NamedTuple):
-    run: Run
+    run: RunFolder
     overall: State
     units: list[State]
     jobs: Mapping[str, Mapping[str, Job]] = {}  # by cluster and id: all in the queue that run this folder's scripts
@@ -89,7 +89,7 @@ def failures(units: list[State]) -> str:
     return f"{failed[0].label}: {failed[0].detail}" + (f"; also failed: {others}" if others else "")
 
 
-def summed(run: Run, units: list[State]) -> State:
+def summed(run: RunFolder, units: list[State]) -> State:
     """The state of a run whose units have jobs of their own."""
     states = {unit.state for unit in units}
     active = [unit for unit in units if not unit.has_ended]

@@ -8,11 +8,14 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from expcompile.errors import UsageError
-from expcompile.plan.unit import Unit
-from expcompile.runs import processes, procfs
+from expcompile.plan.tasks import Task
 from expcompile.runs.change import await_change, is_half_done
-from expcompile.runs.folder import DamagedRunError, Run, read_claim, read_status
-from expcompile.runs.job_queue import (
+from expcompile.runs.folder import DamagedRunError, RunFolder, read_claim, read_status
+from expcompile.runs.states import ENDED, UNKNOWN, RunStatus, State, failures, summed
+from expcompile.runs.verdict import BY_ITSELF, Evidence, View
+from expcompile.schedulers.local import processes, procfs
+from expcompile.schedulers.slurm.commands import Job
+from expcompile.schedulers.slurm.job_queue import (
     Queue,
     array_of,
     cluster_of,
@@ -21,24 +24,21 @@ from expcompile.runs.job_queue import (
     kept_endings,
     script_folder,
 )
-from expcompile.runs.slurm import Job
-from expcompile.runs.states import ENDED, UNKNOWN, RunStatus, State, failures, summed
-from expcompile.runs.verdict import BY_ITSELF, Evidence, View
 
 OUTLIVED = "its shell is gone, but the program lives"
 _LOOKS = 4  # at a run that other commands keep changing
 
 
-def status_of(run: Run, strict: bool = False) -> RunStatus:
+def status_of(run: RunFolder, strict: bool = False) -> RunStatus:
     found, damaged = statuses([run.reload()], strict)
     if damaged:
         raise damaged[0]
     return found[0]
 
 
-def statuses(runs: Sequence[Run], strict: bool = False) -> tuple[list[RunStatus], list[DamagedRunError]]:
+def statuses(runs: Sequence[RunFolder], strict: bool = False) -> tuple[list[RunStatus], list[DamagedRunError]]:
     """`strict` is for the holder of the run's lock, who may start it again: a cancelled job must be gone for sure."""
-    found: dict[Run, RunStatus | DamagedRunError] = {}
+    found: dict[RunFolder, RunStatus | DamagedRunError] = {}
     left = list(runs)
     for _ in range(_LOOKS):
         for run in () if strict else list(left):
@@ -54,7 +54,7 @@ def statuses(runs: Sequence[Run], strict: bool = False) -> tuple[list[RunStatus]
     return [r for r in results if isinstance(r, RunStatus)], [r for r in results if isinstance(r, DamagedRunError)]
 
 
-def _look(runs: list[Run], strict: bool) -> dict[Run, RunStatus | DamagedRunError]:
+def _look(runs: list[RunFolder], strict: bool) -> dict[RunFolder, RunStatus | DamagedRunError]:
     """One call to squeue for each cluster. It comes first, so that the files are at least as new as its answer."""
     on_slurm = [run for run in runs if run.attempt["where"] == "slurm"]
     users = {os.getuid(), *(run.owner for run in on_slurm)}
@@ -73,7 +73,7 @@ def _look(runs: list[Run], strict: bool) -> dict[Run, RunStatus | DamagedRunErro
     return found | {judge.run: judge.status() for judge in judges if judge.lost}
 
 
-def known_job_ids(run: Run) -> list[str]:
+def known_job_ids(run: RunFolder) -> list[str]:
     """With the one that its submitter did not get to record, if there is one and Slurm can tell it."""
     if not all(job["id"] for job in run.attempt["jobs"]):
         statuses([run])  # fills it in
@@ -84,7 +84,7 @@ class _Judge:
     """Matches a run's units with their jobs. Jobs that squeue leaves out, and that left no end, are noted in `lost`."""
 
     def __init__(
-        self, run: Run, queues: dict[str, Queue], marked: Callable[[], list[procfs.Marked]], strict: bool
+        self, run: RunFolder, queues: dict[str, Queue], marked: Callable[[], list[procfs.Marked]], strict: bool
     ) -> None:
         self.run, self.queues, self.marked, self.strict = run, queues, marked, strict
         self.lost: dict[Queue, set[str]] = {}
@@ -207,19 +207,19 @@ class _Judge:
         run, folder = self.run, script_folder(found.script)
         if folder and (folder == self.origin or run.is_at(folder)):
             return True
-        if folder and (other := Run.at(folder)):
+        if folder and (other := RunFolder.at(folder)):
             self.origin = folder if run.is_copy_of(other) else self.origin
             return run.is_copy_of(other)
         name = run.record["parts"][job["part"] if job else 0]["options"].get("job-name")
         is_by_hand = "starting" not in run.attempt  # which may have given it another name
         return found.name == name or (is_by_hand and written not in BY_ITSELF)
 
-    def _own_job(self, unit: Unit, shared: bool, job: dict[str, Any] | None, task: int | None) -> State:
+    def _own_job(self, unit: Task, shared: bool, job: dict[str, Any] | None, task: int | None) -> State:
         folder, own = f"{self.run.folder}/{unit.folder}", unit_status(self.run, unit)
         view = self._view(folder, own, job, task)
         return Evidence(self.run, folder, own, view, shared, self.strict).state()._replace(label=unit.label)
 
-    def _within(self, unit: Unit, view: View) -> State:
+    def _within(self, unit: Task, view: View) -> State:
         """The state of a unit that the run's one job or shell runs."""
         folder, own = f"{self.run.folder}/{unit.folder}", unit_status(self.run, unit)
         is_here = self.run.attempt["where"] == "local" and own.get("nodes") == procfs.HOST
@@ -235,7 +235,7 @@ def _away_from(origin: str, status: RunStatus) -> RunStatus:
     run = status.run
     if os.path.exists(origin) and os.path.samefile(origin, run.folder):
         return status
-    is_copy = bool((original := Run.at(origin)) and run.is_copy_of(original))
+    is_copy = bool((original := RunFolder.at(origin)) and run.is_copy_of(original))
 
     def amended(state: State) -> State:
         if is_copy and not state.has_ended:
@@ -250,7 +250,7 @@ def _away_from(origin: str, status: RunStatus) -> RunStatus:
     return status._replace(overall=summed(run, units) if is_summed else amended(status.overall), units=units)
 
 
-def unit_status(run: Run, unit: Unit) -> dict[str, str]:
+def unit_status(run: RunFolder, unit: Task) -> dict[str, str]:
     """What the unit wrote, if that was with today's values. A skipped stage speaks for its shards."""
     own = read_status(f"{run.folder}/{unit.folder}")
     if own.get("fingerprint") != unit.fingerprint and unit.folder.count("/") == 2:

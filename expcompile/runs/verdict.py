@@ -6,9 +6,9 @@ import os
 from typing import NamedTuple
 
 from expcompile.runs import causes
-from expcompile.runs.folder import CANCELLED, Run
-from expcompile.runs.slurm import Job
+from expcompile.runs.folder import CANCELLED, RunFolder
 from expcompile.runs.states import ENDED, UNKNOWN, State
+from expcompile.schedulers.slurm.commands import Job
 
 Verdict = tuple[str, str]  # a state, and why
 BY_ITSELF = ("COMPLETED", "FAILED")  # the program ended with no signal from outside, so Slurm will not start it again
@@ -25,7 +25,7 @@ class View(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    run: Run
+    run: RunFolder
     folder: str
     own: dict[str, str]  # its status file
     view: View

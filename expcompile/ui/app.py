@@ -10,7 +10,7 @@ import streamlit as st
 from expcompile.ui import compose_page, runs_page, share_page
 from expcompile.ui.downloads import send_download
 from expcompile.ui.draft import Draft
-from expcompile.ui.showing import asset, attempt, show_notice
+from expcompile.ui.safe_text import asset, attempt, show_notice
 
 _DRAFTS: dict[str, Draft] = {}
 _MOST_DRAFTS = 200

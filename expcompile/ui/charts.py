@@ -10,7 +10,7 @@ from typing import Any
 import streamlit as st
 
 from expcompile.runs.states import RunStatus, State
-from expcompile.ui.showing import asset, printable
+from expcompile.ui.safe_text import asset, printable
 
 _COLOURS = {"COMPLETED": "#2e8b57", "RUNNING": "#2f74c8", "PENDING": "#8a94a3", "CANCELLED": "#a8802c"}
 _COLOURS["SKIPPED"] = "#566070"

@@ -9,9 +9,9 @@ from expcompile.ui import previews
 from expcompile.ui.draft import Draft, WouldOverwrite
 from expcompile.ui.editor import edit
 from expcompile.ui.forms import experiment_form
-from expcompile.ui.launching import launch_buttons
-from expcompile.ui.opening import choose_start, open_dialog
-from expcompile.ui.showing import printable, say, show_problems
+from expcompile.ui.open_dialog import choose_start, open_dialog
+from expcompile.ui.safe_text import printable, say, show_problems
+from expcompile.ui.submit_dialog import launch_buttons
 
 
 def draw(draft: Draft) -> None:

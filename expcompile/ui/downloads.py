@@ -14,7 +14,7 @@ from typing import Any
 
 import streamlit as st
 
-from expcompile.ui.showing import asset, attempt
+from expcompile.ui.safe_text import asset, attempt
 
 Files = Callable[[], Mapping[str, str]]
 

@@ -15,13 +15,13 @@ from typing import NamedTuple
 import expcompile
 from expcompile import ConfigError, ExpcompileError, Experiment, Problem, UsageError
 from expcompile.advice.check import check
-from expcompile.block_scripts import block_script_files
-from expcompile.config import document
-from expcompile.config.nodes import Node, find
-from expcompile.runs.folder import Run
+from expcompile.runs.folder import RunFolder
+from expcompile.settings import experiment_file
+from expcompile.shell_sweep.sweep import block_script_files
 from expcompile.ui import project_files
-from expcompile.ui.moving import moved
+from expcompile.ui.relocation import moved
 from expcompile.ui.yaml_edits import one_line, value_node, with_setting
+from expcompile.yaml.nodes import Node, find
 
 BLOCK_FILE = "blocks.sh"
 _FRESH_SECONDS = 15  # a profile or a program may change on disk while the text does not
@@ -52,7 +52,7 @@ class Launch:
 
     def __init__(self, experiment: Experiment, cluster: str) -> None:
         self.experiment, self.cluster = experiment, cluster
-        self.run: Run | None = None
+        self.run: RunFolder | None = None
         self.error = ""
         self.notes: list[str] = []
         self._is_used = False
@@ -174,9 +174,9 @@ class Draft:
 
 
 @functools.lru_cache(maxsize=4)
-def _document(name: str, text: str) -> document.Document | None:
+def _document(name: str, text: str) -> experiment_file.Document | None:
     try:
-        return document.from_bytes(text.encode(), name)
+        return experiment_file.from_bytes(text.encode(), name)
     except ConfigError:
         return None
 

@@ -9,7 +9,7 @@ import streamlit as st
 
 from expcompile import Problem
 from expcompile.ui.draft import Buffer
-from expcompile.ui.showing import asset, printable
+from expcompile.ui.safe_text import asset, printable
 
 
 @st.cache_resource(show_spinner=False)

@@ -11,14 +11,14 @@ from typing import Any
 import streamlit as st
 
 from expcompile import UsageError
-from expcompile.config.kinds import Choice, ListOf, Number, Switch, Text
-from expcompile.config.nodes import Map, Node, Scalar, Seq, is_null
-from expcompile.config.sections import Field
-from expcompile.config.settings import Env, Launch, Local, Sweep
-from expcompile.config.sites import profile_files
+from expcompile.settings.field_types import Choice, ListOf, Number, Switch, Text
+from expcompile.settings.meta_keys import Env, Launch, Local, Sweep
+from expcompile.settings.sections import Field
+from expcompile.sites.profiles import profile_files
 from expcompile.ui.draft import BlockDraft, Draft
-from expcompile.ui.showing import as_label, attempt, printable
+from expcompile.ui.safe_text import as_label, attempt, printable
 from expcompile.ui.yaml_edits import one_line, quoted
+from expcompile.yaml.nodes import Map, Node, Scalar, Seq, is_null
 
 Source = Draft | BlockDraft
 _GRID, _VARIABLES = ("launch", "sweep", "grid"), ("env", "vars")

@@ -9,11 +9,11 @@ import itertools
 import streamlit as st
 
 from expcompile import ConfigError, ExpcompileError, Experiment
-from expcompile.advice.presence import missing_here
+from expcompile.advice.static_preflight import missing_here
 from expcompile.phrases import counted
 from expcompile.ui.downloads import download_buttons
 from expcompile.ui.draft import Compiled
-from expcompile.ui.showing import printable, say, show_code, show_problems
+from expcompile.ui.safe_text import printable, say, show_code, show_problems
 
 HEIGHT = 470
 

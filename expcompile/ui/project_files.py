@@ -8,9 +8,9 @@ from pathlib import Path
 
 from expcompile.advice.demos import demo_files
 from expcompile.bundled import DEMOS
-from expcompile.config.decoding import read_text
 from expcompile.errors import UsageError
-from expcompile.runs.folder import RECORD, write_whole
+from expcompile.runs.folder import RECORD, write_atomic
+from expcompile.yaml.files import read_text
 
 SUFFIXES = (".yaml", ".yml")
 _MOST_ENTRIES = 20_000  # a project may hold a whole data set
@@ -46,7 +46,7 @@ def write(name: str, text: str) -> None:
     if os.path.exists(real) and not os.access(real, os.W_OK):
         raise UsageError(f"{name} is read-only; save under another name")
     mode = real.stat().st_mode & 0o777 if os.path.exists(real) else None
-    write_whole(real, text, mode or 0o666)
+    write_atomic(real, text, mode or 0o666)
     if mode:
         real.chmod(mode)  # the umask may have taken the group's bits
 
@@ -85,5 +85,5 @@ def copy_demo(name: str) -> str:
     for path, data in demo_files(name).items():
         target = _inside(f"{DEMOS.name}/{path}")
         if not target.exists():
-            write_whole(target, data)
+            write_atomic(target, data)
     return f"{DEMOS.name}/{name}"

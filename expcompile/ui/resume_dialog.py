@@ -9,28 +9,28 @@ import streamlit as st
 import expcompile
 from expcompile import ExpcompileError, Experiment, UsageError
 from expcompile.phrases import counted
-from expcompile.runs.folder import Run
-from expcompile.runs.resuming import left_to_run
-from expcompile.ui import watching
+from expcompile.runs.folder import RunFolder
+from expcompile.runs.resume import left_to_run
+from expcompile.ui import run_data
 from expcompile.ui.draft import Launch
-from expcompile.ui.showing import leave_notice, printable, say
+from expcompile.ui.safe_text import leave_notice, printable, say
 
 
 @st.dialog("Resume this run?")
-def confirm_resume(run: Run, attempts: int) -> None:
+def confirm_resume(run: RunFolder, attempts: int) -> None:
     """`attempts` is how many the run had when the page showed it."""
     key = f"overrides-{run.folder}-{attempts}"
 
     def carry_out() -> None:
         try:
-            if len(Run(run.folder).record["attempts"]) != attempts:  # a second click, or another tab
+            if len(RunFolder(run.folder).record["attempts"]) != attempts:  # a second click, or another tab
                 return
             launch = Launch(_compiled(run, st.session_state[key]), run.attempt["where"])
         except (ExpcompileError, OSError) as error:
             leave_notice("error", str(error))
             return
         launch.confirm()
-        watching.forget(run)
+        run_data.forget(run)
         if launch.error or launch.notes:
             leave_notice("error" if launch.error else "info", "\n".join([launch.error, *launch.notes]).strip())
 
@@ -46,7 +46,7 @@ def confirm_resume(run: Run, attempts: int) -> None:
             st.rerun()
 
 
-def _compiled(run: Run, typed: str) -> Experiment:
+def _compiled(run: RunFolder, typed: str) -> Experiment:
     try:
         overrides = shlex.split(typed)
     except ValueError:

@@ -10,12 +10,12 @@ import streamlit as st
 
 from expcompile import ExpcompileError
 from expcompile.runs import control
-from expcompile.runs.folder import Run
+from expcompile.runs.folder import RunFolder
 from expcompile.runs.states import RunStatus, State
-from expcompile.ui import charts, watching
+from expcompile.ui import charts, run_data
 from expcompile.ui.draft import Draft
 from expcompile.ui.resume_dialog import confirm_resume
-from expcompile.ui.showing import Tone, printable, say, show_code
+from expcompile.ui.safe_text import Tone, printable, say, show_code
 
 _REFRESH_SECONDS = 3
 _ROW, _MOST_ROWS_IN_VIEW, _HEIGHT = 28, 6, 280
@@ -41,12 +41,12 @@ def draw(draft: Draft) -> None:
 
 @st.fragment(run_every=_REFRESH_SECONDS)
 def _runs(draft: Draft) -> None:
-    found, damaged = watching.all_statuses()
+    found, damaged = run_data.all_statuses()
     if found:
         by_folder = {status.run.folder: status for status in found}
         draft.watched = draft.watched if draft.watched in by_folder else found[0].run.folder
         _table(draft, found)
-        if len(found) == watching.MOST_RUNS:
+        if len(found) == run_data.MOST_RUNS:
             st.caption(f"The newest {len(found)} runs. `expcompile status` lists them all.")
         _details(draft, by_folder)
     else:
@@ -171,14 +171,14 @@ def _confirm(action: str, shown: RunStatus, attempts: int) -> None:
         notes: list[str] = []
         tone: Tone = "info"
         try:
-            run = Run(shown.run.folder)
+            run = RunFolder(shown.run.folder)
             if action == "Retry" and len(run.record["attempts"]) != attempts:  # a second click, or another tab
                 notes.append(f"{run.id} has been started again already.")
             elif not (control.cancel(run) if action == "Cancel" else control.retry(run, notes.append)):
                 notes.append(f"There was nothing to {action.lower()} in {run.id}.")
         except (ExpcompileError, OSError) as error:
             tone, notes = "error", [*notes, str(error)]
-        watching.forget(shown.run)
+        run_data.forget(shown.run)
         st.session_state["outcome"] = _Outcome(tone, "\n".join(notes))
 
     job = f", job {shown.overall.job[:40]}" if shown.overall.job else ""
@@ -208,7 +208,7 @@ def _log(status: RunStatus, unit: State | None) -> None:
     failed = [state for state in started if state.has_ended and state.state not in ("COMPLETED", "CANCELLED")]
     kept = [state for state in (status.overall, *started) if state.folder == folder]
     for state in [unit] if unit else [*kept, *failed[:1], status.overall, *started[:1]]:
-        if names := watching.logs_in(state.folder):
+        if names := run_data.logs_in(state.folder):
             break
     else:
         st.caption("Nothing has been logged yet.")
@@ -224,10 +224,10 @@ def _log(status: RunStatus, unit: State | None) -> None:
         _choose("Log", {name: name for name in names}, name, keep, 160)
         st.text(printable(f"The end of {f'the log of {state.label}' if state.label else 'the log'}"))
     with st.container(key="log"):
-        show_code(watching.end_of_log(f"{state.folder}/{name}"), None, _HEIGHT)
+        show_code(run_data.end_of_log(f"{state.folder}/{name}"), None, _HEIGHT)
 
 
-def _compare(run: Run, others: list[Run]) -> None:
+def _compare(run: RunFolder, others: list[RunFolder]) -> None:
     if not others:
         st.caption("There is no other run to compare it with.")
         return
@@ -235,7 +235,7 @@ def _compare(run: Run, others: list[Run]) -> None:
     folder = st.selectbox(
         "With", list(by_folder), format_func=lambda f: printable(by_folder[f].id), width=380, key="with"
     )
-    if difference := watching.config_difference(by_folder[folder], run):
+    if difference := run_data.config_difference(by_folder[folder], run):
         show_code(difference, "diff", _HEIGHT)
     else:
         say("info", "Their files, overrides, sites, code and recorded variables are the same.")

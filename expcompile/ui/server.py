@@ -50,7 +50,7 @@ def serve(file: str | None, port: int | None) -> None:
     from streamlit.web.bootstrap import load_config_options
 
     from expcompile.ui import app
-    from expcompile.ui.gate import TokenGate
+    from expcompile.ui.auth import TokenGate
 
     port = listener.getsockname()[1]
     load_config_options({**_OPTIONS, "server.baseUrlPath": token, "server.port": port})

@@ -12,10 +12,10 @@ from expcompile.ui.downloads import Files, download_buttons
 from expcompile.ui.draft import BLOCK_FILE, BlockDraft, Draft
 from expcompile.ui.editor import edit
 from expcompile.ui.forms import local_form
-from expcompile.ui.opening import BLOCK_EXAMPLE
+from expcompile.ui.machine_load import Gpu, read_machine
+from expcompile.ui.open_dialog import BLOCK_EXAMPLE
 from expcompile.ui.previews import size_of
-from expcompile.ui.readings import Gpu, read_machine
-from expcompile.ui.showing import printable, say, show_code, show_problems
+from expcompile.ui.safe_text import printable, say, show_code, show_problems
 
 _HEIGHT = 440
 _SOURCES = {False: "The experiment", True: "A block script"}

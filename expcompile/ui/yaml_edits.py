@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from expcompile.config.nodes import KeyPath, Map, Node, Scalar, find, is_null, walk, with_value
-from expcompile.config.parsing import parse_mapping, plain_value
-from expcompile.config.settings import META_KEYS
 from expcompile.errors import ConfigError, Location, UsageError
+from expcompile.settings.meta_keys import META_KEYS
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, find, is_null, walk, with_value
+from expcompile.yaml.reader import parse_mapping, plain_value
 
 _FORM = Location("the form")
 _PLAIN = re.compile(r"[-+]?[\w./][\w./:+@=-]*(?<!:)")

@@ -40,7 +40,7 @@ class ExpcompileLauncher(Launcher):
         self.config, self.task_function, self.callbacks = config, task_function, hydra_context.callbacks.callbacks
 
     def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
-        from hydra_plugins.expcompile_launcher._launching import launch
+        from hydra_plugins.expcompile_launcher._launcher import launch
 
         return launch(self, job_overrides, initial_job_idx)
 

@@ -32,7 +32,7 @@ skip_if_created() {
 mark_unfinished() {
     local marker
     find_markers
-    for marker in "${markers[@]}"; do write_whole "$marker" echo "$EXPCOMPILE_RUN_DIR"; done
+    for marker in "${markers[@]}"; do write_atomic "$marker" echo "$EXPCOMPILE_RUN_DIR"; done
 }
 
 check_created() {
@@ -42,10 +42,10 @@ check_created() {
         cause="the stage did not create $path"
         # Any worker may be at fault, so none keeps its mark.
         for status in "$stage"/worker_*/status.txt; do
-            [[ ! -e $status ]] || write_whole "$status" \
+            [[ ! -e $status ]] || write_atomic "$status" \
                 printf '%s\n' state=FAILED "$(grep -v '^state=\|^cause=' "$status")" "cause=$cause"
         done
         fail 1 "$cause"
     done
-    for path in "${markers[@]}"; do write_whole "$path" echo "$made"; done
+    for path in "${markers[@]}"; do write_atomic "$path" echo "$made"; done
 }

@@ -23,10 +23,10 @@ new_run() { # PREFIX: make the run folder, or find the one that this job or its 
     [[ ! -f ${0%/*}/gpu_utility.sh ]] || cp -- "${0%/*}/gpu_utility.sh" "$folder"
     # end if
     # if units
-    ! declare -F print_units >/dev/null || write_whole "$folder/units.tsv" print_units
+    ! declare -F print_units >/dev/null || write_atomic "$folder/units.tsv" print_units
     # end if
     echo '*' >"$folder/.gitignore"
-    write_whole "$folder/config.yaml" print_settings
+    write_atomic "$folder/config.yaml" print_settings
     if [[ -n $job ]]; then
         mkdir -p "${link%/*}"
         [[ -n ${SLURM_ARRAY_TASK_ID-} ]] || rm -f "$link"
@@ -41,7 +41,7 @@ new_run() { # PREFIX: make the run folder, or find the one that this job or its 
         exec > >(trap '' INT TERM HUP; tee -a "$folder/log.out" <&0 &) \
             2> >(trap '' INT TERM HUP; tee -a "$folder/log.err" <&0 >&2 &)
     fi
-    write_whole "$folder/record.json" print_record "$job"
+    write_atomic "$folder/record.json" print_record "$job"
     [[ ! -f $0 ]] || cp -- "$0" "$folder/submit.sh" # last, since a script without a record is a damaged run
     EXPCOMPILE_RUN_DIR=$folder
     echo "expcompile: run folder $folder" >&2

@@ -5,7 +5,7 @@ prepare_rank_logs() {
     # if requeue
     code+=("$(declare -p requeue_signals; declare -f relay_warning warn_rank find_handlers has_stopped_for_warning has_taken_warning)")
     # end if
-    write_whole "$EXPCOMPILE_UNIT_DIR/rank.sh" printf '%s\n' '#!/bin/bash' "${code[@]}" 'run_rank "$@"'
+    write_atomic "$EXPCOMPILE_UNIT_DIR/rank.sh" printf '%s\n' '#!/bin/bash' "${code[@]}" 'run_rank "$@"'
     chmod +x "$EXPCOMPILE_UNIT_DIR/rank.sh"
     mkdir -p "$EXPCOMPILE_UNIT_DIR/ranks"
     rm -f "$EXPCOMPILE_UNIT_DIR"/ranks/*.{exit,warned}

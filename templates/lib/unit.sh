@@ -7,7 +7,7 @@ fail() { # STATUS MESSAGE
     exit "$1"
 }
 
-write_whole() { # FILE COMMAND...: by rename, so that no reader sees half a file
+write_atomic() { # FILE COMMAND...: by rename, so that no reader sees half a file
     local file=$1 draft=$1.$HOSTNAME.$BASHPID PATH=$first_path
     shift
     { [[ -d ${file%/*} ]] || mkdir -p "${file%/*}"; } && "$@" >"$draft" && mv -f "$draft" "$file" && return
@@ -88,7 +88,7 @@ write_status() { # STATE [EXIT_STATUS]
         "job=$batch_job" "pid=$unit_pid" "nodes=${SLURM_JOB_NODELIST:-$HOSTNAME}" "restarts=${SLURM_RESTART_COUNT:-0}" \
         "earlier=$unit_earlier" "cause=${unit_cause//$'\n'/ }"
     # A full disk still takes the end, written over the start.
-    (write_whole "$file" printf %s "$text") || { [[ -n ${2-} && -s $file ]] && printf %s "$text" 1<>"$file"; } || exit 1
+    (write_atomic "$file" printf %s "$text") || { [[ -n ${2-} && -s $file ]] && printf %s "$text" 1<>"$file"; } || exit 1
 }
 
 end_unit() {

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from expcompile.advice import asking
 from expcompile.advice.check import check, report
 
 pytestmark = [pytest.mark.hydra, pytest.mark.slow]
@@ -87,6 +86,6 @@ def test_it_runs_in_the_jobs_environment():
 
 
 def test_an_app_that_hangs_is_ended(monkeypatch):
-    monkeypatch.setattr(asking, "TIMEOUT", 0.2)
+    monkeypatch.setattr("expcompile.advice.hydra_probe.TIMEOUT", 0.2)
     (problem,) = check("cfg.yaml", text="env: {setup: [sleep 1000]}\ndata: d", app=True)
     assert "gave no config" in problem.message

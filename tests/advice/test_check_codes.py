@@ -7,8 +7,8 @@ import pytest
 from advice.codes_in_source import codes_in_source
 from project import ROOT
 
-from expcompile.advice.catalogue import CODES, GROUPS
 from expcompile.advice.check import check
+from expcompile.lint.catalogue import CODES, GROUPS
 
 APP = "launch: {script: app.py}\n"
 # Each file has one fault, on its last line.
@@ -208,7 +208,7 @@ def test_a_machine_without_bash_is_reported(project, monkeypatch):
 def test_the_catalogue_holds_exactly_the_codes_of_the_source():
     found = codes_in_source()
     missing = {code: places for code, places in found.items() if code not in CODES}
-    assert not missing, "add these to expcompile/advice/catalogue.py, then run docs/generate.py"
+    assert not missing, "add these to expcompile/lint/catalogue.py, then run docs/generate.py"
     assert not CODES.keys() - found.keys()
 
 

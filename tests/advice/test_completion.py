@@ -8,7 +8,7 @@ import subprocess
 import pytest
 from project import sh, until
 
-from expcompile.advice.completing import complete
+from expcompile.advice.completion import complete
 from expcompile.cli import COMMANDS, parser_for
 
 # What is typed before Tab, what after it, and the words that expcompile then gets.

@@ -7,7 +7,7 @@ from project import DEMOS, ROOT
 
 from expcompile.advice.check import check
 from expcompile.advice.schema import schema
-from expcompile.config.settings import Launch
+from expcompile.settings.meta_keys import Launch
 
 
 def explained(project, text, *words):

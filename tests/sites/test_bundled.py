@@ -6,8 +6,8 @@ import pytest
 from project import DEMOS, sh
 
 import expcompile
-from expcompile.config.sites import BUNDLED, load_profile
 from expcompile.errors import ConfigError
+from expcompile.sites.profiles import BUNDLED, load_profile
 
 ACCOUNTS = {"perlmutter": "m9999", "lumi": "project_1", "juwels-booster": "demo", "jean-zay": "abc@v100"}
 NAMES = [path.stem for path in sorted(BUNDLED.glob("*.yaml"))]

@@ -6,8 +6,8 @@ import os
 import pytest
 
 import expcompile
-from expcompile.config import sites
 from expcompile.errors import ConfigError
+from expcompile.sites import profiles
 
 
 @pytest.fixture
@@ -42,7 +42,7 @@ def test_each_way_of_choosing_beats_the_next(project, site, monkeypatch):
     assert chosen() == "generic"
     site(f"match: {{host: '{os.uname().nodename}'}}", "matched")
     assert chosen() == "matched"
-    project.write(sites.user_folder() / "settings.yaml", "site: user")
+    project.write(profiles.user_folder() / "settings.yaml", "site: user")
     assert chosen() == "user"
     project.write(".expcompile/settings.yaml", "site: null")
     assert chosen() == "user"
@@ -55,7 +55,7 @@ def test_each_way_of_choosing_beats_the_next(project, site, monkeypatch):
 
 
 def test_each_folder_shadows_the_next_and_can_extend_it(project, site):
-    folders = [os.environ["EXPCOMPILE_SITE_PATH"], sites.user_folder() / "sites", ".expcompile/sites"]
+    folders = [os.environ["EXPCOMPILE_SITE_PATH"], profiles.user_folder() / "sites", ".expcompile/sites"]
     for folder, option in zip(folders, ("account", "qos", "comment"), strict=True):
         project.write(f"{folder}/dcu.yaml", f"extends: dcu\ndefaults: {{slurm: {{{option}: x, wckey: {option}}}}}")
     found = options("slurm.partition=hpctest01", site=None)  # the bundled profile's rule picks the name
@@ -241,7 +241,7 @@ def test_list_marks_the_chosen_one_and_survives_a_broken_one(project, site, monk
     assert "broken.yaml:1:12" in done.stderr
 
 
-@pytest.mark.parametrize("name", [path.stem for path in sorted(sites.BUNDLED.glob("*.yaml"))])
+@pytest.mark.parametrize("name", [path.stem for path in sorted(profiles.BUNDLED.glob("*.yaml"))])
 def test_what_show_prints_is_the_same_profile(project, site, name):
     site(project.quick("site", "show", name).stdout.encode(), "copy")
     first, second = (json.loads(project.quick("site", "show", each, "--json").stdout) for each in (name, "copy"))

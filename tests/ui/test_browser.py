@@ -89,7 +89,7 @@ def test_broken_yaml_shows_its_error_and_keeps_what_was_typed(project, serve, pa
 
 def test_a_pasted_block_script_downloads_as_two_files_that_run(project, serve, page, monkeypatch):
     monkeypatch.setenv("STAND_IN_GPUS", str(project.write("gpus.txt", "0 12345 16000 37\n")))
-    monkeypatch.setenv("PATH", f"{ROOT}/tests/local/stand_ins{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PATH", f"{ROOT}/tests/stand_ins{os.pathsep}{os.environ['PATH']}")
     page.goto(serve().url)
     click(page, "Block script", "tab")
     page.get_by_label("Paste a block script").fill(BLOCKS)

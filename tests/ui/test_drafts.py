@@ -9,7 +9,7 @@ import expcompile
 from expcompile import ConfigError, UsageError
 from expcompile.cli import ui
 from expcompile.runs import control
-from expcompile.ui import project_files, watching
+from expcompile.ui import project_files, run_data
 from expcompile.ui.draft import Draft, Launch, WouldOverwrite
 
 FILE = "launch: {script: train.py, num_gpus: 0} # mine\nlr: 0.1\n"
@@ -110,8 +110,8 @@ def test_the_end_of_a_huge_log_is_read_as_a_terminal_would_show_it(tmp_path):
     with open(tmp_path / "log.out", "wb") as log:
         log.seek(1 << 30)
         log.write(b"\n" * 1000 + b"10%\r50%\r100%\nbad \xff byte\r\n")
-    lines = watching.end_of_log(str(tmp_path / "log.out")).split("\n")
-    assert (len(lines), lines[-2:]) == (watching.LOG_LINES, ["100%", "bad \ufffd byte"])
+    lines = run_data.end_of_log(str(tmp_path / "log.out")).split("\n")
+    assert (len(lines), lines[-2:]) == (run_data.LOG_LINES, ["100%", "bad \ufffd byte"])
 
 
 def test_without_the_extra_the_command_says_how_to_install_it(project, monkeypatch):
@@ -187,5 +187,5 @@ def test_runs_that_differ_only_in_a_variable_are_shown_to_differ(project, monkey
     for run in (first, second):
         control.wait(run)
     second.record["env_read"]["HF_TOKEN"] = "kept by an older version"
-    difference = watching.config_difference(first, second)
+    difference = run_data.config_difference(first, second)
     assert "-# variable: LR is not set\n+# variable: HF_TOKEN is hidden\n+# variable: LR=0.5" in difference

@@ -1,0 +1,102 @@
+"""Asking a Hydra app to compose its own config, with `--cfg job`. This imports the app, but does not call its main."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+from expcompile.errors import ConfigError, Location, bad_input
+from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.plan.launch.program import plan_program
+from expcompile.plan.plan import Plan
+from expcompile.script.previews import sample_values
+from expcompile.script.quoting import one_line
+from expcompile.script.scripts import render_environment
+from expcompile.yaml.nodes import Map, from_python, to_python
+from expcompile.yaml.reader import parse
+from expcompile.yaml.words import expanded, filled, shown, words
+
+TIMEOUT = 300  # seconds; importing a large framework from a network file system takes minutes
+_ADVICE = re.compile(r"Set the environment variable HYDRA_FULL_ERROR|Config search path:")
+
+
+def ask_app(plan: Plan, step: LaunchPlan) -> Map | None:
+    """The config that the app composes; None if its own output cannot be told from that."""
+    experiment = step.experiment
+    launch = experiment.settings.launch
+    at = experiment.at("launch.script", "launch.module", "launch.command")
+    values = sample_values(plan, step) if step.slots else {}
+    with tempfile.TemporaryDirectory(prefix="expcompile-") as scratch:
+        config = Path(scratch, "expcompile", "expcompile_run.yaml")
+        config.parent.mkdir()
+        config.write_text(shown(filled(step.config or (), values)), encoding="utf-8")
+        program = plan_program(experiment, step.slots, 1, config)
+        python = [launch.python] if program.is_python else []
+        command = [*launch.prefix, *python, *program.target, *words("--cfg", "job"), *program.arguments]
+        script = f"{render_environment(step, None)}\nexec {one_line(filled(item, values) for item in command)}\n"
+        try:
+            status, out, err = _run(script, expanded(experiment.program.workdir), values)
+        except subprocess.TimeoutExpired:
+            message = f"the program gave no config within {TIMEOUT} seconds"
+            raise bad_input("app-failed", message, at, "Keep long work inside its @hydra.main function.") from None
+    if status:
+        message = f"the program cannot compose its config (exit status {status}):\n{_reason(err or out)}"
+        raise bad_input("app-failed", message, _blamed(step, err) or at, "Mend the key, or the import, that it names.")
+    app = experiment.program.app
+    return _config_in(out, Location(str(app.config_dir or app.source)))
+
+
+def _run(script: str, folder: str, values: dict[str, str]) -> tuple[int, str, str]:
+    with subprocess.Popen(
+        ["bash", "-c", script],
+        cwd=folder,
+        env={**os.environ, **values, "HYDRA_FULL_ERROR": "0"},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        errors="replace",
+        start_new_session=True,
+    ) as process:
+        try:
+            out, err = process.communicate(timeout=TIMEOUT)
+        except BaseException:
+            os.killpg(process.pid, signal.SIGKILL)
+            raise
+    return process.returncode, out, err
+
+
+def _reason(output: str) -> str:
+    lines = [line for line in _ADVICE.split(output)[0].splitlines() if line.strip()]
+    return "\n".join(f"    {line}" for line in lines[-8:])
+
+
+def _blamed(step: LaunchPlan, output: str) -> Location | None:
+    """The override, or else the line of the file, that sets the key which the app complains of."""
+    experiment = step.experiment
+    for change in experiment.hydra.changes if experiment.hydra else ():
+        if re.search(rf"(override '?\+*|full_key: |Could not find '){re.escape(change.key)}\b", output):
+            return change.at
+    named = re.search(r"full_key: (\S+)", output)
+    section, at = experiment.document.content, None
+    for key in named[1].split(".") if named else ():
+        if key in section.entries:
+            section, at = section.section(key), section.where(key)
+    return at
+
+
+def _config_in(output: str, at: Location) -> Map | None:
+    """What the app prints while it is imported comes first, and is left out."""
+    lines = output.splitlines()
+    for start in (n for n, line in enumerate(lines) if re.match(r"[\w'-]\S*:( |$)|\{\}$", line)):
+        try:
+            tree = parse("\n".join(lines[start:]), Location("the program's output"), [])
+        except ConfigError:
+            continue
+        placed = from_python(to_python(tree), at) if tree else None
+        return placed if isinstance(placed, Map) else None
+    return None

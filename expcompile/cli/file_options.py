@@ -1,0 +1,84 @@
+"""The arguments that name an experiment, shared by every command that compiles one."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from expcompile.api import Experiment, load
+from expcompile.errors import UsageError
+
+
+def add_experiment(parser: argparse.ArgumentParser, json_too: bool = False, resumes: bool = False) -> None:
+    parser.add_argument(
+        "file", metavar="FILE", nargs="?" if resumes else None, help="the experiment file; - for standard input"
+    )
+    parser.add_argument(
+        "overrides", metavar="OVERRIDE", nargs="*", default=[], help="KEY=VALUE, for meta keys or content"
+    )
+    parser.add_argument("-m", "--multirun", action="store_true", help="sweep overrides that have several values")
+    parser.add_argument("--site", help="the site profile, by name or file")
+    parser.add_argument("--templates", metavar="DIR", help="templates that replace or extend the bundled ones")
+    parser.add_argument("--from", dest="from_stage", metavar="STAGE", help="start a pipeline at this stage")
+    parser.add_argument("--only", dest="only_stage", metavar="STAGE", help="run only this stage")
+    parser.add_argument("--force", action="store_true", help="run stages and points even if they are done")
+    if json_too:
+        parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def is_override(word: str) -> bool:
+    return "=" in word or word.startswith("~")
+
+
+def load_experiment(
+    args: argparse.Namespace, placeholders: bool = True, takes_config: bool = False, makes_job: bool = False
+) -> Experiment:
+    """Warnings go to stderr. `placeholders` is false for a command that goes on to refuse them."""
+    others = [word for word in args.overrides if not is_override(word)]
+    # Wrapper scripts pass HYDRA_CONFIG to every action; only `command` has a use for it.
+    if others[1:] or (others and not takes_config and not others[0].endswith((".yaml", ".yml"))):
+        raise UsageError(f"`{others[-1]}` is not an override; write KEY=VALUE")
+    if others and not takes_config and makes_job:
+        fix = "Give one experiment file, and change its values with KEY=VALUE."
+        raise UsageError(f"`{others[0]}` is a second file, and would not be laid over {args.file}. {fix}")
+    args.config_path = others[0] if others else None
+    experiment = load(
+        args.file,
+        [word for word in args.overrides if is_override(word)],
+        args.site,
+        templates=args.templates,
+        multirun=args.multirun,
+        from_stage=args.from_stage,
+        only_stage=args.only_stage,
+        force=args.force,
+        serial=getattr(args, "serial", False),
+        resume=getattr(args, "resume", False),
+        forget=getattr(args, "forget", ()),
+    )
+    if others and not takes_config:
+        print(f"expcompile: warning: `{others[0]}` is ignored; only `command` takes a config's path", file=sys.stderr)
+    for problem in experiment.warnings if placeholders else experiment.plan.warnings:
+        print(problem, file=sys.stderr)
+    return experiment
+
+
+def print_result(args: argparse.Namespace, text: str, data: Any) -> int:
+    if args.json:
+        print(json.dumps(data, indent=2))
+    elif text:
+        print(text)
+    return 0
+
+
+def write_files(folder: str, files: Mapping[str, str], source: str) -> int:
+    from expcompile.runs.folder import write_atomic
+    from expcompile.snapshot.permissions import closed_bits
+
+    for name, text in files.items():
+        write_atomic(os.path.join(folder, name), text, 0o777 & ~closed_bits([source], folder))
+        print(os.path.join(folder, name))
+    return 0

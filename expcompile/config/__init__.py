@@ -1,1 +1,0 @@
-"""Text to typed settings: YAML with line numbers, the meta split, overrides and sites."""

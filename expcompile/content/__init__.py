@@ -1,1 +1,0 @@
-"""The Hydra content: overrides, composing, interpolation, and writing it back unchanged."""

@@ -1,0 +1,1 @@
+"""Mistakes that a valid file can hold, and the catalogue of all problem codes."""

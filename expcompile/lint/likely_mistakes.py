@@ -1,0 +1,141 @@
+"""What is allowed, but is rarely meant. These are warnings, and each asks for evidence beyond a key's name."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from expcompile.errors import ConfigError, Problem, warning
+from expcompile.plan.launch.process_layout import ProcessLayout
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.resolve.interpolation import Interpolator, NeedsValue
+from expcompile.settings.experiment_file import Document
+from expcompile.settings.meta_keys import WRAPPER, Env, Launch, Settings
+from expcompile.settings.sbatch_options import KINDS
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, child, dotted, find, walk
+from expcompile.yaml.words import literal
+
+_SECTION_KEYS = {
+    "launch": set(Launch.fields),
+    "env": set(Env.fields),
+    "slurm": {option.replace("-", "_") for option in KINDS},
+    "nccl": {"socket_ifname", "ib_hca", "ib_disable", "p2p_disable", "proto", "algo", "debug"},
+    WRAPPER: set(Settings.fields),
+}
+_NODE_COUNTS = {"num_nodes", "nnodes", "n_nodes"}
+_LOCAL_COUNTS = {"gpus_per_node", "num_gpus_per_node", "ranks_per_node", "nproc_per_node", "procs_per_node"}
+_GPU_COUNTS = {"num_gpus", "n_gpus", "ngpus", "gpus", "devices"}
+_COUNTS = {*_NODE_COUNTS, *_LOCAL_COUNTS, *_GPU_COUNTS, "world_size"}
+# Elsewhere, `num_nodes` may be the size of a graph, and `num_gpus` what one actor takes.
+_ABOUT_LAUNCHING = re.compile(r"(pl_)?trainer|fabric|scheduler|dist(ributed\w*)?|ddp|job|compute|hardware|launcher")
+_SECRET_NAME = r"(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$"
+_SECRET_VALUE = r"^(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA)(?=.*[A-Z])[\w-]{16,}$|://[^/:@\s]+:[^/@\s]+@"
+
+
+def near_misses(document: Document) -> Iterator[Problem]:
+    """Top-level keys that were meant as meta keys, and went to the program instead."""
+    for key, node in document.content.entries.items():
+        if document.wrapped:
+            if key == "launch" and _reads_as(node, key):
+                message = f"`launch` is outside `{WRAPPER}`, so it goes to the program and sets nothing"
+                yield warning("near-miss", message, document.content.where(key), f"Move it under `{WRAPPER}`.")
+        elif meant := _meant(str(key), node):
+            message = f"`{key}` is not a meta key, so it goes to the program and sets nothing"
+            yield warning("near-miss", message, document.content.where(key), f"Did you mean `{meant}`?")
+
+
+def _meant(key: str, node: Node) -> str | None:
+    if isinstance(node, Scalar):
+        if key.lower() == "name" or key in ("nmae", "naem", "anme"):
+            return "name"
+        return (
+            "description" if key[:1] in "dD" and not key.endswith("s") and _is_near(key, "description", 0.9) else None
+        )
+    return next((meta for meta in _SECTION_KEYS if _reads_as(node, meta) and _is_near(key, meta, 0.7)), None)
+
+
+def _reads_as(node: Node, section: str) -> bool:
+    """Whether at least half of a mapping's keys are those of a meta section."""
+    keys = {str(key).lower().replace("-", "_") for key in node.entries} if isinstance(node, Map) else set()
+    return bool(keys) and 2 * len(keys & _SECTION_KEYS[section]) >= len(keys)
+
+
+def _is_near(key: str, meta: str, ratio: float) -> bool:
+    key = key.lower()
+    if sorted(key) == sorted(meta) or (key, meta) in (("environment", "env"), ("sbatch", "slurm")):
+        return True
+    if len(set(key) ^ set(meta)) > 3:
+        return False  # which spares nearly every compile the import
+    import difflib
+
+    return difflib.SequenceMatcher(None, key, meta).ratio() >= ratio
+
+
+def content_counts(experiment: ResolvedConfig, shape: ProcessLayout) -> Iterator[Problem]:
+    """Counts of nodes, GPUs or ranks that the program is given, and that differ from what is launched."""
+    if experiment.program.style == "none":
+        return
+    gpus, each = experiment.settings.launch.num_gpus, shape.processes_per_node
+    content = (experiment.hydra and experiment.hydra.composed) or experiment.content
+    for path, node in _count_keys(content, shape):
+        key, count = path[-1], _count(experiment, node, path)
+        if key in _NODE_COUNTS:
+            setting, fitting = "num_nodes", [shape.nodes]
+        elif key == "world_size":
+            setting, fitting = "", [shape.processes, gpus * shape.nodes, shape.nodes]  # some programs count nodes
+        elif key == "devices" and _accelerator(find(content, path[:-1])) == "cpu":
+            setting, fitting = "procs_per_node", [each]
+        elif "gpu" in key or key == "devices":
+            total = [gpus * shape.nodes] if key in _GPU_COUNTS - {"devices"} else []
+            setting, fitting = "num_gpus", [gpus, each, *total]
+        else:
+            setting, fitting = "procs_per_node" if each != gpus else "num_gpus", [each, gpus]
+        if count > 0 and count not in fitting:
+            ours = f"`launch.{setting}` is" if setting else "`launch.num_nodes` and `launch.num_gpus` make it"
+            message = f"`{dotted(path)}` comes to {count}, but {ours} {fitting[0]}"
+            reference = dotted((*experiment.document.meta_path, "launch", setting))
+            fix = f"Make them agree, or write `${{{reference}}}` there." if setting else "Make them agree."
+            is_placed = node.at.line or node.at.origin == "override"
+            at = node.at if is_placed else experiment.at(f"launch.{setting}", "launch")
+            yield warning("count-mismatch", message, at, fix)
+
+
+def _accelerator(section: Node | None) -> str | None:
+    return getattr(section and child(section, "accelerator"), "text", None)
+
+
+def _count_keys(content: Map, shape: ProcessLayout) -> Iterator[tuple[KeyPath, Node]]:
+    for path, section in walk(content.without("hydra")):
+        if not isinstance(section, Map) or (path and not _ABOUT_LAUNCHING.fullmatch(str(path[-1]))):
+            continue
+        keys = _COUNTS & section.entries.keys()
+        # On CPUs, `devices` counts processes, which a lone process starts by itself.
+        if _accelerator(section) in ("mps", "tpu") or (_accelerator(section) == "cpu" and shape.processes == 1):
+            keys -= {"devices"}
+        if "accelerator" not in section.entries and path[-1:] not in (("trainer",), ("fabric",)):
+            keys -= {"gpus", "devices"}  # only Lightning is known to count with these; others number a device
+        if not path and keys <= _NODE_COUNTS and shape.nodes == 1:
+            keys -= {"num_nodes", "n_nodes"}
+        yield from (((*path, key), section.entries[key]) for key in sorted(keys))
+
+
+def _count(experiment: ResolvedConfig, node: Node, path: KeyPath) -> int:
+    """0 where it is not known before the job."""
+    try:
+        node, _ = Interpolator(experiment.root, defer_env=True).follow(node, path)
+    except (ConfigError, NeedsValue):
+        return 0
+    if isinstance(node, Seq):
+        return len(node.items)
+    return node.value if isinstance(node, Scalar) and type(node.value) is int else 0
+
+
+def secrets(experiment: ResolvedConfig) -> Iterator[Problem]:
+    """The script is kept in the run folder and by Slurm, so a secret must not be written into it."""
+    for name, value in experiment.settings.env.vars.items():
+        text = literal(value or ()) or ""
+        is_named = re.search(_SECRET_NAME, name) and re.fullmatch(r"[^\s/~.<][^\s]{7,}", text)
+        if is_named or re.search(_SECRET_VALUE, text):
+            message = f"`env.vars.{name}` looks like a secret, and would be written into the script"
+            fix = f"Export it in your shell and write `{name}: ${{{name}}}`, which the job fills in."
+            yield warning("secret", message, experiment.at(f"env.vars.{name}")._replace(source=""), fix)

@@ -1,0 +1,1 @@
+"""One launch: its launcher, environment, container, checks and sbatch options."""

@@ -1,0 +1,153 @@
+"""The job's environment: what is loaded, what is exported, and where."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from expcompile.errors import bad_input
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.source.frameworks import framework_of
+from expcompile.yaml.words import Expression, Var, Word, absolute, shown, word
+
+MASKS = {
+    "cuda": "CUDA_VISIBLE_DEVICES",
+    "rocm": "HIP_VISIBLE_DEVICES",
+    "dcu": "HIP_VISIBLE_DEVICES",
+    "ascend": "ASCEND_RT_VISIBLE_DEVICES",
+}
+RANK_VARIABLES = frozenset(("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+# In the batch shell these have the first task's values.
+_TASK_VARIABLES = frozenset(("SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID", "SLURMD_NODENAME"))
+# These name places in a container's own files, and would mislead the host's srun and runtime.
+IMAGE_VARIABLES = frozenset(("PATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "PYTHONPATH", "HOME"))
+# Both would otherwise take any GPU that they find, and accelerate would not join its ranks without one.
+_ON_CPU = {"accelerate": {"ACCELERATE_USE_CPU": word("true")}, "deepspeed": {"DS_ACCELERATOR": word("cpu")}}
+# The GPU driver's libraries are found through LD_LIBRARY_PATH, so a value that replaces the image's must keep them.
+_DRIVER_FOLDERS: dict[str, str | Expression] = {
+    "apptainer": ":/.singularity.d/libs",
+    "singularity": ":/.singularity.d/libs",
+    "shifter": Expression("${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"),  # what its modules have put there
+    "pyxis": "",  # enroot runs ldconfig
+}
+
+Exports = list[tuple[str, Word]]
+
+
+class SetUp(NamedTuple):
+    kind: str  # module, conda, venv or code
+    value: Word
+
+
+class Environment(NamedTuple):
+    set_up: list[SetUp]
+    mask: str | None  # the variable; None when no GPU is used
+    exports: Exports
+    default_mask: Word | None  # the one among the exports that yields to the scheduler's or the caller's
+    per_rank: dict[str, Word]  # variables whose values differ between ranks or nodes
+    inner_set_up: list[SetUp]  # within the container, like `inner_exports`
+    inner_exports: Exports
+
+
+def names_in(values: Iterable[Word]) -> list[str]:
+    """Every variable that these words read, with or without a default."""
+    return list(dict.fromkeys(part.name for value in values for part in value if isinstance(part, Var)))
+
+
+def inlined(value: Word, known: Mapping[str, Word]) -> Word:
+    """`value` with the known variables replaced by their words."""
+    return word(*(p for part in value for p in (known.get(part.name, (part,)) if isinstance(part, Var) else (part,))))
+
+
+def has_mask(mask: str, given: Mapping[str, str]) -> bool:
+    """Whether a caller with these variables has chosen the GPUs already. HIP falls back on CUDA's mask."""
+    falls_back = mask == "HIP_VISIBLE_DEVICES" and "ROCR_VISIBLE_DEVICES" not in given
+    return mask in given or (falls_back and "CUDA_VISIBLE_DEVICES" in given)
+
+
+def plan_environment(experiment: ResolvedConfig) -> Environment:
+    launch, env = experiment.settings.launch, experiment.settings.env
+    mask = MASKS.get(launch.device) if launch.num_gpus else None
+    generated = _generated(experiment, mask)
+    chosen = {name: value for name, value in generated.items() if name not in env.vars} | env.vars
+    if env.container and (path := chosen.get("LD_LIBRARY_PATH")) and "LD_LIBRARY_PATH" not in names_in([path]):
+        uses_gpus = mask or {"--nv", "--rocm"}.intersection(map(shown, env.container.args))
+        chosen["LD_LIBRARY_PATH"] = word(*path, _DRIVER_FOLDERS[env.container.runtime]) if uses_gpus else path
+    exports, per_rank = _split_per_rank([(name, value) for name, value in chosen.items() if value is not None])
+    set_up, default_mask = _set_up(experiment), generated.get(mask or "")
+    if not env.container:
+        return Environment(set_up, mask, exports, default_mask, per_rank, [], [])
+
+    inner = _inner_names(exports)
+    python = [item for item in set_up if item.kind in ("conda", "venv")]
+    # A site's default environment is the host's; a container brings its own.
+    is_sites = experiment.at("env.conda_env" if env.conda_env else "env.venv").origin == "site"
+    return Environment(
+        [item for item in set_up if item not in python],
+        mask,
+        [(name, value) for name, value in exports if name not in inner],
+        default_mask,
+        per_rank,
+        [] if is_sites and experiment.at("env.container").origin != "site" else python,
+        [(name, value) for name, value in exports if name in inner],
+    )
+
+
+def _generated(experiment: ResolvedConfig, mask: str | None) -> dict[str, Word | None]:
+    launch, nccl = experiment.settings.launch, experiment.settings.nccl
+    generated: dict[str, Word | None] = {"OMP_NUM_THREADS": word(str(launch.omp_num_threads))}
+    if mask:
+        generated[mask] = word(Var(mask, default=word(",".join(map(str, range(launch.num_gpus))))))
+    else:
+        generated |= _ON_CPU.get(launch.launcher, {})
+        if launch.num_nodes * (launch.procs_per_node or 1) > 1:
+            generated |= _ON_CPU["accelerate"] if framework_of(experiment) == "transformers" else {}
+    if launch.num_nodes > 1:
+        generated |= experiment.profile.site.multi_node_vars
+        generated |= {f"NCCL_{key.upper().removeprefix('NCCL_')}": _nccl(value) for key, value in nccl.items()}
+    return generated
+
+
+def _nccl(value: Word | None) -> Word | None:
+    """NCCL reads switches as numbers."""
+    return value and {"true": word("1"), "false": word("0")}.get(shown(value).lower(), value)
+
+
+def _split_per_rank(exports: Exports) -> tuple[Exports, dict[str, Word]]:
+    shared: Exports = []
+    per_rank: dict[str, Word] = {}
+    differing = set(RANK_VARIABLES | _TASK_VARIABLES)
+    for name, value in exports:
+        # All ranks must agree on the master, and the batch shell runs on it.
+        if name.startswith("MASTER_") or differing.union(per_rank).isdisjoint(names_in([value])):
+            shared.append((name, value))
+            differing.discard(name)  # the file's own `RANK` is an ordinary variable
+        else:
+            per_rank[name] = inlined(value, per_rank)
+    return shared, per_rank
+
+
+def _inner_names(exports: Exports) -> set[str]:
+    """The variables that describe the image or extend one of its values, and those that are made from them."""
+    inner: set[str] = set()
+    for name, value in exports:
+        read = set(names_in([value])) - set(MASKS.values())
+        if name in IMAGE_VARIABLES or read & {name, *inner}:
+            inner.add(name)
+    return inner
+
+
+def _set_up(experiment: ResolvedConfig) -> list[SetUp]:
+    env, workdir = experiment.settings.env, experiment.program.workdir
+    if env.conda_env and env.venv:
+        message = "`env.conda_env` and `env.venv` both name the Python environment"
+        raise bad_input("conflict", message, experiment.at("env.venv"), "Keep one; set the other to null.")
+    python = [SetUp("venv", absolute(env.venv, workdir))] if env.venv else []
+    if env.conda_env:
+        python = [SetUp("conda", absolute(env.conda_env, workdir) if "/" in shown(env.conda_env) else env.conda_env)]
+    modules = dict.fromkeys((*experiment.profile.terms.modules, *env.modules))
+    groups = {
+        "modules": [SetUp("module", word(name)) for name in modules],
+        "python": python,
+        "setup": [SetUp("code", word(code.strip("\n"))) for code in env.setup],
+    }
+    order = dict.fromkeys((*env.setup_order, *experiment.profile.site.setup_order, *groups))
+    return [item for group in order for item in groups[group]]

@@ -1,0 +1,282 @@
+"""The words with which each launcher starts the program's ranks."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from expcompile.errors import bad_input
+from expcompile.plan.launch.environment import RANK_VARIABLES, Environment, Exports, inlined, names_in
+from expcompile.plan.launch.late_variables import deferred
+from expcompile.plan.launch.process_layout import ProcessLayout
+from expcompile.plan.launch.program import UNIT_DIR, Program
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.yaml.words import Expression, Var, Word, literal, word, words
+
+RANK_SCRIPT = word(UNIT_DIR, "/rank.sh")
+_NODE, _ADDRESS, _PORT = Var("SLURM_NODEID"), Var("MASTER_ADDR"), Var("MASTER_PORT")
+_LOCAL_PORT = _PORT._replace(default=word("29500"))  # a script finds a free one; a printed command cannot
+# argparse takes a program's own flag for an ambiguous abbreviation if it starts two of the launcher's.
+_TORCHRUN_OPTIONS = """nnodes nproc-per-node rdzv-backend rdzv-endpoint rdzv-id rdzv-conf standalone max-restarts
+    monitor-interval start-method event-log-handler role module no-python run-path log-dir redirects tee
+    local-ranks-filter duplicate-stdout-filters duplicate-stderr-filters node-rank master-addr master-port
+    local-addr logs-specs numa-binding signals-to-handle shutdown-timeout virtual-local-rank"""
+_DEEPSPEED_OPTIONS = """help hostfile include exclude num-nodes num-gpus master-port master-addr node-rank launcher
+    launcher-args module no-python no-local-rank no-ssh no-ssh-check save-pid enable-each-rank-log
+    bind-cores-to-rank bind-core-list ssh-port log-level"""
+# What follows from the file's own settings, and would break the launch if `launcher_args` said otherwise.
+_PLANNED = {
+    "torchrun": "nnodes nproc-per-node node-rank standalone rdzv-id rdzv-backend rdzv-endpoint master-addr master-port",
+    "accelerate": "num-machines num-processes machine-rank main-process-ip main-process-port gpu-ids cpu",
+    "deepspeed": "num-nodes num-gpus hostfile include exclude node-rank master-addr master-port launcher",
+    "srun": "nodes ntasks ntasks-per-node",
+}
+_ACCELERATE_MODES = {"config-file", "multi-gpu", "use-fsdp", "use-deepspeed", "use-megatron-lm"}
+
+
+class Launch(NamedTuple):
+    command: list[Word]  # what each task runs
+    logged: list[Word]  # the same in a script, where each rank also gets a log of its own
+    programs: list[Word]  # that must be on the PATH
+    exports: Exports  # set just before it, in each task
+    needs_port: bool = False  # even without srun
+    needs_hostfile: bool = False
+    set_up: list[Word] | None = None  # the shell function that each task calls first, and its arguments
+    hides_failures: bool = False  # the launcher may exit 0 though a rank did not
+
+    @property
+    def logs_ranks(self) -> bool:
+        return RANK_SCRIPT in (*self.logged, *(value for _, value in self.exports))
+
+
+class _Request(NamedTuple):
+    """The settings that shape the command, with the variables that differ between ranks written out."""
+
+    shape: ProcessLayout
+    program: Program
+    python: Word
+    prefix: list[Word]
+    options: list[Word]  # the user's, for the launcher
+    wrapper: list[Word]
+    variables: dict[str, Word]  # set in each rank
+    mask: str | None
+    gpus: int
+    written: list[str]  # the variables that the file sets
+
+    @property
+    def rank(self) -> list[Word]:
+        """What one rank runs."""
+        assignments = [word(name, "=", *value) for name, value in self.variables.items()]
+        python = [self.python] if self.program.is_python else []
+        before = [word("env"), *assignments] if assignments else []
+        return [*before, *self.wrapper, *python, *self.program.target, *self.program.arguments]
+
+    @property
+    def is_plain_python(self) -> bool:
+        """A launcher can start it as a script or a module."""
+        late = RANK_VARIABLES.intersection(names_in(self.rank))
+        return self.program.is_python and not (self.wrapper or self.variables or late)
+
+    def start(self, command: str, module: str) -> list[Word]:
+        """The command on the PATH need not belong to the interpreter that the file names."""
+        return words(*command.split()) if self.python == word("python") else [self.python, *words("-m", module)]
+
+    def programs(self, *launcher: Word) -> list[Word]:
+        """A prefix such as `uv run` brings its own PATH, so only it can be looked for."""
+        own = [*launcher, *self.wrapper[:1], self.python if self.program.is_python else self.program.target[0]]
+        return list(dict.fromkeys(self.prefix[:1] or own))
+
+
+def plan_launch(experiment: ResolvedConfig, shape: ProcessLayout, program: Program, environment: Environment) -> Launch:
+    launch = experiment.settings.launch
+    _refuse_what_cannot_work(experiment, shape)
+    known = _known_without_a_launcher(shape)
+    variables = {name: inlined(value, known) for name, value in environment.per_rank.items()}
+    written = [name for name, value in experiment.settings.env.vars.items() if value is not None]
+    written += [f"NCCL_{key.upper().removeprefix('NCCL_')}" for key in experiment.settings.nccl]
+
+    def written_out(values: Iterable[Word]) -> list[Word]:
+        return [inlined(value, known | variables) for value in values]
+
+    request = _Request(
+        shape=shape,
+        program=program._replace(target=written_out(program.target), arguments=written_out(program.arguments)),
+        python=launch.python,
+        prefix=written_out(launch.prefix),
+        options=written_out(launch.launcher_args),
+        wrapper=written_out(launch.wrapper),
+        variables=variables,
+        mask=environment.mask,
+        gpus=launch.num_gpus,
+        written=written,
+    )
+    if shape.nodes == 1 and shape.launcher in ("accelerate", "deepspeed") and "MASTER_ADDR" in written:
+        request = request._replace(variables=variables | {"MASTER_ADDR": word(_ADDRESS)})  # they would give 127.0.0.1
+    planned = _LAUNCHERS[shape.launcher](request)
+    if launch.requeue and not planned.logs_ranks:  # the rank script passes the warning on
+        return planned._replace(logged=[RANK_SCRIPT, *planned.logged])
+    return planned
+
+
+def _known_without_a_launcher(shape: ProcessLayout) -> dict[str, Word]:
+    """So that one file, with `${RANK}` in its wrapper, runs as one process too."""
+    values = {"LOCAL_WORLD_SIZE": shape.processes_per_node}  # which deepspeed does not set
+    if shape.processes == 1:
+        values |= {"RANK": 0, "LOCAL_RANK": 0, "WORLD_SIZE": 1}
+    is_set = shape.launcher in ("srun", "torchrun")
+    return {} if is_set else {name: word(Var(name, word(str(value)))) for name, value in values.items()}
+
+
+def _refuse_what_cannot_work(experiment: ResolvedConfig, shape: ProcessLayout) -> None:
+    launch, name, at = experiment.settings.launch, shape.launcher, experiment.at("launch.launcher_args")
+    if launch.launcher_args and name == "python":
+        message = f"`launch.launcher_args` has no launcher to go to, since {shape.reason}"
+        raise bad_input("conflict", message, at, "Name `launch.launcher`, or move them to `launch.args`.")
+    for option in map(_option, launch.launcher_args):
+        if option in _PLANNED[name].split() or option in ("module", "no-python"):
+            message = f"`launch.launcher_args` cannot hold `--{option}`, which expcompile decides for {name}"
+            fix = "Remove it. `num_nodes`, `num_gpus` and `procs_per_node` set the size; the rendezvous is automatic."
+            raise bad_input("conflict", message, at, fix)
+    for key in ("prefix", "launcher_args") if name != "srun" else ("launcher_args",):
+        if shape.processes > 1 and (late := {"RANK", "LOCAL_RANK"}.intersection(names_in(getattr(launch, key)))):
+            message = f"`launch.{key}` reads ${{{min(late)}}}, which is not set until {name} has started the ranks"
+            raise bad_input("conflict", message, experiment.at(f"launch.{key}"), "Use it in `launch.wrapper`.")
+    if name == "deepspeed" and 0 < launch.num_gpus < shape.processes_per_node:
+        message = f"deepspeed gives each process a GPU, but there are {shape.processes_per_node} for {launch.num_gpus}"
+        raise bad_input("conflict", message, experiment.at("launch.procs_per_node"), "Lower it, or use torchrun.")
+
+
+def _option(argument: Word) -> str:
+    """`--rdzv_id=1` gives `rdzv-id`, and what is no long option gives nothing."""
+    flag = (literal(argument[:1]) or "").partition("=")[0]
+    return flag[2:].replace("_", "-") if flag.startswith("--") else ""
+
+
+def _abbreviates(argument: Word, options: str) -> bool:
+    name = _option(argument)
+    return bool(name) and any(option.startswith(name) and option != name for option in options.split())
+
+
+def _python(request: _Request) -> Launch:
+    command = [*request.prefix, *request.rank]
+    return Launch(command, command, request.programs(), [])
+
+
+def _srun(request: _Request) -> Launch:
+    command = [*request.prefix, *request.rank]
+    ranks = {"RANK": "SLURM_PROCID", "LOCAL_RANK": "SLURM_LOCALID", "WORLD_SIZE": "SLURM_NTASKS"}
+    exports = [(name, word(Var(source))) for name, source in ranks.items()]
+    exports.append(("LOCAL_WORLD_SIZE", word(str(request.shape.processes_per_node))))
+    return Launch(command, [RANK_SCRIPT, *command], request.programs(), exports)
+
+
+def _torchrun(request: _Request) -> Launch:
+    shape, start = request.shape, request.start("torchrun", "torch.distributed.run")
+    size = words(f"--nnodes={shape.nodes}", f"--nproc_per_node={shape.processes_per_node}")
+    # The static rendezvous: under c10d, torchrun would choose the ranks' address, port and order by itself.
+    if shape.nodes > 1:
+        options = [size[0], word("--node_rank=", _NODE), size[1], word("--rdzv_id=", Var("SLURM_JOB_ID"))]
+        options += [word("--master_addr=", _ADDRESS), word("--master_port=", _PORT)]
+    elif {"MASTER_ADDR", "MASTER_PORT"}.intersection(request.written):
+        address = _ADDRESS._replace(default=word("127.0.0.1"))
+        options = [*size, word("--master_addr=", address), word("--master_port=", _LOCAL_PORT)]
+    else:
+        options = [word("--standalone"), *size]
+    end = words("--") if any(_abbreviates(item, _TORCHRUN_OPTIONS) for item in request.rank) else []
+    launch = _through_torch(request, start, options, "-m", "--no-python", end)
+    return launch._replace(needs_port=word("--standalone") not in options)
+
+
+def _accelerate(request: _Request) -> Launch:
+    shape, start = request.shape, request.start("accelerate launch", "accelerate.commands.launch")
+    given = set(map(_option, request.options))
+    options = words(f"--num_machines={shape.nodes}", f"--num_processes={shape.processes}")
+    if shape.processes == 1:
+        options += [] if request.gpus or given & _ACCELERATE_MODES else words("--cpu")
+    elif not given & _ACCELERATE_MODES:
+        options.insert(0, word("--multi_gpu"))  # on CPUs too: with `--cpu`, only MPI starts several ranks
+    if shape.nodes == 1:
+        options.append(word("--main_process_port=", _LOCAL_PORT))  # 0 means a free one only from accelerate 1.7
+    else:
+        options += [
+            word("--machine_rank=", _NODE),
+            word("--main_process_ip=", _ADDRESS),
+            word("--main_process_port=", _PORT),
+            word("--rdzv_backend=static"),
+        ]
+        if given & {"config-file", "use-deepspeed"}:
+            options.append(word("--deepspeed_multinode_launcher=standard"))  # its default would use ssh
+    if shape.processes > 1:
+        launch = _through_torch(request, start, options, "--module", "--no_python", [])
+        return launch._replace(needs_port=True, hides_failures=True)  # a config file can make it start one process
+    target = _as_python(request, "--module") if request.is_plain_python else [word("--no_python"), *request.rank]
+    command = [*request.prefix, *start, *options, *request.options, *target]
+    return Launch(command, command, request.programs(start[0]), [], needs_port=True)
+
+
+def _as_python(request: _Request, module_flag: str, end: Iterable[Word] = ()) -> list[Word]:
+    target, arguments = request.program.target, request.program.arguments
+    if target[0] == word("-m"):
+        return [word(module_flag), *end, *target[1:], *arguments]
+    return [*end, *target, *arguments]
+
+
+def _through_torch(
+    request: _Request, start: list[Word], options: list[Word], module_flag: str, no_python: str, end: list[Word]
+) -> Launch:
+    """torchrun and accelerate both leave the ranks to torch.distributed.run."""
+    head, programs = [*request.prefix, *start, *options, *request.options], request.programs(start[0])
+    if request.is_plain_python:
+        command = [*head, *map(_without_macros, _as_python(request, module_flag, end))]
+        return Launch(command, command, programs, [("PYTHON_EXEC", RANK_SCRIPT), ("EXPCOMPILE_PYTHON", request.python)])
+    head, rank = [*head, word(no_python), *end], list(map(_without_macros, deferred(request.rank, RANK_VARIABLES)))
+    return Launch([*head, *rank], [*head, RANK_SCRIPT, *rank], programs, [])
+
+
+def _without_macros(argument: Word) -> Word:
+    """torch reads each argument as a string.Template, in which `$$` and `$local_rank` mean something."""
+    macro = r"\$(?=\$|\{?local_rank)|(?<=\$)\$"
+    return word(*(re.sub(macro, "$$", part) if isinstance(part, str) and "$" in part else part for part in argument))
+
+
+def _deepspeed(request: _Request) -> Launch:
+    shape, start = request.shape, request.start("deepspeed", "deepspeed.launcher.runner")
+    if shape.nodes == 1:
+        options = [word(f"--num_gpus={shape.processes_per_node}"), word("--master_port=", _LOCAL_PORT)]
+    else:
+        options = [
+            word("--hostfile=", UNIT_DIR, "/hostfile"),
+            word("--no_ssh"),
+            word("--node_rank=", _NODE),
+            word("--master_addr=", _ADDRESS),
+            word("--master_port=", _PORT),
+        ]
+    if request.mask:  # deepspeed replaces the mask with 0..n-1, which may be someone else's GPUs
+        given = word(Var(request.mask, word(",".join(map(str, range(request.gpus))))))
+        request = request._replace(variables={request.mask: given} | request.variables)
+    # `--` would get past only the first of deepspeed's two parsers.
+    hidden = [
+        word(Expression("--"), str(item[0])[2:], *item[1:]) if _abbreviates(item, _DEEPSPEED_OPTIONS) else item
+        for item in request.rank
+    ]
+    rank = deferred(hidden, RANK_VARIABLES)
+    head = [*request.prefix, *start, *options, word("--no_local_rank"), *request.options]
+    is_plain = request.is_plain_python and hidden == request.rank
+    return Launch(
+        [*head, *(_as_python(request, "--module") if is_plain else [word("--no_python"), *rank])],
+        [*head, word("--no_python"), RANK_SCRIPT, *rank],
+        request.programs(start[0]),
+        [],
+        needs_port=True,
+        needs_hostfile=shape.nodes > 1,
+        set_up=words("read_deepspeed_env", *request.written) if shape.nodes > 1 else None,
+        hides_failures=True,  # it takes a signal's negative status for success
+    )
+
+
+_LAUNCHERS: dict[str, Callable[[_Request], Launch]] = {
+    "python": _python,
+    "srun": _srun,
+    "torchrun": _torchrun,
+    "accelerate": _accelerate,
+    "deepspeed": _deepspeed,
+}

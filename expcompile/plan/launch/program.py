@@ -1,0 +1,80 @@
+"""The program's own words: what runs, how it gets its config, and its arguments."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from expcompile.hydra_app.detection import GLOBAL_PACKAGE, GROUP, PRIMARY
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.yaml.nodes import Map
+from expcompile.yaml.words import Var, Word, literal, word, words
+from expcompile.yaml.writer import to_template
+
+UNIT_DIR = Var("EXPCOMPILE_UNIT_DIR")
+CONFIG_FILE = "hydra_config.yaml"
+
+
+class SweepVariable(NamedTuple):
+    """A sweep's value that the script fills in."""
+
+    variable: Var
+    is_text: bool
+    is_word: bool = False  # text that needs no quotes in an override
+
+
+SweepVariables = Mapping[str, SweepVariable]  # by the interpolation that stands for each
+
+
+class Program(NamedTuple):
+    target: list[Word]  # `SCRIPT`, `-m MODULE`, or a command
+    arguments: list[Word]
+    is_python: bool
+
+
+def config_with_slots(content: Map, slots: SweepVariables) -> Word:
+    holes = {name: word('"', s.variable, '"') if s.is_text else word(s.variable) for name, s in slots.items()}
+    return to_template(content, holes)
+
+
+def config_text(experiment: ResolvedConfig, slots: SweepVariables) -> Word:
+    header = GLOBAL_PACKAGE if experiment.hydra and not experiment.hydra.whole else ""
+    return word(header, *config_with_slots(experiment.content, slots))
+
+
+def hydra_file(experiment: ResolvedConfig) -> str:
+    """Where, below the folder given as `--config-dir`, Hydra looks for the content."""
+    return f"{PRIMARY}.yaml" if experiment.hydra and experiment.hydra.whole else f"{GROUP}/run.yaml"
+
+
+def plan_program(
+    experiment: ResolvedConfig, slots: SweepVariables, processes: int, config_path: Path | None = None
+) -> Program:
+    """With `config_path`, the words stand alone; without, they refer to the run folder."""
+    launch, found = experiment.settings.launch, experiment.program
+    target = [found.script] if found.script else words("-m", launch.module) if launch.module else [*launch.command]
+
+    arguments = list(experiment.flags)
+    if found.style == "file":
+        path = word(str(config_path)) if config_path else word(UNIT_DIR, f"/{CONFIG_FILE}")
+        flag = launch.config_flag
+        arguments = [word(flag, *path)] if flag.endswith("=") or not flag else [word(flag), path]
+    elif experiment.hydra:
+        from expcompile.plan.launch.hydra_command import hydra_arguments
+
+        return Program(target, hydra_arguments(experiment, slots, processes, config_path), not launch.command)
+    if arguments and _starts_with_subcommand(experiment):
+        return Program(target, [*launch.args, *arguments], not launch.command)
+    return Program(target, [*arguments, *launch.args], not launch.command)
+
+
+def _starts_with_subcommand(experiment: ResolvedConfig) -> bool:
+    """Such as LightningCLI's `fit`, which must come before its flags, unless the config has a section for it."""
+    launch = experiment.settings.launch
+    first = literal(launch.args[0]) if launch.args else None
+    if not first or first.startswith("-") or first in experiment.content.entries:
+        return False
+    from expcompile.source.modules import modules_of
+    from expcompile.source.parsers import Parser
+
+    parser = Parser(modules_of(experiment.program, launch.command), launch.parser)
+    return parser.library in ("jsonargparse", "fire", "typer", "tyro", "transformers")

@@ -1,0 +1,16 @@
+"""Which signal asks a rank to checkpoint."""
+
+from expcompile.resolve.config import ResolvedConfig
+
+
+def requeue_signals(experiment: ResolvedConfig) -> list[str]:
+    """A rank gets the first of these that it has a handler for."""
+    requeue = experiment.settings.launch.requeue
+    if requeue is None:
+        return []
+    if requeue.signal:
+        return [requeue.signal.upper()]
+    from expcompile.source.frameworks import framework_of
+
+    # Lightning always handles TERM, and saves nothing on it.
+    return ["USR1", "USR2"] if framework_of(experiment) == "lightning" else ["USR1", "USR2", "TERM"]

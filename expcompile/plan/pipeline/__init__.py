@@ -1,0 +1,1 @@
+"""A pipeline's stages and workers."""

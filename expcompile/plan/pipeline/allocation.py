@@ -1,0 +1,130 @@
+"""What a pipeline asks of Slurm: one allocation for all its stages, or a job for each."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+
+from expcompile.errors import ConfigError, Problem, bad_input, warning
+from expcompile.lint.conflicts import conflicts
+from expcompile.plan.launch.directives import GPU_OPTIONS, Directives, plan_directives
+from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.plan.pipeline.workers import lanes
+from expcompile.plan.plan import JobScript, Plan
+from expcompile.plan.request import resources
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.settings.sbatch_options import Options, clock, megabytes, seconds, setting_of
+from expcompile.yaml.nodes import find
+
+_ADDED_UP = ("nodes", "ntasks-per-node", "cpus-per-task", "mem", "time")
+_NEED_A_GPU = (*GPU_OPTIONS, "cpus-per-gpu", "mem-per-gpu", "ntasks-per-gpu", "gpu-bind", "gpu-freq")
+_DEVICES = ("gpu", "dcu", "npu")
+
+
+def _is_own(whole: ResolvedConfig, stage: ResolvedConfig, key: str) -> bool:
+    """What a stage inherits is the very node that the file has."""
+    node = find(stage.document.meta, key.split("."))
+    return node is not None and node is not find(whole.document.meta, key.split("."))
+
+
+def inherited_options(whole: ResolvedConfig, stage: ResolvedConfig) -> Options:
+    """The stage's `slurm`. GPUs that the file asks for by hand keep their type, but take the stage's count."""
+    options, launch = dict(stage.settings.slurm), stage.settings.launch
+    gpus = launch.num_gpus
+    inherited = {
+        name: str(value) for name, value in options.items() if value and not _is_own(whole, stage, setting_of(name))
+    }
+    if not any(_is_own(whole, stage, key) for key in ("launch.num_gpus", "launch.num_nodes")):
+        return options
+    for name, value in inherited.items():
+        if name in ("nodes", "ntasks", "ntasks-per-node") or (name in _NEED_A_GPU and not gpus):
+            del options[name]
+        elif name in ("gpus", "gpus-per-node"):
+            options[name] = re.sub(r"\d+$", str(gpus * (launch.num_nodes if name == "gpus" else 1)), value)
+        elif name == "gres":
+            options[name] = ",".join(filter(None, (_with_gpus(item, gpus) for item in value.split(","))))
+    return options
+
+
+def _with_gpus(item: str, gpus: int) -> str:
+    device = next((resource for resource in resources(item) if resource.name in _DEVICES), None)
+    return item if device is None else f"{device}:{gpus}" if gpus else ""
+
+
+def one_allocation(plan: Plan) -> JobScript:
+    """A request that is large enough for each stage in turn."""
+    whole, steps = plan.experiment, plan.steps
+    if whole.settings.launch.requeue:
+        message = "a pipeline cannot have `requeue` in one allocation, where its stages share one time limit"
+        fix = "`expcompile submit` gives each stage and worker a job that requeues by itself."
+        raise bad_input("unsupported", message, whole.at("launch.requeue"), fix)
+    tasks = max(step.shape.tasks_per_node for step in steps)
+    nodes = max(step.shape.nodes for step in steps)
+    gpus = max((gpu + 1 for step in steps for lane in lanes(step) for gpu in lane), default=0)
+    shape = steps[0].shape._replace(launcher="srun", nodes=nodes, processes_per_node=tasks)
+    directives = plan_directives(whole, shape, gpus)
+    largest = whole.settings.replace(launch=whole.settings.launch.replace(num_gpus=gpus, num_nodes=nodes))
+    if errors := [p for p in conflicts(whole._replace(settings=largest), shape, directives) if p.severity == "error"]:
+        raise ConfigError(*(p._replace(message=f"{p.message} for the largest stage") for p in errors))
+    _make_room(directives, whole, steps, tasks)
+    return JobScript("submit.sh", steps, directives, gpus)
+
+
+def _make_room(directives: Directives, whole: ResolvedConfig, steps: list[LaunchPlan], tasks: int) -> None:
+    """A stage's own CPUs, memory and time are for each of its workers; the file's are for the job."""
+
+    def own(option: str) -> list[tuple[LaunchPlan, str]]:
+        values = (
+            (step, step.directives.get(option)) for step in steps if _is_own(whole, step.experiment, setting_of(option))
+        )
+        return [(step, str(value)) for step, value in values if value]
+
+    cpus = [int(count) * step.shape.tasks_per_node * len(lanes(step)) for step, count in own("cpus-per-task")]
+    cpus += [int(step.directives.get("cpus-per-task", 0)) * step.shape.tasks_per_node for step in steps if step.srun]
+    if max(cpus, default=0) > tasks * int(directives.get("cpus-per-task", 0)) and "cpus-per-gpu" not in directives:
+        directives["cpus-per-task"] = str(math.ceil(max(cpus) / tasks))
+    memory = max((megabytes(size) * len(lanes(step)) for step, size in own("mem")), default=0)
+    is_settled = directives.get("mem") == "0" or "mem-per-cpu" in directives or "mem-per-gpu" in directives
+    if memory > megabytes(str(directives.get("mem", 0))) and not is_settled:
+        directives["mem"] = f"{math.ceil(memory)}M"
+    duration = sum((seconds(limit) or 0) * _rounds(step) for step, limit in own("time"))
+    if duration > (seconds(str(directives.get("time", 0))) or math.inf):
+        directives["time"] = "UNLIMITED" if math.isinf(duration) else clock(duration)
+
+
+def _rounds(step: LaunchPlan) -> int:
+    assert step.stage
+    return math.ceil((step.stage.workers or 1) / len(lanes(step)))
+
+
+def ignored_in_one_allocation(plan: Plan) -> Iterator[Problem]:
+    whole = plan.experiment
+    for stage in (step.experiment for step in plan.steps):
+        for option, value in stage.settings.slurm.items():
+            if (
+                option not in _ADDED_UP
+                and _is_own(whole, stage, setting_of(option))
+                and whole.settings.slurm.get(option) != value
+            ):
+                message = f"a stage's own `{setting_of(option)}` has no effect in one allocation"
+                yield warning("stage-option", message, stage.at(setting_of(option)), "`submit` gives each stage a job.")
+
+
+def chained_parts(plan: Plan) -> list[JobScript]:
+    """A job for each stage, which is an array if it has workers."""
+    return [_own_job(step) for step in plan.steps]
+
+
+def _own_job(step: LaunchPlan) -> JobScript:
+    stage, directives = step.stage, dict(step.directives)
+    assert stage
+    directives["job-name"] = f"{directives.get('job-name', step.experiment.settings.name)}.{stage.name}"
+    script = f"submit_{stage.name}.sh"
+    if not stage.workers:
+        return JobScript(script, [step], directives, step.gpus, "stage")
+    is_per_gpu = step.gpus and step.experiment.profile.terms.cpus_per_gpu
+    if "cpus-per-task" in directives and "cpus-per-task" not in step.experiment.settings.slurm and not is_per_gpu:
+        # The site's default is a whole node's CPUs, which the workers would share on one machine too.
+        directives["cpus-per-task"] = str(max(1, int(directives["cpus-per-task"]) // len(lanes(step))))
+    return JobScript(script, [step], directives, step.gpus, "array", max_parallel=stage.max_parallel)

@@ -1,0 +1,77 @@
+"""The lines that show a pipeline's resolved settings before it starts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator
+
+from expcompile.errors import ConfigError
+from expcompile.phrases import counted, one_line
+from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.plan.pipeline.workers import lanes
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.resolve.interpolation import Interpolator
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, walk
+from expcompile.yaml.words import shown
+
+_MOST_PARAMETERS = 40
+_WIDTH = 200
+_SECRET = re.compile(r"(\b|_)(token|secret|password|passwd|api_?key|access_key|credentials?)$", re.IGNORECASE)
+
+
+def parameter_lines(whole: ResolvedConfig, used: Collection[str]) -> list[str]:
+    """`used` names the variables that compiling has read. No other's value gets into the script and its log."""
+    values = list(_values(whole))
+    lines = [f"{dotted(path)} = {_resolved(whole, path, node, used)}" for path, node in values[:_MOST_PARAMETERS]]
+    if len(values) > _MOST_PARAMETERS:
+        lines.append(f"and {len(values) - _MOST_PARAMETERS} more parameters")
+    return [_fitted(line) for line in lines]
+
+
+def _values(whole: ResolvedConfig) -> Iterator[tuple[KeyPath, Node]]:
+    for path, node in walk(whole.root.only(*whole.content.entries)):
+        if not isinstance(node, Map) and not any(isinstance(key, int) for key in path):
+            yield path, node
+
+
+def _resolved(whole: ResolvedConfig, path: KeyPath, node: Node, used: Collection[str]) -> str:
+    if _SECRET.search(str(path[-1])):
+        return "(hidden)"
+    if isinstance(node, Seq):
+        return f"[{', '.join(_resolved(whole, (*path, i), item, used) for i, item in enumerate(node.items[:_WIDTH]))}]"
+    if not isinstance(node, Scalar):
+        return "{...}"
+    interpolator = Interpolator(whole.root)
+    try:
+        text = shown(interpolator.word(node, path))
+    except ConfigError:
+        return node.text  # nothing that is compiled refers to it
+    return text if all(name in used for name, value in interpolator.env_read.items() if value) else node.text
+
+
+def stage_line(step: LaunchPlan, force: bool) -> str:
+    stage, shape, launch = step.stage, step.shape, step.experiment.settings.launch
+    assert stage
+    script = step.experiment.program.script
+    program = shown(launch.command[0]) if launch.command else f"{shown(launch.python)} "
+    program += shown(script).rpartition("/")[2] if script else f"-m {launch.module}" if launch.module else ""
+    facts = [program]
+    if shape.launcher != "python":
+        facts.append(f"{shape.launcher} with {shape.processes_per_node} on each of {counted(shape.nodes, 'node')}")
+    if stage.workers:
+        at_once = len(lanes(step))
+        facts.append(counted(stage.workers, "worker") + (f", {at_once} at once" if at_once < stage.workers else ""))
+    if stage.gpu_ids and step.gpus:
+        facts.append(f"GPUs {' '.join(','.join(map(str, lane)) for lane in lanes(step))}")
+    elif step.gpus:
+        facts.append(counted(step.gpus * shape.nodes, "GPU") + " each" * bool(stage.workers))
+    else:
+        facts.append("no GPU")
+    if stage.creates and not force:
+        facts.append(f"unless there is {' and '.join(map(shown, stage.creates))}")
+    return _fitted(f"stage {stage.name}: {', '.join(facts)}")
+
+
+def _fitted(text: str) -> str:
+    line = " ".join(one_line(text).split())
+    return line if len(line) <= _WIDTH else line[: _WIDTH - 3] + "..."

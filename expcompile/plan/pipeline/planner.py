@@ -1,0 +1,134 @@
+"""Planning a pipeline: which stages run, what marks each as done, and what is checked before it."""
+
+import fnmatch
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from expcompile.errors import ConfigError, Problem, UsageError, bad_input, did_you_mean
+from expcompile.plan.launch.launch_plan import LaunchPlan, digest, plan_step
+from expcompile.plan.launch.preflight_checks import Check, path_check
+from expcompile.plan.pipeline.banner import parameter_lines, stage_line
+from expcompile.plan.pipeline.stages import Stage, read_stages, resolve_stage
+from expcompile.plan.pipeline.workers import worker_problems
+from expcompile.plan.plan import Plan
+from expcompile.plan.tasks import Task
+from expcompile.resolve.config import ResolvedConfig, resolve
+from expcompile.resolve.required_paths import NeededPath
+from expcompile.settings.experiment_file import Document
+from expcompile.yaml.words import Word, shown, variables, word
+
+# These differ from one job to the next, and do not change what a stage computes.
+_OF_THE_JOB = re.compile(r"(SLURMD?|EXPCOMPILE|MASTER)_.*|TMPDIR|HOSTNAME")
+
+
+class Selection(NamedTuple):
+    start: str | None = None
+    only: str | None = None
+    force: bool = False
+
+
+def plan_pipeline(document: Document, selection: Selection) -> Plan:
+    whole = resolve(document)
+    if whole.settings.launch.sweep:
+        message = "a pipeline cannot have `sweep`: its points would write to the same `creates` paths and logs"
+        raise bad_input("unsupported", message, whole.at("launch.sweep"), "Run it once for each value.")
+    stages = read_stages(whole)
+    chosen = _selected(stages, selection)
+    planned = {name: step for name, step in _plan_stages(whole, stages).items() if name in chosen}
+
+    steps: list[LaunchPlan] = []
+    notes = []
+    for stage in stages:
+        name = stage.keys.name
+        if step := planned.get(name):
+            steps.append(step._replace(checks=_checks(step, stage, list(planned.values())[len(steps) :], steps)))
+            notes.append(stage_line(step, selection.force))
+        else:
+            notes.append(f"stage {name}: {'left out' if stage.keys.when else 'skipped, since `when` is false'}")
+    if not steps:
+        at = next((s.node.where("when") for s in stages if s.keys.name in chosen), whole.at("launch.stages"))
+        raise bad_input("bad-stage", "no stage is left to run", at, "`when` is false for each that was chosen.")
+    used = {name for experiment in (whole, *(step.experiment for step in steps)) for name in experiment.env_read}
+    units = [unit for step in steps for unit in _units(step)]
+    return Plan("pipeline", whole, steps, units, None, (*parameter_lines(whole, used), *notes), selection.force)
+
+
+def _selected(stages: list[Stage], selection: Selection) -> list[str]:
+    names, named = [stage.keys.name for stage in stages], selection.only or selection.start
+    if selection.start and selection.only:
+        raise UsageError("give --from or --only, not both")
+    if named and named not in names:
+        hint = did_you_mean(named, names, f"There are {', '.join(names)}.")
+        raise UsageError(f"there is no stage `{named}`. {hint}")
+    return [selection.only] if selection.only else names[names.index(named) if named else 0 :]
+
+
+def _plan_stages(whole: ResolvedConfig, stages: list[Stage]) -> dict[str, LaunchPlan]:
+    """Those that are switched on. Each one's mark covers the stages before it, whose output it read."""
+    planned = {}
+    problems: list[Problem] = []
+    mark = ""
+    upstream: tuple[LaunchPlan, ...] = ()
+    for number, stage in enumerate(stages, 1):
+        try:
+            step = _plan_stage(whole, stage, number)
+        except ConfigError as error:
+            problems += error.problems if stage.keys.when else ()
+            continue
+        # A stage that is switched off counts too, so that switching it off keeps the later marks.
+        mark = digest(mark, step.fingerprint, stage.keys.workers)
+        if stage.keys.when:
+            planned[stage.keys.name] = step._replace(fingerprint=mark, upstream=upstream)
+        upstream += (step,)
+    if problems:
+        raise ConfigError(*dict.fromkeys(problems))
+    return planned
+
+
+def _plan_stage(whole: ResolvedConfig, stage: Stage, number: int) -> LaunchPlan:
+    experiment, keys = resolve_stage(whole, stage)
+    step = plan_step(experiment, f"stage_{number}_{re.sub(r'[^A-Za-z0-9]', '_', keys.name)}", stage=keys)
+    problems = list(worker_problems(step, stage.node))
+    if errors := [problem for problem in problems if problem.severity == "error"]:
+        raise ConfigError(*errors)
+    return step._replace(warnings=[*step.warnings, *problems])
+
+
+def _checks(step: LaunchPlan, stage: Stage, still_to_run: list[LaunchPlan], earlier: list[LaunchPlan]) -> list[Check]:
+    """What a stage still to run creates is not asked for; what an earlier one does, not before the start."""
+    assert step.stage
+    kept = [
+        check
+        for check in step.checks
+        if check.kind not in ("path", "pattern") or not _overlaps(check, _created(still_to_run))
+    ]
+    checks = [check._replace(early=False) if _overlaps(check, _created(earlier)) else check for check in kept]
+    checks += [path_check(NeededPath(path, "job", stage.node.where("needs"))) for path in step.stage.needs]
+    for key, paths in (("creates", step.stage.creates), ("log_dir", [step.stage.log_dir or ()])):
+        names = (name for name in variables(paths) if not _OF_THE_JOB.fullmatch(name))
+        checks += [Check("variables", (word(name),), stage.node.where(key)) for name in names]
+    return checks
+
+
+def _created(steps: list[LaunchPlan]) -> list[Word]:
+    return [path for step in steps if step.stage for path in step.stage.creates]
+
+
+def _overlaps(check: Check, created: list[Word]) -> bool:
+    """Whether the check is of a path that is one of `created`, lies in one, or holds one."""
+    if check.kind not in ("path", "pattern", "script", "program", "image", "mount"):
+        return False
+    path, others = shown(check.arguments[0]).rstrip("/"), [shown(other).rstrip("/") for other in created]
+    if check.kind == "pattern" and fnmatch.filter(others, re.sub(r"(?<!\$)\{.*?\}", "*", path)):
+        return True
+    return any(f"{path}/".startswith(f"{other}/") or other.startswith(f"{path}/") for other in others)
+
+
+def _units(step: LaunchPlan) -> Iterator[Task]:
+    assert step.stage
+    name, shared = step.stage.name, (step.id, step.fingerprint, str(step.gpus))
+    if not step.stage.workers:
+        yield Task(f"stages/{name}", *shared, name)
+    for worker in range(step.stage.workers or 0):
+        yield Task(f"stages/{name}/worker_{worker}", *shared, f"{name} worker {worker}", (str(worker),))

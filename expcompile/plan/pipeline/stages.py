@@ -1,0 +1,124 @@
+"""Reading a pipeline's stages. Each is the file's settings with the stage's own laid over them."""
+
+import re
+from typing import NamedTuple
+
+from expcompile.errors import Problem, bad_input, did_you_mean
+from expcompile.plan.pipeline.allocation import inherited_options
+from expcompile.plan.pipeline.workers import WORKER, WORKER_VARIABLES
+from expcompile.resolve.config import ResolvedConfig, resolve
+from expcompile.resolve.interpolation import Interpolator
+from expcompile.resolve.layers import DEFAULT
+from expcompile.settings.experiment_file import Document, tidy_meta
+from expcompile.settings.field_types import Reader, Text
+from expcompile.settings.meta_keys import ALTERNATIVES, JobSettings, StageOnly, StepLaunch
+from expcompile.settings.sections import Record
+from expcompile.yaml.nodes import Map, Seq, dotted, from_python, merged, with_value
+from expcompile.yaml.words import absolute, variables
+
+MAX_STAGES = 200
+MAX_SHARDS = 100_000
+_KEYS = (*StageOnly.fields, *StepLaunch.fields, *JobSettings.fields)
+
+
+class Stage(NamedTuple):
+    keys: StageOnly
+    node: Map  # as it was written
+
+
+def read_stages(whole: ResolvedConfig) -> list[Stage]:
+    listed, at = whole.settings.launch.stages, whole.at("launch.stages")
+    if not isinstance(listed, Seq):
+        raise bad_input("wrong-type", "`launch.stages` must be a list", at, "Start each stage with `- name:`.")
+    if len(listed.items) > MAX_STAGES:
+        raise bad_input("too-large", f"a pipeline has at most {MAX_STAGES} stages", at, "Use `workers` for shards.")
+    interpolator = Interpolator(whole.root, WORKER)
+    reader = Reader(interpolator)
+    stages: list[Stage] = []
+    for index, item in enumerate(listed.items):
+        name = ("launch", "stages", index)
+        node, path = interpolator.follow(item, (*whole.document.meta_path, *name))
+        if not isinstance(node, Map):
+            raise bad_input("wrong-type", "a stage must be a mapping", node.at, "Give it `name` and `script`.")
+        reader.problems += [_unknown_key(node, key) for key in node.without(*_KEYS).entries]
+        if keys := reader.read(Record(StageOnly, required=("name",)), node.only(*StageOnly.fields), dotted(name), path):
+            reader.problems += _faults(Stage(keys, node), stages)
+            stages.append(Stage(keys, node))
+    reader.raise_problems()
+    if sum(stage.keys.workers or 0 for stage in stages) > MAX_SHARDS:
+        raise bad_input("too-large", f"a pipeline has at most {MAX_SHARDS:,} workers in all", at, "Use larger shards.")
+    whole.env_read.update(interpolator.env_read)
+    return stages
+
+
+def _unknown_key(node: Map, key: str) -> Problem:
+    fix = did_you_mean(str(key), _KEYS, f"A stage's keys are {', '.join(_KEYS)}.")
+    if key == "launch":
+        fix = "Write its keys directly in the stage."
+    return Problem("unknown-key", f"unknown key `{key}` in a stage", node.where(key), fix)
+
+
+def _faults(stage: Stage, earlier: list[Stage]) -> list[Problem]:
+    keys, node = stage
+    faults = []
+    is_taken = any(other.keys.name == keys.name for other in earlier)
+    if is_taken or not re.fullmatch(r"\w[\w.-]{0,47}", keys.name):
+        fix = "Give each stage a name of its own: up to 48 letters, digits, `_`, `-` and `.`."
+        faults.append(("name", f"`{keys.name}` cannot name {'two stages' if is_taken else 'a stage'}", fix))
+    for key in ("gpu_ids", "max_parallel", "log_dir"):
+        if getattr(keys, key) and "workers" not in node.entries:
+            faults.append((key, f"`{key}` is for a stage with `workers`", "Add `workers`, or remove it."))
+    shared = {"creates": keys.creates, "log_dir": [keys.log_dir or ()], "needs": () if keys.workers else keys.needs}
+    for key, paths in shared.items():
+        if WORKER_VARIABLES.intersection(variables(paths)):
+            fix = "Name a path that is the same for the whole stage. Finished shards are marked without it."
+            faults.append((key, f"`{key}` is about the whole stage, so `${{worker:...}}` has no value there", fix))
+    return [Problem("bad-stage", message, node.where(key), fix) for key, message, fix in faults]
+
+
+def resolve_stage(whole: ResolvedConfig, stage: Stage) -> tuple[ResolvedConfig, StageOnly]:
+    """The stage as an experiment of its own, and its keys with their paths made absolute."""
+    keys = stage.keys
+    experiment = resolve(_document(whole, stage), WORKER if keys.workers else None)
+    workdir, paths = experiment.program.workdir, experiment.paths
+    if workdir != whole.program.workdir:  # the file's own paths stay relative to the file's folder
+        places = {needed.at for needed in whole.paths}
+        paths = [*whole.paths, *(needed for needed in paths if needed.at not in places)]
+    settings = experiment.settings.replace(slurm=inherited_options(whole, experiment))
+    keys = keys.replace(
+        creates=tuple(absolute(path, workdir) for path in keys.creates),
+        needs=tuple(absolute(path, workdir) for path in keys.needs),
+        log_dir=keys.log_dir and absolute(keys.log_dir, workdir),
+    )
+    return experiment._replace(settings=settings, paths=paths, output_dir=whole.output_dir), keys
+
+
+def _document(whole: ResolvedConfig, stage: Stage) -> Document:
+    own = with_value(tidy_meta(stage.node.only(*JobSettings.fields)), ["launch"], stage.node.only(*StepLaunch.fields))
+    inherited = with_value(whole.document.meta, ["launch"], _inherited_launch(whole, stage))
+    for section, keys in (*ALTERNATIVES, ("launch", ("args",))):
+        if own.section(section).only(*keys).entries and section in inherited.entries:
+            inherited = with_value(inherited, [section], inherited.section(section).without(*keys))
+    meta = merged(inherited, own)
+    # A stage's paths to check add to the file's.
+    lists = [node for layer in (inherited, own) if (node := layer.section("launch").entries.get("preflight"))]
+    if len(lists) > 1:
+        items = [item for node in lists for item in (node.items if isinstance(node, Seq) else [node])]
+        meta = with_value(meta, ["launch", "preflight"], Seq(items, lists[-1].at))
+    return whole.document._replace(meta=meta, is_stage=True)
+
+
+def _inherited_launch(whole: ResolvedConfig, stage: Stage) -> Map:
+    launch, file = whole.document.meta.section("launch"), whole.settings.launch
+    values: dict[str, object] = {}
+    if stage.keys.workers:
+        # The file's counts describe a whole job. A worker is one process unless its stage says otherwise.
+        values |= {"num_nodes": 1, "procs_per_node": None, "launcher": "python"}
+        values["num_gpus"] = int(bool(file.num_gpus or stage.keys.gpu_ids))
+    device = stage.node.entries.get("device")
+    named = device and Reader(Interpolator(whole.root)).read(Text(), device, "device", ("device",))
+    if (named or file.device).lower() == "cpu" and (named or stage.keys.workers):
+        values["num_gpus"] = 0
+    for key, value in values.items():
+        launch = with_value(launch, [key], from_python(value, DEFAULT))
+    return launch

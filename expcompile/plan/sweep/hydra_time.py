@@ -1,0 +1,48 @@
+"""The time that the points of a Hydra app's sweep share."""
+
+import itertools
+import re
+from datetime import datetime
+
+from expcompile.hydra_app.composition import is_choice
+from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.plan.launch.program import config_text
+from expcompile.resolve.overrides import hydra_quoted
+from expcompile.yaml.nodes import find, from_python, merged, strings, with_value
+from expcompile.yaml.words import Part, Word
+
+_NOW = re.compile(r"(?<!\\)\$\{now:([^${}'\"\\]+)\}")
+
+
+def at_time(step: LaunchPlan, now: datetime) -> LaunchPlan:
+    """Hydra's jobs share each `${now:...}` that `hydra.sweep.dir` uses, since the sweeper has resolved it for them."""
+    hydra = step.experiment.hydra
+    assert hydra
+    times = {
+        found[0]: now.strftime(found[1]) for found in _NOW.finditer(hydra.settings.get("sweep", {}).get("dir", ""))
+    }
+
+    def fixed(text: str) -> str:
+        return _NOW.sub(lambda found: times.get(found[0], found[0]), text)
+
+    def fixed_part(part: Part) -> Part:
+        if not isinstance(part, str):
+            return part
+        key, _, value = part.partition("=")
+        return f"{key}={hydra_quoted(times[value])}" if value in times else fixed(part)  # digits stay text
+
+    def fixed_words(items: list[Word]) -> list[Word]:
+        return [tuple(map(fixed_part, item)) for item in items]
+
+    content, config = hydra.content, merged(hydra.content, hydra.composed or hydra.content)
+    typed = [change.path for change in hydra.overrides if not is_choice(hydra.app, change)]
+    for path, node in strings(config):
+        if fixed(node.text) != node.text:
+            config = with_value(config, path, from_python(fixed(node.text), node.at))
+            key = tuple(itertools.takewhile(lambda part: type(part) is not int, path))  # a list is replaced whole
+            if find(content, key) or not any(key[: len(other)] == other for other in typed):
+                content = with_value(content, key, find(config, key))
+    launch = step.launch._replace(command=fixed_words(step.launch.command), logged=fixed_words(step.launch.logged))
+    if content is hydra.content:
+        return step._replace(launch=launch)
+    return step._replace(launch=launch, config=config_text(step.experiment._replace(content=content), step.slots))

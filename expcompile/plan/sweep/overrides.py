@@ -1,0 +1,117 @@
+"""What the command line's overrides make of a sweep."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+
+from expcompile.errors import ConfigError
+from expcompile.plan.sweep.axes import AxisReader, listed_axis
+from expcompile.plan.sweep.points import Axis, bare
+from expcompile.resolve.interpolation import escape
+from expcompile.resolve.overrides import apply_change, read_change
+from expcompile.settings.experiment_file import Document, override_location, override_value
+from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, from_python, is_null, with_value
+
+FILLED_META = (["launch", "args"], ["env", "vars"])
+_FIXED_LAUNCH = ("output_dir", "sweep", "local", "stages", "snapshot", "site")
+
+
+def may_sweep(document: Document, override: str) -> bool:
+    """A setting of the whole sweep is never an axis, so `launch.local.gpu_ids=0,1` is a list even with -m."""
+    return bool(re.search(r"[,(]", override)) and not is_fixed(document.meta_key(override.partition("=")[0]))
+
+
+def is_fixed(meta: list[str] | None) -> bool:
+    return meta in (["name"], ["launch"]) or bool(meta and meta[0] == "launch" and meta[1] in _FIXED_LAUNCH)
+
+
+def read_overrides(
+    document: Document, overrides: Sequence[str], multirun: bool, reader: AxisReader, own_keys: Iterable[str]
+) -> tuple[list[Axis], list[str]]:
+    """The axes among the overrides, and the others.
+
+    One value is an axis too, where more may follow, so that its point keeps its id when the sweep is widened.
+    """
+    spellings = {bare(key): key for key in own_keys}
+    axes: dict[str, Axis] = {}
+    fixed = []
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        key, meta, at = spellings.get(key, key), document.meta_key(key), override_location(override)
+        axis = None
+        if multirun and may_sweep(document, override):
+            try:
+                axis = reader.of_override(key + equals + text, at)
+            except ConfigError as error:
+                if not meta or error.problems[0].code != "bad-override":  # a meta value need not be in Hydra's grammar
+                    raise
+        may_grow = bare(key) in spellings or (multirun and (not meta or meta[:2] in FILLED_META))
+        if not axis and may_grow and equals and not key.startswith("~"):
+            value = override_value(text, at) if meta else read_change(override).value
+            axis = listed_axis(key, [value] if value else [], at)
+        if axis:
+            axes[bare(key)] = axis  # the last word counts, as it does to Hydra
+        else:
+            axes.pop(bare(key), None)
+            fixed.append(override)
+    return list(axes.values()), fixed
+
+
+def restated(document: Document, named: set[str], given: Iterable[Axis], is_hydra: bool) -> Document:
+    """The document with its overrides written in, as a file that has the same points.
+
+    `named` are the keys of all the overrides, and `given` the axes among them.
+    """
+    sweep = document.meta.section("launch").section("sweep")
+    for part in ("grid", "zip", "list", "random"):
+        if part in sweep.entries:
+            sweep = with_value(sweep, [part], _pruned(sweep.entries[part], named, is_random=part == "random"))
+    grid = {key: _as_values(key, axis, document.overrides) for axis in given for key in axis.keys}
+    content = document.content
+    for change in map(read_change, document.content_overrides):
+        if not is_hydra:
+            content = apply_change(content, change)
+        elif change.value and change.prefix != "~":  # it may name a group, or a key that only the app has
+            grid[change.prefix + change.key] = Seq([change.value], change.at)
+    for key, values in grid.items():
+        sweep = with_value(sweep, ["grid", key], values)
+    result = document.with_meta(("launch", "sweep"), sweep)._replace(content=content, content_overrides=())
+    return with_deletions(result, document.overrides) if is_hydra else result
+
+
+def with_deletions(document: Document, overrides: Iterable[str]) -> Document:
+    """A file cannot take a key out of a Hydra app's config, so `~key` stays on the command line."""
+    args = find(document.meta, ("launch", "args"))
+    if isinstance(args, Map):
+        return document  # which has no way to spell it
+    items = args.items if isinstance(args, Seq) else [args] if args and not is_null(args) else []
+    wanted = (escape(o) for o in overrides if o.startswith("~") and not document.meta_key(o.partition("=")[0]))
+    missing = [text for text in wanted if all(item.text != text for item in items)]
+    at = document.meta.at
+    return document.with_meta(("launch", "args"), from_python([*missing, *items], at)) if missing else document
+
+
+def _as_values(key: str, axis: Axis, overrides: Sequence[str]) -> Node:
+    typed = next(o.partition("=")[2] for o in reversed(overrides) if bare(o.partition("=")[0]) == bare(key))
+    at = axis.keys[key]
+    return Scalar(typed, typed, at) if typed.startswith("range(") else Seq([row[0].node for row in axis.rows()], at)
+
+
+def _pruned(node: Node, named: set[str], prefix: str = "", is_random: bool = False) -> Node | None:
+    """A part of the sweep without the `named` keys; None if that leaves nothing to vary."""
+    if isinstance(node, Seq) and not prefix:
+        return Seq([_pruned(point, named) or Map({}, point.at, {}) for point in node.items], node.at)
+    if not isinstance(node, Map) or not node.entries:
+        return node
+    own = {key: item for key, item in node.entries.items() if is_random and isinstance(item, Scalar)}
+    kept: dict[object, Node] = {}
+    for key, item in node.without(*own).entries.items():
+        name = prefix + bare(str(key))
+        if (
+            name.removeprefix("params.") not in named
+            and name not in named
+            and (rest := _pruned(item, named, f"{name}."))
+        ):
+            kept[key] = rest
+    return node._replace(entries={**own, **kept}) if kept else None

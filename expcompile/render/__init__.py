@@ -1,1 +1,0 @@
-"""A plan to text, through Jinja templates."""

@@ -1,0 +1,1 @@
+"""From layers (the site, the file, overrides) to one resolved config."""

@@ -1,0 +1,75 @@
+"""Reading the settings together with the program's command line, whose spelling depends on the program."""
+
+from typing import TYPE_CHECKING
+
+from expcompile.errors import Problem
+from expcompile.resolve.interpolation import Interpolator
+from expcompile.resolve.layers import Layers
+from expcompile.resolve.program import FoundProgram
+from expcompile.settings.arguments import Arguments
+from expcompile.settings.field_types import Reader
+from expcompile.settings.meta_keys import Launch, Settings
+from expcompile.settings.sections import Record
+from expcompile.yaml.nodes import Map, Seq, is_null, to_python, with_value
+from expcompile.yaml.words import Word, shown, words
+
+if TYPE_CHECKING:
+    from expcompile.resolve.flags import ProgramArguments
+
+
+def read_settings(
+    reader: Reader, layers: Layers, program: FoundProgram, content: Map, warnings: list[Problem]
+) -> tuple[Settings, list[Word]]:
+    """The settings, and the content as flags if the program takes it so."""
+    path, args = layers.document.meta_path, layers.meta.section("launch").entries.get("args")
+    settings: Settings = reader.read(Record(Settings), with_value(layers.meta, ("launch", "args"), None), "", path)
+    launch, arguments = settings.launch, Arguments()
+    starts_a_program = is_null(launch.stages) or layers.document.is_stage
+    may_have_flags = program.style == "flags" or not (args is None or isinstance(args, Seq))
+    if may_have_flags and starts_a_program and program.style != "hydra":
+        arguments = _program_arguments(program, launch, warnings)
+    if args is not None:
+        given = reader.read(arguments, args, "launch.args", (*path, "launch", "args"))
+        settings = settings.replace(launch=launch.replace(args=given or ()))
+    flags = arguments.flags(reader, content, "", (), "") if program.style == "flags" else []
+    if starts_a_program and isinstance(reader.interpolator, Interpolator):
+        reader.problems += _unresolved(reader.interpolator, settings, flags, program.style == "hydra")
+    return settings, flags
+
+
+def with_false_switches(settings: Settings, content: Map, program: FoundProgram) -> Settings:
+    """The `train_args` form leaves a false out, unless the program's source shows that it must be said."""
+    entrypoint, launch = content.section("entrypoint"), settings.launch
+    given = entrypoint.section("args") if entrypoint.entries else content.section("train_args")
+    keys = [key for key, node in given.entries.items() if Arguments.is_switch(node) and not to_python(node)]
+    if not keys:
+        return settings
+    arguments = _program_arguments(program, launch, [])
+    spelt = [text for key in keys for text in arguments.switch(f"--{key}", False) or ()]
+    return settings.replace(launch=launch.replace(args=(*launch.args, *words(*spelt))))
+
+
+def _program_arguments(program: FoundProgram, launch: Launch, warnings: list[Problem]) -> "ProgramArguments":
+    from expcompile.resolve.flags import ProgramArguments
+    from expcompile.source.modules import modules_of
+    from expcompile.source.parsers import Parser
+
+    return ProgramArguments(Parser(modules_of(program, launch.command), launch.parser), warnings)
+
+
+def _unresolved(interpolator: Interpolator, settings: Settings, flags: list[Word], is_hydra: bool) -> list[Problem]:
+    """Hydra resolves the calls in its overrides. Nothing resolves them in other arguments, or in a variable."""
+    if not interpolator.unresolved:
+        return []
+    launch = settings.launch
+    passed = [*flags, *launch.prefix, *launch.wrapper, *launch.launcher_args, *filter(None, settings.env.vars.values())]
+    text = "\0".join(map(shown, passed if is_hydra else [*passed, *launch.command, *launch.args]))
+    fix = (
+        "Write the value itself. For a folder that is this run's own, write ${EXPCOMPILE_RUN_DIR}.\n"
+        "If the program resolves it by itself, put a backslash before the `$`."
+    )
+    return [
+        Problem("bad-interpolation", f"`{call}` would be passed as that very text: nothing resolves it here", at, fix)
+        for call, at in interpolator.unresolved.values()
+        if call in text
+    ]

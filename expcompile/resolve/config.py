@@ -1,0 +1,169 @@
+"""One document, read in full: typed settings, the content that the program gets, and what it needs."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from expcompile.errors import ConfigError, Location, Problem, bad_input
+from expcompile.hydra_app.check_command import with_whole_command
+from expcompile.resolve.command_line import read_settings, with_false_switches
+from expcompile.resolve.interpolation import Interpolator
+from expcompile.resolve.layers import Layers, stack, unstacked
+from expcompile.resolve.overrides import apply_change
+from expcompile.resolve.program import FoundProgram, find_program
+from expcompile.resolve.required_paths import NeededPath, needed_paths, placeholders
+from expcompile.resolve.standalone_content import Filler
+from expcompile.settings import train_args
+from expcompile.settings.experiment_file import Document
+from expcompile.settings.field_types import Reader, Text
+from expcompile.settings.meta_keys import META_KEYS, WRAPPER, Settings
+from expcompile.settings.secrets import left_to_hydra
+from expcompile.sites.profiles import Profile
+from expcompile.yaml.nodes import Map, dotted
+from expcompile.yaml.words import Word, expanded, variables
+
+if TYPE_CHECKING:
+    from expcompile.hydra_app.content import HydraContent
+
+
+class ResolvedConfig(NamedTuple):
+    document: Document
+    profile: Profile
+    settings: Settings
+    meta: Map  # every layer, as nodes
+    origins: dict[str, Location]  # by dotted name, for each setting that some layer gives
+    values: dict[str, Any]  # likewise, as they were read
+    program: FoundProgram
+    output_dir: str
+    content: Map  # as the program gets it
+    hydra: "HydraContent | None"
+    root: Map  # what an interpolation can name, before anything is filled in
+    flags: tuple[Word, ...]  # the content, in the `flags` style
+    paths: list[NeededPath]
+    variables: dict[str, Location]  # that the content reads in the job
+    variable_places: dict[str, Location]  # where the settings and the flags name each one
+    placeholders: list[Problem]
+    env_read: dict[str, str | None]
+    joined: set[str]  # a sweep's holes that are part of a longer text
+    warnings: list[Problem]
+    old_form: bool  # written with `train_args` or `entrypoint`
+
+    def at(self, *names: str) -> Location:
+        """Where the first of these settings was given."""
+        return next((self.origins[name] for name in names if name in self.origins), Location(self.document.file))
+
+
+def resolve(document: Document, provided: Mapping[str, Word] | None = None) -> ResolvedConfig:
+    """`provided` holds the holes that the script will fill, such as `worker:id`."""
+    try:
+        return _assemble(document, provided or {})
+    except ConfigError as error:
+        problems = sorted(error.problems, key=lambda problem: problem.at.line if problem.at else 0)
+        problems = [with_whole_command(problem, document) for problem in problems]
+        raise type(error)(*(_with_wrapper_hint(problem, document) for problem in problems)) from None
+
+
+def _assemble(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
+    warnings = list(given.warnings)
+    document, old_form = _translated(given, provided) if train_args.applies(given) else (given, None)
+    layers, profile = stack(document, provided)
+    program = find_program(layers, warnings)
+
+    problems: list[Problem] = []
+    hydra = None
+    if program.style == "hydra":
+        from expcompile.hydra_app.content import completed, hand_over
+        from expcompile.hydra_app.likely_mistakes import likely_hydra_mistakes
+
+        hydra = hand_over(layers, program.app, program.config_mode)
+        content, seen = hydra.content, hydra.composed or hydra.content
+    else:
+        content = seen = old_form or _overridden(layers, problems)
+
+    root = layers.root(seen)
+    interpolator = Interpolator(root, provided)
+    reader = Reader(interpolator)
+    reader.problems += problems
+    settings, flags = read_settings(reader, layers, program, content, warnings)
+    reader.raise_problems()
+    if old_form:
+        settings = train_args.with_processes(with_false_switches(settings, old_form, program), old_form)
+
+    prefix = dotted((*document.meta_path, ""))
+    stripped = [WRAPPER] if document.wrapped else [key for key in META_KEYS if key not in seen.entries]
+    filler = Filler(interpolator, stripped, {prefix + name: value for name, value in reader.values.items()})
+    if hydra:
+        args = tuple(map(left_to_hydra, settings.launch.args))
+        for name in sorted({*variables(settings.launch.args)} - {*variables(args)}):
+            filler.variables.setdefault(name, interpolator.places.get(name, layers.meta.at))
+        hydra = completed(hydra, layers, args, filler)
+        warnings += likely_hydra_mistakes(hydra)
+    content = hydra.content if hydra else filler.tree(content)
+
+    in_job = Interpolator(root, provided, defer_env=True)
+    listed = [(c, reader.origins.get(f"launch.preflight.{i}")) for i, c in enumerate(settings.launch.preflight)]
+    paths = needed_paths(seen, in_job, listed, program.workdir, warnings)
+    return ResolvedConfig(
+        document=given,
+        profile=profile,
+        settings=settings,
+        meta=layers.meta,
+        origins=reader.origins,
+        values=reader.values,
+        program=program,
+        output_dir=_output_dir(settings, program.workdir, reader.origins),
+        content=content,
+        hydra=hydra,
+        root=root,
+        flags=tuple(flags),
+        paths=paths,
+        variables=filler.variables if program.style in ("file", "hydra") else {},
+        placeholders=placeholders(given.meta, hydra.unfilled if hydra else seen),
+        variable_places=interpolator.places,
+        env_read=interpolator.env_read,
+        joined=interpolator.joined | in_job.joined,
+        warnings=warnings,
+        old_form=old_form is not None,
+    )
+
+
+def _overridden(layers: Layers, problems: list[Problem]) -> Map:
+    content = layers.document.content
+    for change in layers.changes:
+        try:
+            content = apply_change(content, change)
+        except ConfigError as error:
+            problems += error.problems
+    return content
+
+
+def _translated(document: Document, provided: Mapping[str, Word]) -> tuple[Document, Map]:
+    """The document with the native meta keys that its content stands for, and that content."""
+    layers = unstacked(document, provided)
+    problems: list[Problem] = []
+    content = _overridden(layers, problems)
+    if problems:
+        raise ConfigError(*problems)
+    follow = layers.reader(content).interpolator.follow
+    meta = train_args.translate(document, content, layers.peek(Text(), "name"), follow)
+    return document._replace(meta=meta, content=content, content_overrides=()), content
+
+
+def _output_dir(settings: Settings, workdir: Word, origins: dict[str, Location]) -> str:
+    if not settings.name.strip():
+        raise bad_input("bad-value", "`name` is empty", origins.get("name"), "Give a name, or remove the key.")
+    given = os.path.expanduser(settings.launch.output_dir)
+    if not os.path.isabs(given) and (unset := re.search(r"\$\{(\w+)\}", expanded(workdir))):
+        message = f"`{unset[1]}` is not set, and the output folder is relative to `workdir`"
+        raise bad_input("unset-variable", message, origins.get("launch.workdir"), "Export it, or set `output_dir`.")
+    return os.path.abspath(os.path.join(expanded(workdir), given))
+
+
+def _with_wrapper_hint(problem: Problem, document: Document) -> Problem:
+    """A key that resembles none of ours, or a section that is no mapping, is probably the app's own."""
+    section = re.match(r"unknown key `(env|slurm)\.[^.]*`|`(env|slurm)` must", problem.message)
+    if not section or document.wrapped or problem.fix.startswith("Did you mean"):
+        return problem
+    hint = f"If `{section[1] or section[2]}` is the program's own, put the meta keys under a top-level `{WRAPPER}:`."
+    return problem._replace(fix=f"{problem.fix}\n{hint}")

@@ -1,0 +1,120 @@
+"""The program's flags, with switches, lists and mappings spelt as its parser takes them."""
+
+import json
+import re
+from collections.abc import Iterator
+
+from expcompile.errors import Problem, bad_input, warning
+from expcompile.resolve.interpolation import NeedsValue
+from expcompile.settings.arguments import Arguments, followed, with_values
+from expcompile.settings.field_types import JobText, Reader
+from expcompile.source.parsers import Option, Parser, Words
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, is_null
+from expcompile.yaml.words import Part, Var, Word, literal, word, words
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+_LISTS = {"jsonargparse": "json", "fire": "python", "typer": "repeated", "absl": "commas"}
+_MAPPINGS = {"transformers": "json", "fire": "python"}
+_NULLS = {"jsonargparse": "null", "fire": "None", "tyro": "None"}
+# The Trainer reads these as text, in which `false` would name a file or a mode.
+_TRAINER_TEXTS = ("--resume_from_checkpoint", "--deepspeed", "--fsdp")
+_NAME_THE_PARSER = (
+    "If the program's default is false, set `launch.parser: plain`. "
+    "If its switches take `true` or `false`, set `launch.parser: values`."
+)
+
+
+class ProgramArguments(Arguments):
+    def __init__(self, parser: Parser, warnings: list[Problem]) -> None:
+        self.parser, self.warnings = parser, warnings
+
+    def spelt(self, reader: Reader, node: Node, name: str, path: KeyPath, flag: str) -> list[Word]:
+        if is_null(node):
+            null = _NULLS.get(self.parser.library) if flag != "--config" else None
+            return words(flag, null) if null else []
+        if isinstance(node, Scalar):
+            return self._scalar(reader, node, name, path, flag)
+        library, option = self.parser.library, self.parser.option(flag)
+        form = (option and option.several) or (_MAPPINGS if isinstance(node, Map) else _LISTS).get(library)
+        if library == "jsonargparse" and isinstance(node, Map) and (option or not self._is_group(flag)):
+            form = "json"  # with dotted flags, each item of a dict would arrive as text
+        if form in ("json", "python"):
+            return [word(flag), word(*self._encoded(reader, node, name, path, form))]
+        if isinstance(node, Seq) and form == "repeated":
+            return [w for value in self.values(reader, node, name, path) for w in with_values(flag, [value])]
+        if isinstance(node, Seq) and form == "commas":
+            parts = [part for value in self.values(reader, node, name, path) for part in (",", *value)]
+            return [word(flag, "=", *parts[1:])]
+        return super().spelt(reader, node, name, path, flag)
+
+    def _is_group(self, flag: str) -> bool:
+        is_declared = any(name.startswith(f"{flag}.") for option in self.parser.options() for name in option.names)
+        return is_declared or bool(re.fullmatch(r"--(trainer|model|data|optimizer|lr_scheduler|.*\.init_args)", flag))
+
+    def _scalar(self, reader: Reader, node: Scalar, name: str, path: KeyPath, flag: str) -> list[Word]:
+        value = JobText().read(reader, node, name, path)
+        truth = _TRUTH.get((literal(value) or "").lower())
+        swept = _swept(value) if len(value) == 1 else None
+        option = self.parser.option(flag) if truth is not None or swept else None
+        if option and option.is_switch and swept:
+            raise NeedsValue(swept)
+        takes_words = option is not None and option.on == (option.flag, "true") and not isinstance(node.value, bool)
+        if truth is None or takes_words or not (self.is_switch(node) or (option and option.is_switch)):
+            return with_values(flag, [value])
+        spelling = self.switch(flag, truth)
+        if spelling is not None:
+            return words(*spelling)
+        if option:
+            message = f"`{name}` is {node.text}, but the program's `{option.flag}` has no known way to say so"
+            fix = f"To give the bare flag, write `{{when: true}}`; to leave it out, null. {_NAME_THE_PARSER}"
+            raise bad_input("unknown-switch", message, node.at, fix)
+        message = f"`{name}` is false, but the program's source does not show how `{flag}` is turned off"
+        if self.parser.library:
+            raise bad_input("unknown-switch", message, node.at, _NAME_THE_PARSER)
+        self.warnings.append(warning("unknown-switch", f"{message}, so it is left out", node.at, _NAME_THE_PARSER))
+        return []
+
+    def switch(self, flag: str, truth: bool) -> Words | None:
+        """None if no words are known to give the program this value."""
+        library, option = self.parser.library, self.parser.option(flag) or Option((flag,))
+        if (option.on, option.off) != (None, None):
+            return option.on if truth else option.off
+        if library == "transformers" and not truth and flag in _TRAINER_TEXTS:
+            return ()
+        if library in ("transformers", "jsonargparse", "values"):
+            return flag, str(truth).lower()
+        if library in ("fire", "absl"):
+            return (f"{flag}={truth}",)
+        if option.takes_truth:
+            return flag, str(truth)
+        if library in ("typer", "tyro"):
+            return ((flag if truth else re.sub(r"(^--(.*\.)?)", r"\1no-", flag)).replace("_", "-"),)
+        return (flag,) if truth else () if library == "plain" else None
+
+    def _encoded(self, reader: Reader, node: Node, name: str, path: KeyPath, form: str) -> Iterator[Part]:
+        node, path = followed(reader, node, name, path)
+        if not isinstance(node, Scalar):
+            items = node.entries.items() if isinstance(node, Map) else enumerate(node.items)
+            yield "{" if isinstance(node, Map) else "["
+            for index, (key, item) in enumerate(items):
+                yield ", " * bool(index) + (f"{_quoted(str(key))}: " if isinstance(node, Map) else "")
+                yield from self._encoded(reader, item, f"{name}.{key}", (*path, key), form)
+            yield "}" if isinstance(node, Map) else "]"
+        elif isinstance(node.value, str | bytes):
+            value = JobText().read(reader, node, name, path)
+            if swept := _swept(value):
+                raise NeedsValue(swept)
+            yield from ('"', *(_quoted(part)[1:-1] if isinstance(part, str) else part for part in value), '"')
+        else:
+            # YAML 1.1, in which jsonargparse reads this, takes `1e-06` for text.
+            text = json.dumps(node.value) if form == "json" else repr(node.value)
+            yield re.sub(r"^(-?\d+)e", r"\1.0e", text)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _swept(value: Word) -> str | None:
+    """The hole for a sweep's value in this word."""
+    return next((part.name for part in value if isinstance(part, Var) and part.name.startswith("point_")), None)

@@ -1,0 +1,96 @@
+"""Finding the program, and how it takes its config."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from expcompile.errors import Location, PreflightError, Problem, bad_input, warning
+from expcompile.hydra_app.detection import HydraApp, inspect_source, module_source
+from expcompile.resolve.interpolation import NeedsValue
+from expcompile.resolve.layers import Layers
+from expcompile.settings.meta_keys import PROGRAM_KEYS, Program
+from expcompile.settings.sections import Record
+from expcompile.yaml.nodes import Map, is_null
+from expcompile.yaml.words import Word, absolute, expanded, variables, word
+
+
+class FoundProgram(NamedTuple):
+    workdir: Word
+    script: Word | None
+    script_reason: str
+    style: str
+    style_reason: str
+    app: HydraApp
+    config_mode: str | None
+
+
+def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
+    document, launch = layers.document, layers.meta.section("launch")
+    keys: Program = layers.peek(Record(Program), "launch", node=launch.only(*Program.fields)) or Program()
+    named = [key for key in PROGRAM_KEYS if getattr(keys, key)]
+    if len(named) > 1:
+        message = f"`launch.{named[0]}` and `launch.{named[1]}` both name the program"
+        raise bad_input("conflict", message, launch.where(named[1]), "Keep one; set the other to null.")
+    folder = word(str(document.folder))
+    workdir = absolute(keys.workdir, folder) if keys.workdir else word(str(document.cwd))
+    if not is_null(launch.entries.get("stages")) and not document.is_stage:
+        return FoundProgram(workdir, None, "each stage names its own", "none", "it is a pipeline", HydraApp(), None)
+
+    script, script_reason = (keys.script and absolute(keys.script, folder), f"`launch.{''.join(named)}` names it")
+    if not named:
+        script, script_reason = _default_script(layers, warnings)
+    here = Path(expanded(workdir))
+    source = here / expanded(script) if script else module_source(keys.module, here) if keys.module else None
+    app = inspect_source(source, here) if keys.config_style in (None, "hydra") else None
+
+    if keys.config_style:
+        style, reason = keys.config_style, "`launch.config_style` says so"
+    elif app:
+        style, reason = "hydra", "the program's source uses @hydra.main"
+    elif document.is_stage:
+        style, reason = "none", "a stage gets only its `args`"
+    elif keys.command:
+        style, reason = "none", "the program is a `command`"
+    elif document.content.entries or layers.changes:
+        style, reason = _style_for_content(launch, script, source, named)
+    else:
+        style, reason = "none", "there is no content"
+    app = app or HydraApp(source)
+    if keys.config_dir:
+        app = app._replace(config_dir=Path(os.path.normpath(here / os.path.expanduser(keys.config_dir))))
+        if not os.path.isdir(app.config_dir or ""):
+            message = f"`launch.config_dir` is not a folder: {app.config_dir}"
+            raise bad_input("bad-value", message, launch.entries["config_dir"].at, "It is relative to `workdir`.")
+    if keys.config_name:
+        app = app._replace(config_name=keys.config_name.removesuffix(".yaml"))
+    return FoundProgram(workdir, script or None, script_reason, style, reason, app, keys.config_mode)
+
+
+def _style_for_content(launch: Map, script: Word | None, source: Path | None, named: list[str]) -> tuple[str, str]:
+    if "config_flag" in launch.entries:
+        return "file", "`launch.config_flag` is set"
+    if swept := [name for name in variables([script or ()]) if name.startswith("point_")]:
+        raise NeedsValue(swept[0])
+    try:
+        code = source.read_bytes() if source and os.path.isfile(source) else None
+    except OSError:
+        code = None
+    if code is None and named and (node := launch.entries[named[0]]).text not in ("??", "???"):
+        message = f"`{source or node.text}` is not found here, so it is not known how it takes its config"
+        fix = "Mend the name. If the program is only on the cluster, set `launch.config_style` to hydra, flags or file."
+        raise PreflightError(Problem("missing-program", message, node.at, fix))
+    if code and re.search(rb"(HfArgumentParser|TrlParser)\(", code) and not re.search(rb"['\"]-c['\"]", code):
+        return "flags", "the program's source uses HfArgumentParser"
+    return "file", "there is content, and no @hydra.main in the program"
+
+
+def _default_script(layers: Layers, warnings: list[Problem]) -> tuple[Word, str]:
+    folder = layers.document.folder
+    places = [place / "train.py" for place in (folder.parent.parent, folder, folder.parent)]
+    found = next((place for place in places if os.path.isfile(place)), None)
+    if found is None:
+        message = f"no program is named, and there is no {places[0]}"
+        fix = "Set `launch.script`, `launch.module` or `launch.command`."
+        warnings.append(warning("missing-program", message, Location(layers.document.file), fix))
+    return word(str(found or places[0])), "no program is named, so it is the project's train.py"

@@ -1,0 +1,160 @@
+"""Making the content stand alone: meta values filled in, and `${NAME}` made resolvable."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from expcompile.errors import ConfigError, Location, bad_input
+from expcompile.resolve.interpolation import MAX_DEPTH, Found, Interpolator, NeedsValue, is_template
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, from_python
+from expcompile.yaml.reader import MAX_VALUES
+from expcompile.yaml.references import CALL, PLAIN, Reference, arguments, escape, key_path, nested, split, written
+from expcompile.yaml.words import Var
+
+Trail = tuple[KeyPath, ...]  # the meta values that are being filled in
+_TAKES_A_KEY = ("oc.select", "oc.deprecated", "oc.dict.keys", "oc.dict.values")
+
+
+class Filler:
+    """`meta_keys` are the top-level keys that get stripped; `typed` holds their values as they were read."""
+
+    def __init__(self, interpolator: Interpolator, meta_keys: Collection[str], typed: Mapping[str, Any]) -> None:
+        self.interpolator = interpolator
+        self.meta_keys = meta_keys
+        self.typed = typed
+        self.variables: dict[str, Location] = {}
+        self._texts: dict[KeyPath, Node] = {}
+        self._copied = 0
+
+    def tree(self, content: Map) -> Map:
+        filled = self.node(content, ())
+        assert isinstance(filled, Map)
+        return filled
+
+    def node(self, node: Node, path: KeyPath, trail: Trail = ()) -> Node:
+        self._copied += bool(trail)
+        if self._copied > MAX_VALUES or len(trail) > MAX_DEPTH:
+            message = f"references to meta keys go over {MAX_DEPTH} levels or {MAX_VALUES:,} values"
+            raise bad_input("too-large", message, node.at, "Refer to the value more directly.")
+        if isinstance(node, Map):
+            return node._replace(entries={k: self.node(v, (*path, k), trail) for k, v in node.entries.items()})
+        if isinstance(node, Seq):
+            return node._replace(items=[self.node(v, (*path, i), trail) for i, v in enumerate(node.items)])
+        if trail:
+            self.interpolator.count(len(node.text), node.at)
+            if isinstance(typed := self.typed.get(dotted(path)), str | int | float):
+                return from_python(escape(typed) if isinstance(typed, str) else typed, node.at)
+        if not is_template(node) or not self._may_change(node.text, trail):
+            return node
+        try:
+            first, *others = pieces = split(node)
+        except ConfigError:
+            return node  # a program that does not use OmegaConf may be able to read it
+        if isinstance(first, Reference) and not others:
+            if first.body.startswith("point:") and first.body in self.interpolator.provided:
+                return node
+            filled = self._hole(first, node, path, trail)
+            if isinstance(filled, Found):
+                return self.node(*filled, (*trail, filled.path))
+            pieces = [
+                Reference(f"oc.decode:{written([filled])}") if first.body.strip().startswith("worker:") else filled
+            ]
+        else:
+            pieces = [part for piece in pieces for part in self._joined(piece, node, path, trail)]
+        return from_python(written(pieces), node.at)
+
+    def _may_change(self, text: str, trail: Trail) -> bool:
+        """Text that is none of ours goes to the program as it is, also if only the program can read it."""
+        return bool(trail or re.search(rf"\$\{{\s*(\$\{{|[A-Z_]|worker:|point:)|{'|'.join(self.meta_keys)}", text))
+
+    def _joined(self, piece: str | Reference, node: Scalar, path: KeyPath, trail: Trail) -> list[str | Reference]:
+        """The pieces for one within a longer text."""
+        filled = self._hole(piece, node, path, trail) if isinstance(piece, Reference) else piece
+        if not isinstance(filled, Found):
+            return [filled]
+        if not isinstance(filled.node, Scalar):
+            message = f"`{dotted(filled.path)}` is a list or mapping, but is used as text"
+            raise bad_input("wrong-type", message, node.at, "Refer to one value inside it.")
+        if isinstance(self.typed.get(dotted(filled.path)), str | int | float) and filled.path[-1] != "description":
+            return [self.interpolator.text(Scalar(text := f"_{written([piece])}", text, node.at), path)[1:]]
+        if filled.path not in self._texts:
+            self._texts[filled.path] = self.node(*filled, (*trail, filled.path))
+        value = self._texts[filled.path]
+        assert isinstance(value, Scalar)
+        if slot := re.fullmatch(r"\$\{point:(\w+)\}", value.text):
+            raise NeedsValue(f"point_{slot[1]}")
+        self.interpolator.count(len(value.text), node.at)
+        return split(value)
+
+    def _hole(self, hole: Reference, node: Scalar, path: KeyPath, trail: Trail, depth: int = 0) -> Found | Reference:
+        """The meta value that a hole names, or the hole as the program should get it."""
+        body = hole.body.strip()
+        if self.interpolator.is_variable(body):
+            self.variables.setdefault(body, node.at)
+            return Reference(f"oc.env:{body}")
+        if provided := self.interpolator.provided.get(body):
+            variable = next(part for part in provided if isinstance(part, Var))
+            if body.startswith("point:"):
+                raise NeedsValue(variable.name)
+            return Reference(f"oc.env:{variable.name}")
+        if found := self._meta(body, node, path):
+            if found.path in trail:
+                message = f"circular interpolation through `{dotted(found.path)}`"
+                raise bad_input("circular-interpolation", message, node.at, "Give it a value of its own.")
+            return found
+        if depth > MAX_DEPTH:
+            raise bad_input("too-large", f"interpolation goes over {MAX_DEPTH} levels", node.at, "Flatten it.")
+        text, done = [], 0
+        for start, end, is_quoted in nested(hole.body, node.at):
+            inner = Reference(hole.body[start + 2 : end - 1])
+            filled = self._hole(inner, node, path, trail, depth + 1)
+            text.append(hole.body[done:start])
+            done = end
+            if isinstance(filled, Reference):
+                text.append(written([filled]))
+                continue
+            before = hole.body[:start].partition(":")[2].rstrip()[-1:]
+            is_alone = not is_quoted and before in "[," and hole.body[end:].lstrip()[:1] in "],"
+            if is_alone and CALL.match(body):
+                text.append(_as_argument(self.node(*filled, (*trail, filled.path))))
+            else:
+                text.append(_within_argument(self._joined(inner, node, path, trail), hole.body[:start]))
+        return Reference("".join([*text, hole.body[done:]]))
+
+    def _meta(self, body: str, node: Scalar, path: KeyPath) -> Found | None:
+        key, call = body, CALL.match(body)
+        if call:
+            if call[1] not in _TAKES_A_KEY or not re.search("|".join([*self.meta_keys, r"^\S+:\s*\."]), body):
+                return None
+            key = str(next(iter(arguments(body[call.end() :], node.at)), ""))
+        keys = key_path(key, path)
+        if keys and keys[0] in self.meta_keys and "${" in key:
+            keys = key_path(self.interpolator.text(Scalar(key, key, node.at), (*path[:-1], "(key)")), path)
+        if not keys or keys[0] not in self.meta_keys or (found := self.interpolator.lookup(keys)) is None:
+            return None
+        if call and call[1].startswith("oc.dict"):
+            return self.interpolator.follow(Scalar(text := f"${{{body}}}", text, node.at), path)
+        return found
+
+
+def _as_argument(value: Node) -> str:
+    """A value as a resolver's argument, with its type."""
+    if isinstance(value, Map):
+        return "{" + ",".join(f"{key}:{_as_argument(item)}" for key, item in value.entries.items()) + "}"
+    if isinstance(value, Seq):
+        return "[" + ",".join(map(_as_argument, value.items)) + "]"
+    if not isinstance(value.value, str):
+        return from_python(value.value, value.at).text or ""
+    if slot := re.fullmatch(r"\$\{point:(\w+)\}", value.text):
+        raise NeedsValue(f"point_{slot[1]}")
+    return value.text if PLAIN.fullmatch(value.text) else written(split(value), quoted=True)
+
+
+def _within_argument(pieces: list[str | Reference], before: str) -> str:
+    """Text within an argument or a key. An interpolation that falls back on it keeps it text, in quotes or out."""
+    text = written(pieces)
+    if PLAIN.fullmatch(text) or (re.fullmatch(r"[\w.-]+", text) and (":" not in before or re.search("['\"]", before))):
+        return text
+    return f"${{oc.select:_none_,{written(pieces, quoted=True)}}}"

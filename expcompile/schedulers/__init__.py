@@ -1,0 +1,1 @@
+"""What runs a job: Slurm, or this machine."""

@@ -1,0 +1,203 @@
+"""Holding a plan against the live cluster, before anything is queued.
+
+`sbatch --test-only` is the judge, since a site's plug-ins can rewrite a request in ways that no query shows. The
+other queries explain a refusal, and find the limits that Slurm enforces only by never starting the job.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from expcompile.errors import ConfigError, Problem, SlurmError, did_you_mean, warning
+from expcompile.lint.site_rules import place_of
+from expcompile.plan.plan import JobScript, Plan
+from expcompile.plan.planner import slurm_parts
+from expcompile.plan.request import read_request
+from expcompile.schedulers.slurm import cluster_limits
+from expcompile.schedulers.slurm.cluster_info import Cluster
+from expcompile.schedulers.slurm.cluster_limits import Breach, Job
+from expcompile.schedulers.slurm.sbatch import refusal, sbatch_environment
+from expcompile.script.quoting import directive
+from expcompile.settings.sbatch_options import seconds, setting_of
+
+# A test also fails while the nodes that would do are out of service, though sbatch would queue the job.
+_PASSING = re.compile(r"are busy|temporarily|Required node not available|not available now", re.IGNORECASE)
+_MAY_PASS = re.compile(r"configuration is not available|Required partition not available", re.IGNORECASE)
+_ARRAY_KEYS = ("launch.sweep", "launch.stages")
+_NO_BEARING = ("job-name", "output", "error")
+
+
+class Live(NamedTuple):
+    problems: list[Problem]
+    notes: list[str]  # the expected start, the GPU-hours, and what was skipped
+
+
+class _Trial(NamedTuple):
+    """What `sbatch --test-only` said; all empty if it could not be asked."""
+
+    start: str = ""
+    partition: str = ""
+    refusal: SlurmError | None = None
+
+
+def check_live(plan: Plan) -> Live:
+    try:
+        parts = slurm_parts(plan, chained=True)
+    except ConfigError as error:
+        return Live(list(error.problems), [])
+    cluster, problems, trials = Cluster(), [], []
+    tried = set()
+    for part in parts:
+        request = (part.mode == "array", *(item for item in part.directives.items() if item[0] not in _NO_BEARING))
+        if request not in tried:
+            tried.add(request)
+            trial = _try(cluster, part)
+            problems += _problems(cluster, part, trial)
+            trials.append(trial)
+    counts = _job_counts(plan, parts)
+    notes = []
+    if not any(problem.severity == "error" for problem in problems):
+        problems += _queue_warnings(cluster, parts[0], trials[0], sum(counts))
+        notes += [*_start_note(plan, trials), *_array_note(cluster, parts, counts)]
+        notes += _cost_note(plan, sum(counts))
+    notes += cluster.notes()
+    return Live(list({(problem.message, problem.at): problem for problem in problems}.values()), notes)
+
+
+def _try(cluster: Cluster, part: JobScript) -> _Trial:
+    lines = [f"#SBATCH {directive(*option)}\n" for option in part.directives.items() if option[0] != "quiet"]
+    command = ["sbatch", "--test-only", *(["--array=0"] if part.mode == "array" else [])]
+    try:
+        said = cluster.call("`sbatch --test-only`", command, _environment(part), f"#!/bin/bash\n{''.join(lines)}:\n")[1]
+    except SlurmError as error:
+        return _Trial(refusal=error)
+    start, partition = re.search(r"to start at (\S+)", said), re.search(r"in partition (\S+)", said)
+    return _Trial(start[1] if start else "", partition[1] if partition else "")
+
+
+def _environment(part: JobScript) -> dict[str, str]:
+    return sbatch_environment(part.directives, lambda message: None) | {"SLURM_TIME_FORMAT": "standard"}
+
+
+def _option(part: JobScript, name: str) -> str:
+    return str(part.directives.get(name) or _environment(part).get(f"SBATCH_{name.upper()}", ""))
+
+
+def _job(part: JobScript, trial: _Trial) -> Job:
+    request = read_request(part.directives, part.gpus)
+    if not trial.refusal and (least := seconds(_option(part, "time-min"))):
+        request = request._replace(time=least)
+    return Job(request, *(_option(part, name) for name in ("account", "qos", "constraint")))
+
+
+def _problems(cluster: Cluster, part: JobScript, trial: _Trial) -> list[Problem]:
+    experiment, job = part.steps[0].experiment, _job(part, trial)
+    is_here = "clusters" not in part.directives  # the queries describe only this cluster
+    breaches = list(_breaches(cluster, part, job, trial)) if is_here else []
+    said = f"sbatch says: {trial.refusal}" if trial.refusal else ""
+    if trial.refusal and not breaches:
+        at = place_of(experiment, *_keys_named_in(str(trial.refusal), part))
+        if _PASSING.search(said) or (_MAY_PASS.search(said) and (not is_here or _has_outage(cluster))):
+            message = "the job could not start on the nodes that are in service now"
+            return [warning("live-unavailable", message, at, said)]
+        return [Problem("live-refused", "Slurm refuses the job", at, f"sbatch says: {refusal(trial.refusal)}")]
+
+    is_certain = trial.refusal or (trial.start and _sees_every_rule(cluster))
+    if trial.start and breaches:
+        said = f"Slurm would queue the job, but {'never' if is_certain else 'may never'} start it."
+    problems = []
+    for breach in breaches:
+        fits = "" if breach.keys == _ARRAY_KEYS else cluster_limits.where_it_fits(cluster, job)
+        fix = "\n".join(filter(None, (breach.fix, fits, said if breach is breaches[-1] else "")))
+        at = place_of(experiment, *breach.keys)
+        problems.append(Problem("live-limit", breach.message, at, fix, "error" if is_certain else "warning"))
+    return problems
+
+
+def _keys_named_in(said: str, part: JobScript) -> list[str]:
+    named = (name for name in part.directives if re.search(rf"\b{re.escape(name)}\b", said, re.IGNORECASE))
+    return [key for name in named for key in (setting_of(name), f"slurm.extra.{name}")]
+
+
+def _sees_every_rule(cluster: Cluster) -> bool:
+    """A plug-in may lower what the job asks for, and a QOS may lift a partition's limit."""
+    has_accounts = not cluster.enforces("limits") or bool(cluster.qos and cluster.associations)
+    return bool(cluster.config) and has_accounts and not cluster.rewrites_jobs
+
+
+def _has_outage(cluster: Cluster) -> bool:
+    if not cluster.nodes or not cluster.partitions:
+        return True
+    is_down = any(partition.fields.get("State") == "DOWN" for partition in cluster.partitions.values())
+    return is_down or not all(kind.in_service for kinds in cluster.nodes.values() for kind in kinds)
+
+
+def _breaches(cluster: Cluster, part: JobScript, job: Job, trial: _Trial) -> Iterator[Breach]:
+    if part.mode == "array" and cluster.max_array_size == 0:  # any other size only makes `submit` split the array
+        yield Breach(_ARRAY_KEYS, "this needs a job array, but the cluster allows none (MaxArraySize is 0)")
+    partitions = cluster.partitions
+    if partitions is None:
+        return
+    names = [name for name in _option(part, "partition").split(",") if name]
+    if trial.partition and len(names) < 2:
+        names = [trial.partition]
+    elif not names and cluster.default_partition and not cluster.rewrites_jobs:
+        names = [cluster.default_partition]
+    said = str(trial.refusal or "").lower()
+    if unknown := [name for name in names if name not in partitions]:
+        if "invalid partition" in said:  # otherwise it is one that we may not see
+            fix = did_you_mean(unknown[0], partitions)
+            yield Breach(("slurm.partition",), f"this cluster has no partition `{unknown[0]}`", fix)
+        return
+    check = cluster_limits.all_breaches if trial.refusal else cluster_limits.policy_breaches
+    found = [[b for b in check(cluster, job, partitions[name]) if _is_confirmed(b, said)] for name in names]
+    if all(found) or (trial.refusal and cluster.setting("EnforcePartLimits") == "ALL"):
+        yield from (breach for breaches in found for breach in breaches)
+
+
+def _is_confirmed(breach: Breach, said: str) -> bool:
+    """Sites rename accounts, QOS and features, so these need sbatch's word too."""
+    word = {"slurm.account": "account", "slurm.qos": "qos", "slurm.constraint": "feature|configuration"}
+    return len(breach.keys) > 1 or bool(re.search(word.get(breach.keys[0], ""), said))
+
+
+def _job_counts(plan: Plan, parts: list[JobScript]) -> list[int]:
+    units = Counter(unit.step for unit in plan.units)
+    return [max(1, math.ceil(sum(units[step.id] for step in part.steps) / part.pack)) for part in parts]
+
+
+def _queue_warnings(cluster: Cluster, part: JobScript, trial: _Trial, jobs: int) -> Iterator[Problem]:
+    """Only a warning, since a resumed run queues fewer."""
+    if jobs > 1 and "clusters" not in part.directives and (found := (cluster.partitions or {}).get(trial.partition)):
+        quota = next((q for q in cluster_limits.quotas(cluster, _job(part, trial), found) if "jobs" in q.totals), None)
+        if quota and jobs > quota.totals["jobs"]:
+            message = f"this makes {jobs:,} jobs, but {quota.owner} lets you queue {quota.totals['jobs']:,.0f}"
+            at = part.steps[0].experiment.at(*_ARRAY_KEYS)
+            yield warning("live-queue", message, at, "`launch.sweep.pack` puts several points in one job.")
+
+
+def _start_note(plan: Plan, trials: list[_Trial]) -> Iterator[str]:
+    started = [trial for trial in (trials[:1] if plan.kind == "pipeline" else trials) if trial.start]
+    if started:
+        first = min(started, key=lambda trial: trial.start)
+        where = f" in the partition `{first.partition}`" if first.partition else ""
+        yield f"expected start: {first.start.replace('T', ' ')}{where}"
+
+
+def _array_note(cluster: Cluster, parts: list[JobScript], counts: list[int]) -> Iterator[str]:
+    largest = max((count for part, count in zip(parts, counts, strict=True) if part.mode == "array"), default=0)
+    if (size := cluster.max_array_size) and largest > size:
+        yield f"an array holds {size:,} jobs here, so `submit` splits these {largest:,} into several"
+
+
+def _cost_note(plan: Plan, jobs: int) -> Iterator[str]:
+    hours = plan.gpu_hours()
+    if hours is None:
+        yield "GPU-hours: not known without a time limit"
+    elif hours:
+        number = f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
+        yield f"GPU-hours: at most {number}{f', in {jobs:,} jobs' if jobs > 1 else ''}"

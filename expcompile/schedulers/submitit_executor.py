@@ -1,0 +1,125 @@
+"""A submitit executor with an experiment's resources and environment, for Python functions."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import sys
+from typing import Any
+
+import submitit
+
+from expcompile.plan.launch.directives import GPU_OPTIONS, folder_name
+from expcompile.plan.launch.environment import MASKS
+from expcompile.plan.launch.launch_plan import LaunchPlan, digest
+from expcompile.runs.folder import write_atomic
+from expcompile.runs.output_folder import make_ignored
+from expcompile.script.quoting import quote
+from expcompile.script.scripts import render_environment
+from expcompile.settings.sbatch_options import seconds
+from expcompile.snapshot.permissions import closed_for
+from expcompile.yaml.words import expanded, word
+
+Parameters = dict[str, Any]
+
+_LEFT_TO_SUBMITIT = ("output", "error", "open_mode", "signal", "array")
+_GPUS = {"num_gpus", *(option.replace("-", "_") for option in GPU_OPTIONS)}
+# Slurm takes one of each group, so a later one replaces the file's.
+_ALTERNATIVES = (
+    _GPUS,
+    {"mem", "mem_per_cpu", "mem_per_gpu"},
+    {"cpus_per_task", "cpus_per_gpu"},
+    {"ntasks", "ntasks_per_node", "ntasks_per_gpu"},
+    {"requeue", "no_requeue"},
+)
+_GPU_GRES = re.compile(r"(gres/)?(gpu|dcu|npu)(:[^:]*[^:\d][^:]*)?(?=(:\d+)?$)")
+
+
+class ExperimentExecutor(submitit.AutoExecutor):
+    """What `update_parameters` is given lies over the file's values."""
+
+    def __init__(self, folder: str, cluster: str, step: LaunchPlan, command: list[str]) -> None:
+        super().__init__(folder, cluster=cluster)
+        self._step, self._command = step, command
+        self._given: Parameters = {}
+        self._lay_over_file()
+
+    def _internal_update_parameters(self, **kwargs: Any) -> None:
+        self._executor.parameters = dict(self._given)
+        try:
+            super()._internal_update_parameters(**kwargs)
+            self._given = self._executor.parameters
+        finally:
+            self._lay_over_file()
+
+    def _lay_over_file(self) -> None:
+        step, command = self._step, self._command
+        limit = seconds(str(step.directives.get("time", ""))) or math.inf
+        minutes = math.ceil(min(limit / 60, 525_600))
+        if self.cluster == "slurm":
+            options = {name.replace("-", "_"): value for name, value in step.directives.items()}
+            parameters = _slurm_parameters(options | {"time": minutes}, self._given)
+        else:
+            launch = step.experiment.settings.launch
+            parameters = {"timeout_min": minutes, "gpus_per_node": launch.num_gpus}
+            parameters |= {"nodes": step.shape.nodes, "tasks_per_node": step.shape.tasks_per_node} | self._given
+            self._executor._internal_update_parameters(**parameters)  # which refuses several nodes
+            command = ["env", *_masks(step, parameters["gpus_per_node"]), *command]
+        self.parameters = self._executor.parameters = parameters
+        self._executor.python = " ".join(map(quote, command))  # type: ignore[attr-defined]
+
+
+def _slurm_parameters(options: Parameters, given: Parameters) -> Parameters:
+    given = dict(given)
+    additional = {name.replace("-", "_"): value for name, value in given.pop("additional_parameters", {}).items()}
+    later = given | additional
+    gres = str(options.get("gres", "")).split(",")
+    own_gpus = next(filter(None, map(_GPU_GRES.match, gres)), None)
+    replaced = {*later, *_LEFT_TO_SUBMITIT}.union(*(group for group in _ALTERNATIVES if group & later.keys()))
+    if any(map(_GPU_GRES.match, str(later.get("gres", "")).split(","))):
+        replaced |= _GPUS
+    elif own_gpus:
+        others = [later["gres"]] if "gres" in later else [item for item in gres if not _GPU_GRES.match(item)]
+        if not _GPUS & later.keys():
+            others.insert(0, own_gpus.string)
+        elif own_gpus[0] != "gpu" and given.get("gpus_per_node"):  # the kind of GPU stays
+            others.insert(0, f"{own_gpus[0]}:{given.pop('gpus_per_node')}")
+        additional.pop("gres", None)
+        given["gres"] = ",".join(others) or None
+
+    named = submitit.SlurmExecutor._valid_parameters()
+    kept = {name: value for name, value in options.items() if name not in replaced}
+    kept |= {name: int(kept[name]) for name in ("nodes", "ntasks_per_node") if name in kept}
+    parameters = {"wckey": None} | {name: value for name, value in kept.items() if name in named} | given
+    parameters["additional_parameters"] = {name: kept[name] for name in kept if name not in named} | additional
+    if cpus := (parameters | additional).get("cpus_per_task"):  # from 22.05 to 23.11 srun does not inherit this
+        parameters["srun_args"] = [f"--cpus-per-task={cpus}", *given.get("srun_args", ())]
+    return parameters
+
+
+def _masks(step: LaunchPlan, count: int) -> list[str]:
+    """submitit would take the machine's first GPUs, even those that the caller's mask hides."""
+    launch = step.experiment.settings.launch
+    mask = MASKS.get(launch.device, MASKS["cuda"])
+    is_within_rocr = mask != MASKS["cuda"] and "ROCR_VISIBLE_DEVICES" in os.environ
+    callers = os.environ.get(mask, None if is_within_rocr else os.environ.get(MASKS["cuda"]))
+    devices = callers.split(",") if callers is not None else list(map(str, launch.local.gpu_ids or range(count)))
+    return [f"{name}={','.join(devices[:count])}" for name in sorted({mask, MASKS["cuda"]})]
+
+
+def make_executor(step: LaunchPlan, where: str, folder: str | None, templates: str | None) -> submitit.AutoExecutor:
+    experiment, environment = step.experiment, step.environment
+    folder = folder or os.path.join(experiment.output_dir, ".submitit", folder_name(experiment.settings.name))
+    # The number of GPUs can still change, and with it their mask.
+    exports = [pair for pair in environment.exports if pair != (environment.mask, environment.default_mask)]
+    text = render_environment(step._replace(environment=environment._replace(exports=exports)), templates)
+    text += 'exec "$@"\n'
+    script = os.path.join(experiment.output_dir, ".submitit", f"environment-{digest(text)}.sh")
+    make_ignored(experiment.output_dir)
+    write_atomic(script, text, 0o666 & ~closed_for([experiment], os.path.dirname(script)))
+
+    python = experiment.settings.launch.python
+    if python == word("python") and not any(item.kind != "code" for item in environment.set_up):
+        python = word(sys.executable)  # the function was pickled by this one
+    return ExperimentExecutor(folder, where, step, ["bash", script, expanded(python)])

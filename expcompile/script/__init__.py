@@ -1,0 +1,1 @@
+"""A plan as bash: quoting, the Jinja templates, and previews."""

@@ -1,0 +1,1 @@
+"""The meta keys of an experiment file: their types, and the sbatch options."""

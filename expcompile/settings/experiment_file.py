@@ -1,0 +1,159 @@
+"""An experiment file, split into its meta keys and its content."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you_mean
+from expcompile.settings.meta_keys import META_KEYS, WRAPPER
+from expcompile.settings.sections import unknown_key
+from expcompile.yaml.files import STDIN, decode, read_bytes
+from expcompile.yaml.nodes import (
+    KeyPath,
+    Map,
+    Node,
+    Scalar,
+    Seq,
+    child,
+    find,
+    is_null,
+    map_of,
+    with_value,
+)
+from expcompile.yaml.reader import parse, parse_mapping, plain_value
+
+
+class Assignment(NamedTuple):
+    """An override of the content that needs no parsing: a sweep's value."""
+
+    key: str  # with its `+` or `++`
+    value: Node
+
+
+class Document(NamedTuple):
+    file: str  # as the user named it
+    data: bytes | None  # as it was saved; None for a mapping
+    folder: Path
+    cwd: Path
+    meta: Map  # with the meta overrides applied
+    content: Map
+    wrapped: bool
+    overrides: tuple[str, ...] = ()
+    content_overrides: tuple[str | Assignment, ...] = ()
+    site: str | None = None
+    warnings: tuple[Problem, ...] = ()
+    is_stage: bool = False  # one stage of a pipeline, whose `launch.stages` is there only to be referred to
+
+    @property
+    def meta_path(self) -> KeyPath:
+        """Where the meta keys stand, as interpolations and overrides name them."""
+        return (WRAPPER,) if self.wrapped else ()
+
+    def meta_key(self, key: str) -> list[str] | None:
+        """The path within the meta keys that an override's key names, or None if it names content."""
+        path = key.lstrip("+~").split(".")
+        if self.wrapped:
+            return path[1:] if path[0] == WRAPPER and path[1:] else None
+        return path if path[0] in META_KEYS else None
+
+    def with_meta(self, path: Sequence[str], value: Node | None) -> Document:
+        if len(path) == 2 and path[0] == "slurm":
+            path = ["slurm", _option_key(path[1])]
+        stages = find(self.meta, ("launch", "stages"))
+        if list(path[:2]) == ["launch", "stages"] and path[2:] and isinstance(stages, Seq):
+            path = [*path[:2], _stage_index(stages, path[2], value.at if value else stages.at), *path[3:]]
+        return self._replace(meta=with_value(self.meta, path, value))
+
+    def with_overrides(self, overrides: Sequence[str]) -> Document:
+        document = self._replace(overrides=(*self.overrides, *overrides))
+        for override in overrides:
+            key, equals, text = override.partition("=")
+            path, at = self.meta_key(key), override_location(override)
+            if path is None:
+                document = document._replace(content_overrides=(*document.content_overrides, override))
+            elif key.startswith("~"):
+                document = document.with_meta(path, Scalar(None, "null", at))
+            elif equals:
+                document = document.with_meta(path, override_value(text, at))
+            else:
+                raise bad_input("bad-override", "an override needs a value", at, f"Write `{key}=VALUE`.")
+        return document
+
+
+def override_location(override: str) -> Location:
+    return Location(f"override {override!r}", origin="override")
+
+
+def override_value(text: str, at: Location) -> Node:
+    """A list or mapping keeps its text too, since only the key's type says which is meant."""
+    if text[:1] in ("[", "{"):
+        try:
+            # Unquoted interpolations are natural on a command line, but end a YAML flow value.
+            node = parse(re.sub(r"(?<=[\[, ])(\$\{[^{}]*\}[^\],{}\"']*)(?=[\],}])", r"'\1'", text), at, [])
+        except ConfigError:
+            node = None
+        if isinstance(node, Seq | Map):
+            return node._replace(text=text)
+    return Scalar(plain_value(text) if text not in ("", "~") else text, text, at)
+
+
+def _stage_index(stages: Seq, key: str, at: Location) -> str:
+    """An override names a stage by its name or its position."""
+    names = [getattr(child(stage, "name"), "text", None) or "" for stage in stages.items]
+    if key in names:
+        return str(names.index(key))
+    if child(stages, key) is None:
+        fix = did_you_mean(key, names, f"The stages are {', '.join(names)}.")
+        raise bad_input("bad-override", f"there is no stage `{key}`", at, fix)
+    return key
+
+
+def _option_key(key: Any) -> str:
+    return str(key).removeprefix("--").replace("-", "_")
+
+
+def tidy_meta(meta: Map) -> Map:
+    """Drops null sections and gives each sbatch option one spelling, so that layers merge rightly."""
+    meta = meta.without(*(key for key, node in meta.entries.items() if is_null(node)))
+    slurm = meta.entries.get("slurm")
+    if not isinstance(slurm, Map):
+        return meta
+    entries = {_option_key(key): node for key, node in slurm.entries.items()}
+    return with_value(meta, ["slurm"], Map(entries, slurm.at, {_option_key(k): at for k, at in slurm.key_at.items()}))
+
+
+def from_tree(root: Map, file: str, data: bytes | None, warnings: list[Problem]) -> Document:
+    wrapped = WRAPPER in root.entries
+    meta, content = root.only(*META_KEYS), root.without(*META_KEYS)
+    if wrapped:
+        node = root.entries[WRAPPER]
+        if not isinstance(node, Map) and not is_null(node):
+            raise bad_input("wrong-type", f"`{WRAPPER}` must be a mapping", node.at, "Put the meta keys under it.")
+        meta, content = root.section(WRAPPER), root.without(WRAPPER)
+        if unknown := meta.without(*META_KEYS).entries:
+            raise ConfigError(*(unknown_key(meta, key, WRAPPER, META_KEYS) for key in unknown))
+    cwd = Path.cwd()
+    folder = Path(os.path.abspath(file)).parent if os.path.isfile(file) or not file.startswith("/dev/") else cwd
+    return Document(file, data, folder, cwd, tidy_meta(meta), content, wrapped, warnings=tuple(warnings))
+
+
+def from_bytes(data: bytes, file: str) -> Document:
+    """`file` need not exist: it gives the name, the folder, and the place in messages."""
+    warnings: list[Problem] = []
+    return from_tree(parse_mapping(decode(data, file), Location(file), warnings), file, data, warnings)
+
+
+def from_file(path: str) -> Document:
+    return from_bytes(read_bytes(path), STDIN if path == "-" else path)
+
+
+def from_mapping(mapping: Mapping[str, Any]) -> Document:
+    if type(mapping).__module__.startswith("omegaconf"):
+        from omegaconf import OmegaConf
+
+        mapping = OmegaConf.to_container(mapping)  # type: ignore[assignment]
+    return from_tree(map_of(mapping, Location("<mapping>")), "<mapping>", None, [])

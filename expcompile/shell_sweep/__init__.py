@@ -1,0 +1,1 @@
+"""A bash file's own loops, run as a sweep."""

@@ -1,0 +1,1 @@
+"""Site profiles: their format, finding one, and the bundled ones."""

@@ -1,0 +1,169 @@
+"""Site profiles: finding them, choosing one, and reading what one extends."""
+
+import os
+import re
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
+from expcompile.settings.field_types import Reader, Text
+from expcompile.settings.sections import Record
+from expcompile.settings.slurm_conf import cluster_name
+from expcompile.sites.profile_format import Match, Site, Terms
+from expcompile.yaml.files import read_text
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, is_null, merged
+from expcompile.yaml.reader import parse, parse_mapping
+from expcompile.yaml.words import Word, word
+
+BUNDLED = Path(__file__).parent
+PROJECT_FOLDER = ".expcompile"
+_MATCH_BLOCK = re.compile(r"(?m)^match:.*(?:\n(?:[ #].*)?$)*")
+_ADDED_UP = ("modules", "srun_options", "rank_srun_options")
+
+
+class Profile(NamedTuple):
+    name: str
+    path: Path
+    site: Site
+    tree: Map  # with what it extends merged in
+    reason: str = ""
+    applied: tuple[tuple[str, str], ...] = ()  # the experiment's rules and partition, as paths in `tree`
+
+    def layers(self) -> dict[tuple[str, ...], Terms]:
+        """The terms that hold for the experiment, by their path in `tree`, the most general first."""
+        return {(): self.site, **{(kind, name): getattr(self.site, kind)[name] for kind, name in self.applied}}
+
+    @property
+    def terms(self) -> Terms:
+        """What the layers come to for the script. Limits and rules for options are each held on their own."""
+        result = Terms()
+        for layer in self.layers().values():
+            replaced = {key: getattr(layer, key) for key in ("gpu_request", "cpus_per_node", "cpus_per_gpu")}
+            added = {key: (*getattr(result, key), *getattr(layer, key)) for key in _ADDED_UP}
+            result = result.replace(**added, **{key: value for key, value in replaced.items() if value})
+        return result
+
+
+class _Uninterpolated:
+    def follow(self, node: Node, path: KeyPath) -> tuple[Node, KeyPath]:
+        return node, path
+
+    def text(self, node: Node, path: KeyPath) -> str:
+        return node.text or ""
+
+    def word(self, node: Node, path: KeyPath) -> Word:
+        return word(self.text(node, path))
+
+
+def user_folder() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"), "expcompile")
+
+
+def _own_folders(start: Path) -> list[Path]:
+    """The project's folder, nearest above `start`, and the user's."""
+    project = next((up / PROJECT_FOLDER for up in (start, *start.parents) if os.path.isdir(up / PROJECT_FOLDER)), None)
+    return [project, user_folder()] if project else [user_folder()]
+
+
+def profile_files(start: Path) -> list[Path]:
+    """Every profile, first those that shadow the others: the project's, the user's, the site's, the bundled."""
+    shared = os.environ.get("EXPCOMPILE_SITE_PATH", "/etc/expcompile/sites").split(os.pathsep)
+    folders = [*(folder / "sites" for folder in _own_folders(start)), *map(Path, filter(None, shared)), BUNDLED]
+    names = ((folder, sorted(os.listdir(folder))) for folder in folders if _is_readable(folder))
+    return [folder / name for folder, own in names for name in own if re.fullmatch(r"[^.].*\.ya?ml", name)]
+
+
+def _is_readable(folder: Path) -> bool:
+    return os.path.isdir(folder) and os.access(folder, os.R_OK)
+
+
+@lru_cache(maxsize=64)  # every stage and kind of point chooses its profile anew
+def _parse(text: str, path: Path) -> Map:
+    return parse_mapping(text, Location(str(path), origin="site"), [])
+
+
+def _locate(name: str, start: Path, at: Location | None, skip: tuple[Path, ...] = ()) -> Path:
+    if "/" in name or name.endswith((".yaml", ".yml")):
+        folder = Path() if at is None or at.origin == "override" else Path(at.file).parent
+        candidates = [Path(os.path.abspath(folder / os.path.expanduser(name)))]
+        if not os.path.exists(candidates[0]):
+            raise bad_input("unknown-site", f"there is no site profile at {candidates[0]}", at, "Check the path.")
+    else:
+        candidates = [path for path in profile_files(start) if path.stem.lower() == name.lower()]
+    if not candidates:
+        names = sorted({path.stem for path in profile_files(start)})
+        fix = did_you_mean(name, names, f"The known sites are {', '.join(names)}.")
+        raise bad_input("unknown-site", f"unknown site `{name}`", at, fix)
+    # Skipping lets a project's `dcu` extend the bundled `dcu`.
+    found = next((path for path in candidates if path not in skip), None)
+    if found is None:
+        raise bad_input("unknown-site", f"`{name}` extends itself", at, "Break the circle of `extends`.")
+    return found
+
+
+def _with_ancestors(path: Path, start: Path, seen: tuple[Path, ...] = ()) -> Map:
+    tree, seen = _parse(read_text(str(path)), path), (*seen, path)
+    parent = tree.entries.get("extends")
+    if not isinstance(parent, Scalar) or parent.value is None:
+        return tree
+    inherited = _with_ancestors(_locate(parent.text, start, parent.at, seen), start, seen)
+    return merged(inherited.without("match", "status"), tree)
+
+
+def load_profile(name: str, start: Path, at: Location | None = None, reason: str = "") -> Profile:
+    path = _locate(name, start, at)
+    tree = _with_ancestors(path, start)
+    reader = Reader(_Uninterpolated())
+    site = reader.read(Record(Site), tree, "", ())
+    reader.raise_problems()
+    return Profile(path.stem, path, site, tree, reason)
+
+
+def choose_profile(given: str | None, named: tuple[str, Location] | None, partition: str, start: Path) -> Profile:
+    """`given` is from the caller and `named` from `launch.site`."""
+    if given:
+        return load_profile(given, start, reason="it was asked for with --site")
+    if named:
+        return load_profile(named[0], start, named[1], "`launch.site` names it")
+    if name := os.environ.get("EXPCOMPILE_SITE"):
+        return load_profile(name, start, Location("EXPCOMPILE_SITE", origin="override"), "EXPCOMPILE_SITE names it")
+    for folder in _own_folders(start):
+        if os.path.isfile(file := str(folder / "settings.yaml")):
+            settings = parse(read_text(file), Location(file), [])
+            if not is_null(settings) and not isinstance(settings, Map):
+                raise bad_input("syntax", "expected `key: value` lines", Location(file), "Write `site: NAME`.")
+            if isinstance(settings, Map) and (node := settings.entries.get("site")) and not is_null(node):
+                return load_profile(Text().scalar(node, "site").text, start, node.at, f"{file} names it")
+    for path in profile_files(start):
+        if reason := _why_it_matches(path, partition):
+            return load_profile(path.stem, start, reason=reason)
+    return load_profile("generic", start, reason="no other profile was named or matches")
+
+
+def _match_rule(path: Path) -> Match:
+    """Every compile reads this of every profile, so the rest is parsed only where the rule cannot be cut out."""
+    text = read_text(str(path))
+    block = _MATCH_BLOCK.search(text)
+    if not block and not re.search(r"match['\"]? *:", text):
+        return Match()
+    try:
+        tree = _parse("\n" * text.count("\n", 0, block.start()) + block[0] if block else text, path)
+    except ConfigError:
+        tree = _parse(text, path)  # it may use an anchor from further up
+    reader = Reader(_Uninterpolated())
+    rule = reader.read(Record(Match), tree.entries["match"], "match", ()) if "match" in tree.entries else None
+    reader.raise_problems()
+    return rule or Match()
+
+
+def _why_it_matches(path: Path, partition: str) -> str:
+    rule = _match_rule(path)
+    facts = [("partition", partition, rule.partition), ("host", os.uname().nodename, rule.host)]
+    facts += [(f"variable {name}", os.environ.get(name, ""), (glob,)) for name, glob in rule.env.items() if glob]
+    facts += [("cluster", cluster_name(), rule.cluster)] if rule.cluster else []
+    for what, value, patterns in facts:
+        if value and any(fnmatchcase(value, pattern) for pattern in patterns):
+            return f"it matches the {what} `{value}`"
+    return ""

@@ -1,0 +1,1 @@
+"""The copy of the code that a run keeps."""

@@ -1,0 +1,161 @@
+"""Pointing a finished plan at a snapshot of its code. Fingerprints and the program's arguments stay as they are."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from expcompile.hydra_app.detection import module_source
+from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.plan.launch.preflight_checks import Check
+from expcompile.plan.plan import Plan
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Sources, Tree, is_small_file, suffix
+from expcompile.yaml.nodes import strings
+from expcompile.yaml.words import Expression, Var, Word, expanded, filled, literal, shown, word
+
+CODE = Var("EXPCOMPILE_CODE")  # the copy of /a/b is $EXPCOMPILE_CODE/a/b
+_PYTHON_PATH = word(CODE, "/.expcompile", Expression("${PYTHONPATH:+:$PYTHONPATH}"))
+_OUTPUT_FLAG = re.compile(r"-o|--?[\w-]*(out|save|log|result|dest)[\w-]*")
+_NEW_PYTHON_PATH = re.compile(r"(?m)^[ \t]*(?:(?:export|env|\w+=\S*) +)*PYTHONPATH=(?=\S)(?!.*\$\{?PYTHONPATH)")
+_STARTS_PYTHON = re.compile(r"\.py\b|\s-m\s|\bpython[\d.]*\s")
+_SOURCED = re.compile(r"(?m)((?:^|[;&|])\s*(?:source|\.|bash|sh) +)([\w./-]+)(?=$|[\s;&|])")
+
+
+def sources_of(plan: Plan) -> Sources:
+    sources = Sources([], [], [], [], [plan.experiment.output_dir])
+    swept = set(filter(_is_file_name, {value for unit in plan.units for value in unit.values}))
+    for experiment in [step.experiment for step in plan.steps] or [plan.experiment]:
+        launch, program = experiment.settings.launch, experiment.program
+        workdir = expanded(program.workdir)
+        known = os.environ | {name: expanded(value) for name, value in experiment.settings.env.vars.items() if value}
+        module = module_source(launch.module, Path(workdir)) if launch.module else None
+        main = (
+            [os.path.join(workdir, expanded(program.script, known))] if program.script else [str(module)] * bool(module)
+        )
+        main = list(filter(os.path.isfile, main))
+        named = [os.path.join(workdir, os.path.expanduser(text)) for text in set(_file_names(experiment, swept))]
+        named = list(filter(is_small_file, named))
+        commanded = [os.path.join(workdir, expanded(item)) for item in launch.command]
+        code = [*main, *(path for path in commanded if path in named and suffix(path) in SOURCE)]
+        imports = [known.get("PYTHONPATH", ""), os.environ.get("PYTHONPATH", "")]
+        folders = [os.path.join(workdir, entry) for entry in ":".join(imports).split(":") if entry]
+        sources.workdirs.append(workdir)
+        sources.files.extend([*main, *named])
+        sources.folders.extend(os.path.dirname(place) for path in code for place in (path, os.path.realpath(path)))
+        sources.folders.extend(folder for folder in folders if _is_own_code(folder))
+        sources.config_folders.extend([str(program.app.config_dir)] if program.app.config_dir else [])
+    sources.config_folders.extend(plan.config_folders)
+    for step in plan.steps:
+        sources.outputs.extend(map(expanded, step.stage.creates) if step.stage else ())
+    return Sources(*(sorted(set(filter(os.path.isabs, paths))) for paths in sources))
+
+
+def _is_own_code(folder: str) -> bool:
+    """Not a site's software, nor the snapshot of a job that submits another."""
+    return os.path.isdir(folder) and os.stat(folder).st_uid == os.getuid() and "/.snapshots/" not in folder
+
+
+def _file_names(experiment: ResolvedConfig, swept: Iterable[str]) -> Iterator[str]:
+    """The values that look like the name of a source or config file."""
+    launch, hydra = experiment.settings.launch, experiment.hydra
+    content = (hydra and hydra.composed) or experiment.content
+    texts = [node.value for _, node in strings(content)]
+    texts += map(expanded, (*launch.command, *launch.args, *launch.launcher_args, *launch.wrapper, *launch.prefix))
+    texts += (found[2] for code in experiment.settings.env.setup for found in _SOURCED.finditer(code))
+    names = (str(text).rpartition("=")[2] for text in (*texts, *swept))
+    return filter(_is_file_name, names)
+
+
+def _is_file_name(text: str) -> bool:
+    return suffix(text) in SOURCE or suffix(text) in CONFIG
+
+
+def keep_hook(code: str) -> str:
+    """Shell code in which a line that replaces PYTHONPATH keeps the snapshot's folder on it."""
+    return _NEW_PYTHON_PATH.sub(rf'\g<0>"${CODE.name}/.expcompile":', code)
+
+
+def _with_hook(value: Word) -> Word:
+    """The same for `env PYTHONPATH=...` in a command."""
+    first = value[0] if value else ""
+    if isinstance(first, str) and first.startswith("PYTHONPATH=") and value != ("PYTHONPATH=",):
+        return word("PYTHONPATH=", CODE, "/.expcompile:", first.partition("=")[2], *value[1:])
+    return value
+
+
+def with_snapshot(plan: Plan, snapshot: Snapshot) -> Plan:
+    return plan._replace(steps=[_in_copy(plan, step, snapshot.tree) for step in plan.steps], snapshot=snapshot)
+
+
+def _copy_of(name: str, workdir: str, tree: Tree) -> Word | None:
+    """Of a file, or of a link to code."""
+    folder, base = os.path.split(os.path.join(workdir, name))
+    path = os.path.join(os.path.realpath(folder), base)
+    return word(CODE, path) if path in tree.files or tree.links.get(path) in tree.files else None
+
+
+def _copied_words(plan: Plan, step: LaunchPlan, tree: Tree) -> Iterator[tuple[Word, Word]]:
+    """The words of the command that name something in the snapshot, each with what takes its place.
+
+    Python finds the copy of any other file by itself, through templates/snapshot/sitecustomize.py.
+    """
+    launch, program = step.experiment.settings.launch, step.experiment.program
+    workdir = os.path.realpath(expanded(program.workdir))
+    if program.script and (name := literal(program.script)) and (copy := _copy_of(name, workdir, tree)):
+        yield program.script, copy
+    if program.app.config_dir and (real := os.path.realpath(program.app.config_dir)) in tree.config_folders:
+        yield word(str(program.app.config_dir)), word(CODE, real)
+    for given in filter(None, (launch.command and (*launch.command, *launch.args), launch.wrapper, launch.prefix)):
+        is_python = re.search(r"python[\d.]*$", shown(given[0]))
+        for before, item in zip([(), *given], given, strict=False):
+            flag, equals, name = shown(item).rpartition("=")
+            is_on_the_path = not before and "/" not in name
+            is_input = not (is_python or _OUTPUT_FLAG.fullmatch(flag or shown(before)))
+            if is_on_the_path or not (is_input or suffix(name) in SOURCE):
+                continue
+            if step.varies([item]):
+                names = {literal(filled(item, values)) or "/" for values in plan.point_values(step, [item])}
+                if all(_copy_of(name, workdir, tree) and not name.startswith(("/", "..")) for name in names):
+                    yield item, word(CODE, workdir, "/", *item)
+            elif literal(item) and (copy := _copy_of(name, workdir, tree)):
+                yield item, word(flag + equals, *copy)
+
+
+def _in_copy(plan: Plan, step: LaunchPlan, tree: Tree) -> LaunchPlan:
+    moved, workdir = dict(_copied_words(plan, step, tree)), expanded(step.experiment.program.workdir)
+
+    def replaced(values: Iterable[Word]) -> list[Word]:
+        return [moved.get(value) or _with_hook(value) for value in values]
+
+    def sourcing_the_copy(code: Word) -> Word:
+        found = r'\1"$(submitted \2)"'  # a function of templates/snapshot/task.sh
+        return word(
+            _SOURCED.sub(
+                lambda match: match.expand(found) if _copy_of(match[2], workdir, tree) else match[0], expanded(code)
+            )
+        )
+
+    def is_of_a_copied_file(check: Check) -> bool:
+        """The project may have lost that file by the time that the job starts."""
+        return check.kind in ("script", "program") and check.arguments[0] in moved
+
+    environment, container = step.environment, step.container
+    set_up = [i._replace(value=sourcing_the_copy(i.value)) if i.kind == "code" else i for i in environment.set_up]
+    first = next((n for n, i in enumerate(set_up) if i.kind == "code" and _STARTS_PYTHON.search(expanded(i.value))), -1)
+    if first >= 0:  # that program must find the copy too
+        set_up.insert(first, set_up[first]._replace(value=word(f'export PYTHONPATH="{shown(_PYTHON_PATH)}"')))
+    environment = environment._replace(set_up=set_up)
+    if container:
+        environment = environment._replace(inner_exports=[*environment.inner_exports, ("PYTHONPATH", _PYTHON_PATH)])
+        container = container._replace(paths=[*container.paths, word(CODE), *map(word, tree.roots)])
+    else:
+        environment = environment._replace(exports=[*environment.exports, ("PYTHONPATH", _PYTHON_PATH)])
+    return step._replace(
+        environment=environment,
+        container=container,
+        launch=step.launch._replace(command=replaced(step.launch.command), logged=replaced(step.launch.logged)),
+        checks=[check for check in step.checks if not is_of_a_copied_file(check)],
+    )

@@ -1,0 +1,41 @@
+"""A copy is no more open than its source."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+from expcompile.resolve.config import ResolvedConfig
+
+
+def closed_bits(sources: Iterable[str], place: str) -> int:
+    """The permission bits to withhold from a file in the folder `place` that holds the text of these files."""
+    place = os.path.realpath(place)
+    existing = place
+    while not os.path.exists(existing):
+        existing = os.path.dirname(existing)
+    group = facts.st_gid if (facts := os.stat(existing)).st_mode & 0o2000 else os.getegid()
+    closed = 0
+    for path in map(os.path.realpath, filter(os.path.exists, sources)):
+        needed = 0o4  # to read it, and then to pass through each folder that does not guard `place` as well
+        while path != os.path.commonpath([path, place]):
+            facts = os.stat(path)
+            closed |= 0 if facts.st_mode & needed else 0o007
+            closed |= 0 if facts.st_mode & (needed << 3 if facts.st_gid == group else needed) else 0o070
+            path, needed = os.path.dirname(path), 0o1
+    return closed
+
+
+def closed_for(experiments: Iterable[ResolvedConfig], place: str) -> int:
+    """The same for what is compiled from these."""
+    sources = set()
+    for experiment in experiments:
+        sources.add(experiment.document.file)
+        sources.update(at.file for at in experiment.origins.values() if at.origin == "site")
+        sources.update(experiment.hydra.config_paths if experiment.hydra else ())
+    return closed_bits(sources, place)
+
+
+def close_folder(folder: str, closed: int) -> None:
+    if (mode := os.stat(folder).st_mode) & closed:
+        os.chmod(folder, mode & 0o7777 & ~closed)

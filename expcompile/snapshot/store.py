@@ -1,0 +1,235 @@
+"""Copying a run's code, copying it anew for a retry, and telling which code its tasks ran."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from expcompile.bundled import TEMPLATES
+from expcompile.errors import UsageError
+from expcompile.plan.plan import Plan
+from expcompile.runs.change import Change
+from expcompile.runs.code_versions import copies_in_use
+from expcompile.runs.folder import RunFolder, read_text, write_atomic
+from expcompile.runs.output_folder import make_ignored
+from expcompile.script.quoting import quote
+from expcompile.snapshot.code_files import Snapshot, Sources, Tree, parents, survey
+from expcompile.snapshot.git import git_state, pin_commit
+from expcompile.snapshot.paths import keep_hook, sources_of, with_snapshot
+
+NEWER = "code.tsv"
+# Several people may share an output folder.
+_WRITTEN = f".written-{os.getuid()}"  # the files that jobs have written, which are output and not config
+_LATEST = f".latest-{os.getuid()}"  # names the copy that the next one shares files with
+
+
+def for_run(plan: Plan) -> Plan:
+    """The plan for `submit` and `run`. Each run has a copy of its own, since programs write beside their code.
+
+    The batches of one Hydra sweep are runs that bring the first one's copy with them.
+    """
+    if plan.experiment.settings.launch.snapshot is False:
+        return plan
+    return with_snapshot(plan, plan.snapshot or _surveyed(sources_of(plan), _store(plan)))
+
+
+def for_script(plan: Plan, write: bool) -> Plan:
+    """The plan for a printed script. The copy is named by its contents, so the same code gives the same script."""
+    snapshot = _surveyed(sources_of(plan), _store(plan))
+    copy = f"{os.path.dirname(snapshot.copy)}/{_copy_files(snapshot.tree)}"
+    if write:
+        take(snapshot._replace(copy=copy))
+    return with_snapshot(plan, snapshot._replace(copy=copy))
+
+
+def _store(plan: Plan) -> str:
+    folder = plan.experiment.output_dir
+    if ":" in folder:  # which PYTHONPATH cannot hold
+        folder = (os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) + "/expcompile"
+    return f"{folder}/.snapshots"
+
+
+def _surveyed(sources: Sources, store: str) -> Snapshot:
+    written = (read_text(f"{store}/{_WRITTEN}") or "").split("\n")
+    return Snapshot(f"{store}/{os.urandom(6).hex()}", sources, survey(sources, written))
+
+
+def take(snapshot: Snapshot) -> str:
+    """Gives the digest of the code. The copy appears whole or not at all."""
+    if known := read_text(f"{snapshot.copy}/.expcompile/digest"):
+        return known.strip()
+    store, tree = os.path.dirname(snapshot.copy), snapshot.tree
+    draft = f"{store}/.new-{os.urandom(6).hex()}"
+    try:
+        make_ignored(os.path.dirname(store))
+        make_ignored(store)
+        os.mkdir(draft)
+        os.mkdir(own := f"{draft}/.expcompile", _common_mode(tree.folders))  # it lists what they hold
+        _write(f"{own}/began", [])
+        os.mkdir(f"{own}/empty")
+        for folder in sorted(tree.folders):
+            _make_folder(draft + folder, os.stat(folder))
+        digest = _copy_files(tree, draft, f"{store}/{read_text(f'{store}/{_LATEST}')}")
+        for path, real in tree.links.items():
+            is_copied = real != path and (real in tree.files or real in tree.folders)
+            os.symlink(os.path.relpath(real, os.path.dirname(path)) if is_copied else path, draft + path)
+        for work_tree in tree.tracked.keys() & tree.folders.keys():
+            pin_commit(tree, work_tree, draft)
+        _write_helpers(own, snapshot, digest)
+        os.close(os.open(f"{store}/{_WRITTEN}", os.O_WRONLY | os.O_CREAT, 0o600))
+        os.symlink(f"../../{_WRITTEN}", f"{own}/written")
+        _write(f"{own}/offset", [str(os.path.getsize(f"{own}/written"))])
+        write_atomic(f"{store}/{_LATEST}", os.path.basename(snapshot.copy))
+        os.rename(draft, snapshot.copy)
+    except OSError as error:
+        if not os.path.isdir(snapshot.copy):
+            hint = "Nothing was started. `launch.snapshot=false` runs it in place."
+            raise UsageError(f"cannot copy the code to {store}: {error.strerror}. {hint}") from None
+        return os.path.basename(snapshot.copy)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return digest
+
+
+def _common_mode(folders: Iterable[str]) -> int:
+    mode = 0o777
+    for folder in folders:
+        mode &= os.stat(folder).st_mode
+    return mode | 0o700
+
+
+def _no_more_open(source: os.stat_result, group: int) -> int:
+    """The mode for a copy that belongs to `group`, whose members may be strangers to the source."""
+    mode = source.st_mode & 0o777
+    return mode if source.st_gid == group else mode & (0o707 | (mode & 0o7) << 3)
+
+
+def _make_folder(path: str, source: os.stat_result) -> None:
+    os.mkdir(path, source.st_mode & 0o777 | 0o700)
+    made = os.stat(path)
+    if made.st_mode & 0o070 & ~_no_more_open(source, made.st_gid):
+        os.chmod(path, made.st_mode & (0o7700 | _no_more_open(source, made.st_gid)))
+
+
+def _copy_files(tree: Tree, draft: str | None = None, earlier: str = "") -> str:
+    """Gives their digest, which is all that it does without a `draft`."""
+    digest, group = hashlib.sha256(), os.stat(draft).st_gid if draft else 0
+    shared = {path for path in (read_text(f"{earlier}/.expcompile/contents") or "").split("\n") if path.endswith(".py")}
+    for path in sorted(tree.files):
+        try:
+            source, data = _read(path)
+        except (FileNotFoundError, PermissionError):  # the job could not read it either
+            continue
+        digest.update(b"%s\0%d %d\0" % (os.fsencode(path), source.st_mode, len(data)))
+        digest.update(data)
+        mode = _no_more_open(source, group)
+        if path.endswith((".sh", ".bash")):
+            data = os.fsencode(keep_hook(os.fsdecode(data)))
+        if draft and not (path in shared and _share(earlier + path, draft + path, data, mode)):
+            descriptor = os.open(draft + path, os.O_WRONLY | os.O_CREAT, mode)
+            try:
+                while data:
+                    data = data[os.write(descriptor, data) :]
+            finally:
+                os.close(descriptor)
+    digest.update(ascii(sorted(pair for pair in tree.links.items() if pair[0] != pair[1])).encode())
+    return digest.hexdigest()[:12]
+
+
+def _read(path: str) -> tuple[os.stat_result, bytes]:
+    with open(path, "rb", buffering=0) as file:
+        return os.fstat(file.fileno()), file.readall()
+
+
+def _share(earlier: str, path: str, data: bytes, mode: int) -> bool:
+    """A hard link to the same file in an earlier copy, since clusters limit the number of files."""
+    try:
+        facts, its_data = _read(earlier)
+        is_as_closed = not (facts.st_mode & 0o777 & ~mode or (facts.st_mode ^ mode) & 0o700)
+        if its_data != data or not is_as_closed or os.path.islink(earlier):
+            return False
+        os.link(earlier, path)
+    except OSError:
+        return False
+    return True
+
+
+def _write(path: str, lines: Iterable[str]) -> None:
+    with open(path, "wb") as file:
+        file.write(os.fsencode("".join(f"{line}\n" for line in lines if "\n" not in line)))
+
+
+def _write_helpers(own: str, snapshot: Snapshot, digest: str) -> None:
+    tree = snapshot.tree
+    whole = [folder for folder, is_whole in tree.folders.items() if is_whole]
+    _write(f"{own}/contents", sorted([*tree.folders, *tree.files]))
+    _write(f"{own}/folders", whole)
+    # A config that appears after submission is not let in.
+    _write(f"{own}/open", (folder for folder in whole if folder not in tree.config_folders))
+    _write(f"{own}/digest", [digest])
+    exports = []
+    workdirs = [place for f in map(os.path.realpath, snapshot.sources.workdirs) for place in (f, *parents(f))]
+    if work_tree := next((place for place in (*workdirs, *tree.roots) if place in tree.tracked), None):
+        exports.append(f'[[ -n ${{WANDB_GIT_ROOT-}} ]] || export WANDB_GIT_ROOT="$EXPCOMPILE_CODE"{quote(work_tree)}')
+    _write(f"{own}/exports.sh", exports)
+    for name in ("task.sh", "sitecustomize.py", "expcompile_links.py"):
+        shutil.copyfile(TEMPLATES / "snapshot" / name, f"{own}/{name}")
+    _write(f"{own}/taken", [])
+
+
+def begin(record: dict[str, Any], plan: Plan, earlier: RunFolder | None = None) -> None:
+    """Takes the snapshot for a new run, or for one that is resumed."""
+    if earlier:
+        _return_output(earlier)
+        record["code_versions"] = earlier.record.get("code_versions", [])
+    record["snapshot_follows"] = plan.experiment.settings.launch.snapshot is None
+    _record_code(record, plan.snapshot, len(earlier.record["attempts"]) + 1 if earlier else 1)
+
+
+def _record_code(record: dict[str, Any], snapshot: Snapshot | None, attempt: int) -> None:
+    """Takes the snapshot, and notes in the record which code this attempt gets."""
+    record["git"] = git_state(record["code"])
+    code: dict[str, Any] = {"attempt": attempt, "git": record["git"], "snapshot": None}
+    if snapshot:
+        code |= {"snapshot": snapshot.copy, "digest": take(snapshot)}
+        record |= {"snapshot": snapshot.copy, "snapshot_of": snapshot.sources._asdict()}
+    record["code_versions"] = [*record.get("code_versions", ()), code]
+
+
+def renew(change: Change, notify: Callable[[str], None], points: Iterable[str] | None = None) -> None:
+    """Gives a retry the code as it is now: the whole run, or only these points' folders while the others go on."""
+    run = change.run
+    record, attempt = run.record, len(run.record["attempts"]) + (points is None)
+    if record.get("snapshot") and not record.get("snapshot_follows"):
+        notify("`launch.snapshot` is true, so this is the code as first submitted; --resume takes it as it is now")
+        return
+    if not record.get("snapshot"):
+        if "code" in record:
+            _record_code(record, None, attempt)
+        return
+    if points is None:
+        _return_output(run)
+    snapshot = _surveyed(Sources(**record["snapshot_of"]), os.path.dirname(record["snapshot"]))
+    last = record["code_versions"][-1]
+    if os.path.isdir(last["snapshot"]) and last["digest"] == _copy_files(snapshot.tree):
+        record["code_versions"].append(last | {"attempt": attempt})
+    else:
+        _record_code(record, snapshot, attempt)
+        notify("the code has changed; this attempt runs it as it is now")
+    rows = [f"{task}\t{os.path.basename(record['snapshot'])}\n" for task in (["all"] if points is None else points)]
+    earlier = "" if points is None else read_text(f"{run.folder}/{NEWER}") or ""
+    change.write(NEWER, earlier + "".join(rows))
+
+
+def _return_output(run: RunFolder) -> None:
+    """For a run that has ended: a task that was killed outright has left its output in the copy."""
+    for copy in copies_in_use(run):
+        shutil.rmtree(f"{copy}/.expcompile/users", ignore_errors=True)
+        code = 'source "$EXPCOMPILE_CODE/.expcompile/task.sh" && return_output'
+        with contextlib.suppress(OSError):
+            subprocess.run(["bash", "-c", code], env={**os.environ, "EXPCOMPILE_CODE": copy}, stdin=subprocess.DEVNULL)

@@ -1,0 +1,1 @@
+"""What a program's source says about it. The source is parsed, never run."""

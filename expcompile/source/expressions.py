@@ -1,0 +1,156 @@
+"""What a program will find under a key or in an expression, as far as its config, arguments and source tell."""
+
+import ast
+import os
+import re
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from expcompile.errors import ConfigError, Location
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.resolve.interpolation import Interpolator, NeedsValue
+from expcompile.source.modules import Module, modules_of
+from expcompile.source.parsers import COMPUTED, Parser
+from expcompile.yaml.files import read_text
+from expcompile.yaml.nodes import KeyPath, Map, Node, Seq, dotted, is_null, walk
+from expcompile.yaml.reader import parse
+from expcompile.yaml.words import Word, expanded, shown
+
+
+class Value(NamedTuple):
+    text: str | None  # empty if it is null or absent; None if only the running program knows
+    key: str = ""  # that sets it, or would; empty if it is written in the source
+    at: Location | None = None
+
+
+class Received:
+    """`provided` holds the holes that the script fills. They, and variables, stay in a value's text as `${NAME}`."""
+
+    def __init__(self, experiment: ResolvedConfig, provided: Mapping[str, Word]) -> None:
+        self.experiment, self.provided = experiment, provided
+        self.modules = list(modules_of(experiment.program, experiment.settings.launch.command))
+        self.is_complete = not experiment.hydra or experiment.hydra.composed is not None
+        self._given: dict[str, Value | tuple[Node, KeyPath]] = {}
+        arguments = list(map(shown, experiment.settings.launch.args))
+        for index, text in enumerate(arguments):
+            if re.search(r"\.(ya?ml|json)$", text) and (index == 0 or arguments[index - 1] in ("-c", "--config")):
+                self._read_file(expanded(experiment.settings.launch.args[index]))
+            elif text.startswith("--config="):
+                self._read_file(expanded(experiment.settings.launch.args[index]).removeprefix("--config="))
+        if experiment.program.style != "none":
+            content = (experiment.hydra and experiment.hydra.composed) or experiment.content
+            if experiment.program.style == "flags" and (file := content.entries.get("config")) and file.text:
+                self._read_file(file.text)
+            self._given |= {_tidy(dotted(path)): (node, path) for path, node in walk(content) if path}
+        for text, following in zip(arguments, [*arguments[1:], "--"], strict=False):
+            if match := re.fullmatch(r"(?s)(--|\+*)([\w.-]+)(=(.*))?", text):
+                value = match[4] if match[3] else "true" if following.startswith("--") else following
+                if match[3] or match[1] == "--":
+                    self._given[_tidy(match[2])] = Value(_unless_null(value), match[2], experiment.at("launch.args"))
+
+    def _read_file(self, name: str) -> None:
+        file = os.path.join(expanded(self.experiment.program.workdir), name)
+        try:
+            root = parse(read_text(file), Location(file), []) if os.path.isfile(file) else None
+        except ConfigError:
+            root = None
+        self.is_complete &= isinstance(root, Map)
+        for path, node in walk(root) if isinstance(root, Map) else ():
+            text = None if "${" in (node.text or "") else self._text(node, path)
+            self._given[_tidy(dotted(path))] = Value(text, dotted(path), node.at)
+
+    def keys(self, pattern: str) -> list[str]:
+        return [key for key in self._given if re.fullmatch(pattern, key)]
+
+    def __getitem__(self, key: str) -> Value:
+        found = self._given.get(_tidy(key))
+        if found is None:
+            return Value("" if self.is_complete else None, key)
+        if isinstance(found, Value):
+            return found
+        node, path = found
+        return Value(self._text(node, path), dotted(path), node.at if node.at.line else None)
+
+    def _text(self, node: Node, path: KeyPath) -> str | None:
+        interpolator = Interpolator(self.experiment.root, self.provided, defer_env=True)
+        try:
+            node, path = interpolator.follow(node, path)
+            if isinstance(node, Seq):
+                return f"[{','.join(item.text or '' for item in node.items)}]"
+            return "" if is_null(node) else shown(interpolator.word(node, path))
+        except (ConfigError, NeedsValue):
+            return None
+
+    def mentions(self, pattern: str) -> bool:
+        return any(re.search(pattern, module.text) for module in self.modules)
+
+    def calls(self, word: str, pattern: str) -> list[tuple[Module, ast.Call]]:
+        """Those of a function whose full name fits `pattern`, in the files that hold `word`."""
+        modules = (module for module in self.modules if re.search(word, module.text))
+        return [(m, call) for m in modules for call in m.calls if re.fullmatch(pattern, m.full_name(call.func))]
+
+    def argument(self, module: Module, call: ast.Call, name: str, position: int | None = None) -> list[Value]:
+        """What the call may pass as `name`; nothing if it surely passes none."""
+        for keyword in call.keywords:
+            if keyword.arg == name:
+                return list(self.values(module, keyword.value))
+        if position is not None and call.args[position:]:
+            return list(self.values(module, call.args[position]))
+        for keyword in call.keywords:
+            if keyword.arg is None:
+                section = _key_of(keyword.value)
+                return [self[f"{section}.{name}"] if section in self._given else Value(None)]
+        return []
+
+    def values(self, module: Module, node: ast.expr, depth: int = 0) -> Iterator[Value]:
+        """Each value that an expression may have."""
+        if isinstance(node, ast.Constant):
+            at = Location(str(module.path), node.lineno, node.col_offset + 1, module.text.split("\n")[node.lineno - 1])
+            yield Value("" if node.value is None else str(node.value), "", at)
+        elif isinstance(node, ast.Name) and depth < 3 and (assigned := _assignments(module, node.id)):
+            yield from (value for item in assigned for value in self.values(module, item, depth + 1))
+        elif not (key := _key_of(node)) or self.mentions(rf"\.{re.escape(key.rpartition('.')[2])} *=[^=]"):
+            yield Value(None)
+        elif _tidy(key) in self._given:
+            yield self[key]
+        elif option := self._parser.option(f"--{key}"):
+            text = None if option.default is COMPUTED or not self.is_complete else str(option.default or "")
+            yield Value(text, option.flag.lstrip("-"))
+        else:
+            yield (
+                self[key] if key == "resume_from_checkpoint" and self._parser.library == "transformers" else Value(None)
+            )
+
+    @cached_property
+    def _parser(self) -> Parser:
+        return Parser(self.modules)
+
+
+def _tidy(key: str) -> str:
+    return key.lstrip("-").replace("-", "_")
+
+
+def _unless_null(text: str) -> str:
+    return "" if text in ("null", "None") else text
+
+
+def _key_of(node: ast.expr) -> str:
+    """`cfg.trainer.devices`, `cfg["trainer"]["devices"]` and `cfg.trainer.get("devices")` give `trainer.devices`."""
+    text = re.sub(r"\['(\w+)'\]|\.get\('(\w+)'(, None)?\)", lambda m: f".{m[1] or m[2]}", ast.unparse(node))
+    return text.removeprefix("self.").partition(".")[2] if re.fullmatch(r"[\w.]+", text) else ""
+
+
+def _assignments(module: Module, name: str) -> list[ast.expr]:
+    """Nothing, unless plain assignments are all that bind the name."""
+    plain = [
+        node.value
+        for node in module.nodes
+        if isinstance(node, ast.Assign) and any(getattr(target, "id", "") == name for target in node.targets)
+    ]
+    bindings = sum(
+        (isinstance(node, ast.arg) and node.arg == name)
+        or (isinstance(node, ast.Name) and node.id == name and isinstance(node.ctx, ast.Store))
+        for node in module.nodes
+    )
+    return plain if len(plain) == bindings else []

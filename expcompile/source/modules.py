@@ -1,0 +1,111 @@
+"""A program's Python files: the one that is started, and those of its project that it imports. None is run."""
+
+import ast
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from expcompile.yaml.words import Word, expanded
+
+if TYPE_CHECKING:
+    from expcompile.resolve.program import FoundProgram
+
+_MOST_MODULES = 100
+_MOST_BYTES = 2 * 1024 * 1024
+_IMPORT = re.compile(r"(?m)^[ \t]*(?:from +([\w.]+) +import *(?:\(([^()]*)\)|(.*))|import +(.+))")
+
+
+class Module:
+    """Parsing costs far more than a search of `text`, so search first."""
+
+    def __init__(self, path: Path, text: str) -> None:
+        self.path, self.text = path, text
+
+    @cached_property
+    def nodes(self) -> list[ast.AST]:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return list(ast.walk(ast.parse(self.text)))
+        except (SyntaxError, ValueError, RecursionError, MemoryError):
+            return []
+
+    @cached_property
+    def calls(self) -> list[ast.Call]:
+        return sorted((node for node in self.nodes if isinstance(node, ast.Call)), key=lambda call: call.lineno)
+
+    @cached_property
+    def imported(self) -> dict[str, str]:
+        """The full name behind each name that an import binds."""
+        names: dict[str, str] = {}
+        for node in self.nodes:
+            if isinstance(node, ast.Import):
+                names |= {
+                    (a.asname or a.name.split(".")[0]): a.name if a.asname else a.name.split(".")[0] for a in node.names
+                }
+            elif isinstance(node, ast.ImportFrom):
+                names |= {a.asname or a.name: f"{'.' * node.level}{node.module or ''}.{a.name}" for a in node.names}
+        return names
+
+    def full_name(self, node: ast.AST) -> str:
+        """`L.Trainer` gives `lightning.Trainer`; what is no name gives nothing."""
+        if isinstance(node, ast.Attribute):
+            return f"{self.full_name(node.value)}.{node.attr}"
+        return self.imported.get(node.id, node.id) if isinstance(node, ast.Name) else ""
+
+    @cached_property
+    def import_names(self) -> list[str]:
+        """Every module that an import line may name, with the dots of a relative one."""
+        names: list[str] = []
+        for origin, bracketed, listed, plain in _IMPORT.findall(self.text):
+            items = re.findall(r"(?:^|,)\s*([\w.]+)", re.sub(r"#.*", "", bracketed or listed or plain))
+            names += [origin, *(f"{origin.removesuffix('.')}.{item}" for item in items)] if origin else items
+        return names
+
+
+def read_module(path: Path | None) -> Module | None:
+    try:
+        if path is None or not os.path.isfile(path):
+            return None
+        status = path.stat()
+        return _read(path, status.st_mtime_ns, status.st_size) if status.st_size <= _MOST_BYTES else None
+    except OSError:
+        return None
+
+
+@lru_cache(maxsize=4 * _MOST_MODULES)
+def _read(path: Path, *version: int) -> Module:
+    return Module(path, path.read_text(encoding="utf-8-sig", errors="replace"))
+
+
+def modules_of(program: "FoundProgram", command: Iterable[Word]) -> Iterator[Module]:
+    """A `command` may name a Python file too, as in `[accelerate, launch, train.py]`."""
+    workdir = Path(expanded(program.workdir))
+    files = (workdir / text for text in map(expanded, command) if text.endswith(".py"))
+    return program_modules(program.app.source or next(files, None), workdir)
+
+
+def program_modules(entry: Path | None, workdir: Path) -> Iterator[Module]:
+    """The nearest first. Each is read only when it is asked for."""
+    if entry is None:
+        return
+    top = next((folder for folder in entry.parents if not os.path.isfile(folder / "__init__.py")), entry.parent)
+    roots = list(dict.fromkeys(map(str, (entry.parent, top, workdir, workdir / "src", entry.parent.parent))))
+    queue, seen = [entry], {str(entry)}
+    for path in queue:
+        if (module := read_module(path)) is None:
+            continue
+        yield module
+        for name in module.import_names:
+            dots = len(name) - len(name.lstrip("."))
+            places = [str(path.parents[min(dots, len(path.parents)) - 1])] if dots else roots
+            stems = [os.path.join(place, *name[dots:].split(".")) for place in places]
+            if stems[0] in seen or len(queue) >= _MOST_MODULES:
+                continue
+            found = next((f for stem in stems for f in (f"{stem}.py", f"{stem}/__init__.py") if os.path.isfile(f)), "")
+            queue += [Path(found)] if found and found not in seen else []
+            seen |= {stems[0], found}

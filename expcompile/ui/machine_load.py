@@ -1,0 +1,33 @@
+"""How busy this machine is. GPUs are read by the dispatcher's own function, so the page shows what it will see."""
+
+from __future__ import annotations
+
+import subprocess
+from typing import NamedTuple
+
+import psutil
+
+from expcompile.script.jinja import library
+
+
+class Gpu(NamedTuple):
+    id: int
+    free_mb: int | None
+    total_mb: int | None
+    load: int | None
+
+
+class Readings(NamedTuple):
+    cpu: float
+    memory: float
+    gpus: list[Gpu]
+    gpu_error: str
+
+
+def read_machine() -> Readings:
+    script = library("gpu_utility.sh") + "\ngpu_readings\n"
+    done = subprocess.run(["bash", "-s"], input=script, capture_output=True, encoding="utf-8", errors="replace")
+    rows = [[int(word) if word.isdigit() else None for word in line.split()] for line in done.stdout.splitlines()]
+    gpus = [Gpu(id or 0, free, total, load) for id, free, total, load in rows]
+    error = done.stderr.strip() if done.returncode else ""
+    return Readings(psutil.cpu_percent(interval=0.1), psutil.virtual_memory().percent, gpus, error)

@@ -1,0 +1,54 @@
+"""Saving an experiment into another folder, so that it still runs the same program in the same place."""
+
+from __future__ import annotations
+
+import os
+import re
+
+import expcompile
+from expcompile import ConfigError, ExpcompileError, UsageError
+from expcompile.settings import experiment_file
+from expcompile.ui.yaml_edits import quoted, with_setting
+from expcompile.yaml.nodes import dotted, strings
+from expcompile.yaml.references import escape
+from expcompile.yaml.words import Word, shown
+
+_FROM_THE_FILE = re.compile(r"launch\.((stages\.\d+\.)?(script|workdir)|site)")
+
+
+def moved(text: str, old: str, new: str) -> str:
+    """`text`, which means something as the file `old`, for the file `new`."""
+    before, after = (os.path.dirname(name) or "." for name in (old, new))
+    try:
+        found = experiment_file.from_bytes(text.encode(), old)
+    except ConfigError:
+        return text
+    if before == after:
+        return text
+    original = text
+    for path, node in strings(found.meta):
+        if not _FROM_THE_FILE.fullmatch(dotted(path)) or node.text.startswith(("/", "~", "${")):
+            continue
+        is_there, will_be_there = (os.path.exists(os.path.join(folder, node.text)) for folder in (before, after))
+        # A site may be a name, and an upload may have been written for the folder that it is saved into.
+        if is_there or not (will_be_there or path[-1] == "site"):
+            value = os.path.relpath(os.path.join(escape(before), node.text), escape(after))
+            value = f"./{value}" if path[-1] == "site" and "/" not in value else value
+            text = with_setting(text, [*found.meta_path, *map(str, path)], quoted(value))
+    scripts = _scripts(original, old)
+    if not scripts or not all(os.path.exists(shown(script)) for script in scripts) or _scripts(text, new) == scripts:
+        return text
+    if not found.meta.section("launch").only("script", "stages").entries:  # it was found by where the file lay
+        script = escape(os.path.relpath(shown(scripts[0]), after))
+        text = with_setting(text, [*found.meta_path, "launch", "script"], quoted(script))
+    if _scripts(text, new) != scripts:
+        raise UsageError(f"from {after} the file would not find {shown(scripts[0])}; name it by its absolute path")
+    return text
+
+
+def _scripts(text: str, name: str) -> list[Word]:
+    try:
+        steps = expcompile.load(name, text=text).plan.steps
+    except ExpcompileError:
+        return []
+    return [script for step in steps if (script := step.experiment.program.script)]

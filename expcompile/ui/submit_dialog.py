@@ -1,0 +1,59 @@
+"""Submitting or running the draft, after a confirmation."""
+
+from __future__ import annotations
+
+import shutil
+import socket
+
+import streamlit as st
+
+from expcompile import ExpcompileError
+from expcompile.ui.draft import Draft, Launch
+from expcompile.ui.previews import size_of
+from expcompile.ui.safe_text import go_to, leave_notice, printable, say, show_problems
+
+
+def launch_buttons(draft: Draft) -> None:
+    if draft.launch and draft.launch.is_over():  # the page was reloaded while it started
+        _report(draft, draft.launch)
+    if draft.started:  # a reload must not leave any doubt that the click counted
+        st.text(printable(f"Started {draft.started}"))
+    is_broken, has_slurm = draft.compiled().experiment is None, bool(shutil.which("sbatch"))
+    here = st.button("Run here…", disabled=is_broken)
+    why_not = None if has_slurm else "sbatch is not on the PATH."
+    slurm = st.button("Submit…", type="primary", disabled=is_broken or not has_slurm, help=why_not)
+    if (here or slurm) and (experiment := draft.compiled(fresh=True).experiment):
+        draft.launch = Launch(experiment, "slurm" if slurm else "local")
+        _confirm(draft, draft.launch)
+
+
+@st.dialog("Start this experiment?")
+def _confirm(draft: Draft, launch: Launch) -> None:
+    if launch.is_over():
+        _report(draft, launch)
+    experiment, on_slurm = launch.experiment, launch.cluster == "slurm"
+    st.text(printable(f"{experiment.name}: {size_of(experiment)}"))
+    try:
+        request = "\n".join(f"{key}={value}" for key, value in experiment.slurm().items() if value) if on_slurm else ""
+    except ExpcompileError as error:
+        say("error", str(error))
+        return
+    say("info", request or f"It runs on {socket.gethostname()} itself, outside Slurm.")
+    show_problems(experiment.plan.warnings)
+    if not draft.is_saved:
+        st.caption("The editor's text is what runs. The run's folder keeps a copy of it.")
+    with st.container(horizontal=True):
+        st.button("Submit to Slurm" if on_slurm else "Run now", type="primary", on_click=launch.confirm)
+        if st.button("Not now"):
+            st.rerun()
+
+
+def _report(draft: Draft, launch: Launch) -> None:
+    draft.launch = None
+    if launch.run:
+        draft.started, draft.watched = launch.run.id, launch.run.folder
+        if launch.notes:
+            leave_notice("warning", "\n".join(launch.notes))
+        go_to("runs")
+    leave_notice("error", "\n".join([launch.error, *launch.notes]))
+    st.rerun()

@@ -1,0 +1,1 @@
+"""One YAML tree with positions: its reader, its writer, and the `${...}` references in it."""

@@ -1,0 +1,92 @@
+"""Starting a batch of Hydra's jobs, and telling the sweeper how they went."""
+
+from __future__ import annotations
+
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from hydra.core.utils import JobReturn, JobStatus, configure_log
+from hydra.experimental.callback import Callback
+
+from expcompile.api import chosen_cluster
+from expcompile.errors import ExpcompileError, UsageError
+from expcompile.phrases import counted, path_to_paste
+from expcompile.runs import control
+from expcompile.runs.folder import RunFolder
+from expcompile.runs.logs import Choice, Follower, log_files
+from expcompile.snapshot import store
+from hydra_plugins.expcompile_launcher._job_config import compile_batch
+from hydra_plugins.expcompile_launcher._results import saved_result
+
+if TYPE_CHECKING:
+    from expcompile.schedulers.submitit_jobs import RunJob
+    from hydra_plugins.expcompile_launcher import ExpcompileLauncher
+
+log = logging.getLogger("expcompile")
+
+
+def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: int) -> list[JobReturn]:
+    config = launcher.config
+    configure_log(config.hydra.hydra_logging, config.hydra.verbose)
+    try:
+        cluster = chosen_cluster(launcher.cluster or None)
+        wait = _waits(launcher, cluster)
+        os.makedirs(str(config.hydra.sweep.dir), exist_ok=True)  # as Hydra's launcher does, which fixes `${now:...}`
+        experiment = compile_batch(launcher, jobs, first, wait)
+        for problem in experiment.warnings:
+            print(str(problem).replace("<mapping>", "hydra.launcher"), file=sys.stderr)
+        launcher.snapshot = launcher.snapshot or store.for_run(experiment.plan).snapshot
+        experiment.plan = experiment.plan._replace(snapshot=launcher.snapshot)
+        run = experiment.start(cluster)
+    except ExpcompileError as error:
+        if "1" in (os.environ.get("HYDRA_FULL_ERROR"), os.environ.get("EXPCOMPILE_FULL_ERROR")):
+            raise
+        print(f"expcompile: {str(error).replace('<mapping>', 'hydra.launcher')}", file=sys.stderr)
+        raise SystemExit(error.exit_code) from None
+    where = f"as Slurm job {', '.join(run.job_ids())}" if cluster == "slurm" else "on this machine"
+    log.info("Started %s %s; see `expcompile status %s`", counted(len(jobs), "job"), where, path_to_paste(run.folder))
+    if not wait:
+        # The basic sweeper only looks for failures, and there is none to report yet.
+        return [JobReturn(overrides=list(job), status=JobStatus.COMPLETED) for job in jobs]
+    _wait(run, cluster)
+    from expcompile.schedulers.submitit_jobs import point_jobs
+
+    return [_result(point, job) for point, job in zip(point_jobs(run), jobs, strict=True)]
+
+
+def _waits(launcher: ExpcompileLauncher, cluster: str) -> bool:
+    sweeper = launcher.config.hydra.sweeper._target_
+    if launcher.wait not in (None, True, False):
+        raise UsageError(f"`hydra.launcher.wait` must be true or false, not {launcher.wait!r}")
+    waiting = [] if sweeper.endswith(".basic_sweeper.BasicSweeper") else [sweeper.rpartition(".")[2]]
+    for callback in map(type, launcher.callbacks):
+        if getattr(callback, "on_multirun_end", Callback.on_multirun_end) is not Callback.on_multirun_end:
+            waiting.append(f"{callback.__name__}.on_multirun_end")
+    if waiting and launcher.wait is False:
+        raise UsageError(f"{waiting[0]} needs the jobs to have ended; leave `hydra.launcher.wait` unset")
+    return bool(waiting) or cluster == "local" if launcher.wait is None else launcher.wait
+
+
+def _wait(run: RunFolder, cluster: str) -> None:
+    files = log_files(run, Choice()) if cluster == "local" else []  # the dispatcher's progress
+    try:
+        control.wait(run, Follower(lambda: files, sys.stdout.buffer, sys.stderr.buffer).copy)
+    except KeyboardInterrupt:
+        if cluster == "local":
+            control.cancel(run)
+        else:
+            log.info("The jobs go on; `expcompile cancel %s` ends them", path_to_paste(run.folder))
+        raise
+
+
+def _result(point: RunJob, overrides: Sequence[str]) -> JobReturn:
+    if error := point.exception():
+        result = JobReturn(status=JobStatus.FAILED)
+        result.return_value = error
+    else:
+        result = saved_result(point.run_dir) or JobReturn(status=JobStatus.COMPLETED)
+    result.overrides = list(overrides)
+    return result

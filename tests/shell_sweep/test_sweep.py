@@ -1,0 +1,171 @@
+"""Shell files that are cut into blocks, through `run` and `script`."""
+
+import signal
+
+import pytest
+from project import sh, until
+
+from expcompile.shell_sweep.sweep import block_script_files
+
+IDLE = ["launch.local.constrain_total=false", "launch.local.settle_seconds=0", "launch.sweep.max_parallel=4"]
+FREE = "20000 24000 0"
+
+
+def blocks(main, setup=":", loop="for a in 1 2; do", close="done"):
+    return f"#!/bin/bash\n##### setup\n{setup}\n#####\n##### loop\n{loop}\n#####\n" + (
+        f"##### main\n{main}\n#####\n#####\n{close}\n#####\n"
+    )
+
+
+def states(project):
+    return {unit["label"]: unit["state"] for unit in project.status()["units"]}
+
+
+def lines(project, name="ran"):
+    path = project.path / name
+    return sorted(path.read_text().splitlines()) if path.exists() else []
+
+
+def by_hand(project, text, *overrides, code=0):
+    for name, script in block_script_files(text, "loop.sh", [*IDLE, *overrides]).items():
+        project.write(f"out/{name}", script.encode())
+    done = sh("bash", "out/script.sh", check=False)
+    assert done.returncode == code, done.stderr
+    assert ": line " not in done.stderr
+    return done
+
+
+def test_each_pass_has_its_log_and_the_dispatcher_s_mask(project, gpus):
+    gpus("0 24000 0", FREE, FREE)
+    main = 'echo "got $a $b" \\\n  "$word on $CUDA_VISIBLE_DEVICES"'
+    setup = "export CUDA_VISIBLE_DEVICES=0\nword='données #1'"
+    project.write("loop.sh", blocks(main, setup, "for a in 1 2; do\n for b in 'x y' z; do", "done\ndone"))
+    project.cli("run", "loop.sh", *IDLE, "launch.num_gpus=2")
+    assert states(project) == {f"a={a} b={b}": "COMPLETED" for a in "12" for b in ("x y", "z")}
+    assert project.cli("logs", "--point", "a=2 b=z").stdout == "got 2 z données #1 on 1,2\n"
+
+
+def test_a_failed_pass_is_named_and_retry_runs_only_it(project):
+    project.write("loop.sh", blocks('echo "$a" >>ran\n[[ $a != 2 || -e mended ]]', loop="for a in 1 2 3; do"))
+    said = project.cli("run", "loop.sh", *IDLE, code=1).stderr
+    assert "a=2 failed with exit status 1; log: " in said
+    assert states(project) == {"a=1": "COMPLETED", "a=2": "FAILED", "a=3": "COMPLETED"}
+    project.write("mended", "")
+    project.cli("retry")
+    assert lines(project) == ["1", "2", "2", "3"]
+    assert states(project) == dict.fromkeys(("a=1", "a=2", "a=3"), "COMPLETED")
+
+
+def test_resume_runs_new_passes_and_all_of_a_changed_command(project):
+    for values, main, ran in (("1", "$a", ["1"]), ("1 2", "$a", ["1", "2"]), ("2", "x$a", ["1", "2", "x2"])):
+        project.write("loop.sh", blocks(f'echo "{main}" >>ran', f"all='{values}'", "for a in $all; do"))
+        project.cli("run", "loop.sh", *IDLE, *(["--resume"] if project.runs() else []))
+        assert lines(project) == ran
+    assert len(project.runs()) == 1
+
+
+def test_script_writes_files_that_need_only_bash(project):
+    project.write("loop.sh", blocks('echo "$a" >>ran'))
+    project.quick("script", "loop.sh", "-o", "out", *IDLE)
+    project.write("one.sh", project.quick("script", "loop.sh", *IDLE).stdout.encode())
+    for script in ("out/script.sh", "one.sh"):
+        sh("bash", script, env={"PATH": "/usr/bin:/bin"})
+        assert states(project) == {"a=1": "COMPLETED", "a=2": "COMPLETED"}
+    assert lines(project) == ["1", "1", "2", "2"]
+
+
+@pytest.mark.parametrize(
+    ("parts", "labels"),
+    [
+        ({"loop": "for ((a = 1; a < 3; a++)); do"}, ["a=1", "a=2"]),
+        ({"loop": "printf '1 x\\n2 y\\n' | while read -r a b; do"}, ["a=1 b=x", "a=2 b=y"]),
+        ({"loop": "while IFS= read -r a; do", "close": "done <<END\n1\n2\nEND"}, ["a=1", "a=2"]),
+        ({"setup": "a=0", "loop": "while ((a < 2)); do a=$((a + 1))"}, ["a=1", "a=2"]),
+        ({"loop": "for n in x x; do a=$((a + 1))"}, ["n=x", "n=x pass=2"]),
+        ({"setup": "set -euo pipefail -C\nIFS=$'\\n'"}, ["a=1", "a=2"]),
+        ({"setup": "shopt -s extglob\n: +(x)"}, ["a=1", "a=2"]),
+        ({"close": "done | cat"}, ["a=1", "a=2"]),
+        ({"close": "wait\ndone\nwait\nexit 0"}, ["a=1", "a=2"]),
+        ({"setup": 'mkdir -p sub; cd sub; cd "$(dirname "$0")"; main() { :; }'}, ["a=1", "a=2"]),
+    ],
+    ids=lambda value: next(iter(value.values())).split("\n")[0] if isinstance(value, dict) else "",
+)
+def test_loops_as_people_write_them(project, parts, labels):
+    by_hand(project, blocks('sleep 0.1; echo "$a" >>ran', **parts))
+    assert lines(project) == ["1", "2"]
+    assert states(project) == dict.fromkeys(labels, "COMPLETED")
+
+
+@pytest.mark.parametrize(
+    ("main", "setup"),
+    [
+        ("(sleep 0.1; [[ $a == 1 ]]) &", ":"),
+        ("[[ $a == 1 ]] && continue\nfalse", ":"),
+        ("[[ $a == 1 ]]\ntrue", "set -e"),
+        ("[[ $a == 1 ]] | cat", "set -o pipefail"),
+        ("trap 'echo bye' EXIT\nexit $((a - 1))", ":"),
+    ],
+)
+def test_a_pass_ends_as_its_commands_do(project, main, setup):
+    by_hand(project, blocks(main, setup), code=1)
+    assert states(project) == {"a=1": "COMPLETED", "a=2": "FAILED"}
+
+
+def test_a_loop_s_values_stay_text(project):
+    loop = "for a in '$(touch hit)' '] *' '' $'tab\\tline\\n' @; do"
+    by_hand(project, blocks('printf "%q\\n" "$a" >>ran', loop=loop))
+    assert len(set(lines(project))) == 5
+    assert list(states(project)) == ["a=$(touch hit)", "a=] *", "a=", "a=tab line ", "a=@"]
+    assert not (project.path / "hit").exists()
+
+
+def test_what_follows_the_loops_follows_the_passes(project):
+    setup, close = "trap 'cp seen last' EXIT", "done\nfor name in seen; do\n  cp ran $name\ndone"
+    by_hand(project, blocks('sleep 0.2; echo "$a" >>ran', setup, close=close))
+    assert lines(project, "last") == ["1", "2"]
+
+
+def test_a_set_up_that_fails_fails_the_run(project):
+    by_hand(project, blocks("echo >>ran", "set -e\n(exit 7)"), code=7)
+    assert project.status()["state"] == "FAILED"
+    assert not lines(project)
+
+
+@pytest.mark.parametrize("how", ["cancel", "ctrl-c"])
+def test_ending_it_leaves_nothing_running_and_retry_carries_on(project, how):
+    main = 'echo "$a" >>ran\n[[ $a == 1 || -e go ]] || sleep 300'
+    project.write("loop.sh", blocks(main, loop="for a in 1 2 3; do"))
+    process = project.start("run", "loop.sh", *IDLE, "--serial")
+    until(lambda: lines(project) == ["1", "2"])
+    project.cli("cancel") if how == "cancel" else process.send_signal(signal.SIGINT)
+    assert process.wait(60) == 1
+    assert not project.processes()
+    assert states(project) == {"a=1": "COMPLETED", "a=2": "CANCELLED"}
+    project.write("go", "")
+    project.cli("retry")
+    assert lines(project) == ["1", "2", "2", "3"]
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "said"),
+    [
+        ("##### setup\n#####\n##### loop\nfor a in 1; do\n", [], "loop.sh:3:1: error: the `loop` block is not closed"),
+        (blocks("if then"), [], "loop.sh:9: error: bash cannot read this file"),
+        (blocks("cat <<END"), [], "bash cannot read this file"),
+        (blocks(":", "is_done() { :; }"), [], "loop.sh:3:1: error: the compiled script has a function `is_done`"),
+        (blocks(":"), ["lr=1"], "a shell file has no setting `lr`"),
+        (blocks(":"), ["launch.local.min_free=1"], "Did you mean `min_free_mb`?"),
+    ],
+)
+def test_a_mistake_starts_nothing(project, text, words, said):
+    project.write("loop.sh", text)
+    assert said in project.quick("run", "loop.sh", *words, code=2).stderr
+    assert not project.runs()
+
+
+@pytest.mark.slow
+def test_the_script_is_clean_under_shellcheck(project, need):
+    need(program="shellcheck")
+    project.write("loop.sh", blocks('echo "$a"'))
+    project.write("one.sh", project.quick("script", "loop.sh").stdout.encode())
+    sh("shellcheck", "one.sh")
