@@ -1,6 +1,8 @@
 """`expcompile sbatch` beside other ways to get one sbatch script, as whole processes."""
 
+import compileall
 import importlib.util
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -9,6 +11,8 @@ from measuring import side_by_side
 
 ROOT = Path(__file__).resolve().parent.parent
 UMA = ROOT.parent / "shared/configs/uma/demo/configs/oc20_ef_16dcu.yaml"
+
+RELEASE = "3c51a962987a8f2dfcbd0542dc9dab8ac91edb9a"
 
 SUBMITIT = """
 import submitit
@@ -48,6 +52,14 @@ for peer, module, code in (("simple-slurm", "simple_slurm", SIMPLE_SLURM), ("NeM
     else:
         print(f"{peer} is not installed, so it is not measured")
 with tempfile.TemporaryDirectory() as scratch:
+    # As the installed command starts, but from the last release's files.
+    subprocess.run(
+        f"git -C '{ROOT}' archive {RELEASE} expcompile templates | tar -x", shell=True, cwd=scratch, check=True
+    )
+    compileall.compile_dir(scratch, quiet=1)
+    start = Path(scratch, "start.py")
+    start.write_text("from expcompile.cli import run_and_exit\nrun_and_exit()\n")
+    commands["last release"] = [sys.executable, start, "sbatch", file]
     costs = side_by_side(commands, 40, cwd=scratch)
 print(f"One sbatch script ({file.name}), median of 40")
 for name, cost in costs.items():

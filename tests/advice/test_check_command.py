@@ -222,7 +222,7 @@ def test_live_holds_the_request_against_the_cluster(project):
         ["--mem=1G", "--mem-per-cpu=1G"],
         ["--cpus-per-task=1", "--cpus-per-gpu=1"],
         ["--ntasks-per-gpu=1"],
-        ["--time=5", "--time-min=10"],
+        ["--time=00:05:00", "--time-min=00:10:00"],
         ["--gpus-per-socket=1"],
         ["--core-spec=1", "--thread-spec=1"],
         ["--ntasks=4"],
