@@ -15,6 +15,6 @@ activate_conda() { # ENVIRONMENT: a batch shell has not run conda's hook
         conda activate "$1"
     fi || fail 1 "cannot activate the conda environment $1"
     # conda puts it where the last active environment stood on the PATH, which may be behind a venv or a module.
-    export PATH=$CONDA_PREFIX/bin:$PATH
+    [[ $PATH == "$CONDA_PREFIX/bin":* ]] || PATH=$CONDA_PREFIX/bin:$PATH
     unset VIRTUAL_ENV PYTHONHOME
 }
