@@ -1,14 +1,20 @@
 """A scratch project that tests drive as a user would."""
 
 import contextlib
+import fcntl
+import gc
 import io
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
+import traceback
+import warnings
 from pathlib import Path
 
 from expcompile.cli import main
@@ -65,9 +71,13 @@ class Project:
         return [json.loads(path.read_text()) for path in sorted(self.calls_folder.glob("*.json"))]
 
     def cli(self, *words, code=0, **options):
-        """Runs expcompile as a process, and checks its exit code unless that is None."""
-        done = sh(sys.executable, "-m", "expcompile", *words, check=False, cwd=self.path, **options)
-        return _checked(done, code)
+        """Runs expcompile as a process, and checks its exit code unless that is None.
+
+        The process is a fork of this one, which spares the imports. Any option of `subprocess.run` gets a new Python.
+        """
+        if options:
+            return _checked(sh(sys.executable, "-m", "expcompile", *words, check=False, cwd=self.path, **options), code)
+        return _checked(_forked(list(map(str, words)), self.path), code)
 
     def quick(self, *words, code=0):
         """The same within this process, for commands that only print."""
@@ -102,6 +112,40 @@ class Project:
                 if f"EXPCOMPILE_RUN_DIR={self.path}/".encode() in path.read_bytes():
                     found.append(int(path.parent.name))
         return found
+
+
+def _forked(words, folder):
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of xdist's thread, which the child does not need
+            child = os.fork()
+        if not child:
+            _be_expcompile(words, folder, out, err)
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        out.seek(0), err.seek(0)
+        return subprocess.CompletedProcess(words, status, out.read(), err.read())
+
+
+def _be_expcompile(words, folder, out, err):
+    """Never returns, since the rest of pytest must not run twice."""
+    status = 70
+    try:
+        gc.freeze()  # or a collection would copy every page
+        signal.alarm(240)
+        os.chdir(folder)
+        for number, file in ((1, out), (2, err)):
+            fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+            os.dup2(file.fileno(), number)
+        sys.stdin, sys.stdout, sys.stderr = map(os.fdopen, (0, 1, 2), "rww", (1, 1, 1))
+        try:
+            status = main(words)
+        except SystemExit as ending:
+            status = ending.code or 0
+        sys.stdout.flush(), sys.stderr.flush()
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
 
 
 def _checked(done, code):
