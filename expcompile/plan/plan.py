@@ -22,7 +22,7 @@ class JobScript(NamedTuple):
     """One script. `mode` says what it runs: `whole`, an `array` of points or shards, or one `stage`."""
 
     script: str
-    steps: list[LaunchPlan]
+    launch_plans: list[LaunchPlan]
     directives: Directives
     gpus: int  # on each node
     mode: str = "whole"
@@ -32,33 +32,38 @@ class JobScript(NamedTuple):
 
 class Plan(NamedTuple):
     kind: str  # single, sweep or pipeline
-    experiment: ResolvedConfig  # of a sweep, its first point
-    steps: list[LaunchPlan]
-    units: list[Task]
+    config: ResolvedConfig  # of a sweep, its first point
+    launch_plans: list[LaunchPlan]
+    tasks: list[Task]
     snapshot: "Snapshot | None"  # see snapshot/paths.py
     notes: tuple[str, ...] = ()  # a pipeline's banner
     force: bool = False
     config_folders: tuple[str, ...] = ()  # that a running Hydra app has named, for the snapshot
     remembered: Mapping[str, object] = {}  # what its record keeps for a later `--resume`
 
+    # tests/release/test_stored_fingerprints.py reads these three; nothing else may.
+    steps = property(lambda self: self.launch_plans)
+    experiment = property(lambda self: self.config)
+    units = property(lambda self: [task for task in self.tasks if task.folder])
+
     @property
     def warnings(self) -> list[Problem]:
-        found = [*self.experiment.warnings, *(problem for step in self.steps for problem in step.warnings)]
+        found = [*self.config.warnings, *(problem for step in self.launch_plans for problem in step.warnings)]
         return list(dict.fromkeys(found))
 
     @property
     def placeholders(self) -> list[Problem]:
-        experiments = [self.experiment, *(step.experiment for step in self.steps)]
+        experiments = [self.config, *(step.config for step in self.launch_plans)]
         return list(dict.fromkeys(problem for experiment in experiments for problem in experiment.placeholders))
 
     def gpu_hours(self) -> float | None:
-        repeats = Counter(unit.step for unit in self.units)
+        repeats = Counter(unit.launch_id for unit in self.tasks)
         total = 0.0
-        for step in (step for step in self.steps if step.gpus):
+        for step in (step for step in self.launch_plans if step.gpus):
             limit = seconds(str(step.directives.get("time", "")))
             if not limit or math.isinf(limit):  # to Slurm, 0 means no limit
                 return None
-            total += repeats.get(step.id, 1) * step.shape.nodes * step.gpus * limit / 3600
+            total += repeats.get(step.id, 1) * step.layout.nodes * step.gpus * limit / 3600
         return total
 
     def early_checks(self, step: LaunchPlan) -> list[Check]:
@@ -74,5 +79,5 @@ class Plan(NamedTuple):
         """What each of a step's points fills its holes with; one empty set if these words have none of them."""
         if not step.varies(used_in):
             return [{}]
-        holes = step.holes
-        return (dict(zip(holes, unit.values, strict=True)) for unit in self.units if unit.step == step.id)
+        holes = step.variable_names
+        return (dict(zip(holes, unit.values, strict=True)) for unit in self.tasks if unit.launch_id == step.id)

@@ -48,18 +48,18 @@ def make_plan(
     return Plan("single", experiment, [plan_step(experiment, "experiment")], [], None, force=force)
 
 
-def local_part(plan: Plan) -> JobScript:
-    for step in plan.steps:
+def local_job_script(plan: Plan) -> JobScript:
+    for step in plan.launch_plans:
         if plan.kind == "sweep" and step.srun:
             message = "points that use srun or several nodes cannot share one machine"
             raise bad_input(
-                "unsupported", message, step.experiment.at("launch.num_nodes", "launch.launcher"), "Use `submit`."
+                "unsupported", message, step.config.at("launch.num_nodes", "launch.launcher"), "Use `submit`."
             )
     _require_own_checkpoints(plan, shares_a_job=True)
-    return JobScript("submit.sh", plan.steps, {}, 0)
+    return JobScript("submit.sh", plan.launch_plans, {}, 0)
 
 
-def slurm_parts(plan: Plan, chained: bool) -> list[JobScript]:
+def slurm_job_scripts(plan: Plan, chained: bool) -> list[JobScript]:
     """`chained` gives each stage of a pipeline a job of its own."""
     if plan.kind == "sweep":
         from expcompile.plan.sweep.planner import sweep_parts
@@ -70,20 +70,20 @@ def slurm_parts(plan: Plan, chained: bool) -> list[JobScript]:
 
         parts = chained_parts(plan) if chained else [one_allocation(plan)]
     else:
-        parts = [JobScript("submit.sh", plan.steps, plan.steps[0].directives, plan.steps[0].gpus)]
-    problems = [p for part in parts for p in site_problems(part.steps[0].experiment, part.directives, part.gpus)]
+        parts = [JobScript("submit.sh", plan.launch_plans, plan.launch_plans[0].directives, plan.launch_plans[0].gpus)]
+    problems = [p for part in parts for p in site_problems(part.launch_plans[0].config, part.directives, part.gpus)]
     if problems:
         raise ConfigError(*dict.fromkeys(problems))
     _require_own_checkpoints(plan, shares_a_job=any(part.pack > 1 for part in parts))
-    for step in (step for step in plan.steps if step.experiment.settings.launch.requeue):
+    for step in (step for step in plan.launch_plans if step.config.settings.launch.requeue):
         from expcompile.lint.trainers import require_resuming
 
-        require_resuming(step.experiment, step.shape, step.holes, step.directives)
+        require_resuming(step.config, step.layout, step.variable_names, step.directives)
     return parts
 
 
 def _require_own_checkpoints(plan: Plan, shares_a_job: bool) -> None:
-    if plan.experiment.settings.launch.stages is None and plan.units[1:]:
+    if plan.config.settings.launch.stages is None and plan.tasks[1:]:
         from expcompile.lint.shared_checkpoints import require_own_checkpoints
 
         require_own_checkpoints(plan, shares_a_job)

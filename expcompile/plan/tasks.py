@@ -12,7 +12,7 @@ class Task(NamedTuple):
     """Something with a folder and a status of its own. `step` is the shell function that runs it."""
 
     folder: str
-    step: str
+    launch_id: str
     fingerprint: str
     gpus: str
     label: str
@@ -38,7 +38,7 @@ def table(units: Iterable[Task]) -> str:
 def arrays_of(units: Iterable[Task], steps: Collection[str], size: int, pack: int) -> list[list[Task]]:
     """The units of these steps, cut into job arrays of `size` tasks, each of which runs `pack` of them."""
     wanted, rows = set(steps), size * pack
-    own = [unit for unit in units if unit.step in wanted]
+    own = [unit for unit in units if unit.launch_id in wanted]
     return [own[start : start + rows] for start in range(0, len(own), rows)]
 
 

@@ -81,7 +81,7 @@ class ShellSweep:
 
     def script(self, dispatcher_beside: bool = False, copy: str | None = None) -> str:
         """With `copy`, the passes run the code of that snapshot."""
-        experiment, prefix = self.plan.experiment, privately(int(self.record.get("closed", 0)))
+        experiment, prefix = self.plan.config, privately(int(self.record.get("closed", 0)))
         return render(
             "blocks.sh.j2",
             self.templates,
@@ -114,7 +114,7 @@ class ShellSweep:
 
         if not resume:
             return self._start(None, force, attached)
-        found = self.plan.experiment.document._replace(file=self.file)
+        found = self.plan.config.document._replace(file=self.file)
         run = earlier_run(resume, found, lambda: self.plan)
         overrides, cwd = layered(own_overrides(run, forget), found.overrides), in_its_folder(run, found).cwd
         again = ShellSweep(self.text, self.file, overrides, self.site, self.templates, cwd)

@@ -25,9 +25,9 @@ _SOURCED = re.compile(r"(?m)((?:^|[;&|])\s*(?:source|\.|bash|sh) +)([\w./-]+)(?=
 
 
 def sources_of(plan: Plan) -> Sources:
-    sources = Sources([], [], [], [], [plan.experiment.output_dir])
-    swept = set(filter(_is_file_name, {value for unit in plan.units for value in unit.values}))
-    for experiment in [step.experiment for step in plan.steps] or [plan.experiment]:
+    sources = Sources([], [], [], [], [plan.config.output_dir])
+    swept = set(filter(_is_file_name, {value for unit in plan.tasks for value in unit.values}))
+    for experiment in [step.config for step in plan.launch_plans] or [plan.config]:
         launch, program = experiment.settings.launch, experiment.program
         workdir = expanded(program.workdir)
         known = os.environ | {name: expanded(value) for name, value in experiment.settings.env.vars.items() if value}
@@ -48,7 +48,7 @@ def sources_of(plan: Plan) -> Sources:
         sources.folders.extend(folder for folder in folders if _is_own_code(folder))
         sources.config_folders.extend([str(program.app.config_dir)] if program.app.config_dir else [])
     sources.config_folders.extend(plan.config_folders)
-    for step in plan.steps:
+    for step in plan.launch_plans:
         sources.outputs.extend(map(expanded, step.stage.creates) if step.stage else ())
     return Sources(*(sorted(set(filter(os.path.isabs, paths))) for paths in sources))
 
@@ -87,7 +87,9 @@ def _with_hook(value: Word) -> Word:
 
 
 def with_snapshot(plan: Plan, snapshot: Snapshot) -> Plan:
-    return plan._replace(steps=[_in_copy(plan, step, snapshot.tree) for step in plan.steps], snapshot=snapshot)
+    return plan._replace(
+        launch_plans=[_in_copy(plan, step, snapshot.tree) for step in plan.launch_plans], snapshot=snapshot
+    )
 
 
 def _copy_of(name: str, workdir: str, tree: Tree) -> Word | None:
@@ -102,7 +104,7 @@ def _copied_words(plan: Plan, step: LaunchPlan, tree: Tree) -> Iterator[tuple[Wo
 
     Python finds the copy of any other file by itself, through templates/snapshot/sitecustomize.py.
     """
-    launch, program = step.experiment.settings.launch, step.experiment.program
+    launch, program = step.config.settings.launch, step.config.program
     workdir = os.path.realpath(expanded(program.workdir))
     if program.script and (name := literal(program.script)) and (copy := _copy_of(name, workdir, tree)):
         yield program.script, copy
@@ -125,7 +127,7 @@ def _copied_words(plan: Plan, step: LaunchPlan, tree: Tree) -> Iterator[tuple[Wo
 
 
 def _in_copy(plan: Plan, step: LaunchPlan, tree: Tree) -> LaunchPlan:
-    moved, workdir = dict(_copied_words(plan, step, tree)), expanded(step.experiment.program.workdir)
+    moved, workdir = dict(_copied_words(plan, step, tree)), expanded(step.config.program.workdir)
 
     def replaced(values: Iterable[Word]) -> list[Word]:
         return [moved.get(value) or _with_hook(value) for value in values]

@@ -33,7 +33,7 @@ def for_run(plan: Plan) -> Plan:
 
     The batches of one Hydra sweep are runs that bring the first one's copy with them.
     """
-    if plan.experiment.settings.launch.snapshot is False:
+    if plan.config.settings.launch.snapshot is False:
         return plan
     return with_snapshot(plan, plan.snapshot or _surveyed(sources_of(plan), _store(plan)))
 
@@ -48,7 +48,7 @@ def for_script(plan: Plan, write: bool) -> Plan:
 
 
 def _store(plan: Plan) -> str:
-    folder = plan.experiment.output_dir
+    folder = plan.config.output_dir
     if ":" in folder:  # which PYTHONPATH cannot hold
         folder = (os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) + "/expcompile"
     return f"{folder}/.snapshots"
@@ -187,7 +187,7 @@ def begin(record: dict[str, Any], plan: Plan, earlier: RunFolder | None = None) 
     if earlier:
         _return_output(earlier)
         record["code_versions"] = earlier.record.get("code_versions", [])
-    record["snapshot_follows"] = plan.experiment.settings.launch.snapshot is None
+    record["snapshot_follows"] = plan.config.settings.launch.snapshot is None
     _record_code(record, plan.snapshot, len(earlier.record["attempts"]) + 1 if earlier else 1)
 
 

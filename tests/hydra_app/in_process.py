@@ -72,14 +72,16 @@ def plain(*words, script="app.py"):
 def compiled(experiment):
     """The same for each run, point or stage. tests/hydra_app/test_sweeps.py holds this to the real script."""
     plan, run, jobs = experiment.plan, Path("run").absolute(), []
-    steps = {step.id: step for step in plan.steps}
-    units = [(steps[unit.step], run / unit.folder, unit.values) for unit in plan.units] or [(plan.steps[0], run, ())]
+    steps = {step.id: step for step in plan.launch_plans}
+    units = [(steps[unit.launch_id], run / unit.folder, unit.values) for unit in plan.tasks] or [
+        (plan.launch_plans[0], run, ())
+    ]
     for step, folder, values in units:
         known = {"EXPCOMPILE_UNIT_DIR": str(folder), "EXPCOMPILE_SWEEP_DIR": str(run)}
-        with mock.patch.dict(os.environ, known | dict(zip(step.holes, values, strict=True))):
+        with mock.patch.dict(os.environ, known | dict(zip(step.variable_names, values, strict=True))):
             if step.hydra_file:
                 (folder / "conf" / step.hydra_file).parent.mkdir(parents=True, exist_ok=True)
-                (folder / "conf" / step.hydra_file).write_text(expanded(step.config))
+                (folder / "conf" / step.hydra_file).write_text(expanded(step.config_text))
             _, script, *words = map(expanded, step.launch.command)
             jobs += plain(*words, script=script)
     return jobs
@@ -95,7 +97,7 @@ def received(text, *overrides, **options):
     """The config that the app gets, which is also what `--compose` shows wherever it can."""
     experiment = load(text, *overrides, **options)
     [job] = compiled(experiment)
-    if experiment.plan.experiment.hydra.composed:
+    if experiment.plan.config.hydra.composed:
         assert OmegaConf.to_container(OmegaConf.create(experiment.hydra_config(compose=True))) == job["config"]
     return job["resolve"]()
 

@@ -216,7 +216,7 @@ def compare(case):
         return "refused, as by Hydra" if expected is None else f"refused: {error.problems[0].code}"
     except AppFailed as error:
         # Only the app knows its structured configs.
-        assert experiment.plan.experiment.hydra.composed is None, error
+        assert experiment.plan.config.hydra.composed is None, error
         return "refused by the app, as by Hydra" if expected is None else "refused by the app"
     assert expected is not None, "Hydra refuses this"
 
@@ -230,7 +230,7 @@ def compare(case):
         if not (case.choices or case.values or case.arguments):
             # Hydra's sweeper escapes what expcompile puts in quotes.
             assert re.sub(r"['\\]", "", ours["dirname"]) == re.sub(r"['\\]", "", theirs["dirname"])
-    if experiment.plan.experiment.hydra.composed:
+    if experiment.plan.config.hydra.composed:
         shown = OmegaConf.to_container(OmegaConf.create(experiment.hydra_config(compose=True)))
         assert canonical(shown) == canonical(got[0]["config"])
     return "equal, as a sweep" if len(got) > 1 else "equal"

@@ -140,7 +140,7 @@ def compare(seed):
         assert "list or mapping" in str(error)
         return "same config"
     assert shlex.split(ours.command(write=False))[-2:] == [theirs.out] * 2
-    paths = {os.path.normpath(expanded(needed.path)) for needed in ours.plan.experiment.paths}
+    paths = {os.path.normpath(expanded(needed.path)) for needed in ours.plan.config.paths}
     assert paths == {os.path.normpath(theirs.out)} or "???" in theirs.out
     return "same everywhere"
 

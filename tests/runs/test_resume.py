@@ -206,7 +206,7 @@ def fingerprint(project, folder, text, *overrides):
     os.chdir(project.path / folder)
     found = expcompile.load(project.write(f"{folder}/e.yaml", text.replace("ROOT", str(Path.cwd()))), overrides)
     os.chdir(project.path)
-    return found.plan.steps[0].fingerprint
+    return found.plan.launch_plans[0].fingerprint
 
 
 def test_a_fingerprint_holds_values_and_nothing_else(project):
@@ -246,7 +246,7 @@ def test_an_app_that_composes_only_inside_itself_is_compared_by_its_source(proje
         project.write("conf/config.yaml", "defaults: [schema, {model: small}, _self_]")
         project.write("conf/model/small.yaml", f"depth: {depth}")
         project.write("conf/model/big.yaml", f"depth: {unused}")
-        return expcompile.load("a.yaml").plan.steps[0].fingerprint
+        return expcompile.load("a.yaml").plan.launch_plans[0].fingerprint
 
     assert found() == found(body="print(config)") == found(unused=24)
     assert len({found(), found(width=16), found(depth=3)}) == 3

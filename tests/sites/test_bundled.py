@@ -65,7 +65,7 @@ def test_a_profile_cites_its_sources_and_says_that_it_was_not_run(site, tmp_path
 )
 def test_a_site_is_recognised(site, name, value, monkeypatch):
     monkeypatch.setenv(name, value)
-    assert expcompile.load(DEMOS / "two_nodes.yaml").plan.experiment.profile.name == site
+    assert expcompile.load(DEMOS / "two_nodes.yaml").plan.config.profile.name == site
 
 
 def test_generic():

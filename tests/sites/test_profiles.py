@@ -33,7 +33,7 @@ def problems(*overrides, site="here"):
 
 
 def chosen(*overrides, site=None):
-    return load(*overrides, site=site).plan.experiment.profile.name
+    return load(*overrides, site=site).plan.config.profile.name
 
 
 def test_each_way_of_choosing_beats_the_next(project, site, monkeypatch):

@@ -165,8 +165,8 @@ def test_a_file_saved_into_another_folder_runs_the_same_program(project, text):
     draft.save("deep/er/still/a.yaml")
     after = expcompile.load("deep/er/still/a.yaml")
     assert after.command(write=False) == before.command(write=False)
-    assert [step.experiment.program.workdir for step in after.plan.steps] == [
-        step.experiment.program.workdir for step in before.plan.steps
+    assert [step.config.program.workdir for step in after.plan.launch_plans] == [
+        step.config.program.workdir for step in before.plan.launch_plans
     ]
     assert draft.is_saved and "# kept" in draft.yaml.text
 

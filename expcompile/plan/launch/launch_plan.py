@@ -21,17 +21,17 @@ from expcompile.yaml.words import Word, variables
 
 class LaunchPlan(NamedTuple):
     id: str  # part of the names of its shell functions
-    experiment: ResolvedConfig
-    shape: ProcessLayout
+    config: ResolvedConfig
+    layout: ProcessLayout
     environment: Environment
     container: Container | None
     launch: Launch
     checks: list[Check]
     directives: Directives
     srun: list[Word]  # its options; empty when there is no srun
-    config: Word | None
+    config_text: Word | None
     hydra_file: str | None
-    slots: SweepVariables
+    sweep_variables: SweepVariables
     fingerprint: str  # of what it computes, leaving out where and with how much
     warnings: list[Problem]
     stage: StageOnly | None = None
@@ -39,15 +39,15 @@ class LaunchPlan(NamedTuple):
 
     @property
     def gpus(self) -> int:
-        return self.experiment.settings.launch.num_gpus
+        return self.config.settings.launch.num_gpus
 
     @property
-    def holes(self) -> list[str]:
+    def variable_names(self) -> list[str]:
         """The variables that hold a sweep's values, in the order of its table."""
-        return [slot.variable.name for slot in self.slots.values()]
+        return [slot.variable.name for slot in self.sweep_variables.values()]
 
     def varies(self, values: Iterable[Word]) -> bool:
-        return not set(self.holes).isdisjoint(variables(values))
+        return not set(self.variable_names).isdisjoint(variables(values))
 
     def is_inside(self, check: Check) -> bool:
         """The check is made in the container."""
@@ -82,17 +82,17 @@ def plan_step(
     config = config_text(experiment, slots) if experiment.program.style in ("file", "hydra") else None
     return LaunchPlan(
         id=id,
-        experiment=experiment,
-        shape=shape,
+        config=experiment,
+        layout=shape,
         environment=environment,
         container=container,
         launch=launch,
         checks=plan_checks(experiment, environment, launch, container, directives),
         directives=directives,
         srun=[*srun, *settings.launch.launcher_args] if shape.launcher == "srun" else srun,
-        config=config,
+        config_text=config,
         hydra_file=hydra_file(experiment) if experiment.hydra else None,
-        slots=slots,
+        sweep_variables=slots,
         fingerprint=digest(inputs(experiment, shape.processes)),
         warnings=[*experiment.warnings, *problems],
         stage=stage,

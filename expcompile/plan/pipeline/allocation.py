@@ -54,15 +54,15 @@ def _with_gpus(item: str, gpus: int) -> str:
 
 def one_allocation(plan: Plan) -> JobScript:
     """A request that is large enough for each stage in turn."""
-    whole, steps = plan.experiment, plan.steps
+    whole, steps = plan.config, plan.launch_plans
     if whole.settings.launch.requeue:
         message = "a pipeline cannot have `requeue` in one allocation, where its stages share one time limit"
         fix = "`expcompile submit` gives each stage and worker a job that requeues by itself."
         raise bad_input("unsupported", message, whole.at("launch.requeue"), fix)
-    tasks = max(step.shape.tasks_per_node for step in steps)
-    nodes = max(step.shape.nodes for step in steps)
+    tasks = max(step.layout.tasks_per_node for step in steps)
+    nodes = max(step.layout.nodes for step in steps)
     gpus = max((gpu + 1 for step in steps for lane in lanes(step) for gpu in lane), default=0)
-    shape = steps[0].shape._replace(launcher="srun", nodes=nodes, processes_per_node=tasks)
+    shape = steps[0].layout._replace(launcher="srun", nodes=nodes, processes_per_node=tasks)
     directives = plan_directives(whole, shape, gpus)
     largest = whole.settings.replace(launch=whole.settings.launch.replace(num_gpus=gpus, num_nodes=nodes))
     if errors := [p for p in conflicts(whole._replace(settings=largest), shape, directives) if p.severity == "error"]:
@@ -76,12 +76,12 @@ def _make_room(directives: Directives, whole: ResolvedConfig, steps: list[Launch
 
     def own(option: str) -> list[tuple[LaunchPlan, str]]:
         values = (
-            (step, step.directives.get(option)) for step in steps if _is_own(whole, step.experiment, setting_of(option))
+            (step, step.directives.get(option)) for step in steps if _is_own(whole, step.config, setting_of(option))
         )
         return [(step, str(value)) for step, value in values if value]
 
-    cpus = [int(count) * step.shape.tasks_per_node * len(lanes(step)) for step, count in own("cpus-per-task")]
-    cpus += [int(step.directives.get("cpus-per-task", 0)) * step.shape.tasks_per_node for step in steps if step.srun]
+    cpus = [int(count) * step.layout.tasks_per_node * len(lanes(step)) for step, count in own("cpus-per-task")]
+    cpus += [int(step.directives.get("cpus-per-task", 0)) * step.layout.tasks_per_node for step in steps if step.srun]
     if max(cpus, default=0) > tasks * int(directives.get("cpus-per-task", 0)) and "cpus-per-gpu" not in directives:
         directives["cpus-per-task"] = str(math.ceil(max(cpus) / tasks))
     memory = max((megabytes(size) * len(lanes(step)) for step, size in own("mem")), default=0)
@@ -99,8 +99,8 @@ def _rounds(step: LaunchPlan) -> int:
 
 
 def ignored_in_one_allocation(plan: Plan) -> Iterator[Problem]:
-    whole = plan.experiment
-    for stage in (step.experiment for step in plan.steps):
+    whole = plan.config
+    for stage in (step.config for step in plan.launch_plans):
         for option, value in stage.settings.slurm.items():
             if (
                 option not in _ADDED_UP
@@ -113,18 +113,18 @@ def ignored_in_one_allocation(plan: Plan) -> Iterator[Problem]:
 
 def chained_parts(plan: Plan) -> list[JobScript]:
     """A job for each stage, which is an array if it has workers."""
-    return [_own_job(step) for step in plan.steps]
+    return [_own_job(step) for step in plan.launch_plans]
 
 
 def _own_job(step: LaunchPlan) -> JobScript:
     stage, directives = step.stage, dict(step.directives)
     assert stage
-    directives["job-name"] = f"{directives.get('job-name', step.experiment.settings.name)}.{stage.name}"
+    directives["job-name"] = f"{directives.get('job-name', step.config.settings.name)}.{stage.name}"
     script = f"submit_{stage.name}.sh"
     if not stage.workers:
         return JobScript(script, [step], directives, step.gpus, "stage")
-    is_per_gpu = step.gpus and step.experiment.profile.terms.cpus_per_gpu
-    if "cpus-per-task" in directives and "cpus-per-task" not in step.experiment.settings.slurm and not is_per_gpu:
+    is_per_gpu = step.gpus and step.config.profile.terms.cpus_per_gpu
+    if "cpus-per-task" in directives and "cpus-per-task" not in step.config.settings.slurm and not is_per_gpu:
         # The site's default is a whole node's CPUs, which the workers would share on one machine too.
         directives["cpus-per-task"] = str(max(1, int(directives["cpus-per-task"]) // len(lanes(step))))
     return JobScript(script, [step], directives, step.gpus, "array", max_parallel=stage.max_parallel)

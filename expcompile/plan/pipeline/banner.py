@@ -50,9 +50,9 @@ def _resolved(whole: ResolvedConfig, path: KeyPath, node: Node, used: Collection
 
 
 def stage_line(step: LaunchPlan, force: bool) -> str:
-    stage, shape, launch = step.stage, step.shape, step.experiment.settings.launch
+    stage, shape, launch = step.stage, step.layout, step.config.settings.launch
     assert stage
-    script = step.experiment.program.script
+    script = step.config.program.script
     program = shown(launch.command[0]) if launch.command else f"{shown(launch.python)} "
     program += shown(script).rpartition("/")[2] if script else f"-m {launch.module}" if launch.module else ""
     facts = [program]

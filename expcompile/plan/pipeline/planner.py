@@ -49,7 +49,7 @@ def plan_pipeline(document: Document, selection: Selection) -> Plan:
     if not steps:
         at = next((s.node.where("when") for s in stages if s.keys.name in chosen), whole.at("launch.stages"))
         raise bad_input("bad-stage", "no stage is left to run", at, "`when` is false for each that was chosen.")
-    used = {name for experiment in (whole, *(step.experiment for step in steps)) for name in experiment.env_read}
+    used = {name for experiment in (whole, *(step.config for step in steps)) for name in experiment.env_read}
     units = [unit for step in steps for unit in _units(step)]
     return Plan("pipeline", whole, steps, units, None, (*parameter_lines(whole, used), *notes), selection.force)
 

@@ -38,11 +38,11 @@ def worker_problems(step: LaunchPlan, node: Map) -> Iterator[Problem]:
     if not stage or not stage.workers:
         return
     if step.srun:
-        at = step.experiment.at("launch.num_nodes" if step.shape.nodes > 1 else "launch.launcher")
+        at = step.config.at("launch.num_nodes" if step.layout.nodes > 1 else "launch.launcher")
         fix = "A worker runs on one node; `submit` spreads the workers over the cluster."
         yield Problem("unsupported", "a worker cannot use srun or several nodes", at, fix)
     have, need = len(stage.gpu_ids), stage.workers * each
-    allowed = step.experiment.settings.launch.local.gpu_ids
+    allowed = step.config.settings.launch.local.gpu_ids
     if allowed and (outside := [gpu for gpu in stage.gpu_ids if gpu not in allowed]):
         message = f"the stage's `gpu_ids` has GPU {outside[0]}, which `launch.local.gpu_ids` leaves out"
         yield Problem("conflict", message, node.where("gpu_ids"), "Make them agree, or remove the stage's.")

@@ -85,7 +85,7 @@ def as_hydra_spells(axis: Axis, document: Document) -> Axis:
 
 
 def check_points(shared: HydraContent, steps: list[LaunchPlan], multirun: bool) -> None:
-    for override in steps[0].experiment.document.overrides if multirun else ():
+    for override in steps[0].config.document.overrides if multirun else ():
         key, _, text = override.partition("=")
         if bare(key) == "name" and "," in text and any(c.key == "name" for c in _hydra(steps[0]).changes):
             fix = "To sweep the app's `name`, put the meta keys under a top-level `expcompile:`."
@@ -108,17 +108,17 @@ def check_points(shared: HydraContent, steps: list[LaunchPlan], multirun: bool) 
 
 def numbered(plan: Plan) -> Plan:
     """With the values of `JOB_SLOTS`, which give each point its folder, and the sweep's time."""
-    folders = [given_setting(_hydra(step), "hydra.run.dir") for step in plan.steps]
-    if len(plan.units) > len(set(folders)) and all(folder and "${" not in folder for folder in folders):
-        hydra = _hydra(plan.steps[0])
+    folders = [given_setting(_hydra(step), "hydra.run.dir") for step in plan.launch_plans]
+    if len(plan.tasks) > len(set(folders)) and all(folder and "${" not in folder for folder in folders):
+        hydra = _hydra(plan.launch_plans[0])
         at = next((c.at for c in hydra.overrides if c.key == "hydra.run.dir"), None) or hydra.content.where("hydra")
         fix = "Set `hydra.sweep.dir` instead, or leave it out: each point has a folder of its own."
         raise bad_input("bad-sweep", "with this `hydra.run.dir`, several points would write to one folder", at, fix)
-    units = [unit._replace(values=(*unit.values, str(n), unit.point_id)) for n, unit in enumerate(plan.units)]
+    units = [unit._replace(values=(*unit.values, str(n), unit.point_id)) for n, unit in enumerate(plan.tasks)]
     now = datetime.now()
-    return plan._replace(units=units, steps=[at_time(step, now) for step in plan.steps])
+    return plan._replace(tasks=units, launch_plans=[at_time(step, now) for step in plan.launch_plans])
 
 
 def _hydra(step: LaunchPlan) -> HydraContent:
-    assert step.experiment.hydra
-    return step.experiment.hydra
+    assert step.config.hydra
+    return step.config.hydra

@@ -16,7 +16,7 @@ _NOW = re.compile(r"(?<!\\)\$\{now:([^${}'\"\\]+)\}")
 
 def at_time(step: LaunchPlan, now: datetime) -> LaunchPlan:
     """Hydra's jobs share each `${now:...}` that `hydra.sweep.dir` uses, since the sweeper has resolved it for them."""
-    hydra = step.experiment.hydra
+    hydra = step.config.hydra
     assert hydra
     times = {
         found[0]: now.strftime(found[1]) for found in _NOW.finditer(hydra.settings.get("sweep", {}).get("dir", ""))
@@ -45,4 +45,6 @@ def at_time(step: LaunchPlan, now: datetime) -> LaunchPlan:
     launch = step.launch._replace(command=fixed_words(step.launch.command), logged=fixed_words(step.launch.logged))
     if content is hydra.content:
         return step._replace(launch=launch)
-    return step._replace(launch=launch, config=config_text(step.experiment._replace(content=content), step.slots))
+    return step._replace(
+        launch=launch, config_text=config_text(step.config._replace(content=content), step.sweep_variables)
+    )

@@ -82,10 +82,10 @@ def plan_sweep(base: Document, overrides: Sequence[str], multirun: bool) -> Plan
             compiled |= {key for key, name in names.items() if name == need.variable}
         else:
             if hydra:
-                check_points(hydra, plan.steps, multirun)
+                check_points(hydra, plan.launch_plans, multirun)
                 plan = numbered(plan)
-            whole = restated(document, named, given, is_hydra=plan.experiment.hydra is not None)
-            return plan._replace(experiment=plan.experiment._replace(document=whole))
+            whole = restated(document, named, given, is_hydra=plan.config.hydra is not None)
+            return plan._replace(config=plan.config._replace(document=whole))
 
 
 def _is_compiled(document: Document, app: Callable[[], HydraApp], key: str, at: Location) -> bool:
@@ -140,20 +140,20 @@ def _tabulate(
             raise NeedsValue(names[key])
         steps.append(plan_step(experiment, f"point_{len(steps) + 1}", slots))
         _require_early_values(steps[-1])
-        if experiment.output_dir != steps[0].experiment.output_dir:
+        if experiment.output_dir != steps[0].config.output_dir:
             fix = "Each point has a folder of its own already, which it sees as EXPCOMPILE_RUN_DIR."
             where = experiment.at("launch.output_dir", "launch.workdir")
             raise bad_input("bad-sweep", "the output folder must be the same for a whole sweep", where, fix)
     columns = [(step.id, step.fingerprint, str(step.gpus)) for step in steps]
     units = [Task(f"points/{id}", *columns[number], label, values) for id, (number, label, values) in rows.items()]
-    return Plan("sweep", steps[0].experiment, steps, units, None)
+    return Plan("sweep", steps[0].config, steps, units, None)
 
 
 def _require_early_values(step: LaunchPlan) -> None:
     """A hole cannot stand where the program is looked at, nor reach a check by way of `env.vars`."""
-    program, checked = step.experiment.program, {name for check in step.checks for name in check.variables}
+    program, checked = step.config.program, {name for check in step.checks for name in check.variables}
     early = [program.script or (), *(value for name, value in step.environment.exports if name in checked)]
-    if needed := set(step.holes).intersection(variables([program.workdir, *early])):
+    if needed := set(step.variable_names).intersection(variables([program.workdir, *early])):
         raise NeedsValue(min(needed))
 
 
@@ -179,21 +179,21 @@ def _assemble(
 
 def sweep_parts(plan: Plan) -> list[JobScript]:
     """An array script for each distinct request."""
-    sweep = plan.experiment.settings.launch.sweep or Sweep()
-    pack = min(sweep.pack, sweep.max_parallel or sweep.pack, len(plan.units))
+    sweep = plan.config.settings.launch.sweep or Sweep()
+    pack = min(sweep.pack, sweep.max_parallel or sweep.pack, len(plan.tasks))
     jobs_at_once = sweep.max_parallel and sweep.max_parallel // pack
     parts: dict[str, JobScript] = {}
-    for step in plan.steps:
-        settings = step.experiment.settings
+    for step in plan.launch_plans:
+        settings = step.config.settings
         if pack > 1 and (step.srun or settings.launch.requeue):
             why = "use srun or several nodes" if step.srun else "requeue, since they share one job"
-            at = step.experiment.at("launch.sweep.pack")
+            at = step.config.at("launch.sweep.pack")
             raise bad_input("unsupported", f"packed points cannot {why}", at, "Remove `pack`.")
-        directives = plan_directives(step.experiment, step.shape, step.gpus * pack)
+        directives = plan_directives(step.config, step.layout, step.gpus * pack)
         if "output" in directives and not settings.slurm.get("output"):
             directives["output"] = str(directives["output"]).removesuffix("%j.out") + "%A_%a.out"
         script = f"submit_{len(parts) + 1}.sh" if parts else "submit.sh"
         part = JobScript(script, [], directives, step.gpus * pack, "array", pack, jobs_at_once)
         request = repr((directives, step.gpus, step.environment.mask, settings.launch.requeue))
-        parts.setdefault(request, part).steps.append(step)
+        parts.setdefault(request, part).launch_plans.append(step)
     return list(parts.values())

@@ -6,7 +6,7 @@ import pytest
 from project import DEMOS, sh, until
 
 import expcompile
-from expcompile.plan.planner import slurm_parts
+from expcompile.plan.planner import slurm_job_scripts
 from expcompile.script.scripts import Layout, render_script
 
 
@@ -16,7 +16,7 @@ def pipeline(*stages, launch=None, **sections):
 
 
 def requests(experiment, chained):
-    return [part.directives for part in slurm_parts(experiment.plan, chained)]
+    return [part.directives for part in slurm_job_scripts(experiment.plan, chained)]
 
 
 def test_a_stage_inherits_and_overrides_without_touching_the_next(project, anywhere):
@@ -228,6 +228,8 @@ def test_every_script_is_clean_under_shellcheck(project, dataset, need):
     need(program="shellcheck")
     experiment = expcompile.load("dataset.yaml", ["launch.stages.build.creates=done"])
     plan = experiment.plan
-    scripts = [render_script(plan, part, Layout(True, False), None) for part in slurm_parts(plan, chained=True)[:2]]
+    scripts = [
+        render_script(plan, part, Layout(True, False), None) for part in slurm_job_scripts(plan, chained=True)[:2]
+    ]
     for script in (experiment.sbatch(), *scripts):
         sh("shellcheck", "-", input=script)

@@ -107,7 +107,7 @@ def test_a_bad_description_is_refused(project, sweep, words, said):
 def test_plain_values_share_one_compiled_command(project):
     write(project, "{grid: {lr: 'range(100)', opt.name: [adam, some words], launch.args.n: 'range(50)'}}")
     plan = expcompile.load("s.yaml").plan
-    assert (len(plan.steps), len({unit.folder for unit in plan.units})) == (1, 10_000)
+    assert (len(plan.launch_plans), len({unit.folder for unit in plan.tasks})) == (1, 10_000)
 
 
 @pytest.mark.parametrize(
