@@ -13,7 +13,7 @@ from expcompile.errors import ConfigError, OverLimitError, PreflightError, Probl
 from expcompile.plan.launch.environment import plan_environment
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
-from expcompile.plan.planner import local_part, make_plan, slurm_parts
+from expcompile.plan.planner import local_job_script, make_plan, slurm_job_scripts
 from expcompile.script import previews
 from expcompile.settings import experiment_file
 from expcompile.settings.secrets import by_reference, is_secret
@@ -114,7 +114,7 @@ class Experiment:
 
     @property
     def name(self) -> str:
-        return self.plan.experiment.settings.name
+        return self.plan.config.settings.name
 
     @property
     def kind(self) -> str:
@@ -128,14 +128,14 @@ class Experiment:
     @property
     def _step(self) -> LaunchPlan:
         if self.kind != "pipeline":
-            return self.plan.steps[0]
-        whole = self.plan.experiment
-        return self.plan.steps[0]._replace(experiment=whole, environment=plan_environment(whole))
+            return self.plan.launch_plans[0]
+        whole = self.plan.config
+        return self.plan.launch_plans[0]._replace(config=whole, environment=plan_environment(whole))
 
     def command(self, hydra_config: StrPath | None = None, *, write: bool = True) -> str:
         """The launch command. Unless a config's path is given, the content is written so that it runs as it is."""
         if self.kind == "pipeline":
-            commands = list(previews.pipeline_commands(self.plan, self.plan.units))
+            commands = list(previews.pipeline_commands(self.plan, self.plan.tasks))
         else:
             values = previews.sample_values(self.plan, self._step)
             commands = [previews.standalone_command(self.plan, self._step, values, _path(hydra_config))]
@@ -165,7 +165,7 @@ class Experiment:
         return previews.env_args(self._step)
 
     def slurm(self) -> dict[str, str]:
-        part = slurm_parts(self.plan, chained=False)[0]
+        part = slurm_job_scripts(self.plan, chained=False)[0]
         return previews.slurm_values(part.directives, part.gpus)
 
     def gpu_hours(self) -> float | None:
@@ -182,7 +182,7 @@ class Experiment:
 
     def points(self) -> dict[str, str]:
         """A sweep's points: each id, with its values as `key=value` words."""
-        units = self.plan.units if self.kind == "sweep" else []
+        units = self.plan.tasks if self.kind == "sweep" else []
         return {unit.point_id: unit.label for unit in units}
 
     def sbatch(self) -> str:
@@ -216,13 +216,13 @@ class Experiment:
 
         plan = self._printed(write)
         layout = Layout(slurm=False, dispatcher_beside=beside)
-        script = render_script(plan, local_part(plan), layout, self.templates, plan.units)
+        script = render_script(plan, local_job_script(plan), layout, self.templates, plan.tasks)
         dispatcher = {"gpu_utility.sh": "#!/bin/bash\n" + library("gpu_utility.sh", self.templates)} if beside else {}
         return {"script.sh": script, **dispatcher}
 
     def _printed(self, write: bool) -> Plan:
         """A printed script runs in place, unless the file asks for a snapshot."""
-        if not self.plan.experiment.settings.launch.snapshot:
+        if not self.plan.config.settings.launch.snapshot:
             return self.plan
         from expcompile.snapshot import store
 
@@ -236,14 +236,14 @@ class Experiment:
             from expcompile.snapshot.permissions import closed_for
 
             with contextlib.suppress(OSError):  # writing says why
-                make_ignored(self.plan.experiment.output_dir)
+                make_ignored(self.plan.config.output_dir)
             for path, text in files.items():
-                folder.write_atomic(path, text, 0o666 & ~closed_for([self.plan.experiment], str(path.parent)))
+                folder.write_atomic(path, text, 0o666 & ~closed_for([self.plan.config], str(path.parent)))
 
     def without_checks(self) -> Experiment:
         """The same experiment, with no preflight in its scripts."""
-        steps = [step._replace(checks=[]) for step in self.plan.steps]
-        unchecked = Experiment(self.plan._replace(steps=steps), self.templates)
+        steps = [step._replace(checks=[]) for step in self.plan.launch_plans]
+        unchecked = Experiment(self.plan._replace(launch_plans=steps), self.templates)
         unchecked.notify, unchecked.resumes, unchecked._given = self.notify, self.resumes, self._given
         unchecked._has_checks = False
         return unchecked
@@ -282,7 +282,7 @@ class Experiment:
         if earlier and where == "local":
             raise UsageError("`after` needs Slurm; for a local run, wait for the other one first")
         if where == "slurm":
-            slurm_parts(plan, chained=True)  # a broken rule of the site is a bad file, whatever preflight finds
+            slurm_job_scripts(plan, chained=True)  # a broken rule of the site is a bad file, whatever preflight finds
         if preflight:
             self.raise_for_preflight(live=live and where == "slurm" and not self._has_finished())
         needs = [job for name in earlier for job in control.dependencies(find_run(os.fspath(name)))]

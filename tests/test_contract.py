@@ -13,7 +13,7 @@ from project import sh, until
 
 import expcompile
 from expcompile.hydra_app.composition import composing_once
-from expcompile.plan.planner import slurm_parts
+from expcompile.plan.planner import slurm_job_scripts
 from expcompile.script.scripts import Layout, render_script
 from expcompile.snapshot import store
 
@@ -118,7 +118,7 @@ def scripts(case, experiment):
     if case.way == "submit":
         layout = Layout(slurm=True, standalone=case.kind == "single")
         plan = store.for_run(experiment.plan)
-        return [render_script(plan, part, layout, None) for part in slurm_parts(plan, True)]
+        return [render_script(plan, part, layout, None) for part in slurm_job_scripts(plan, True)]
     return [experiment.sbatch() if case.way == "sbatch" else experiment.script()]
 
 

@@ -12,7 +12,7 @@ from expcompile.advice.static_preflight import missing_here
 from expcompile.errors import ConfigError, ExpcompileError, Location, Problem
 from expcompile.lint.likely_mistakes import near_misses
 from expcompile.plan.plan import Plan
-from expcompile.plan.planner import slurm_parts
+from expcompile.plan.planner import slurm_job_scripts
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.resolve.required_paths import placeholders
 from expcompile.settings.experiment_file import Document, from_mapping
@@ -69,7 +69,7 @@ def report(
         salvage = ErrorRecovery(given, list(map(by_reference, overrides)), multirun)
         problems += salvage.problems
         if plan := salvage.plan:
-            problems += (_placed(p, plan.experiment) for p in _of_plan(plan, app, notes) if not salvage.caused(p))
+            problems += (_placed(p, plan.config) for p in _of_plan(plan, app, notes) if not salvage.caused(p))
         else:
             problems += _of_text(given)
         if live and plan and not salvage.problems:
@@ -115,17 +115,17 @@ def _of_plan(plan: Plan, app: bool, notes: list[str]) -> Iterator[Problem]:
     yield from (problem._replace(severity="error") if problem in unnamed else problem for problem in plan.warnings)
     # Preflight misses the default program too, but cannot say that none was named.
     yield from (p for p in absent if not (unnamed and p.code == "missing-program" and "train.py" in p.message))
-    for experiment in [plan.experiment] if plan.kind == "pipeline" else [step.experiment for step in plan.steps]:
+    for experiment in [plan.config] if plan.kind == "pipeline" else [step.config for step in plan.launch_plans]:
         yield from _of_content(experiment)
     try:
-        slurm_parts(plan, chained=True)
+        slurm_job_scripts(plan, chained=True)
     except ConfigError as error:
         yield from error.problems
     if app and any(problem.code in ("missing-program", "workdir") for problem in absent):
         notes.append("the program was not asked for its config, since it cannot be started")
     elif app:
         yield from _of_app(plan, notes)
-    elif (hydra := plan.experiment.hydra) and hydra.composed is None:
+    elif (hydra := plan.config.hydra) and hydra.composed is None:
         notes.append(f"only the program can compose its config, since {hydra.not_composed}; --app asks it")
 
 
@@ -145,7 +145,7 @@ def _of_content(experiment: ResolvedConfig, from_app: Map | None = None) -> Iter
 def _of_app(plan: Plan, notes: list[str]) -> Iterator[Problem]:
     from expcompile.advice.hydra_probe import ask_app
 
-    steps = [step for step in plan.steps if step.experiment.hydra and not step.experiment.settings.env.container]
+    steps = [step for step in plan.launch_plans if step.config.hydra and not step.config.settings.env.container]
     if not steps:
         notes.append("the program was not asked for its config: only a Hydra app outside a container can be")
     elif steps[MAX_ASKED:]:
@@ -157,9 +157,9 @@ def _of_app(plan: Plan, notes: list[str]) -> Iterator[Problem]:
             yield from error.problems
             continue
         notes.append("the program composed its config" if composed else "the program printed no config")
-        if composed and step.experiment.hydra and step.experiment.hydra.composed is None:
-            yield from _of_content(step.experiment, composed)
-            known = {problem.message for problem in step.experiment.placeholders}
+        if composed and step.config.hydra and step.config.hydra.composed is None:
+            yield from _of_content(step.config, composed)
+            known = {problem.message for problem in step.config.placeholders}
             yield from (p for p in placeholders(composed) if p.message not in known)
 
 

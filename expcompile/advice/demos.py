@@ -29,7 +29,7 @@ def demo_files(name: str) -> dict[str, bytes]:
             f"there is no demo `{name}`. {did_you_mean(name, demos(), 'There are ' + ', '.join(demos()) + '.')}"
         )
     file = DEMOS / f"{name}.yaml"
-    experiments = [step.experiment for step in load(file).plan.steps]
+    experiments = [step.config for step in load(file).plan.launch_plans]
     needed = [file, *(Path(shown(e.program.script)) for e in experiments if e.program.script)]
     needed += [Path(shown(item.path)) for experiment in experiments for item in experiment.paths]
     for path in needed:  # which grows as it is read

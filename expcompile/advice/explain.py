@@ -85,32 +85,34 @@ class Explanation(NamedTuple):
 def explain(compiled: api.Experiment) -> Explanation:
     """Of a sweep, the first point is explained."""
     plan = compiled.plan
-    whole = plan.experiment
+    whole = plan.config
     settings = [*_settings(whole), *_content_overrides(whole)]
     terms = "".join(f"; `{kind}.{name}` applies" for kind, name in whole.profile.applied)
     choices = [Choice("site", whole.profile.name, whole.profile.reason + terms)]
     if plan.kind == "sweep":
-        first = plan.units[0]
-        choices.append(Choice("sweep", f"{len(plan.units):,} points", f"this is the first, with {first.label}"))
-        slots = (f"${{{slot.variable.name}}}" for slot in plan.steps[0].slots.values())
+        first = plan.tasks[0]
+        choices.append(Choice("sweep", f"{len(plan.tasks):,} points", f"this is the first, with {first.label}"))
+        slots = (f"${{{slot.variable.name}}}" for slot in plan.launch_plans[0].sweep_variables.values())
         values = dict(zip(slots, first.values, strict=True))
         settings = [setting._replace(value=_filled(setting.value, values)) for setting in settings]
     if plan.kind != "pipeline":
-        return Explanation([*choices, *_choices(plan.steps[0])], settings, list(_request(plan.steps[0])), {})
+        return Explanation(
+            [*choices, *_choices(plan.launch_plans[0])], settings, list(_request(plan.launch_plans[0])), {}
+        )
     shared = {setting.key: setting for setting in settings}
     stages = {}
-    for step in plan.steps:
+    for step in plan.launch_plans:
         assert step.stage
-        own = [s for s in _settings(step.experiment) if s != shared.get(s.key) and s.key not in _OF_THE_WHOLE]
+        own = [s for s in _settings(step.config) if s != shared.get(s.key) and s.key not in _OF_THE_WHOLE]
         stages[step.stage.name] = Explanation(list(_choices(step)), own, list(_request(step)), {})
     return Explanation(choices, settings, [], stages)
 
 
 def _choices(step: LaunchPlan) -> Iterator[Choice]:
-    experiment = step.experiment
+    experiment = step.config
     found, launch = experiment.program, experiment.settings.launch
     program = shown(found.script) if found.script else launch.module or " ".join(map(shown, launch.command))
-    style_reason, launcher_reason = found.style_reason, step.shape.reason
+    style_reason, launcher_reason = found.style_reason, step.layout.reason
     if experiment.old_form:
         style_reason = "the file has `train_args` or `entrypoint`, which become arguments"
         if experiment.values.get("launch.launcher", "python") != launch.launcher:
@@ -124,7 +126,7 @@ def _choices(step: LaunchPlan) -> Iterator[Choice]:
     yield Choice(
         "workdir", shown(found.workdir), "`launch.workdir` names it" if launch.workdir else "you called from it"
     )
-    yield Choice("launcher", step.shape.launcher, launcher_reason)
+    yield Choice("launcher", step.layout.launcher, launcher_reason)
     yield Choice("config style", found.style, style_reason)
     if hydra := experiment.hydra:
         yield Choice("config mode", "whole" if hydra.whole else "overlay", hydra.reason)
@@ -202,7 +204,7 @@ def _filled(value: Any, values: dict[str, str]) -> Any:
 
 
 def _request(step: LaunchPlan) -> Iterator[Choice]:
-    given = step.experiment.settings.slurm
+    given = step.config.settings.slurm
     for option, value in step.directives.items():
         made_from = _MADE_FROM.get(option, "`launch.num_gpus`, as the site spells it")
         reason = f"`{setting_of(option)}`" if given.get(option) else made_from

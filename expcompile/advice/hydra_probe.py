@@ -26,15 +26,15 @@ _ADVICE = re.compile(r"Set the environment variable HYDRA_FULL_ERROR|Config sear
 
 def ask_app(plan: Plan, step: LaunchPlan) -> Map | None:
     """The config that the app composes; None if its own output cannot be told from that."""
-    experiment = step.experiment
+    experiment = step.config
     launch = experiment.settings.launch
     at = experiment.at("launch.script", "launch.module", "launch.command")
-    values = sample_values(plan, step) if step.slots else {}
+    values = sample_values(plan, step) if step.sweep_variables else {}
     with tempfile.TemporaryDirectory(prefix="expcompile-") as scratch:
         config = Path(scratch, "expcompile", "expcompile_run.yaml")
         config.parent.mkdir()
-        config.write_text(shown(filled(step.config or (), values)), encoding="utf-8")
-        program = plan_program(experiment, step.slots, 1, config)
+        config.write_text(shown(filled(step.config_text or (), values)), encoding="utf-8")
+        program = plan_program(experiment, step.sweep_variables, 1, config)
         python = [launch.python] if program.is_python else []
         command = [*launch.prefix, *python, *program.target, *words("--cfg", "job"), *program.arguments]
         script = f"{render_environment(step, None)}\nexec {one_line(filled(item, values) for item in command)}\n"
@@ -77,7 +77,7 @@ def _reason(output: str) -> str:
 
 def _blamed(step: LaunchPlan, output: str) -> Location | None:
     """The override, or else the line of the file, that sets the key which the app complains of."""
-    experiment = step.experiment
+    experiment = step.config
     for change in experiment.hydra.changes if experiment.hydra else ():
         if re.search(rf"(override '?\+*|full_key: |Could not find '){re.escape(change.key)}\b", output):
             return change.at

@@ -24,9 +24,11 @@ def missing_here(plan: Plan, run_code: bool) -> list[Problem]:
     """Preflight's findings. With `run_code`, exactly those that would stop `submit`."""
     if run_code:
         return preflight(plan)
-    steps = [step._replace(checks=[c for c in step.checks if c.kind in _ONLY_LOOK]) for step in plan.steps]
-    by_looking = (problem for step in plan.steps for problem in (*_missing_module(step), *_missing_images(plan, step)))
-    return [*preflight(plan._replace(steps=steps)), *by_looking]
+    steps = [step._replace(checks=[c for c in step.checks if c.kind in _ONLY_LOOK]) for step in plan.launch_plans]
+    by_looking = (
+        problem for step in plan.launch_plans for problem in (*_missing_module(step), *_missing_images(plan, step))
+    )
+    return [*preflight(plan._replace(launch_plans=steps)), *by_looking]
 
 
 def _missing_images(plan: Plan, step: LaunchPlan) -> Iterator[Problem]:
@@ -37,7 +39,7 @@ def _missing_images(plan: Plan, step: LaunchPlan) -> Iterator[Problem]:
 
 
 def _missing_module(step: LaunchPlan) -> Iterator[Problem]:
-    experiment = step.experiment
+    experiment = step.config
     launch = experiment.settings.launch
     if not launch.module or experiment.settings.env.container:
         return
@@ -59,6 +61,6 @@ def _missing_module(step: LaunchPlan) -> Iterator[Problem]:
 
 def _runs_this_python(step: LaunchPlan) -> bool:
     """Whether the job's interpreter is this one, whose packages can be looked up from here."""
-    python = shutil.which(expanded(step.experiment.settings.launch.python)) or ""
+    python = shutil.which(expanded(step.config.settings.launch.python)) or ""
     is_early = any(check.kind == "module" and check.early for check in step.checks)
     return is_early and os.path.dirname(python) == os.path.dirname(sys.executable)

@@ -14,6 +14,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     experiment = load_experiment(args)
-    env = experiment.plan.experiment.settings.env
+    env = experiment.plan.config.settings.env
     data = {"conda_env": shown(env.conda_env) if env.conda_env else None, "modules": env.modules}
     return print_result(args, experiment.env_args(), data)

@@ -56,14 +56,16 @@ def _doubled_limits(run: RunFolder, states: list[State]) -> list[str]:
     wanted: dict[str, float] = {}
     for state in states:
         unit = steps.get(state.folder)
-        part = parts.get(unit.step, {}) if unit else run.record["parts"][0]
+        part = parts.get(unit.launch_id, {}) if unit else run.record["parts"][0]
         option, limit = _limit(state, part.get("options", {}))
         if not option or not 0 < limit < math.inf or (unit and f"slurm.{option}=" in unit.label):
             continue
         stage = unit.folder.split("/")[1] if unit and unit.folder.startswith("stages/") else None
         # A dot in a stage's name would read as a further key, so such a stage goes by its position.
         where = (
-            f"launch.stages.{int(unit.step.split('_')[1]) - 1 if '.' in stage else stage}." if unit and stage else ""
+            f"launch.stages.{int(unit.launch_id.split('_')[1]) - 1 if '.' in stage else stage}."
+            if unit and stage
+            else ""
         )
         key = f"{wrapper}{where}slurm.{option}"
         wanted[key] = max(wanted.get(key, 0), 2 * limit)

@@ -19,9 +19,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     experiment = load_experiment(args, makes_job=True)
     experiment = experiment.without_checks() if args.no_preflight else experiment
-    whole = experiment.plan.experiment
+    whole = experiment.plan.config
     for option in ("output", "error"):
-        folder = os.path.dirname(str(experiment.plan.steps[0].directives.get(option, "")))
+        folder = os.path.dirname(str(experiment.plan.launch_plans[0].directives.get(option, "")))
         if folder and "%" not in folder and not os.path.isdir(folder):
             fix = "Create it first: Slurm fails a job whose log it cannot open, and leaves no message."
             print(

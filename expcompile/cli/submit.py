@@ -7,7 +7,7 @@ import time
 
 from expcompile.cli.progress import add_waiting, report_queued, say
 from expcompile.cli.submit_options import add_launch, dry_run, load_for_launch, settle_resume
-from expcompile.plan.planner import slurm_parts
+from expcompile.plan.planner import slurm_job_scripts
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def run(args: argparse.Namespace) -> int:
     settle_resume(args)
     experiment = load_for_launch(args)
     if args.dry_run:
-        return dry_run(experiment, args, slurm_parts(experiment.plan, chained=True))
+        return dry_run(experiment, args, slurm_job_scripts(experiment.plan, chained=True))
     for note in experiment.plan.notes:
         say(note)
     before = time.time()

@@ -69,7 +69,7 @@ def load_for_launch(args: argparse.Namespace) -> Experiment:
 
 
 def dry_run(experiment: Experiment, args: argparse.Namespace, jobs: Sequence[JobScript] = ()) -> int:
-    plan, left = experiment.plan, experiment.plan.units
+    plan, left = experiment.plan, experiment.plan.tasks
     if resume := experiment.resumes:
         from expcompile.runs.resume import left_to_run
 
@@ -88,8 +88,11 @@ def dry_run(experiment: Experiment, args: argparse.Namespace, jobs: Sequence[Job
         points = [{"id": unit.point_id, "values": unit.label} for unit in left] if args.json else []
         return print_result(args, point_lines(left), points)
     if plan.kind == "pipeline":
-        command, steps = "\n".join(line.text for line in pipeline_commands(plan, left)), {unit.step for unit in left}
-        jobs = [job for job in jobs if any(step.id in steps for step in job.steps)]
+        command, steps = (
+            "\n".join(line.text for line in pipeline_commands(plan, left)),
+            {unit.launch_id for unit in left},
+        )
+        jobs = [job for job in jobs if any(step.id in steps for step in job.launch_plans)]
     else:
         command = experiment.command(write=False)
     notes = [f"# {' '.join(note.split())}" for note in plan.notes]

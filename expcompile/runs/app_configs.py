@@ -24,7 +24,7 @@ def ran_another_config(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, str]
         return any(path.lstat().st_ctime > run.record["created"] for path in folder.rglob("*.yaml"))
 
     def differs(step: LaunchPlan, folder: str) -> bool:
-        hydra = step.experiment.hydra
+        hydra = step.config.hydra
         if not (hydra and hydra.composed and hydra.app.inspectable and hydra.app.config_dir):
             return False
         saved = _saved(folder) if was_edited(hydra.app.config_dir) else None

@@ -142,9 +142,9 @@ def unfinished(run: RunFolder, units: list[Task]) -> list[Task]:
     waiting = [u for u in units if unit_status(run, u).get("state") != "COMPLETED"]
     if run.record["kind"] != "pipeline" or not waiting:
         return waiting
-    first = waiting[0].step
-    last_of_first = max(index for index, unit in enumerate(units) if unit.step == first)
-    return [*(unit for unit in waiting if unit.step == first), *units[last_of_first + 1 :]]
+    first = waiting[0].launch_id
+    last_of_first = max(index for index, unit in enumerate(units) if unit.launch_id == first)
+    return [*(unit for unit in waiting if unit.launch_id == first), *units[last_of_first + 1 :]]
 
 
 def retry(run: RunFolder, notify: Notify, attached: bool = False) -> bool:

@@ -170,7 +170,7 @@ class RunFolder:
         if any("compiled_as" in attempt for attempt in self.record["attempts"]):
             return not units
         started = {str(path.relative_to(self.path)) for path in self.path.glob("points/*")}
-        return bool(steps - {unit.step for unit in units} or started - {unit.folder for unit in units})
+        return bool(steps - {unit.launch_id for unit in units} or started - {unit.folder for unit in units})
 
     def job_ids(self) -> list[str]:
         return [job["id"] for attempt in self.record["attempts"] for job in attempt["jobs"] if job["id"]]

@@ -36,7 +36,7 @@ def stored_fingerprints(steps: list[LaunchPlan], record: Mapping[str, Any], work
             for part in (*step.upstream, step):
                 if part.id not in own:
                     own[part.id] = _hash(_command(part, secrets), move)
-                config = part.experiment.hydra and part.experiment.hydra.composed
+                config = part.config.hydra and part.config.hydra.composed
                 app = _hash((to_python(config),), move) if config else ""
                 if part.stage:
                     fingerprint = _hash(
@@ -46,7 +46,7 @@ def stored_fingerprints(steps: list[LaunchPlan], record: Mapping[str, Any], work
                 else:
                     fingerprint, composed = own[part.id], app
             # That digest left out the overrides in `launch.args`. The config that the app saved is compared later.
-            apps = filter(None, (part.experiment.hydra for part in (*step.upstream, step)))
+            apps = filter(None, (part.config.hydra for part in (*step.upstream, step)))
             is_comparable = composed and all(len(app.overrides) == len(app.changes) for app in apps)
             if not is_comparable or record.get("composed", {}).get(fingerprint, composed) == composed:
                 found[fingerprint] = step.fingerprint
@@ -65,7 +65,7 @@ def _hash(values: tuple[object, ...], move: tuple[str, str]) -> str:
 
 
 def _variables(step: LaunchPlan, secrets: Mapping[str, str]) -> dict[str, str | None]:
-    names = {*variables(step.launch.command), *step.experiment.variables} - secrets.keys()
+    names = {*variables(step.launch.command), *step.config.variables} - secrets.keys()
     return {name: os.environ.get(name) for name in sorted(names) if not _OF_THE_JOB.fullmatch(name)}
 
 
@@ -76,12 +76,12 @@ def _command(step: LaunchPlan, secrets: Mapping[str, str]) -> tuple[object, ...]
         parts = filled(value, secrets)
         return tuple(Var(p.name, stored(p.default), p.dashed) if isinstance(p, words.Var) else p for p in parts)
 
-    experiment = step.experiment
+    experiment = step.config
     launch, found, hydra = experiment.settings.launch, experiment.program, experiment.hydra
     target = [found.script] if found.script else words.words("-m", launch.module) if launch.module else launch.command
     arguments, config = list(experiment.flags), None
     if found.style in ("file", "hydra"):
-        holes = {name: word(*'"' * s.is_text, s.variable, *'"' * s.is_text) for name, s in step.slots.items()}
+        holes = {name: word(*'"' * s.is_text, s.variable, *'"' * s.is_text) for name, s in step.sweep_variables.items()}
         config = word(
             "# @package _global_\n" * bool(hydra and not hydra.whole), *to_template(experiment.content, holes)
         )
@@ -91,7 +91,7 @@ def _command(step: LaunchPlan, secrets: Mapping[str, str]) -> tuple[object, ...]
     return (
         Program(list(map(stored, target)), list(map(stored, arguments)), not launch.command),
         stored(config),
-        step.shape.processes,
+        step.layout.processes,
         {name: stored(value) for name, value in experiment.settings.env.vars.items()},
         tuple(map(stored, launch.launcher_args)),
         stored(step.container.image if step.container else None),
@@ -99,11 +99,11 @@ def _command(step: LaunchPlan, secrets: Mapping[str, str]) -> tuple[object, ...]
 
 
 def _is_meta(step: LaunchPlan, key: str) -> bool:
-    return not step.experiment.document.wrapped and key in step.experiment.content.entries
+    return not step.config.document.wrapped and key in step.config.content.entries
 
 
 def _hydra_arguments(step: LaunchPlan) -> Iterator[Word]:
-    launch, hydra = step.experiment.settings.launch, step.experiment.hydra
+    launch, hydra = step.config.settings.launch, step.config.hydra
     assert hydra
     if launch.config_dir and hydra.app.config_dir:
         yield from words.words("--config-path", Path(hydra.app.config_dir))
@@ -116,9 +116,9 @@ def _hydra_arguments(step: LaunchPlan) -> Iterator[Word]:
     given = {change.key for change in changes} | {(literal(a) or "").partition("=")[0] for a in launch.args}
     if "hydra.run.dir" not in given:
         yield word("hydra.run.dir='${oc.env:EXPCOMPILE_UNIT_DIR}/hydra'")
-    if "hydra.output_subdir" not in given and step.shape.processes > 1:
+    if "hydra.output_subdir" not in given and step.layout.processes > 1:
         yield word("hydra.output_subdir='.hydra/rank${oc.env:RANK,0}'")
     for change in changes:
-        slot = step.slots.get(change.value.text or "") if change.value else None
+        slot = step.sweep_variables.get(change.value.text or "") if change.value else None
         quote = "'" if slot and slot.is_text else ""
         yield word(f"{change.prefix}{change.key}={quote}", slot.variable, quote) if slot else word(change.text)

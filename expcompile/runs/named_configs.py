@@ -23,8 +23,8 @@ def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task],
     store = f"{os.path.dirname(run.folder)}/.snapshots"
     versions = run.record.get("code_versions", ())
     copies = {v["digest"]: f"{store}/{os.path.basename(v['snapshot'])}" for v in versions if v["snapshot"]}
-    now, then = map(os.path.realpath, (expanded(plan.experiment.program.workdir), run.record.get("workdir", "/")))
-    names = {step.id: _names(step) for step in plan.steps}
+    now, then = map(os.path.realpath, (expanded(plan.config.program.workdir), run.record.get("workdir", "/")))
+    names = {step.id: _names(step) for step in plan.launch_plans}
 
     @cache
     def written(copy: str) -> set[str]:
@@ -33,7 +33,7 @@ def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task],
     @cache
     def times() -> list[tuple[float, float]]:
         """When the tasks ran whose writes a snapshot does not see, since they need not be Python."""
-        if not any(step.experiment.settings.launch.command for step in plan.steps):
+        if not any(step.config.settings.launch.command for step in plan.launch_plans):
             return []
         found = (read_status(f"{run.folder}/{folder}") for folder in [unit.folder for unit in run.units()] or [""])
         return [(float(own["start"]), float(own.get("end", own["start"])) + 1) for own in found if "start" in own]
@@ -46,7 +46,7 @@ def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task],
             return False
         if os.path.samefile(copy + old, path) or _values(copy + old) == _values(path):
             return False
-        is_own = path == os.path.realpath(plan.experiment.document.file)
+        is_own = path == os.path.realpath(plan.config.document.file)
         return not is_own and not any(start <= os.path.getmtime(path) <= end for start, end in times())
 
     def differs(step: LaunchPlan, unit: Task) -> bool:
@@ -55,14 +55,14 @@ def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task],
         folder = f"{run.folder}/{unit.folder}"
         # Workers that share a job note it in their stage's folder.
         starts = read_text(f"{folder}/code.txt") or read_text(f"{os.path.dirname(folder)}/code.txt") or " "
-        copy, workdir = copies.get(starts.splitlines()[-1].partition(" ")[0]), step.experiment.program.workdir
+        copy, workdir = copies.get(starts.splitlines()[-1].partition(" ")[0]), step.config.program.workdir
         return copy is not None and any(was_edited(copy, expanded(workdir), name) for name in own)
 
     return differs
 
 
 def _names(step: LaunchPlan) -> list[str]:
-    experiment = step.experiment
+    experiment = step.config
     launch, hydra = experiment.settings.launch, experiment.hydra
     texts = list(map(expanded, (*launch.command, *experiment.flags, *launch.args, *launch.launcher_args)))
     if experiment.program.style in ("file", "hydra"):

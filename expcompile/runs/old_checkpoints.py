@@ -18,19 +18,19 @@ def old_checkpoints(run: RunFolder, plan: Plan, clean: Collection[str]) -> list[
 
     They are given from the run folder. One that holds more than those tasks' own files is refused.
     """
-    found, others = {}, {os.path.realpath(run.folder), os.path.realpath(expanded(plan.experiment.program.workdir))}
+    found, others = {}, {os.path.realpath(run.folder), os.path.realpath(expanded(plan.config.program.workdir))}
     tasks: dict[str, list[tuple[str, tuple[str, ...]]]] = {
-        step.id: [] if plan.units else [("", ())] for step in plan.steps
+        step.id: [] if plan.tasks else [("", ())] for step in plan.launch_plans
     }
-    for unit in plan.units:
-        tasks[unit.step].append((unit.folder, unit.values))
-    for step in plan.steps if clean else ():
-        training = training_of(step.experiment, "shared-checkpoints", step.holes)
+    for unit in plan.tasks:
+        tasks[unit.launch_id].append((unit.folder, unit.values))
+    for step in plan.launch_plans if clean else ():
+        training = training_of(step.config, "shared-checkpoints", step.variable_names)
         for change in checkpoint_folders(training) if training else ():
             for folder, values in tasks[step.id]:
                 known = {name: value for name, value in os.environ.items() if not name.startswith("EXPCOMPILE_")}
                 text = Template(change[1].text or "").safe_substitute(
-                    known | dict(zip(step.holes, values, strict=False))
+                    known | dict(zip(step.variable_names, values, strict=False))
                 )
                 path = os.path.realpath(os.path.expanduser(text))
                 if folder not in clean:

@@ -19,7 +19,7 @@ _FIXES = {
 
 def preflight(plan: Plan, templates: str | None = None) -> list[Problem]:
     """Every finding, with unfilled placeholders as errors."""
-    checks = [plan.early_checks(step) for step in plan.steps]
+    checks = [plan.early_checks(step) for step in plan.launch_plans]
     script = render_preflight(plan, checks, templates).encode(errors="surrogateescape")
     try:
         # As a script, bash would read the pipe a byte at a time.
@@ -32,8 +32,8 @@ def preflight(plan: Plan, templates: str | None = None) -> list[Problem]:
     problems: dict[str, Problem] = {}
     for position, code, message in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
         number, _, index = position.partition(":")
-        step = plan.steps[int(number)]
-        at = checks[int(number)][int(index)].at if index else step.experiment.at("launch.workdir")
+        step = plan.launch_plans[int(number)]
+        at = checks[int(number)][int(index)].at if index else step.config.at("launch.workdir")
         problem = Problem(code, f"{message} (on {os.uname().nodename})", at, _FIXES.get(code, ""))
         if code == "unset-variable" and step.environment.set_up:
             fix = "The job's modules, environment or `setup` may set it; the job checks again."

@@ -47,12 +47,12 @@ def left_to_run(resume: Resume, plan: Plan) -> Work | None:
         raise UsageError(f"{run.id} is {status.state}; wait for it, or cancel it first")
     if resume.overrides is not None and run.record["overrides"] not in (resume.overrides, plan.remembered["overrides"]):
         raise UsageError(f"{run.id} has been resumed with other overrides meanwhile; try again")
-    was, now = _kind(run.record["kind"], run.record["parts"][0]["steps"]), _kind(plan.kind, plan.steps)
+    was, now = _kind(run.record["kind"], run.record["parts"][0]["steps"]), _kind(plan.kind, plan.launch_plans)
     if was != now:
         raise UsageError(f"{run.id} is a {was} run, so a {now} one cannot resume it")
     variables = _changed_variables(run, plan)
     work = {"single": _single, "sweep": _sweep, "pipeline": _pipeline}.get(now, _passes)(resume, plan)
-    is_idle = bool(plan.steps) and not (work.waiting or work.outdated)
+    is_idle = bool(plan.launch_plans) and not (work.waiting or work.outdated)
     # A point that finished and then left the table comes back into it.
     is_listed = {unit.folder for unit in work.table} <= {unit.folder for unit in run.units()}
     if is_idle and is_listed and status.state == "COMPLETED":
@@ -79,17 +79,17 @@ def _kind(kind: str, steps: Collection[Any]) -> str:
 def _changed_variables(run: RunFolder, plan: Plan) -> list[str]:
     """A new shell that lacks one would give the program its default, and so another experiment."""
     then = run.record.get("variables", {})
-    names = sorted({name for step in plan.steps for name in job_variables(step.experiment)} & then.keys())
+    names = sorted({name for step in plan.launch_plans for name in job_variables(step.config)} & then.keys())
     if not plan.force and (unset := [name for name in names if then[name] and name not in os.environ]):
         raise UsageError(f"{run.id} got {', '.join(unset)} from your shell. Export the same here, or the new value.")
-    now = variable_digests(names, expanded(plan.experiment.program.workdir))
+    now = variable_digests(names, expanded(plan.config.program.workdir))
     return [f"{name} has changed since {run.id} was started" for name in names if now[name] != then[name]]
 
 
 def _changed(run: RunFolder, plan: Plan, units: list[Task], listed: dict[str, str]) -> set[str]:
     """The folders of the tasks that were given other values, whether or not they got to start."""
-    steps, workdir = {step.id: step for step in plan.steps}, expanded(plan.experiment.program.workdir)
-    names = {id: [n for s in (*step.upstream, step) for n in job_variables(s.experiment)] for id, step in steps.items()}
+    steps, workdir = {step.id: step for step in plan.launch_plans}, expanded(plan.config.program.workdir)
+    names = {id: [n for s in (*step.upstream, step) for n in job_variables(s.config)] for id, step in steps.items()}
     digests = {id: variable_digests(own, workdir) for id, own in names.items()}
     of_app, of_files = ran_another_config(run, plan), read_other_files(run, plan)
 
@@ -98,9 +98,9 @@ def _changed(run: RunFolder, plan: Plan, units: list[Task], listed: dict[str, st
         was = read_status(folder).get("fingerprint") or listed.get(unit.folder)
         if was is None:
             return os.path.exists(folder)
-        if was != unit.fingerprint or any(then.get(name, now) != now for name, now in digests[unit.step].items()):
+        if was != unit.fingerprint or any(then.get(name, now) != now for name, now in digests[unit.launch_id].items()):
             return True
-        return of_app(steps[unit.step], folder) or of_files(steps[unit.step], unit)
+        return of_app(steps[unit.launch_id], folder) or of_files(steps[unit.launch_id], unit)
 
     return {unit.folder for unit in units if plan.force or has_changed(unit)}
 
@@ -110,7 +110,7 @@ def _is_done(run: RunFolder, unit: Task) -> bool:
 
 
 def _single(resume: Resume, plan: Plan) -> Work:
-    run, step = resume.run, plan.steps[0]
+    run, step = resume.run, plan.launch_plans[0]
     whole = Task("", step.id, step.fingerprint, "", "")
     if not _changed(run, plan, [whole], {"": run.record["parts"][0]["fingerprint"]}):
         return Work()
@@ -119,11 +119,11 @@ def _single(resume: Resume, plan: Plan) -> Work:
 
 def _sweep(resume: Resume, plan: Plan) -> Work:
     run, listed = resume.run, {unit.folder: unit for unit in resume.run.units()}
-    changed = _changed(run, plan, plan.units, {folder: unit.fingerprint for folder, unit in listed.items()})
-    planned = {unit.folder: unit for unit in plan.units}
+    changed = _changed(run, plan, plan.tasks, {folder: unit.fingerprint for folder, unit in listed.items()})
+    planned = {unit.folder: unit for unit in plan.tasks}
     spared = changed - resume.chosen if resume.chosen is not None else set()
     others = [unit for folder, unit in listed.items() if folder not in planned or folder in spared]
-    kept = {unit.folder: unit._replace(step=_EARLIER) for unit in others if _is_done(run, unit)}
+    kept = {unit.folder: unit._replace(launch_id=_EARLIER) for unit in others if _is_done(run, unit)}
     changed -= kept.keys()
     rows = planned | kept
     table = [rows[folder] for folder in listed | planned if folder in rows]
@@ -152,20 +152,22 @@ def _passes(resume: Resume, plan: Plan) -> Work:
 def _pipeline(resume: Resume, plan: Plan) -> Work:
     """Once a stage runs again, all after it start clean, since they read its output."""
     run, listed = resume.run, resume.run.units()
-    changed = set(map(_stage, _changed(run, plan, plan.units, {unit.folder: unit.fingerprint for unit in listed})))
+    changed = set(map(_stage, _changed(run, plan, plan.tasks, {unit.folder: unit.fingerprint for unit in listed})))
     started = [f"stages/{path.name}" for path in sorted(run.path.glob("stages/*"))]
-    planned = dict.fromkeys(_stage(unit.folder) for unit in plan.units)
-    in_file = [f"stages/{step.stage.name}" for step in (*plan.steps[-1].upstream, plan.steps[-1]) if step.stage]
+    planned = dict.fromkeys(_stage(unit.folder) for unit in plan.tasks)
+    in_file = [
+        f"stages/{step.stage.name}" for step in (*plan.launch_plans[-1].upstream, plan.launch_plans[-1]) if step.stage
+    ]
     order = list(dict.fromkeys([*in_file, *(_stage(unit.folder) for unit in listed), *started]))
-    left = [unit for unit in plan.units if _stage(unit.folder) in changed or not _is_done(run, unit)]
+    left = [unit for unit in plan.tasks if _stage(unit.folder) in changed or not _is_done(run, unit)]
     unfinished = {unit.folder for unit in left}
     rest = order[order.index(_stage(left[0].folder)) :] if left else []
     clean = [stage for stage in rest if stage in changed or stage != rest[0]]
 
     others = (unit for unit in listed if _stage(unit.folder) not in planned and _stage(unit.folder) not in clean)
-    kept = [unit._replace(step=_EARLIER) for unit in others if _is_done(run, unit)]
-    table = sorted([*kept, *plan.units], key=lambda unit: order.index(_stage(unit.folder)))
-    waiting = [unit for unit in plan.units if _stage(unit.folder) in clean or unit.folder in unfinished]
+    kept = [unit._replace(launch_id=_EARLIER) for unit in others if _is_done(run, unit)]
+    table = sorted([*kept, *plan.tasks], key=lambda unit: order.index(_stage(unit.folder)))
+    waiting = [unit for unit in plan.tasks if _stage(unit.folder) in clean or unit.folder in unfinished]
     outdated = [stage for stage in clean if read_status(f"{run.folder}/{stage}") or _has_workers(run, stage)]
     first_new = next((index for index, stage in enumerate(clean) if stage in changed or stage in outdated), len(clean))
     if not outdated:

@@ -36,7 +36,7 @@ def earlier_run(resume: bool | str, document: Document, compile_plan: Callable[[
     if isinstance(resume, str) and os.path.exists(f"{resume}/{RECORD}"):
         return RunFolder(resume)
     try:
-        experiment = compile_plan().experiment
+        experiment = compile_plan().config
     except ConfigError:  # the file may need the run's overrides
         if isinstance(resume, str):
             return find_run(resume)
@@ -123,7 +123,7 @@ def resumed_plan(
         else:
             first = _first_stage(run)
             plan = make_plan(document, everything, multirun, start if start or only else first, only, force)
-            if not first or any(step.stage and step.stage.name == first for step in plan.steps[0].upstream):
+            if not first or any(step.stage and step.stage.name == first for step in plan.launch_plans[0].upstream):
                 plan = plan._replace(remembered={**plan.remembered, "from_stage": first})
     except ConfigError as error:
         raise _with_way_out(error, [override for override in everything if override not in overrides]) from None
@@ -139,7 +139,9 @@ def _first_stage(run: RunFolder) -> str | None:
     """The stage that `--from` or `--only` named. In format 1 only its number shows it, unless `when` may be why."""
     if run.record["format"] > 1 or "when" in (read_text(f"{run.folder}/config.yaml") or ""):
         return run.record.get("from_stage")
-    return next((unit.folder.split("/")[1] for unit in run.units()[:1] if not unit.step.startswith("stage_1_")), None)
+    return next(
+        (unit.folder.split("/")[1] for unit in run.units()[:1] if not unit.launch_id.startswith("stage_1_")), None
+    )
 
 
 def own_overrides(run: RunFolder, forget: Collection[str]) -> list[str]:
@@ -241,13 +243,15 @@ def _sweep(
     named = [own for key, own in zip(sets, folders, strict=True) if key in map(frozenset, asked)]
     plan = plan._replace(remembered={**plan.remembered, "sweeps": list(sets.values())})
     if elsewhere := _points_elsewhere(run, {unit.folder for unit in units}):
-        here = [unit for unit in plan.units if unit.folder not in elsewhere]
-        if not (steps := {unit.step for unit in here}):
+        here = [unit for unit in plan.tasks if unit.folder not in elsewhere]
+        if not (steps := {unit.launch_id for unit in here}):
             raise UsageError(
                 f"none of these points belongs to {run.id}; the sweep's other scripts have run folders too"
             )
         remembered = {**plan.remembered, "points_elsewhere": sorted(elsewhere)}
-        plan = plan._replace(units=here, steps=[step for step in plan.steps if step.id in steps], remembered=remembered)
+        plan = plan._replace(
+            tasks=here, launch_plans=[step for step in plan.launch_plans if step.id in steps], remembered=remembered
+        )
     return plan, frozenset().union(*named) if swept else None
 
 
@@ -256,7 +260,7 @@ def _points_elsewhere(run: RunFolder, own: set[str]) -> set[str]:
     if "starting" in run.record["attempts"][0] or any("compiled_as" in one for one in run.record["attempts"]):
         return set(run.record.get("points_elsewhere", ()))
     try:
-        whole = {unit.folder for unit in make_plan(from_file(f"{run.folder}/config.yaml")).units}
+        whole = {unit.folder for unit in make_plan(from_file(f"{run.folder}/config.yaml")).tasks}
     except ConfigError:
         return set()
     return whole - own if own <= whole else set()
@@ -275,14 +279,14 @@ def _with_way_out(error: ConfigError, own: list[str]) -> ConfigError:
 
 def _changed_variables(run: RunFolder, plan: Plan) -> list[str]:
     then = run.record.get("env_read", {})
-    now = {name: value for step in plan.steps for name, value in step.experiment.env_read.items()}
+    now = {name: value for step in plan.launch_plans for name, value in step.config.env_read.items()}
 
     def shown(value: str | None) -> str:
         return "not set" if value is None else quote(value)
 
     return [
         f"{name} was {shown(then[name])} for {run.id}, and is {shown(value)} here"
-        for name, value in (plan.experiment.env_read | now).items()
+        for name, value in (plan.config.env_read | now).items()
         if then.get(name, value) != value
     ]
 
@@ -294,7 +298,7 @@ def _with_stored_fingerprints(plan: Plan, run: RunFolder) -> Plan:
     if run.record["format"] == 1:
         from expcompile.runs.format_1 import stored_fingerprints
 
-        known = stored_fingerprints(plan.steps, run.record, plan.experiment.program.workdir)
+        known = stored_fingerprints(plan.launch_plans, run.record, plan.config.program.workdir)
     if not known:
         return plan
 
@@ -302,9 +306,11 @@ def _with_stored_fingerprints(plan: Plan, run: RunFolder) -> Plan:
         was = stored.get(folder) or read_status(f"{run.folder}/{folder}").get("fingerprint", "")
         return was if known.get(was) == fingerprint else fingerprint
 
-    folders = {unit.step: unit.folder for unit in plan.units}
+    folders = {unit.launch_id: unit.folder for unit in plan.tasks}
     return plan._replace(
-        steps=[step._replace(fingerprint=kept(folders.get(step.id, ""), step.fingerprint)) for step in plan.steps],
-        units=[unit._replace(fingerprint=kept(unit.folder, unit.fingerprint)) for unit in plan.units],
+        launch_plans=[
+            step._replace(fingerprint=kept(folders.get(step.id, ""), step.fingerprint)) for step in plan.launch_plans
+        ],
+        tasks=[unit._replace(fingerprint=kept(unit.folder, unit.fingerprint)) for unit in plan.tasks],
         remembered={**plan.remembered, "format_1_fingerprints": known},
     )

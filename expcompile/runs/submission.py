@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from expcompile.errors import UsageError
 from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.plan import JobScript, Plan
-from expcompile.plan.planner import local_part, slurm_parts
+from expcompile.plan.planner import local_job_script, slurm_job_scripts
 from expcompile.plan.tasks import Task, table
 from expcompile.runs import control
 from expcompile.runs.folder import UNITS, RunFolder, create_run
@@ -35,22 +35,22 @@ class Compiled(NamedTuple):
 
 
 def compile_run(plan: Plan, where: str, templates: str | None) -> Compiled:
-    if not any(step.checks for step in plan.steps):
+    if not any(step.checks for step in plan.launch_plans):
         plan = plan._replace(remembered={**plan.remembered, "no_preflight": True})
     plan = store.for_run(plan)
-    parts = slurm_parts(plan, chained=True) if where == "slurm" else [local_part(plan)]
-    step = next((step for step in plan.steps if step.srun), None)
+    parts = slurm_job_scripts(plan, chained=True) if where == "slurm" else [local_job_script(plan)]
+    step = next((step for step in plan.launch_plans if step.srun), None)
     if step and where == "local" and "SLURM_JOB_ID" not in os.environ:
-        need = f"{step.shape.nodes} nodes" if step.shape.nodes > 1 else "srun"
-        is_choice = step.shape.nodes == 1 and step.shape.launcher == "srun"
+        need = f"{step.layout.nodes} nodes" if step.layout.nodes > 1 else "srun"
+        is_choice = step.layout.nodes == 1 and step.layout.launcher == "srun"
         key = ".".join(
-            (*plan.experiment.document.meta_path, "launch", *(["stages", step.stage.name] if step.stage else []))
+            (*plan.config.document.meta_path, "launch", *(["stages", step.stage.name] if step.stage else []))
         )
         instead = f". To run it here, pass {key}.launcher=torchrun" if is_choice else ""
         fix = "give the same arguments to `expcompile submit`, or run it inside `salloc`"
         raise UsageError(f"this experiment needs {need}: {fix}{instead}")
     record = fixed_record(plan, parts) | ({"templates": os.path.abspath(templates)} if templates else {})
-    return Compiled(plan, _files(plan, parts, where, templates), record, plan.units)
+    return Compiled(plan, _files(plan, parts, where, templates), record, plan.tasks)
 
 
 def start(
@@ -61,7 +61,7 @@ def start(
     after: Sequence[str] = (),
     attached: bool = False,
 ) -> RunFolder:
-    experiment, record = compiled.plan.experiment, compiled.record
+    experiment, record = compiled.plan.config, compiled.record
     name, output_dir = experiment.settings.name, experiment.output_dir
     if resume:
         from expcompile.runs.restart import restart
@@ -79,9 +79,9 @@ def start(
 def _files(plan: Plan, parts: list[JobScript], where: str, templates: str | None) -> dict[str, str | bytes]:
     layout = Layout(where == "slurm", standalone=plan.kind == "single")
     files: dict[str, str | bytes] = {part.script: render_script(plan, part, layout, templates) for part in parts}
-    files["config.yaml"] = plan.experiment.document.data or equivalent_file(plan, with_content=True)
+    files["config.yaml"] = plan.config.document.data or equivalent_file(plan, with_content=True)
     if plan.kind != "single":
-        files[UNITS] = table(plan.units)
-    if plan.kind == "single" and plan.steps[0].config:
-        files["hydra_config.yaml"] = shown(plan.steps[0].config)
+        files[UNITS] = table(plan.tasks)
+    if plan.kind == "single" and plan.launch_plans[0].config_text:
+        files["hydra_config.yaml"] = shown(plan.launch_plans[0].config_text)
     return files

@@ -61,9 +61,9 @@ class ExperimentExecutor(submitit.AutoExecutor):
             options = {name.replace("-", "_"): value for name, value in step.directives.items()}
             parameters = _slurm_parameters(options | {"time": minutes}, self._given)
         else:
-            launch = step.experiment.settings.launch
+            launch = step.config.settings.launch
             parameters = {"timeout_min": minutes, "gpus_per_node": launch.num_gpus}
-            parameters |= {"nodes": step.shape.nodes, "tasks_per_node": step.shape.tasks_per_node} | self._given
+            parameters |= {"nodes": step.layout.nodes, "tasks_per_node": step.layout.tasks_per_node} | self._given
             self._executor._internal_update_parameters(**parameters)  # which refuses several nodes
             command = ["env", *_masks(step, parameters["gpus_per_node"]), *command]
         self.parameters = self._executor.parameters = parameters
@@ -100,7 +100,7 @@ def _slurm_parameters(options: Parameters, given: Parameters) -> Parameters:
 
 def _masks(step: LaunchPlan, count: int) -> list[str]:
     """submitit would take the machine's first GPUs, even those that the caller's mask hides."""
-    launch = step.experiment.settings.launch
+    launch = step.config.settings.launch
     mask = MASKS.get(launch.device, MASKS["cuda"])
     is_within_rocr = mask != MASKS["cuda"] and "ROCR_VISIBLE_DEVICES" in os.environ
     callers = os.environ.get(mask, None if is_within_rocr else os.environ.get(MASKS["cuda"]))
@@ -109,7 +109,7 @@ def _masks(step: LaunchPlan, count: int) -> list[str]:
 
 
 def make_executor(step: LaunchPlan, where: str, folder: str | None, templates: str | None) -> submitit.AutoExecutor:
-    experiment, environment = step.experiment, step.environment
+    experiment, environment = step.config, step.environment
     folder = folder or os.path.join(experiment.output_dir, ".submitit", folder_name(experiment.settings.name))
     # The number of GPUs can still change, and with it their mask.
     exports = [pair for pair in environment.exports if pair != (environment.mask, environment.default_mask)]

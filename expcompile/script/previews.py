@@ -28,22 +28,22 @@ class Command(NamedTuple):
 
 def sample_values(plan: Plan, step: LaunchPlan) -> dict[str, str]:
     """A sweep's first point stands for the others."""
-    values = plan.units[0].values if step.slots else ()
-    return dict(zip(step.holes, values, strict=True))
+    values = plan.tasks[0].values if step.sweep_variables else ()
+    return dict(zip(step.variable_names, values, strict=True))
 
 
 def standalone_command(plan: Plan, step: LaunchPlan, values: dict[str, str], config_path: str | None = None) -> Command:
-    experiment, files = step.experiment, {}
+    experiment, files = step.config, {}
     path = Path(os.path.abspath(config_path)) if config_path else None
-    if step.config and path is None:
-        text = shown(filled(step.config, values))
+    if step.config_text and path is None:
+        text = shown(filled(step.config_text, values))
         name = "run" if step.hydra_file else folder_name(experiment.settings.name)
         path = Path(experiment.output_dir, "configs", f"{name}_{digest(text)}.yaml")
         if step.hydra_file:
             path = path.parent / GROUP / path.name
         files[path] = text
-    program = plan_program(experiment, step.slots, step.shape.processes, path or Path())
-    command = plan_launch(experiment, step.shape, program, step.environment).command
+    program = plan_program(experiment, step.sweep_variables, step.layout.processes, path or Path())
+    command = plan_launch(experiment, step.layout, program, step.environment).command
     if step.container:
         from expcompile.script.container_command import in_container
 
@@ -55,9 +55,9 @@ def pipeline_commands(plan: Plan, units: list[Task]) -> Iterator[Command]:
     """A line to paste for each of these stages and workers, with its folder, its variables and its pin."""
     from expcompile.plan.pipeline.workers import lanes
 
-    for step in plan.steps:
+    for step in plan.launch_plans:
         assert step.stage
-        if not (own := [unit for unit in units if unit.step == step.id]):
+        if not (own := [unit for unit in units if unit.launch_id == step.id]):
             continue
         where = ", in each of srun's tasks" if step.srun else ""
         set_up = "; ".join(f"{item.kind} {shown(item.value)}" for item in step.environment.set_up)
@@ -77,7 +77,7 @@ def _pin(step: LaunchPlan, lane: tuple[int, ...]) -> str:
     """As lib/pin.sh would choose in the caller's environment."""
     assert step.stage
     mask = step.environment.mask or ""
-    allowed = step.experiment.settings.launch.local.gpu_ids
+    allowed = step.config.settings.launch.local.gpu_ids
     if allowed and not step.stage.gpu_ids:
         return ",".join(str(allowed[gpu % len(allowed)]) for gpu in lane)
     callers = os.environ.get(mask if mask in os.environ else "CUDA_VISIBLE_DEVICES", "")
@@ -88,7 +88,7 @@ def _pin(step: LaunchPlan, lane: tuple[int, ...]) -> str:
 
 def _stage_command(plan: Plan, step: LaunchPlan, facts: dict[str, str], pin: str | None) -> Command:
     mask, known = step.environment.mask, dict(facts)
-    assigned = {name: word(value) for name, value in facts.items() if step.config}  # its config may read them
+    assigned = {name: word(value) for name, value in facts.items() if step.config_text}  # its config may read them
     for name, value in exports(plan, step):
         assigned[name] = filled(value, known)
         # The shell expands a command's words before it makes the assignments in front of them.
@@ -99,14 +99,14 @@ def _stage_command(plan: Plan, step: LaunchPlan, facts: dict[str, str], pin: str
         assigned[mask] = word(pin)
     command = standalone_command(plan, step, known)
     text = " ".join([*(f"{name}={quote(value)}" for name, value in assigned.items()), command.text])
-    workdir = step.experiment.program.workdir
+    workdir = step.config.program.workdir
     return command._replace(text=text if literal(workdir) == os.getcwd() else f"(cd {quote(workdir)} && {text})")
 
 
 def exports(plan: Plan, step: LaunchPlan) -> list[tuple[str, Word]]:
     """Without the default mask if the caller has one."""
     environment, values = step.environment, sample_values(plan, step)
-    allowed = () if "SLURM_JOB_ID" in os.environ else step.experiment.settings.launch.local.gpu_ids
+    allowed = () if "SLURM_JOB_ID" in os.environ else step.config.settings.launch.local.gpu_ids
     result = []
     for name, value in environment.exports:
         if name != environment.mask or value != environment.default_mask:
@@ -123,7 +123,7 @@ def export_lines(plan: Plan, step: LaunchPlan) -> str:
 
 
 def env_args(step: LaunchPlan) -> str:
-    env = step.experiment.settings.env
+    env = step.config.settings.env
     return one_line([env.conda_env or word("-"), *words(*env.modules)])
 
 
@@ -142,16 +142,16 @@ def point_lines(units: list[Task]) -> str:
 
 
 def content(plan: Plan, step: LaunchPlan, compose: bool, resolve: bool) -> str:
-    experiment, values = step.experiment, sample_values(plan, step)
+    experiment, values = step.config, sample_values(plan, step)
     hydra = experiment.hydra
     if not (resolve or (compose and hydra)):
-        return shown(filled(config_text(experiment, step.slots), values))
+        return shown(filled(config_text(experiment, step.sweep_variables), values))
     if hydra and hydra.composed is None:
-        command = check_app_command(plan.experiment.document, bool(step.slots))
+        command = check_app_command(plan.config.document, bool(step.sweep_variables))
         raise UsageError(f"only the app can compose this config: {hydra.not_composed}. Try {command}.")
     tree = hydra.composed if hydra and hydra.composed else experiment.content
-    text = shown(filled(config_with_slots(tree, step.slots), values))
-    for interpolation, slot in step.slots.items():  # within the text of an argument such as `out=runs/${lr}`
+    text = shown(filled(config_with_slots(tree, step.sweep_variables), values))
+    for interpolation, slot in step.sweep_variables.items():  # within the text of an argument such as `out=runs/${lr}`
         text = text.replace(interpolation, values[slot.variable.name])
     if not resolve:
         return text
@@ -162,8 +162,8 @@ def content(plan: Plan, step: LaunchPlan, compose: bool, resolve: bool) -> str:
 
 def setting(step: LaunchPlan, name: str) -> str:
     section, _, key = name.partition(".")
-    decided = {"launch.site": step.experiment.profile.name, "launch.launcher": step.shape.launcher}
-    value: Any = step.experiment.settings
+    decided = {"launch.site": step.config.profile.name, "launch.launcher": step.layout.launcher}
+    value: Any = step.config.settings
     for part in name.split("."):
         value = value.get(part) if isinstance(value, dict) else getattr(value, part, None)
     if section == "slurm":
@@ -175,8 +175,8 @@ def setting(step: LaunchPlan, name: str) -> str:
 
 
 def data_files(plan: Plan) -> list[str]:
-    paths = [needed.path for needed in plan.experiment.paths] if plan.kind == "pipeline" else []
-    for step in plan.steps:
-        own = [needed.path for needed in step.experiment.paths]
+    paths = [needed.path for needed in plan.config.paths] if plan.kind == "pipeline" else []
+    for step in plan.launch_plans:
+        own = [needed.path for needed in step.config.paths]
         paths += [filled(path, values) for values in plan.point_values(step, own) for path in own]
     return list(dict.fromkeys(map(shown, paths)))

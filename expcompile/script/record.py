@@ -36,7 +36,7 @@ from expcompile.yaml.writer import to_yaml
 
 
 def fixed_record(plan: Plan, parts: list[JobScript]) -> dict[str, Any]:
-    experiment = plan.experiment
+    experiment = plan.config
     document = experiment.document
     return {
         "format": RECORD_FORMAT,
@@ -51,19 +51,19 @@ def fixed_record(plan: Plan, parts: list[JobScript]) -> dict[str, Any]:
         "snapshot": str(plan.snapshot.copy) if plan.snapshot else None,
         **_closed(plan),
         "max_array_size": experiment.profile.site.max_array_size,
-        "env_read": {k: v for e in (experiment, *(s.experiment for s in plan.steps)) for k, v in e.env_read.items()},
+        "env_read": {k: v for e in (experiment, *(s.config for s in plan.launch_plans)) for k, v in e.env_read.items()},
         **_app_configs(plan),
         **({"variables": found} if (found := _variables(plan)) else {}),
         **plan.remembered,
         "parts": [
             {
                 "script": part.script,
-                "steps": [step.id for step in part.steps],
+                "steps": [step.id for step in part.launch_plans],
                 "mode": part.mode,
                 "pack": part.pack,
                 "max_parallel": part.max_parallel,
-                "fingerprint": part.steps[0].fingerprint if plan.kind == "single" else "",
-                "srun": any(step.srun or plan.kind == "sweep" for step in part.steps),  # the script calls it
+                "fingerprint": part.launch_plans[0].fingerprint if plan.kind == "single" else "",
+                "srun": any(step.srun or plan.kind == "sweep" for step in part.launch_plans),  # the script calls it
                 "options": part.directives,
             }
             for part in parts
@@ -72,14 +72,14 @@ def fixed_record(plan: Plan, parts: list[JobScript]) -> dict[str, Any]:
 
 
 def _app_configs(plan: Plan) -> dict[str, Any]:
-    apps = (step.experiment.hydra for step in plan.steps if not plan.experiment.settings.launch.snapshot)
+    apps = (step.config.hydra for step in plan.launch_plans if not plan.config.settings.launch.snapshot)
     paths = {path for hydra in apps if hydra for path in hydra.config_paths}
     return {"config_paths": sorted(paths)} if paths else {}
 
 
 def _variables(plan: Plan) -> dict[str, str | None]:
-    names = {name for step in plan.steps for name in job_variables(step.experiment)}
-    return variable_digests(sorted(names), expanded(plan.experiment.program.workdir))
+    names = {name for step in plan.launch_plans for name in job_variables(step.config)}
+    return variable_digests(sorted(names), expanded(plan.config.program.workdir))
 
 
 def variable_digests(names: Iterable[str], workdir: str) -> dict[str, str | None]:
@@ -90,13 +90,13 @@ def variable_digests(names: Iterable[str], workdir: str) -> dict[str, str | None
 
 def _closed(plan: Plan) -> dict[str, int]:
     """The permission bits that the run's files go without, if its sources are private."""
-    closed = closed_for([plan.experiment, *(step.experiment for step in plan.steps)], plan.experiment.output_dir)
+    closed = closed_for([plan.config, *(step.config for step in plan.launch_plans)], plan.config.output_dir)
     return {"closed": closed} if closed else {}
 
 
 def equivalent_file(plan: Plan, with_content: bool) -> str:
     """The experiment as a file that means the same wherever it is saved, with the overrides applied."""
-    experiment = plan.experiment
+    experiment = plan.config
     document = experiment.document
     meta = _as_read(document.meta, (), experiment) if plan.kind != "sweep" else document.meta
     assert isinstance(meta, Map)

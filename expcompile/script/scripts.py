@@ -13,7 +13,7 @@ from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.launch.shell_functions import Body, early_entry, plan_body
 from expcompile.plan.plan import JobScript, Plan
-from expcompile.plan.planner import slurm_parts
+from expcompile.plan.planner import slurm_job_scripts
 from expcompile.plan.shared_machine import dispatcher_settings, shares_machine
 from expcompile.plan.tasks import Task, array_range, arrays_of, table
 from expcompile.script.jinja import render
@@ -39,15 +39,15 @@ def render_script(
     plan: Plan, part: JobScript, layout: Layout, templates: str | None, units: Sequence[Task] = ()
 ) -> str:
     """`units` are the rows that a standalone script runs."""
-    settings, first = plan.experiment.settings, part.steps[0]
+    settings, first = plan.config.settings, part.launch_plans[0]
     # The run's config.yaml is the settings followed by the content, which a script should hold only once.
-    is_plain = plan.kind == "single" and first.config and not first.hydra_file
-    reuses_config = bool(is_plain and first.experiment.content.entries)
+    is_plain = plan.kind == "single" and first.config_text and not first.hydra_file
+    reuses_config = bool(is_plain and first.config.content.entries)
     dispatches = not layout.slurm and shares_machine(plan)
-    requeue = first.experiment.settings.launch.requeue if layout.slurm else None
+    requeue = first.config.settings.launch.requeue if layout.slurm else None
     stages = _stage_views(plan, part)
     bodies = [_stage_body(plan, view, bool(requeue)) for view in stages.values()]
-    bodies = bodies or [plan_body(plan, step, bool(requeue), dispatches or part.pack > 1) for step in part.steps]
+    bodies = bodies or [plan_body(plan, step, bool(requeue), dispatches or part.pack > 1) for step in part.launch_plans]
     record = fixed_record(plan, [part._replace(script="submit.sh")])
     uses = {
         "pin.sh": not dispatches,  # the dispatcher pins points itself
@@ -60,7 +60,7 @@ def render_script(
         "units": plan.kind != "single",
         "dispatcher_beside": layout.dispatcher_beside,
         "snapshot": plan.snapshot is not None,
-        "setup_code": any(step.experiment.settings.env.setup for step in part.steps),
+        "setup_code": any(step.config.settings.env.setup for step in part.launch_plans),
     }
     helpers = Library(templates, leave_out=[name for name, is_used in uses.items() if not is_used])
     script = render(
@@ -75,9 +75,9 @@ def render_script(
         name=settings.name,
         description=settings.description,
         settings=settings,
-        source=os.path.basename(plan.experiment.document.file),
+        source=os.path.basename(plan.config.document.file),
         directives=_directives(part, layout, len(units)),
-        run_prefix=os.path.join(plan.experiment.output_dir, folder_name(settings.name)),
+        run_prefix=os.path.join(plan.config.output_dir, folder_name(settings.name)),
         record=record,
         privately=privately(record.get("closed", 0)),
         record_json=json.dumps(record)[:-1],
@@ -121,9 +121,9 @@ def _directives(part: JobScript, layout: Layout, units: int) -> Directives:
 def render_preflight(plan: Plan, checks: list[list[Check]], templates: str | None) -> str:
     """A script that makes each step's early checks and reports them for a program to read."""
     first: dict[str, int] = {}  # a sweep's steps are often alike in this, and a container takes a while to start
-    for number, (step, own) in enumerate(zip(plan.steps, checks, strict=True)):
-        first.setdefault(repr((step.experiment.program.workdir, step.environment, step.container, own)), number)
-    steps = {number: plan.steps[number] for number in first.values()}
+    for number, (step, own) in enumerate(zip(plan.launch_plans, checks, strict=True)):
+        first.setdefault(repr((step.config.program.workdir, step.environment, step.container, own)), number)
+    steps = {number: plan.launch_plans[number] for number in first.values()}
     entries = {number: early_entry(plan, step, checks[number]) for number, step in steps.items()}
     return render("preflight.sh.j2", templates, steps=steps, checks=checks, entries=entries)
 
@@ -133,24 +133,24 @@ def render_environment(step: LaunchPlan, templates: str | None) -> str:
     if step.container:
         message = "an executor's functions cannot run in `env.container`, since this Python pickles them"
         fix = "Use `submit()`, or load the file with the override `env.container=null`."
-        raise bad_input("unsupported", message, step.experiment.at("env.container"), fix)
+        raise bad_input("unsupported", message, step.config.at("env.container"), fix)
     return render("environment.sh.j2", templates, step=step)
 
 
 def slurm_scripts(plan: Plan, templates: str | None) -> dict[str, str]:
     """Standalone scripts: one, unless a sweep's points differ in resources or are too many for an array."""
-    size = max(1, array_size(slurm_conf() if plan.kind == "sweep" else "", plan.experiment.profile.site.max_array_size))
+    size = max(1, array_size(slurm_conf() if plan.kind == "sweep" else "", plan.config.profile.site.max_array_size))
     scripts: list[str] = []
-    for part in slurm_parts(plan, chained=False):
-        steps = [step.id for step in part.steps]
-        chunks = arrays_of(plan.units, steps, size, part.pack) if part.mode == "array" else [plan.units]
+    for part in slurm_job_scripts(plan, chained=False):
+        steps = [step.id for step in part.launch_plans]
+        chunks = arrays_of(plan.tasks, steps, size, part.pack) if part.mode == "array" else [plan.tasks]
         scripts += _scripts_for(chunks, plan, part, templates)
     if len(scripts) == 1:
         return {"submit.sh": scripts[0]}
     files = {f"submit_{number}.sh": script for number, script in enumerate(scripts, 1)}
-    sweep = plan.experiment.settings.launch.sweep
+    sweep = plan.config.settings.launch.sweep
     in_turn = bool(sweep and sweep.max_parallel)
-    quiet = any("quiet" in step.directives for step in plan.steps)  # sbatch would print no job id
+    quiet = any("quiet" in step.directives for step in plan.launch_plans)  # sbatch would print no job id
     submit_all = render("submit_all.sh.j2", templates, scripts=list(files), in_turn=in_turn, quiet=quiet)
     return {**files, "submit_all.sh": submit_all}
 

@@ -33,7 +33,7 @@ class StageView(NamedTuple):
 
 
 def stage_views(plan: Plan, part: JobScript) -> dict[str, StageView]:
-    return {step.id: _view(step, is_alone=part.mode != "whole") for step in part.steps if step.stage}
+    return {step.id: _view(step, is_alone=part.mode != "whole") for step in part.launch_plans if step.stage}
 
 
 def _view(step: LaunchPlan, is_alone: bool) -> StageView:
@@ -48,24 +48,24 @@ def _view(step: LaunchPlan, is_alone: bool) -> StageView:
     shared = [check for check in paths if varying.isdisjoint(check.variables)]
 
     checked = {name for check in early for name in (*check.variables, *map(shown, check.arguments))}
-    exports = [pair for pair in environment.exports if pair[0] in checked | step.experiment.settings.env.vars.keys()]
+    exports = [pair for pair in environment.exports if pair[0] in checked | step.config.settings.env.vars.keys()]
     ending = "check_created_if_last" if step.stage.workers else "check_created"
     return StageView(
         step=step._replace(checks=[check for check in left if check not in shared]),
-        setting=Setting(step.experiment.program.workdir, tuple(exports), bool(environment.set_up)),
+        setting=Setting(step.config.program.workdir, tuple(exports), bool(environment.set_up)),
         early_checks=early,
         shared_checks=shared,
         lanes=[",".join(map(str, lane)) for lane in lanes(step)],
         shared_exports=shared_exports,
         supervise="supervise_worker" if runs_workers else None,
         ending=ending if step.stage.creates and not runs_workers else None,
-        variables=sorted({name for one in (*step.upstream, step) for name in job_variables(one.experiment)}),
+        variables=sorted({name for one in (*step.upstream, step) for name in job_variables(one.config)}),
     )
 
 
 def _is_settled_early(check: Check, step: LaunchPlan) -> bool:
     """Other nodes and containers have their own files, and a set-up may change the PATH and the variables."""
-    if not check.early or step.shape.nodes > 1 or step.is_inside(check):
+    if not check.early or step.layout.nodes > 1 or step.is_inside(check):
         return False
     is_plain_path = check.kind in _OF_A_PATH and not check.variables
     return is_plain_path or not step.environment.set_up

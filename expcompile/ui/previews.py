@@ -42,7 +42,7 @@ def draw(compiled: Compiled) -> None:
 
 
 def size_of(experiment: Experiment) -> str:
-    counts = {"sweep": (len(experiment.plan.units), "point"), "pipeline": (len(experiment.plan.steps), "stage")}
+    counts = {"sweep": (len(experiment.plan.tasks), "point"), "pipeline": (len(experiment.plan.launch_plans), "stage")}
     count, noun = counts.get(experiment.kind, (1, "job"))
     hours = experiment.gpu_hours()
     cost = "no time limit" if hours is None else f"at most {round(hours, 2):,.10g} GPU-hours" if hours else "no GPU"
@@ -91,7 +91,7 @@ def _checks(experiment: Experiment) -> None:
 
 
 def _config(experiment: Experiment) -> None:
-    composed = experiment.plan.steps[0].experiment.hydra and st.toggle("As the Hydra app composes it")
+    composed = experiment.plan.launch_plans[0].config.hydra and st.toggle("As the Hydra app composes it")
     show_code(experiment.hydra_config(compose=bool(composed)), "yaml", HEIGHT)
     _note_first_point(experiment)
 
@@ -114,11 +114,11 @@ def _stages(experiment: Experiment) -> None:
         'node [shape=box, style="filled,rounded", fillcolor="#e3eefc", color="#3b82d6", fontname="sans-serif"]',
         "node [fontsize=11, width=3.2]",
     ]
-    steps = experiment.plan.steps
+    steps = experiment.plan.launch_plans
     for number, step in enumerate(steps):
         assert step.stage
-        workers = counted(step.stage.workers, "worker") if step.stage.workers else step.shape.launcher
-        size = f"{counted(step.shape.nodes, 'node')}, {counted(step.gpus, 'GPU') if step.gpus else 'no GPU'}"
+        workers = counted(step.stage.workers, "worker") if step.stage.workers else step.layout.launcher
+        size = f"{counted(step.layout.nodes, 'node')}, {counted(step.gpus, 'GPU') if step.gpus else 'no GPU'}"
         # The compiler allows no quote or backslash in a stage's name.
         lines.append(
             f'{number} [label="{step.stage.name}\\n{workers}, {size}", peripheries={1 + bool(step.stage.workers)}]'

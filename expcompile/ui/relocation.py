@@ -48,7 +48,7 @@ def moved(text: str, old: str, new: str) -> str:
 
 def _scripts(text: str, name: str) -> list[Word]:
     try:
-        steps = expcompile.load(name, text=text).plan.steps
+        steps = expcompile.load(name, text=text).plan.launch_plans
     except ExpcompileError:
         return []
-    return [script for step in steps if (script := step.experiment.program.script)]
+    return [script for step in steps if (script := step.config.program.script)]

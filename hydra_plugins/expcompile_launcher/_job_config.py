@@ -49,9 +49,9 @@ def compile_batch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], f
     env = {**env, "vars": {**(env.get("vars") or {}), **variables}}
     experiment = load({**settings, "launch": launch, "env": env, "job": 0, **words})
     labels = (" ".join([f"#{number}", *" ".join(job).split()]) for number, job in enumerate(jobs, first))
-    units = [unit._replace(label=label) for unit, label in zip(experiment.plan.units, labels, strict=True)]
+    units = [unit._replace(label=label) for unit, label in zip(experiment.plan.tasks, labels, strict=True)]
     folders = (os.path.abspath(one.path) for one in config.hydra.runtime.config_sources if one.schema == "file")
-    return Experiment(experiment.plan._replace(units=units, config_folders=tuple(filter(os.path.isdir, folders))))
+    return Experiment(experiment.plan._replace(tasks=units, config_folders=tuple(filter(os.path.isdir, folders))))
 
 
 def _sweep(launcher: ExpcompileLauncher, wait: bool) -> Sweep:

@@ -76,7 +76,7 @@ def plan_body(
         preflights=_preflights(step, suffix, entry),
         supervise=supervise or ("supervise_with_requeue" if requeues else "supervise"),
         task=_call(step, f"task{suffix}", [shown(name) for name in (step.launch.set_up or [])[:1]], step.srun, entry),
-        requeue_signals=requeue_signals(step.experiment),
+        requeue_signals=requeue_signals(step.config),
     )
 
 
@@ -86,7 +86,7 @@ def early_entry(plan: Plan, step: LaunchPlan, checks: list[Check]) -> Entry | No
     if container is None or container.family != "apptainer" or all(check.kind != "image" for check in checks):
         return None
     mounted = [container.image, *container.paths, *(mount.spelled for mount in container.mounts)]
-    holes = {slot.variable.name for slot in step.slots.values()}
+    holes = {slot.variable.name for slot in step.sweep_variables.values()}
     return _entry(plan, step, "") if holes.isdisjoint(names_in(mounted)) else None
 
 
@@ -94,30 +94,30 @@ def _entry(plan: Plan, step: LaunchPlan, suffix: str) -> Entry | None:
     container, environment = step.container, step.environment
     if container is None:
         return None
-    paths = [needed.path for needed in plan.experiment.paths] if step.stage else []
-    for stage in (other.stage for other in plan.steps if step.stage and other.stage):
+    paths = [needed.path for needed in plan.config.paths] if step.stage else []
+    for stage in (other.stage for other in plan.launch_plans if step.stage and other.stage):
         paths += [*stage.needs, *map(folder_of, stage.creates)]
 
     inner = [*(value for _, value in environment.inner_exports), *(item.value for item in environment.inner_set_up)]
     read = names_in([*step.launch.logged, *inner, *(value for check in step.checks for value in check.arguments)])
-    names = [*(name for name, _ in environment.exports), *step.experiment.variables, *read, "PYTHONUNBUFFERED"]
+    names = [*(name for name, _ in environment.exports), *step.config.variables, *read, "PYTHONUNBUFFERED"]
     if environment.mask == "HIP_VISIBLE_DEVICES":
         names.append("ROCR_VISIBLE_DEVICES")
     own = IMAGE_VARIABLES.union(name for name, _ in environment.inner_exports)
     passed = [name for name in names if name not in own and not name.startswith(("EXPCOMPILE_", "MASTER_", "SLURM"))]
-    function = "describe_container" if step.shape.pyxis else "in_container"
+    function = "describe_container" if step.layout.pyxis else "in_container"
     set_up = f"set_up_container{suffix}" if inner else None
     return Entry(function + suffix, container.automatic(paths), list(dict.fromkeys(passed)), set_up)
 
 
 def _rendezvous(step: LaunchPlan) -> list[Word]:
     if step.srun:
-        return words("find_master", *filter(None, [step.experiment.profile.site.master_suffix]))
+        return words("find_master", *filter(None, [step.config.profile.site.master_suffix]))
     return words("find_port") if step.launch.needs_port else []
 
 
 def _preflights(step: LaunchPlan, suffix: str, entry: Entry | None) -> list[Preflight]:
-    nodes = step.shape.nodes
+    nodes = step.layout.nodes
     every_node = words(f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1")
     every_node += words("--kill-on-bad-exit=0", "--wait=0", "--export=ALL")  # so that each node has its say
     found = []
@@ -125,7 +125,7 @@ def _preflights(step: LaunchPlan, suffix: str, entry: Entry | None) -> list[Pref
         if checks := [check for check in step.checks if step.is_inside(check) == is_inside]:
             helpers = [f"check_{check.kind}" for check in checks]
             helpers += ["check_variables"] if any(check.variables for check in checks) else []
-            srun = every_node if nodes > 1 or (is_inside and step.shape.pyxis) else []
+            srun = every_node if nodes > 1 or (is_inside and step.layout.pyxis) else []
             call = _call(step, name + suffix, helpers, srun, entry if is_inside else None)
             found.append(Preflight(name + suffix, checks, is_inside, call))
     return found
@@ -138,7 +138,7 @@ def _call(step: LaunchPlan, function: str, helpers: list[str], srun: list[Word],
     if entry.set_up:
         kinds = {item.kind for item in step.environment.inner_set_up}
         functions += [entry.set_up, *(["activate_conda"] if "conda" in kinds else ["fail"] if kinds else [])]
-    if step.shape.pyxis:
+    if step.layout.pyxis:
         return Call(f"restore_variables; {function}", [*functions, "restore_variables"], [*srun, _PYXIS_OPTIONS])
     assert step.container
     functions += ["restore_variables"] if step.container.family == "shifter" else []

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from expcompile.errors import ConfigError, Problem, SlurmError, did_you_mean, warning
 from expcompile.lint.site_rules import place_of
 from expcompile.plan.plan import JobScript, Plan
-from expcompile.plan.planner import slurm_parts
+from expcompile.plan.planner import slurm_job_scripts
 from expcompile.plan.request import read_request
 from expcompile.schedulers.slurm import cluster_limits
 from expcompile.schedulers.slurm.cluster_info import Cluster
@@ -46,7 +46,7 @@ class _Trial(NamedTuple):
 
 def check_live(plan: Plan) -> Live:
     try:
-        parts = slurm_parts(plan, chained=True)
+        parts = slurm_job_scripts(plan, chained=True)
     except ConfigError as error:
         return Live(list(error.problems), [])
     cluster, problems, trials = Cluster(), [], []
@@ -95,7 +95,7 @@ def _job(part: JobScript, trial: _Trial) -> Job:
 
 
 def _problems(cluster: Cluster, part: JobScript, trial: _Trial) -> list[Problem]:
-    experiment, job = part.steps[0].experiment, _job(part, trial)
+    experiment, job = part.launch_plans[0].config, _job(part, trial)
     is_here = "clusters" not in part.directives  # the queries describe only this cluster
     breaches = list(_breaches(cluster, part, job, trial)) if is_here else []
     said = f"sbatch says: {trial.refusal}" if trial.refusal else ""
@@ -166,8 +166,8 @@ def _is_confirmed(breach: Breach, said: str) -> bool:
 
 
 def _job_counts(plan: Plan, parts: list[JobScript]) -> list[int]:
-    units = Counter(unit.step for unit in plan.units)
-    return [max(1, math.ceil(sum(units[step.id] for step in part.steps) / part.pack)) for part in parts]
+    units = Counter(unit.launch_id for unit in plan.tasks)
+    return [max(1, math.ceil(sum(units[step.id] for step in part.launch_plans) / part.pack)) for part in parts]
 
 
 def _queue_warnings(cluster: Cluster, part: JobScript, trial: _Trial, jobs: int) -> Iterator[Problem]:
@@ -176,7 +176,7 @@ def _queue_warnings(cluster: Cluster, part: JobScript, trial: _Trial, jobs: int)
         quota = next((q for q in cluster_limits.quotas(cluster, _job(part, trial), found) if "jobs" in q.totals), None)
         if quota and jobs > quota.totals["jobs"]:
             message = f"this makes {jobs:,} jobs, but {quota.owner} lets you queue {quota.totals['jobs']:,.0f}"
-            at = part.steps[0].experiment.at(*_ARRAY_KEYS)
+            at = part.launch_plans[0].config.at(*_ARRAY_KEYS)
             yield warning("live-queue", message, at, "`launch.sweep.pack` puts several points in one job.")
 
 
