@@ -1,9 +1,8 @@
 import re
-import subprocess
 import sys
 
 import pytest
-from project import DEMOS, ROOT, sh
+from project import DEMOS, ROOT, sh, until
 
 
 def test_one_process(project):
@@ -18,14 +17,15 @@ def test_fine_tuning(project):
 @pytest.mark.slow
 def test_two_torchrun_jobs_at_once(project, need):
     need("torch")
-    both = [
-        project.start("run", DEMOS / "torchrun.yaml", f"n={n}", stdout=subprocess.PIPE, text=True) for n in (10, 100)
-    ]
-    assert [re.findall("ranks=.*", process.communicate()[0]) for process in both] == [
-        ["ranks=2 sum=55"],
-        ["ranks=2 sum=5050"],
-    ]
-    assert [process.returncode for process in both] == [0, 0]
+    project.write("other.yaml", "launch: {script: train.py, num_gpus: 0, procs_per_node: 2}")
+    stay = "env.vars.THEN=while not os.path.exists('go'): time.sleep(0.2)"
+    with project.start("run", "other.yaml", stay) as other:
+        try:
+            until(project.calls)
+            assert re.findall("ranks=.*", project.cli("run", DEMOS / "torchrun.yaml").stdout) == ["ranks=2 sum=5050"]
+        finally:
+            project.write("go", "")
+    assert other.returncode == 0
 
 
 @pytest.mark.parametrize("demo", sorted(DEMOS.glob("*.yaml")), ids=lambda path: path.stem)

@@ -100,6 +100,7 @@ def test_a_node_is_set_down(project, forget):
     assert project.status()["state"] == "NODE_FAIL"
 
 
+@pytest.mark.slow
 def test_a_two_node_job_checkpoints_requeues_and_gets_the_same_result(project, need):
     need("torch")
     straight = project.cli("run", DEMOS / "requeue.yaml", "launch.procs_per_node=2", "pause=0", "steps=60").stdout
@@ -131,7 +132,7 @@ def ready(project):
     return len(list(project.path.glob("ready.*")))
 
 
-@pytest.mark.parametrize("launcher", ["python", "torchrun", "srun"])
+@pytest.mark.parametrize("launcher", ["python", pytest.param("torchrun", marks=pytest.mark.slow), "srun"])
 def test_restarts_end_at_max_restarts_and_are_not_called_a_success(project, need, launcher):
     need("torch")
     ranks = 1 if launcher == "python" else 2

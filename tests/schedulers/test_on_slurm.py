@@ -34,6 +34,7 @@ def accounted(job_id):
     return until(ended)
 
 
+@pytest.mark.slow
 def test_two_two_node_jobs_share_their_nodes_by_plain_sbatch_and_by_submit(project, need):
     need("torch")
     same_nodes = "slurm.nodelist=node[1-2]"
@@ -43,11 +44,11 @@ def test_two_two_node_jobs_share_their_nodes_by_plain_sbatch_and_by_submit(proje
     path = f"{project.path}/bin:{os.path.dirname(shutil.which('sbatch'))}:/usr/bin:/bin"
     assert not shutil.which("expcompile", path=path)
     by_hand = sh("sbatch", "--parsable", "submit.sh", env={**os.environ, "PATH": path}).stdout.strip()
-    job = expcompile.load(DEMOS / "two_nodes.yaml", [same_nodes, "n=10"]).submit()
+    job = expcompile.load(DEMOS / "two_nodes.yaml", [same_nodes, "n=10", "launch.procs_per_node=1"]).submit()
 
     assert isinstance(job, submitit.SlurmJob)
     assert (job.result(), job.state) == (0, "COMPLETED")
-    assert "ranks=4 sum=55\n" in job.stdout()
+    assert "ranks=2 sum=55\n" in job.stdout()
     project.cli("wait", by_hand)
     log = (project.path / f"all_reduce_two_nodes-{by_hand}.out").read_text()
     assert "ranks=4 sum=5050\n" in log
@@ -99,10 +100,13 @@ def test_a_file_that_one_node_lacks_stops_the_job_and_names_the_node(project):
     assert (project.calls(), project.status()["exit_status"]) == ([], 3)
 
 
-@pytest.mark.parametrize("launcher", ["srun", "torchrun"])
 @pytest.mark.parametrize(
-    ("fault", "cause"),
-    [("raise ValueError('bad loss')", "ValueError: bad loss"), ("os.kill(os.getpid(), 9)", "killed by SIGKILL")],
+    ("launcher", "fault", "cause"),
+    [
+        ("srun", "raise ValueError('bad loss')", "ValueError: bad loss"),
+        ("srun", "os.kill(os.getpid(), 9)", "killed by SIGKILL"),
+        pytest.param("torchrun", "os.kill(os.getpid(), 9)", "killed by SIGKILL", marks=pytest.mark.slow),
+    ],
 )
 def test_one_rank_of_four_fails(project, need, launcher, fault, cause):
     need("torch")

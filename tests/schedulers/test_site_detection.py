@@ -18,7 +18,10 @@ def test_the_demos_run_under_the_detected_profile(project, need):
     assert "* lab " in project.quick("site", "list").stdout
     assert "--force" in project.quick("site", "detect", "-o", path, code=2).stderr
 
-    names = ("single", "torchrun", "two_nodes", "sweep", "pipeline", "requeue", "finetune_dcu")
+    for name in ("torchrun", "two_nodes", "requeue"):  # which start PyTorch, and run on the lab in other tests
+        assert project.quick("check", "--live", "--strict", demos / f"{name}.yaml").stderr.count("expected start") == 1
+
+    names = ("single", "sweep", "pipeline", "finetune_dcu")
     on_a_gpu = {"finetune_dcu": ["launch.site=lab"]}
     runs = [expcompile.load(demos / f"{name}.yaml", on_a_gpu.get(name)).start("slurm") for name in names]
     for run in runs:

@@ -23,7 +23,8 @@ class Model(lightning.LightningModule):
         return [0]
     def on_train_end(self):
         with open(f"rank{self.global_rank}.json", "w") as file:
-            json.dump([self.weight.item(), self.trainer.default_root_dir, *self.given], file)
+            cluster = type(self.trainer.strategy.cluster_environment).__name__
+            json.dump([self.weight.item(), cluster, self.trainer.default_root_dir, *self.given], file)
 """
 PLAIN = "import lightning as L\nL.Trainer({}).fit(model)"
 OPTIONS = (
@@ -72,25 +73,30 @@ def test_a_count_that_a_hydra_apps_config_leaves_out_is_tied_too(project):
 
 @pytest.mark.cluster
 @pytest.mark.parametrize(
-    ("last_line", "values", "given"),
+    ("last_line", "values", "given", "launcher", "nodes"),
     [
-        ("lightning.Trainer(max_steps=1, accelerator='cpu').fit(Model())", "", [True, None]),
+        ("lightning.Trainer(max_steps=1, accelerator='cpu').fit(Model())", "", [True, None], "torchrun", 2),
         (
             "LightningCLI(Model, trainer_defaults={'accelerator': 'cpu', 'max_steps': 1})",
             "model: {shuffle: false, options: {floor: 1e-6}}",
             [False, {"floor": 1e-6}],
+            "srun",
+            1,
         ),
     ],
     ids=["plain", "cli"],
 )
-def test_real_lightning_is_one_training_on_two_nodes(project, need, last_line, values, given):
+def test_real_lightning_is_one_training_on_two_ranks(project, need, last_line, values, given, launcher, nodes):
+    """test_real_trainings.py has srun on two nodes."""
     need("lightning")
     need("jsonargparse")
     project.write("train.py", (MODEL if values else MODEL.replace("from lightning.pytorch.cli", "# ")) + last_line)
     project.quick("init")
     project.write("experiment.yaml", (project.path / "experiment.yaml").read_text() + values)
-    project.cli("submit", "experiment.yaml", "launch.num_nodes=2")
+    size = f"launch.num_nodes={nodes}", f"launch.procs_per_node={2 // nodes}"
+    assert "warning" not in project.cli("submit", "experiment.yaml", f"launch.launcher={launcher}", *size).stderr
     assert project.until_state("COMPLETED", "FAILED")["state"] == "COMPLETED", project.cli("logs").stdout
+    cluster = "SLURMEnvironment" if launcher == "srun" else "TorchElasticEnvironment"
     for rank in range(2):
-        wanted = [-1.5, f"{project.runs()[0]}/checkpoints", *given]  # minus the mean of the ranks' gradients
+        wanted = [-1.5, cluster, f"{project.runs()[0]}/checkpoints", *given]  # minus the mean of the ranks' gradients
         assert json.loads((project.path / f"rank{rank}.json").read_text()) == wanted

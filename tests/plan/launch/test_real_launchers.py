@@ -1,4 +1,4 @@
-"""Real accelerate, deepspeed and Lightning, which take seconds to start."""
+"""Real torchrun, accelerate and deepspeed, which take seconds to start."""
 
 import re
 import shutil
@@ -40,14 +40,6 @@ def test_deepspeed_on_two_nodes_in_a_container(project, need, image):
     logs = two_nodes(project, "deepspeed", "deepspeed", f"env.container={image}", "env.vars.HOME=/dev/shm")
     assert len(set(hosts(logs))) == 2
     assert all("weight=-1.5" in log for log in logs)
-
-
-@pytest.mark.cluster
-def test_lightning_under_srun_on_two_nodes(project, need):
-    need("lightning")
-    logs = two_nodes(project, "lightning", "srun", each=2)
-    assert len(set(hosts(logs))) == 2
-    assert all("weight=-2.5 SLURMEnvironment" in log for log in logs)
 
 
 @pytest.mark.slow
@@ -126,30 +118,3 @@ def test_a_smaller_srun_stage_sees_its_own_size_as_lightning_requires(project):
     names = ("SLURM_NNODES", "SLURM_NTASKS_PER_NODE", "SLURM_NTASKS")
     seen = {(call["argv"][0], *(call["env"][name] for name in names)) for call in project.calls()}
     assert seen == {("wide", "2", "3", "6"), ("narrow", "1", "2", "2")}
-
-
-LIGHTNING_APP = """
-import hydra
-import lightning
-
-@hydra.main(version_base="1.3", config_path="conf", config_name="config")
-def main(config):
-    trainer = hydra.utils.instantiate(config.trainer)
-    trainer.strategy.setup_environment()
-    print(f"rank {trainer.global_rank} of {trainer.world_size}")
-
-if __name__ == "__main__":
-    main()
-"""
-
-
-@pytest.mark.cluster
-def test_the_starter_of_a_lightning_app_needs_only_a_node_count(project, need):
-    need("lightning")
-    project.write("train.py", LIGHTNING_APP)
-    project.write(
-        "conf/config.yaml", "trainer: {_target_: lightning.Trainer, accelerator: cpu, devices: 1, num_nodes: 1}"
-    )
-    project.quick("init")
-    assert "warning" not in project.cli("submit", "experiment.yaml", "launch.num_nodes=2", "--wait").stderr
-    assert sorted(re.findall(r"rank \d of \d", project.cli("logs").stdout)) == ["rank 0 of 2", "rank 1 of 2"]

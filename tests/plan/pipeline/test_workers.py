@@ -224,14 +224,15 @@ def test_scancel_ends_every_worker_of_one_allocation(project):
 
 
 @pytest.mark.cluster
-def test_500_shards_run_despite_max_array_size(project):
+def test_more_shards_than_an_array_holds(project):
+    """The lab's MaxArraySize is 101."""
     project.write(
         "job.yaml",
         """
         launch:
           num_gpus: 0
           stages:
-            - {name: build, command: [mkdir, "shards/${worker:id}"], workers: 500, max_parallel: 16}
+            - {name: build, command: [mkdir, "shards/${worker:id}"], workers: 104, max_parallel: 16}
             - {name: count, command: [bash, -c, "ls shards >count"]}
         """,
     )
@@ -239,5 +240,5 @@ def test_500_shards_run_despite_max_array_size(project):
     project.cli("submit", "job.yaml")
     project.cli("wait")
     status = project.status()
-    assert sorted(map(int, (project.path / "count").read_text().split())) == list(range(500))
-    assert (status["counts"], len(status["job"].split(","))) == ({"COMPLETED": 501}, 6)
+    assert sorted(map(int, (project.path / "count").read_text().split())) == list(range(104))
+    assert (status["counts"], len(status["job"].split(","))) == ({"COMPLETED": 105}, 3)

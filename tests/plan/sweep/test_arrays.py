@@ -42,24 +42,24 @@ def test_sbatch_prints_one_script_where_one_will_do(project):
 
 
 @pytest.mark.cluster
-def test_250_points_run_once_each_and_retry_runs_the_three_that_failed(project):
-    write(project, "{grid: {n: 'range(250)'}}")
-    broken = [project.write(f"break-{n}", "") for n in (0, 101, 249)]
+def test_more_points_than_an_array_holds_run_once_each_and_retry_runs_the_three_that_failed(project):
+    write(project, "{grid: {n: 'range(104)'}}")
+    broken = [project.write(f"break-{n}", "") for n in (0, 101, 103)]
     project.cli("submit", "s.yaml", "--wait", code=1)
     status = project.status()
-    assert ran(project) == list(range(250))
-    assert (status["counts"], status["job"].count(",")) == ({"FAILED": 3, "COMPLETED": 247}, 2)
-    assert [unit["label"] for unit in status["units"] if unit["state"] == "FAILED"] == ["n=0", "n=101", "n=249"]
+    assert ran(project) == list(range(104))
+    assert (status["counts"], status["job"].count(",")) == ({"FAILED": 3, "COMPLETED": 101}, 1)
+    assert [unit["label"] for unit in status["units"] if unit["state"] == "FAILED"] == ["n=0", "n=101", "n=103"]
     table = project.quick("status").stdout
-    assert "3 failed, 247 completed" in table and table.count(" COMPLETED ") == 247
+    assert "3 failed, 101 completed" in table and table.count(" COMPLETED ") == 101
 
     for path in broken:
         path.unlink()
     project.cli("retry", "--wait")
-    assert ran(project) == sorted([*range(250), 0, 101, 249])
-    project.cli("submit", "s.yaml", "--resume", "--wait", "-m", "n=range(252)")
-    assert ran(project) == sorted([*range(252), 0, 101, 249])
-    assert project.status()["counts"] == {"COMPLETED": 252}
+    assert ran(project) == sorted([*range(104), 0, 101, 103])
+    project.cli("submit", "s.yaml", "--resume", "--wait", "-m", "n=range(106)")
+    assert ran(project) == sorted([*range(106), 0, 101, 103])
+    assert project.status()["counts"] == {"COMPLETED": 106}
 
 
 @pytest.mark.cluster
