@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
 from expcompile.hydra_app.check_command import CHECK_APP
 from expcompile.hydra_app.detection import GLOBAL_PACKAGE, GROUP, PRIMARY, HydraApp, package_folder, primary_config
-from expcompile.resolve.overrides import Change, first_missing, hydra_quoted, unknown_key
+from expcompile.hydra_app.overrides import Change, first_missing, hydra_quoted, unknown_key
 from expcompile.settings.secrets import hide_secrets
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, child, find, map_of, strings, walk
 from expcompile.yaml.writer import to_yaml

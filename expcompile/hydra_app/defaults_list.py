@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from expcompile.errors import ConfigError, bad_input
 from expcompile.hydra_app.composition import CannotCompose, compose
 from expcompile.hydra_app.detection import HydraApp, primary_config
-from expcompile.resolve.overrides import Change
-from expcompile.resolve.typos import is_typo
+from expcompile.hydra_app.overrides import Change
+from expcompile.hydra_app.typos import is_typo
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, from_python, with_value
 
 

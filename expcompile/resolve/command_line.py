@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 from expcompile.errors import Problem
-from expcompile.resolve.interpolation import Interpolator
 from expcompile.resolve.layers import Layers
-from expcompile.resolve.program import FoundProgram
+from expcompile.resolve.program import FoundProgram, modules_of
 from expcompile.settings.arguments import Arguments
 from expcompile.settings.field_types import Reader
+from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import Launch, Settings
 from expcompile.settings.sections import Record
 from expcompile.yaml.nodes import Map, Seq, is_null, to_python, with_value
@@ -51,7 +51,6 @@ def with_false_switches(settings: Settings, content: Map, program: FoundProgram)
 
 def _program_arguments(program: FoundProgram, launch: Launch, warnings: list[Problem]) -> "ProgramArguments":
     from expcompile.resolve.flags import ProgramArguments
-    from expcompile.source.modules import modules_of
     from expcompile.source.parsers import Parser
 
     return ProgramArguments(Parser(modules_of(program, launch.command), launch.parser), warnings)

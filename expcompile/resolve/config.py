@@ -7,24 +7,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input
 from expcompile.hydra_app.check_command import with_whole_command
+from expcompile.hydra_app.overrides import apply_change
 from expcompile.resolve.command_line import read_settings, with_false_switches
-from expcompile.resolve.interpolation import Interpolator
 from expcompile.resolve.layers import Layers, stack, unstacked
-from expcompile.resolve.overrides import apply_change
-from expcompile.resolve.program import FoundProgram, find_program
+from expcompile.resolve.program import FoundProgram, find_program, modules_of
 from expcompile.resolve.required_paths import NeededPath, needed_paths, placeholders
 from expcompile.resolve.standalone_content import Filler
 from expcompile.settings import train_args
 from expcompile.settings.experiment_file import Document
 from expcompile.settings.field_types import Reader, Text
+from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER, Settings
 from expcompile.settings.secrets import left_to_hydra
 from expcompile.sites.profiles import Profile
+from expcompile.source.frameworks import recognise
 from expcompile.yaml.nodes import Map, dotted
 from expcompile.yaml.words import Word, expanded, variables
 
 if TYPE_CHECKING:
-    from expcompile.hydra_app.content import HydraContent
+    from expcompile.resolve.hydra_content import HydraContent
 
 
 class ResolvedConfig(NamedTuple):
@@ -64,6 +65,12 @@ def resolve(document: Document, provided: Mapping[str, Word] | None = None) -> R
         raise type(error)(*(_with_wrapper_hint(problem, document) for problem in problems)) from None
 
 
+def framework_of(config: ResolvedConfig) -> str:
+    """`lightning`, `fabric`, `transformers`, or nothing. It reads files, so ask only where the answer matters."""
+    composed = config.hydra.composed if config.hydra else None
+    return recognise(modules_of(config.program, config.settings.launch.command), composed)
+
+
 def _assemble(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
     warnings = list(given.warnings)
     document, old_form = _translated(given, provided) if train_args.applies(given) else (given, None)
@@ -73,8 +80,8 @@ def _assemble(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
     problems: list[Problem] = []
     hydra = None
     if program.style == "hydra":
-        from expcompile.hydra_app.content import completed, hand_over
-        from expcompile.hydra_app.likely_mistakes import likely_hydra_mistakes
+        from expcompile.resolve.hydra_content import completed, hand_over
+        from expcompile.resolve.hydra_mistakes import likely_hydra_mistakes
 
         hydra = hand_over(layers, program.app, program.config_mode)
         content, seen = hydra.content, hydra.composed or hydra.content

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 
 from expcompile.errors import Problem, bad_input, warning
-from expcompile.resolve.interpolation import NeedsValue
 from expcompile.settings.arguments import Arguments, followed, with_values
 from expcompile.settings.field_types import JobText, Reader
+from expcompile.settings.interpolation import NeedsValue
 from expcompile.source.parsers import Option, Parser, Words
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, is_null
 from expcompile.yaml.words import Part, Var, Word, literal, word, words

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem
-from expcompile.resolve.interpolation import Interpolator, NeedsValue
-from expcompile.resolve.overrides import Change, apply_change, apply_where_present, read_change
+from expcompile.hydra_app.overrides import Change, apply_change, apply_where_present, read_change
 from expcompile.resolve.site_defaults import site_defaults
 from expcompile.settings.experiment_file import Document
 from expcompile.settings.field_types import Kind, Reader, Text
+from expcompile.settings.interpolation import Interpolator, NeedsValue
 from expcompile.settings.meta_keys import ALTERNATIVES, WRAPPER, Launch
 from expcompile.sites.profiles import Profile, choose_profile
 from expcompile.yaml.nodes import Map, Node, Scalar, find, from_python, is_null, map_of, merged, with_value

@@ -2,15 +2,17 @@
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from expcompile.errors import Location, PreflightError, Problem, bad_input, warning
 from expcompile.hydra_app.detection import HydraApp, inspect_source, module_source
-from expcompile.resolve.interpolation import NeedsValue
 from expcompile.resolve.layers import Layers
+from expcompile.settings.interpolation import NeedsValue
 from expcompile.settings.meta_keys import PROGRAM_KEYS, Program
 from expcompile.settings.sections import Record
+from expcompile.source.modules import Module, program_modules
 from expcompile.yaml.nodes import Map, is_null
 from expcompile.yaml.words import Word, absolute, expanded, variables, word
 
@@ -65,6 +67,13 @@ def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
     if keys.config_name:
         app = app._replace(config_name=keys.config_name.removesuffix(".yaml"))
     return FoundProgram(workdir, script or None, script_reason, style, reason, app, keys.config_mode)
+
+
+def modules_of(program: FoundProgram, command: Iterable[Word]) -> Iterator[Module]:
+    """A `command` may name a Python file too, as in `[accelerate, launch, train.py]`."""
+    workdir = Path(expanded(program.workdir))
+    files = (workdir / text for text in map(expanded, command) if text.endswith(".py"))
+    return program_modules(program.app.source or next(files, None), workdir)
 
 
 def _style_for_content(launch: Map, script: Word | None, source: Path | None, named: list[str]) -> tuple[str, str]:

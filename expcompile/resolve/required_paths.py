@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, warning
-from expcompile.resolve.interpolation import Interpolator
+from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import PathCheck
 from expcompile.settings.secrets import is_surely_secret
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, strings, walk

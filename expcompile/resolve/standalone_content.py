@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from expcompile.errors import ConfigError, Location, bad_input
-from expcompile.resolve.interpolation import MAX_DEPTH, Found, Interpolator, NeedsValue, is_template
+from expcompile.settings.interpolation import MAX_DEPTH, Found, Interpolator, NeedsValue, is_template
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, from_python
 from expcompile.yaml.reader import MAX_VALUES
 from expcompile.yaml.references import CALL, PLAIN, Reference, arguments, escape, key_path, nested, split, written

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from expcompile.errors import Problem, bad_input
 from expcompile.settings.field_types import Endless, JobText, Kind, ListOf, Reader, Schema, Switch
-from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, is_null
+from expcompile.yaml.nodes import BOOLEAN_WORDS, KeyPath, Map, Node, Scalar, Seq, is_null
 from expcompile.yaml.reader import MAX_DEPTH, MAX_VALUES
 from expcompile.yaml.words import Word, starts_with_dash, with_home, word
-
-BOOLEAN_WORDS = ("no", "off", "yes", "on")  # booleans to YAML, but words to a program
 
 
 def _refuse_several_words(kind: Kind, node: Node, name: str) -> None:

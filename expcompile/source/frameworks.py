@@ -4,8 +4,7 @@ import ast
 import re
 from collections.abc import Iterable
 
-from expcompile.resolve.config import ResolvedConfig
-from expcompile.source.modules import Module, modules_of
+from expcompile.source.modules import Module
 from expcompile.yaml.nodes import Map, strings
 
 CLASSES = {
@@ -13,12 +12,6 @@ CLASSES = {
     "fabric": r"lightning(_fabric)?\.([\w.]+\.)?Fabric",
     "transformers": r"(transformers|trl|sentence_transformers)\.[\w.]*Trainer",
 }
-
-
-def framework_of(experiment: ResolvedConfig) -> str:
-    """`lightning`, `fabric`, `transformers`, or nothing. It reads files, so ask only where the answer matters."""
-    composed = experiment.hydra.composed if experiment.hydra else None
-    return recognise(modules_of(experiment.program, experiment.settings.launch.command), composed)
 
 
 def framework_named(full_name: str) -> str:

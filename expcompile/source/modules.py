@@ -4,15 +4,9 @@ import ast
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
-
-from expcompile.yaml.words import Word, expanded
-
-if TYPE_CHECKING:
-    from expcompile.resolve.program import FoundProgram
 
 _MOST_MODULES = 100
 _MOST_BYTES = 2 * 1024 * 1024
@@ -80,13 +74,6 @@ def read_module(path: Path | None) -> Module | None:
 @lru_cache(maxsize=4 * _MOST_MODULES)
 def _read(path: Path, *version: int) -> Module:
     return Module(path, path.read_text(encoding="utf-8-sig", errors="replace"))
-
-
-def modules_of(program: "FoundProgram", command: Iterable[Word]) -> Iterator[Module]:
-    """A `command` may name a Python file too, as in `[accelerate, launch, train.py]`."""
-    workdir = Path(expanded(program.workdir))
-    files = (workdir / text for text in map(expanded, command) if text.endswith(".py"))
-    return program_modules(program.app.source or next(files, None), workdir)
 
 
 def program_modules(entry: Path | None, workdir: Path) -> Iterator[Module]:

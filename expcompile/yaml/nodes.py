@@ -50,6 +50,7 @@ class Map(NamedTuple):
 Node = Scalar | Seq | Map
 KeyPath = tuple[Any, ...]
 KEYWORDS = {None: "null", True: "true", False: "false"}
+BOOLEAN_WORDS = ("no", "off", "yes", "on")  # booleans to YAML, but words to a program
 
 
 def is_null(node: Node | None) -> bool:

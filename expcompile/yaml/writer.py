@@ -11,8 +11,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from expcompile.settings.arguments import BOOLEAN_WORDS
-from expcompile.yaml.nodes import KEYWORDS, Map, Node, Scalar
+from expcompile.yaml.nodes import BOOLEAN_WORDS, KEYWORDS, Map, Node, Scalar
 from expcompile.yaml.reader import plain_value
 from expcompile.yaml.words import Part, Word, word
 

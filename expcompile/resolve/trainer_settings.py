@@ -3,7 +3,7 @@
 import ast
 import re
 
-from expcompile.source.expressions import Received, Value
+from expcompile.resolve.program_inputs import Received, Value
 from expcompile.source.frameworks import CLASSES
 from expcompile.yaml.words import shown
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.resolve.interpolation import Interpolator, NeedsValue
-from expcompile.source.modules import Module, modules_of
+from expcompile.resolve.program import modules_of
+from expcompile.settings.interpolation import Interpolator, NeedsValue
+from expcompile.source.modules import Module
 from expcompile.source.parsers import COMPUTED, Parser
 from expcompile.yaml.files import read_text
 from expcompile.yaml.nodes import KeyPath, Map, Node, Seq, dotted, is_null, walk

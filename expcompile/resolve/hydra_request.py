@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 
 from expcompile.errors import ConfigError, Location, Problem
+from expcompile.hydra_app.overrides import hydra_value
 from expcompile.resolve.layers import Layers
-from expcompile.resolve.overrides import hydra_value
 from expcompile.resolve.standalone_content import Filler
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER, Env, Launch
 from expcompile.yaml.nodes import (

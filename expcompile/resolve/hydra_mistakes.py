@@ -7,11 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from expcompile.errors import ConfigError, Problem, warning
 from expcompile.hydra_app.composition import CannotCompose, compose, composing_once, group_options, is_choice
-from expcompile.hydra_app.content import HydraContent, group_choices
 from expcompile.hydra_app.defaults_list import entries, group_of
-from expcompile.resolve.overrides import Change, hydra_value
+from expcompile.hydra_app.overrides import Change, hydra_value
+from expcompile.hydra_app.typos import is_typo
+from expcompile.resolve.hydra_content import HydraContent, group_choices
 from expcompile.resolve.required_paths import placeholders
-from expcompile.resolve.typos import is_typo
 from expcompile.yaml.nodes import (
     KeyPath,
     Map,

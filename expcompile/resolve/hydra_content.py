@@ -11,9 +11,9 @@ from expcompile.hydra_app.arguments import HydraArguments, as_override, key_of, 
 from expcompile.hydra_app.composition import CannotCompose, Composed, compose, is_choice
 from expcompile.hydra_app.defaults_list import as_overlay, entries, group_of, with_primary
 from expcompile.hydra_app.detection import HydraApp, primary_config
-from expcompile.hydra_app.meta_keys import referenced, refuse_disagreements
+from expcompile.hydra_app.overrides import Change, apply_where_present, hydra_value, parse_override, read_change
+from expcompile.resolve.hydra_request import referenced, refuse_disagreements
 from expcompile.resolve.layers import Layers
-from expcompile.resolve.overrides import Change, apply_where_present, hydra_value, parse_override, read_change
 from expcompile.resolve.required_paths import PLACEHOLDERS
 from expcompile.resolve.standalone_content import Filler
 from expcompile.settings.experiment_file import Document

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 
 from expcompile.errors import ConfigError, bad_input
-from expcompile.resolve.interpolation import Interpolator, escape, is_template
+from expcompile.settings.interpolation import Interpolator, is_template
 from expcompile.settings.secrets import is_secret
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, from_python
 from expcompile.yaml.reader import MAX_DEPTH, MAX_VALUES
+from expcompile.yaml.references import escape
 from expcompile.yaml.words import Var, expanded, literal
 
 

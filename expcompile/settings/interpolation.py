@@ -24,11 +24,7 @@ from expcompile.yaml.nodes import (
     walk,
 )
 from expcompile.yaml.reader import MAX_TEXT
-from expcompile.yaml.references import CALL, arguments, element
-from expcompile.yaml.references import Reference as Reference
-from expcompile.yaml.references import escape as escape
-from expcompile.yaml.references import key_path as key_path
-from expcompile.yaml.references import split as split
+from expcompile.yaml.references import CALL, Reference, arguments, element, escape, key_path, split
 from expcompile.yaml.words import Part, Var, Word, word
 
 MAX_DEPTH = 64

@@ -6,10 +6,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
-from expcompile.resolve.interpolation import Found, Interpolator, is_template
-from expcompile.resolve.partial_resolution import resolved
 from expcompile.settings.experiment_file import Assignment, override_location
+from expcompile.settings.interpolation import Found, Interpolator, is_template
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER, Launch
+from expcompile.settings.partial_resolution import resolved
 from expcompile.yaml.nodes import (
     KeyPath,
     Map,
