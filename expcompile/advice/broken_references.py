@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from expcompile.errors import ConfigError, Problem, did_you_mean
-from expcompile.resolve.interpolation import MAX_DEPTH, Interpolator, Reference, key_path, refuse_shell_default, split
 from expcompile.resolve.required_paths import PLACEHOLDERS
+from expcompile.settings.interpolation import MAX_DEPTH, Interpolator, refuse_shell_default
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, child, dotted, walk
+from expcompile.yaml.references import Reference, key_path, split
 
 MAX_SEARCHES = 20  # for a circle, and for a near match; each goes through the whole config
 _CALL = re.compile(r"\s*[\w.-]+\s*:(.*)", re.DOTALL)

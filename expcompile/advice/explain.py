@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import Location
+from expcompile.hydra_app.overrides import read_change
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.resolve.layers import DEFAULT
-from expcompile.resolve.overrides import read_change
 from expcompile.settings.arguments import Arguments
 from expcompile.settings.field_types import JobText, Kind, ListOf, MappingOf
 from expcompile.settings.meta_keys import META_KEYS

@@ -16,12 +16,12 @@ from expcompile.hydra_app.detection import HydraApp, inspect_source
 from expcompile.lint.trainers import yaml_lines
 from expcompile.phrases import one_line
 from expcompile.resolve.config import resolve
-from expcompile.resolve.interpolation import escape
 from expcompile.settings.experiment_file import from_bytes
 from expcompile.settings.meta_keys import META_KEYS
 from expcompile.sites.profiles import choose_profile
 from expcompile.source.modules import program_modules
 from expcompile.source.parsers import Option, Parser
+from expcompile.yaml.references import escape
 from expcompile.yaml.writer import scalar
 
 _CONFIG_FLAGS = ("-c", "--config", "--cfg", "--config-file", "--config_file", "--config-path", "--config_path")

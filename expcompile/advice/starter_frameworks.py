@@ -4,8 +4,7 @@ import os
 from dataclasses import dataclass, field
 
 from expcompile.lint.trainers import CHECKPOINTS, Training
-from expcompile.resolve.config import ResolvedConfig
-from expcompile.source.frameworks import framework_of
+from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.source.parsers import Parser
 
 

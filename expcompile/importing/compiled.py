@@ -14,7 +14,6 @@ from expcompile.importing.directives import Directives, read_directives
 from expcompile.importing.report import Report, comment
 from expcompile.importing.request import read_request
 from expcompile.plan.sweep.overrides import with_deletions
-from expcompile.resolve.interpolation import escape
 from expcompile.script.library import FUNCTION
 from expcompile.script.scripts import slurm_scripts
 from expcompile.settings import experiment_file
@@ -22,6 +21,7 @@ from expcompile.settings.experiment_file import Document
 from expcompile.settings.meta_keys import WRAPPER
 from expcompile.settings.sbatch_options import KINDS
 from expcompile.yaml.nodes import Map, from_python, merged, with_value
+from expcompile.yaml.references import escape
 from expcompile.yaml.writer import to_yaml
 
 # These say where and from what the script was compiled, or are compared in another way.

@@ -17,7 +17,7 @@ from expcompile.importing.steps import GUIDES_LOADING, LOADING, Step
 from expcompile.importing.syntax import NAME, parse
 from expcompile.importing.values import Hole, Value, holes, is_relative, shown
 from expcompile.importing.variables import RENDEZVOUS
-from expcompile.resolve.interpolation import ENV_NAME
+from expcompile.settings.interpolation import ENV_NAME
 
 DEFAULT_ORDER = ("modules", "python", "setup")
 # What even `date`, `mktemp`, `nproc` and their like read

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from expcompile.importing.directives import Directives
 from expcompile.importing.report import Report
-from expcompile.resolve.interpolation import escape
 from expcompile.settings.sbatch_options import KINDS
+from expcompile.yaml.references import escape
 
 _GPU_COUNT = r"(?:[^:,]+:)?([0-9]{1,4})"
 

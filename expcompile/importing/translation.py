@@ -20,7 +20,7 @@ from expcompile.importing.values import Hole, Value, holes, is_relative, join, l
 from expcompile.importing.verbatim import verbatim_keys
 from expcompile.importing.yaml_output import arguments
 from expcompile.importing.yaml_values import Speller, needs_shell
-from expcompile.resolve.interpolation import escape
+from expcompile.yaml.references import escape
 
 Keys = dict[str, Any]
 

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Callable
 
 from expcompile.importing.values import Hole, Pattern, Value
-from expcompile.resolve.interpolation import escape
+from expcompile.yaml.references import escape
 
 
 class Speller:

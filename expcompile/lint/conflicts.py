@@ -14,9 +14,8 @@ from expcompile.plan.launch.directives import Directives
 from expcompile.plan.launch.environment import MASKS
 from expcompile.plan.launch.process_layout import ProcessLayout
 from expcompile.plan.request import GPU_NAMES, asked_by
-from expcompile.resolve.config import ResolvedConfig
+from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.settings.sbatch_options import seconds, setting_of
-from expcompile.source.frameworks import framework_of
 from expcompile.yaml.nodes import find
 from expcompile.yaml.words import literal, word
 

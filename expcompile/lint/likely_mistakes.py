@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from expcompile.errors import ConfigError, Problem, warning
 from expcompile.plan.launch.process_layout import ProcessLayout
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.resolve.interpolation import Interpolator, NeedsValue
 from expcompile.settings.experiment_file import Document
+from expcompile.settings.interpolation import Interpolator, NeedsValue
 from expcompile.settings.meta_keys import WRAPPER, Env, Launch, Settings
 from expcompile.settings.sbatch_options import KINDS
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, child, dotted, find, walk

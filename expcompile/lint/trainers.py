@@ -11,10 +11,9 @@ from importlib.util import find_spec
 from expcompile.errors import ConfigError, Problem, bad_input
 from expcompile.phrases import counted
 from expcompile.plan.launch.process_layout import ProcessLayout
-from expcompile.resolve.config import ResolvedConfig
-from expcompile.source.expressions import Received, Value
-from expcompile.source.frameworks import framework_of
-from expcompile.source.trainers import cli_setting, is_lightning_cli, trainer_setting, variable
+from expcompile.resolve.config import ResolvedConfig, framework_of
+from expcompile.resolve.program_inputs import Received, Value
+from expcompile.resolve.trainer_settings import cli_setting, is_lightning_cli, trainer_setting, variable
 from expcompile.yaml.nodes import dotted
 from expcompile.yaml.words import Var, shown, word
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, UsageError, did_you_mean
+from expcompile.hydra_app.overrides import parse_override
 from expcompile.lint.shared_checkpoints import require_own_checkpoints
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import make_plan
 from expcompile.plan.sweep.overrides import may_sweep
 from expcompile.plan.sweep.points import bare
 from expcompile.plan.sweep.union import union
-from expcompile.resolve.overrides import parse_override
 from expcompile.runs.folder import RECORD, RunFolder, read_status, read_text
 from expcompile.runs.lookup import find_run, list_runs
 from expcompile.script.quoting import quote

@@ -155,7 +155,7 @@ def content(plan: Plan, step: LaunchPlan, compose: bool, resolve: bool) -> str:
         text = text.replace(interpolation, values[slot.variable.name])
     if not resolve:
         return text
-    from expcompile.resolve.partial_resolution import resolved
+    from expcompile.settings.partial_resolution import resolved
 
     return to_yaml(resolved(parse_mapping(text, tree.at, [])))
 

@@ -14,7 +14,6 @@ from expcompile.plan.launch.launch_plan import digest
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.tasks import RECORD_FORMAT
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.resolve.interpolation import escape
 from expcompile.settings.meta_keys import WRAPPER
 from expcompile.sites.profiles import BUNDLED
 from expcompile.snapshot.permissions import closed_for
@@ -31,6 +30,7 @@ from expcompile.yaml.nodes import (
     strings,
     with_value,
 )
+from expcompile.yaml.references import escape
 from expcompile.yaml.words import Var, Word, expanded
 from expcompile.yaml.writer import to_yaml
 

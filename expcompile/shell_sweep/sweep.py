@@ -16,7 +16,6 @@ from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.shared_machine import dispatcher_settings
 from expcompile.resolve.config import resolve
-from expcompile.resolve.interpolation import escape
 from expcompile.script.jinja import library, render
 from expcompile.script.library import Library
 from expcompile.script.record import equivalent_file, fixed_record
@@ -25,6 +24,7 @@ from expcompile.settings import experiment_file
 from expcompile.shell_sweep.blocks import parse_blocks
 from expcompile.shell_sweep.loops import plan_loops
 from expcompile.snapshot.permissions import closed_bits
+from expcompile.yaml.references import escape
 
 if TYPE_CHECKING:
     from expcompile.runs.folder import RunFolder

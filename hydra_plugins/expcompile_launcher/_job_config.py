@@ -13,9 +13,9 @@ from omegaconf import DictConfig, OmegaConf
 
 from expcompile.api import Experiment, load
 from expcompile.errors import UsageError
-from expcompile.resolve.interpolation import escape
 from expcompile.settings.meta_keys import META_KEYS
 from expcompile.settings.secrets import hide_secrets
+from expcompile.yaml.references import escape
 from hydra_plugins.expcompile_launcher import SWEEP_VARIABLE, UNSET, ExpcompileLauncher
 from hydra_plugins.expcompile_launcher._job import NUMBER_VARIABLE, OVERRIDE_VARIABLE, Sweep, app_name
 

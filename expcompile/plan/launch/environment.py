@@ -4,8 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from expcompile.errors import bad_input
-from expcompile.resolve.config import ResolvedConfig
-from expcompile.source.frameworks import framework_of
+from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.yaml.words import Expression, Var, Word, absolute, shown, word
 
 MASKS = {

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING
 
 from expcompile.errors import UsageError, bad_input
 from expcompile.hydra_app.detection import GROUP, PRIMARY
-from expcompile.resolve.overrides import Change, hydra_quoted, parse_override
+from expcompile.hydra_app.overrides import Change, hydra_quoted, parse_override
 from expcompile.yaml.nodes import find, undotted
 from expcompile.yaml.words import Var, Word, word, words
 
 if TYPE_CHECKING:
-    from expcompile.hydra_app.content import HydraContent
     from expcompile.plan.launch.program import SweepVariables
     from expcompile.resolve.config import ResolvedConfig
+    from expcompile.resolve.hydra_content import HydraContent
 
 # The last two holes of a sweep's point. They say where it stands, and nothing about what it computes.
 JOB_NUM, JOB_FOLDER = Var("point_hydra_num"), Var("point_hydra_folder")

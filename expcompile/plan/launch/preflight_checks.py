@@ -10,11 +10,10 @@ from expcompile.plan.launch.containers import RUN_DIR, Container, folder_of
 from expcompile.plan.launch.directives import Directives
 from expcompile.plan.launch.environment import RANK_VARIABLES, Environment, inlined
 from expcompile.plan.launch.launchers import Launch
-from expcompile.resolve.config import ResolvedConfig
-from expcompile.resolve.interpolation import Interpolator
+from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.resolve.required_paths import NeededPath
+from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.sbatch_options import megabytes
-from expcompile.source.frameworks import framework_of
 from expcompile.yaml.nodes import Scalar
 from expcompile.yaml.words import Var, Word, absolute, shown, variables, with_home, word, words
 

@@ -73,7 +73,7 @@ def _starts_with_subcommand(experiment: ResolvedConfig) -> bool:
     first = literal(launch.args[0]) if launch.args else None
     if not first or first.startswith("-") or first in experiment.content.entries:
         return False
-    from expcompile.source.modules import modules_of
+    from expcompile.resolve.program import modules_of
     from expcompile.source.parsers import Parser
 
     parser = Parser(modules_of(experiment.program, launch.command), launch.parser)

@@ -10,7 +10,7 @@ def requeue_signals(experiment: ResolvedConfig) -> list[str]:
         return []
     if requeue.signal:
         return [requeue.signal.upper()]
-    from expcompile.source.frameworks import framework_of
+    from expcompile.resolve.config import framework_of
 
     # Lightning always handles TERM, and saves nothing on it.
     return ["USR1", "USR2"] if framework_of(experiment) == "lightning" else ["USR1", "USR2", "TERM"]

@@ -10,7 +10,7 @@ from expcompile.phrases import counted, one_line
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.pipeline.workers import lanes
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.resolve.interpolation import Interpolator
+from expcompile.settings.interpolation import Interpolator
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, walk
 from expcompile.yaml.words import shown
 

@@ -7,10 +7,10 @@ from expcompile.errors import Problem, bad_input, did_you_mean
 from expcompile.plan.pipeline.allocation import inherited_options
 from expcompile.plan.pipeline.workers import WORKER, WORKER_VARIABLES
 from expcompile.resolve.config import ResolvedConfig, resolve
-from expcompile.resolve.interpolation import Interpolator
 from expcompile.resolve.layers import DEFAULT
 from expcompile.settings.experiment_file import Document, tidy_meta
 from expcompile.settings.field_types import Reader, Text
+from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import ALTERNATIVES, JobSettings, StageOnly, StepLaunch
 from expcompile.settings.sections import Record
 from expcompile.yaml.nodes import Map, Seq, dotted, from_python, merged, with_value

@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from expcompile.errors import Location, bad_input, did_you_mean
+from expcompile.hydra_app.overrides import parse_override
 from expcompile.plan.sweep.points import Axis, Point, bare, cell
-from expcompile.resolve.overrides import parse_override
 from expcompile.settings.experiment_file import override_location
 from expcompile.settings.meta_keys import Sweep
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, from_python, to_python

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from expcompile.errors import Location, bad_input
 from expcompile.hydra_app.composition import is_choice
+from expcompile.hydra_app.overrides import read_change
 from expcompile.plan.launch.hydra_command import JOB_FOLDER, JOB_NUM, given_setting
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.program import SweepVariable
@@ -17,13 +18,12 @@ from expcompile.plan.sweep.axes import AxisReader, listed_axis
 from expcompile.plan.sweep.hydra_time import at_time
 from expcompile.plan.sweep.points import Axis, Cell, bare, cell
 from expcompile.resolve.layers import stack
-from expcompile.resolve.overrides import read_change
 from expcompile.resolve.program import find_program
 from expcompile.settings.experiment_file import Assignment, Document, override_location
 from expcompile.yaml.nodes import Scalar
 
 if TYPE_CHECKING:
-    from expcompile.hydra_app.content import HydraContent
+    from expcompile.resolve.hydra_content import HydraContent
 
 JOB_SLOTS = {
     f"${{point:{v.name.removeprefix('point_')}}}": SweepVariable(v, is_text=False) for v in (JOB_NUM, JOB_FOLDER)
@@ -38,7 +38,7 @@ def before_sweeping(document: Document, axes: Iterable[Axis]) -> HydraContent | 
     program = find_program(stack(document)[0], [])
     if program.style != "hydra":
         return None
-    from expcompile.hydra_app.content import hand_over
+    from expcompile.resolve.hydra_content import hand_over
 
     shared = (Assignment(cell.key, cell.node) for axis in axes if axis.size == 1 for row in axis.rows() for cell in row)
     own = [assignment for assignment in shared if not document.meta_key(assignment.key)]

@@ -5,9 +5,9 @@ import re
 from datetime import datetime
 
 from expcompile.hydra_app.composition import is_choice
+from expcompile.hydra_app.overrides import hydra_quoted
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.program import config_text
-from expcompile.resolve.overrides import hydra_quoted
 from expcompile.yaml.nodes import find, from_python, merged, strings, with_value
 from expcompile.yaml.words import Part, Word
 

@@ -6,12 +6,12 @@ import re
 from collections.abc import Iterable, Sequence
 
 from expcompile.errors import ConfigError
+from expcompile.hydra_app.overrides import apply_change, read_change
 from expcompile.plan.sweep.axes import AxisReader, listed_axis
 from expcompile.plan.sweep.points import Axis, bare
-from expcompile.resolve.interpolation import escape
-from expcompile.resolve.overrides import apply_change, read_change
 from expcompile.settings.experiment_file import Document, override_location, override_value
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, from_python, is_null, with_value
+from expcompile.yaml.references import escape
 
 FILLED_META = (["launch", "args"], ["env", "vars"])
 _FIXED_LAUNCH = ("output_dir", "sweep", "local", "stages", "snapshot", "site")

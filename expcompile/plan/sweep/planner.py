@@ -31,10 +31,10 @@ from expcompile.plan.sweep.overrides import FILLED_META, is_fixed, may_sweep, re
 from expcompile.plan.sweep.points import Point, bare, combinations, point_id
 from expcompile.plan.tasks import Task
 from expcompile.resolve.config import ResolvedConfig, resolve
-from expcompile.resolve.interpolation import NeedsValue
 from expcompile.resolve.layers import stack
 from expcompile.resolve.program import find_program
 from expcompile.settings.experiment_file import Assignment, Document
+from expcompile.settings.interpolation import NeedsValue
 from expcompile.settings.meta_keys import Sweep
 from expcompile.settings.sections import Record
 from expcompile.yaml.nodes import Node, Scalar, Seq, find

@@ -10,10 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from expcompile.errors import Location, bad_input
-from expcompile.resolve.overrides import hydra_value
-from expcompile.settings.arguments import BOOLEAN_WORDS
+from expcompile.hydra_app.overrides import hydra_value
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER
-from expcompile.yaml.nodes import Node, Scalar, to_python
+from expcompile.yaml.nodes import BOOLEAN_WORDS, Node, Scalar, to_python
 
 MAX_POINTS = 1_000_000
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
