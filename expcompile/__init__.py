@@ -16,7 +16,8 @@ from expcompile.errors import (
 )
 
 if TYPE_CHECKING:
-    from expcompile.api import Experiment, attach, load
+    from expcompile.api.experiment import Experiment, load
+    from expcompile.api.run import Run, Status, TaskStatus, attach, find_run, list_runs
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,9 +27,14 @@ __all__ = [
     "JobFailedError",
     "PreflightError",
     "Problem",
+    "Run",
     "SlurmError",
+    "Status",
+    "TaskStatus",
     "UsageError",
     "attach",
+    "find_run",
+    "list_runs",
     "load",
 ]
 
@@ -36,5 +42,6 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """The compiler is imported on first use, so that `status` and `--help` do not pay for it."""
     if name in __all__:
-        return getattr(importlib.import_module("expcompile.api"), name)
+        module = "experiment" if name in ("Experiment", "load") else "run"
+        return getattr(importlib.import_module(f"expcompile.api.{module}"), name)
     raise AttributeError(f"module 'expcompile' has no attribute {name!r}")

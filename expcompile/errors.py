@@ -104,6 +104,14 @@ class JobFailedError(ExpcompileError):
     exit_code = 1
 
 
+class NotStartedError(JobFailedError):
+    """A job was still in the queue when the time to wait for it ran out."""
+
+    def __init__(self, job: str, state: str) -> None:
+        super().__init__(f"job {job} is still {state}.")
+        self.job, self.state = job, state
+
+
 class SlurmError(ExpcompileError):
     """Slurm refused a request."""
 

@@ -2,6 +2,12 @@
 
 from __future__ import annotations
 
+import sys
+
+
+def say(message: str) -> None:
+    print(f"expcompile: {message}", file=sys.stderr)
+
 
 def counted(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if number == 1 else 's'}"

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from expcompile.advice.broken_references import reference_problems
 from expcompile.advice.error_recovery import ErrorRecovery, parse_past_errors, split_past_errors
 from expcompile.advice.static_preflight import missing_here
-from expcompile.errors import ConfigError, ExpcompileError, Location, Problem
+from expcompile.errors import ConfigError, ExpcompileError, Location, Problem, UsageError, did_you_mean
+from expcompile.lint.catalogue import CODES
 from expcompile.lint.likely_mistakes import near_misses
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import slurm_job_scripts
@@ -22,6 +24,8 @@ from expcompile.yaml.nodes import Map, merged, strings
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
 MAX_ASKED = 8  # kinds of sweep point for which the app is started
+# Not `name` or `env`, which CI workflows and conda's files have too.
+_MARKS_AN_EXPERIMENT = re.compile(r"(?m)^[\"']?(launch|slurm|nccl|expcompile|train_args)[\"']? *[:：]")
 
 
 class Report(NamedTuple):
@@ -86,6 +90,27 @@ def report(
     except (ExpcompileError, OSError) as error:
         problems.append(Problem("cannot-check", str(error), whole_file, "Mend that, and check again."))
     return Report(_in_order(problems, whole_file), notes, refused)
+
+
+def known_codes(text: str) -> set[str]:
+    codes = set(text.replace(",", " ").split())
+    for code in sorted(codes - CODES.keys()):
+        raise UsageError(f"unknown code `{code}`. {did_you_mean(code, CODES, 'Each problem ends with its code.')}")
+    return codes
+
+
+def is_experiment(file: str) -> bool:
+    """By its text, so that one whose YAML is broken is still checked."""
+    if not os.path.isfile(file):
+        return True  # a pipe can be read only once, and a missing file is reported
+    try:
+        data = read_bytes(file)
+    except ConfigError:
+        return True
+    try:
+        return bool(_MARKS_AN_EXPERIMENT.search(decode(data, file)))
+    except ConfigError:
+        return bool(_MARKS_AN_EXPERIMENT.search(data.decode(errors="replace")))
 
 
 def _read(source: Source, text: str | bytes | None, problems: list[Problem]) -> Document:

@@ -21,7 +21,7 @@ def demos() -> dict[str, str]:
 
 def demo_files(name: str) -> dict[str, bytes]:
     """A demo with the programs and data that it names, by their paths from its folder."""
-    from expcompile.api import load
+    from expcompile import load
 
     name = name.removesuffix(".yaml")
     if name not in demos():

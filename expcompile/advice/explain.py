@@ -20,7 +20,7 @@ from expcompile.yaml.nodes import Map, Scalar, Seq, find, to_python, walk
 from expcompile.yaml.words import shown
 
 if TYPE_CHECKING:
-    from expcompile import api
+    from expcompile import Experiment
 
 # The settings that each generated sbatch option is made from.
 _MADE_FROM = {
@@ -82,7 +82,7 @@ class Explanation(NamedTuple):
         }
 
 
-def explain(compiled: api.Experiment) -> Explanation:
+def explain(compiled: Experiment) -> Explanation:
     """Of a sweep, the first point is explained."""
     plan = compiled.plan
     whole = plan.config

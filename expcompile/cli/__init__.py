@@ -42,14 +42,15 @@ COMMANDS = {
     "experts": "report expert load from profiler rows",
     "completion": "print shell completion for bash, zsh or fish",
 }
-_MODULES = {"import": "import_script"}
+_MODULES = {"import": "import_script", "sbatch": "script"}
+_MODULES |= dict.fromkeys(("name", "env", "env-args", "data-files", "slurm"), "values")
 
 
 def parser_for(command: str) -> argparse.ArgumentParser:
     module = importlib.import_module(f"expcompile.cli.{_MODULES.get(command, command.replace('-', '_'))}")
     parser = argparse.ArgumentParser(f"expcompile {command}", description=COMMANDS[command], allow_abbrev=False)
+    parser.set_defaults(command=command, handler=module.run)
     module.configure(parser)
-    parser.set_defaults(handler=module.run)
     return parser
 
 

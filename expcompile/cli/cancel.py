@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import argparse
 
-from expcompile.cli.progress import say
-from expcompile.cli.run_options import add_run, named_run
-from expcompile.runs import control
+from expcompile import find_run
+from expcompile.cli.run_options import add_run
+from expcompile.phrases import say
 
-
-def configure(parser: argparse.ArgumentParser) -> None:
-    add_run(parser)
+configure = add_run
 
 
 def run(args: argparse.Namespace) -> int:
-    found = named_run(args)
-    say(f"cancelled {found.id}" if control.cancel(found) else f"{found.id} had already ended")
+    found = find_run(args.run, args.output_dir)
+    say(f"cancelled {found.id}" if found.cancel() else f"{found.id} had already ended")
     return 0

@@ -5,18 +5,12 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import re
 import sys
 
-from expcompile.advice.check import report
+from expcompile.advice.check import is_experiment, known_codes, report
 from expcompile.cli.file_options import is_override
-from expcompile.errors import ConfigError, Problem, SlurmError, UsageError, did_you_mean
-from expcompile.lint.catalogue import CODES
+from expcompile.errors import ConfigError, Problem, SlurmError, UsageError
 from expcompile.phrases import counted
-from expcompile.yaml.files import decode, read_bytes
-
-# Not `name` or `env`, which CI workflows and conda's files have too.
-_MARKS_AN_EXPERIMENT = re.compile(r"(?m)^[\"']?(launch|slurm|nccl|expcompile|train_args)[\"']? *[:：]")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,12 +34,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    ignored = _known_codes(",".join(args.ignore))
+    ignored = known_codes(",".join(args.ignore))
     overrides = [word for word in args.files if is_override(word) and not os.path.isfile(word)]
     files = [word for word in dict.fromkeys(args.files) if word not in overrides]
     if not files:
         raise UsageError("name at least one file to check")
-    files = [file for file in files if not args.experiments_only or _is_experiment(file)]
+    files = [file for file in files if not args.experiments_only or is_experiment(file)]
     found: list[tuple[str, Problem]] = []
     statuses = set()
     for file in files:
@@ -63,27 +57,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(_summary([problem for _, problem in found], len(files)), file=sys.stderr)
     return min(statuses, default=0)
-
-
-def _known_codes(text: str) -> set[str]:
-    codes = set(text.replace(",", " ").split())
-    for code in sorted(codes - CODES.keys()):
-        raise UsageError(f"unknown code `{code}`. {did_you_mean(code, CODES, 'Each problem ends with its code.')}")
-    return codes
-
-
-def _is_experiment(file: str) -> bool:
-    """By its text, so that one whose YAML is broken is still checked."""
-    if not os.path.isfile(file):
-        return True  # a pipe can be read only once, and a missing file is reported
-    try:
-        data = read_bytes(file)
-    except ConfigError:
-        return True
-    try:
-        return bool(_MARKS_AN_EXPERIMENT.search(decode(data, file)))
-    except ConfigError:
-        return bool(_MARKS_AN_EXPERIMENT.search(data.decode(errors="replace")))
 
 
 def _shown(problem: Problem, among_several: str | None) -> str:

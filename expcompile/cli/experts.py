@@ -8,6 +8,7 @@ import os
 import sys
 from pathlib import Path
 
+import expcompile
 from expcompile.errors import UsageError, missing_extra
 
 PRINTED_WARNINGS = 10
@@ -64,9 +65,7 @@ def _locate(text: str) -> Path:
         return Path(text)
     if os.sep in text or text.endswith((".jsonl", ".json", ".csv", ".tsv", ".parquet", ".gz")):
         raise UsageError(f"{text}: no such file or folder")
-    from expcompile.runs.lookup import find_run
-
     try:
-        return find_run(text).path
+        return expcompile.find_run(text).path
     except UsageError as error:
         raise UsageError(f"`{text}` is not a file or a folder, so it was taken for a run.\n{error}") from None

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from expcompile.advice.explain import Explanation, explain
-from expcompile.cli.file_options import add_experiment, load_experiment, print_result
+from expcompile.cli.file_options import add_experiment, load_experiment
+from expcompile.cli.output import print_result
 
 _WIDEST = 44  # a longer cell pushes only its own row to the right
 

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import json
-import os
 import sys
-from collections.abc import Mapping
-from typing import Any
 
-from expcompile.api import Experiment, load
-from expcompile.errors import UsageError
+from expcompile import Experiment, UsageError, load
+from expcompile.api.files import read_text
+from expcompile.api.shell_file import ShellFile
 
 
 def add_experiment(parser: argparse.ArgumentParser, json_too: bool = False, resumes: bool = False) -> None:
@@ -61,24 +58,18 @@ def load_experiment(
     )
     if others and not takes_config:
         print(f"expcompile: warning: `{others[0]}` is ignored; only `command` takes a config's path", file=sys.stderr)
-    for problem in experiment.warnings if placeholders else experiment.plan.warnings:
-        print(problem, file=sys.stderr)
+    left_out = set() if placeholders else set(experiment.placeholders)
+    for problem in experiment.warnings:
+        if problem not in left_out:
+            print(problem, file=sys.stderr)
     return experiment
 
 
-def print_result(args: argparse.Namespace, text: str, data: Any) -> int:
-    if args.json:
-        print(json.dumps(data, indent=2))
-    elif text:
-        print(text)
-    return 0
-
-
-def write_files(folder: str, files: Mapping[str, str], source: str) -> int:
-    from expcompile.runs.folder import write_atomic
-    from expcompile.snapshot.permissions import closed_bits
-
-    for name, text in files.items():
-        write_atomic(os.path.join(folder, name), text, 0o777 & ~closed_bits([source], folder))
-        print(os.path.join(folder, name))
-    return 0
+def load_shell_file(args: argparse.Namespace) -> ShellFile:
+    if args.multirun or args.from_stage or args.only_stage:
+        raise UsageError("-m, --from and --only are for experiment files; a shell file's loops are its sweep")
+    for word in args.overrides:
+        if not is_override(word):
+            raise UsageError(f"`{word}` is not an override; write KEY=VALUE")
+    overrides = [*args.overrides, *(["launch.local.serial=true"] if args.serial else [])]
+    return ShellFile(read_text(args.file), args.file, overrides, args.site, args.templates)

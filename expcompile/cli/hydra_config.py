@@ -17,7 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     experiment = load_experiment(args)
     sys.stdout.write(experiment.hydra_config(compose=args.compose, resolve=args.resolve))
-    hydra = experiment.plan.config.hydra
-    if hydra and hydra.changes and not (args.compose or args.resolve):
+    if experiment.hydra_overrides and not (args.compose or args.resolve):
         print("expcompile: a Hydra app gets overrides on its command line; --compose shows them all", file=sys.stderr)
     return 0

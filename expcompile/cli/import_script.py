@@ -7,11 +7,9 @@ import json
 import os
 import sys
 
-from expcompile.errors import UsageError
+from expcompile import UsageError
+from expcompile.api.files import STDIN, read_text, write_derived
 from expcompile.importing import import_script
-from expcompile.runs.folder import write_atomic
-from expcompile.snapshot.permissions import closed_bits
-from expcompile.yaml.files import STDIN, read_text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
             raise UsageError(f"{args.output} exists; name another file, or pass --force to replace it")
     imported = import_script(text, name, args.output)
     if args.output:
-        write_atomic(args.output, imported.yaml, 0o666 & ~closed_bits([args.file], os.path.dirname(args.output)))
+        write_derived(args.output, imported.yaml, args.file)
     if args.json:
         print(json.dumps({"yaml": imported.yaml, "problems": [p.as_json() for p in imported.problems]}, indent=2))
     else:

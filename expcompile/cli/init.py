@@ -11,8 +11,8 @@ from pathlib import Path
 from expcompile.advice.demos import demo_files, demos
 from expcompile.advice.starter import starter
 from expcompile.errors import UsageError
+from expcompile.files import write_atomic
 from expcompile.phrases import path_to_paste
-from expcompile.runs.folder import write_atomic
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

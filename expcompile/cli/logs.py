@@ -5,12 +5,9 @@ from __future__ import annotations
 import argparse
 import sys
 
-from expcompile.cli.progress import say
-from expcompile.cli.run_options import add_run, named_run
-from expcompile.errors import UsageError
-from expcompile.runs import control
-from expcompile.runs.logs import Choice, Follower, log_files
-from expcompile.runs.status import status_of
+from expcompile import UsageError, find_run
+from expcompile.cli.run_options import add_run
+from expcompile.phrases import say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -24,17 +21,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    found, choice = named_run(args), Choice(args.point, args.stage, args.worker, args.rank, args.node)
-    files, by_rank = log_files(found, choice), args.rank is not None or args.node
-    out = sys.stdout.buffer
-    # Ranks appear only once they start.
-    follower = Follower(lambda: log_files(found, choice) if by_rank else files, out, out, bool(args.node or files[2:]))
+    found = find_run(args.run, args.output_dir)
+    choice = {key: getattr(args, key) for key in ("point", "stage", "worker", "rank", "node")}
+    copy = found.log_copier(err=sys.stdout, **choice)
     if args.follow:
-        control.wait(found, follower.copy)
-    follower.copy()
-    if not follower.offsets:
-        state = status_of(found).overall
-        if by_rank and state.has_ended:
+        found.wait(each_time=copy)
+    if not copy():
+        state = found.status().overall
+        if (args.rank is not None or args.node) and state.has_ended:
             raise UsageError(f"{found.id} has no log of that rank or node; it ran on {state.nodes or 'no node'}")
         say(f"no log{'' if state.has_ended else ' yet'}: {found.id} is {state.state}. {state.detail}".strip())
     return 0

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from expcompile.cli.file_options import add_experiment, load_experiment, print_result
+from expcompile.cli.file_options import add_experiment, load_experiment
+from expcompile.cli.output import print_result
 from expcompile.errors import PreflightError
 
 

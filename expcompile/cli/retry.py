@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import argparse
 
-from expcompile.cli.progress import add_waiting, attend, report_queued, say
-from expcompile.cli.run_options import add_run, named_run
-from expcompile.runs import control
+from expcompile import find_run
+from expcompile.cli.progress import add_waiting, attend, report_queued
+from expcompile.cli.run_options import add_run
+from expcompile.phrases import say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,9 +18,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    found = named_run(args)
-    attached = found.attempt["where"] == "local" and not args.detach
-    if not control.retry(found, say, attached):
+    found = find_run(args.run, args.output_dir)
+    attached = found.cluster == "local" and not args.detach
+    if not found.retry(attached=attached):
         say(f"{found.id} has nothing to retry")
         return 0
     if attached:

@@ -7,11 +7,12 @@ import os
 import sys
 import time
 
-from expcompile.cli.file_options import print_result
-from expcompile.cli.progress import attend, report_started, say
-from expcompile.cli.run_options import reference
-from expcompile.cli.shell_file import is_shell_file, load_shell_file
+from expcompile.api.shell_file import is_shell_file
+from expcompile.cli.file_options import load_shell_file
+from expcompile.cli.output import print_result
+from expcompile.cli.progress import attend, report_started
 from expcompile.cli.submit_options import add_launch, dry_run, load_for_launch, settle_resume
+from expcompile.phrases import say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -29,15 +30,15 @@ def run(args: argparse.Namespace) -> int:
         sweep = load_shell_file(args)
         if args.dry_run:  # only running the loops would list the passes
             return print_result(args, sweep.script(), {"script": sweep.script()})
-        started = sweep.start(args.resume, args.force, attached, args.forget)
+        new_run = sweep.start(args.resume, args.force, attached, args.forget)
     else:
         experiment = load_for_launch(args)
         if args.dry_run:
-            return dry_run(experiment, args)
-        started = experiment.start("local", preflight=not args.no_preflight, attached=attached)
-    if started.attempt["started"] < before:
+            return dry_run(experiment, args, "local")
+        new_run = experiment.start("local", preflight=not args.no_preflight, attached=attached)
+    if new_run.started < before:
         return 0  # resumed, with nothing left to do
     if args.detach:
-        return report_started(started, args.json)
-    say(f"run folder {reference(started)}")
-    return attend(started, args.json)
+        return report_started(new_run, args.json)
+    say(f"run folder {new_run.reference}")
+    return attend(new_run, args.json)

@@ -1,13 +1,8 @@
-"""How the command line names a run: in its arguments, and in the commands that it suggests."""
+"""The arguments that name a run."""
 
 from __future__ import annotations
 
 import argparse
-import os
-
-from expcompile.phrases import path_to_paste
-from expcompile.runs.folder import RunFolder
-from expcompile.runs.lookup import find_run
 
 
 def add_run(parser: argparse.ArgumentParser) -> None:
@@ -17,12 +12,3 @@ def add_run(parser: argparse.ArgumentParser) -> None:
 
 def add_output_dir(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--output-dir", metavar="DIR", help="where the runs are, if they were not started from here")
-
-
-def named_run(args: argparse.Namespace) -> RunFolder:
-    return find_run(args.run, args.output_dir)
-
-
-def reference(run: RunFolder) -> str:
-    """The shortest way to name the run from here, quoted to paste."""
-    return path_to_paste(min(os.path.relpath(run.folder), run.folder, key=len))

@@ -1,32 +1,46 @@
-"""`expcompile script`"""
+"""`expcompile sbatch` and `expcompile script`"""
 
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Callable
 
-from expcompile.cli.file_options import add_experiment, load_experiment, write_files
-from expcompile.cli.shell_file import is_shell_file, load_shell_file
+from expcompile.api.files import write_derived
+from expcompile.api.shell_file import is_shell_file
+from expcompile.cli.file_options import add_experiment, load_experiment, load_shell_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    is_local = parser.get_default("command") == "script"
+    files = "script.sh, and a sweep's gpu_utility.sh" if is_local else "the script, or a sweep's scripts"
     add_experiment(parser)
-    parser.add_argument("-o", "--output", metavar="DIR", help="write script.sh, and a sweep's gpu_utility.sh, there")
+    parser.add_argument("-o", "--output", metavar="DIR", help=f"write {files}, there")
     parser.add_argument("--no-preflight", action="store_true", help="leave the checks out of the script")
-    parser.add_argument("--serial", action="store_true", help="one point at a time, in the foreground")
+    if is_local:
+        parser.add_argument("--serial", action="store_true", help="one point at a time, in the foreground")
 
 
 def run(args: argparse.Namespace) -> int:
-    script: Callable[[], str]
-    if is_shell_file(args.file):
-        sweep = load_shell_file(args)
-        script, files = sweep.script, sweep.script_files
-    else:
-        experiment = load_experiment(args, makes_job=True)
-        experiment = experiment.without_checks() if args.no_preflight else experiment
-        script, files = experiment.script, experiment.script_files
-    if args.output:
-        return write_files(args.output, files(), args.file)
-    sys.stdout.write(script())
+    script, files = _compiled(args)
+    if not args.output:
+        sys.stdout.write(script())
+        return 0
+    for name, text in files().items():
+        write_derived(path := os.path.join(args.output, name), text, args.file, 0o777)
+        print(path)
     return 0
+
+
+def _compiled(args: argparse.Namespace) -> tuple[Callable[[], str], Callable[[], dict[str, str]]]:
+    if args.command == "script" and is_shell_file(args.file):
+        shell_file = load_shell_file(args)
+        return shell_file.script, shell_file.script_files
+    experiment = load_experiment(args, makes_job=True)
+    experiment = experiment.without_checks() if args.no_preflight else experiment
+    if args.command == "script":
+        return experiment.script, experiment.script_files
+    for problem in experiment.sbatch_warnings():
+        print(problem, file=sys.stderr)
+    return experiment.sbatch, experiment.sbatch_files

@@ -5,14 +5,12 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from pathlib import Path
-from typing import Any
 
-from expcompile.cli.file_options import print_result
-from expcompile.errors import ConfigError, Location, UsageError
-from expcompile.sites.profiles import choose_profile, load_profile, profile_files, user_folder
-from expcompile.yaml.nodes import Map, Node, Seq, map_of
-from expcompile.yaml.writer import to_yaml
+from expcompile import ConfigError, UsageError
+from expcompile.api.sites import detect_site, list_sites, show_site
+from expcompile.cli.output import print_result
+from expcompile.files import write_atomic
+from expcompile.phrases import say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -34,63 +32,30 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _list(args: argparse.Namespace) -> int:
-    """One broken profile does not hide the others."""
-    here, rows, errors = Path.cwd(), [], []
-    try:
-        chosen = choose_profile(None, None, "", here).path
-    except ConfigError as error:
-        chosen = None
-        errors.append(str(error))
-    files = profile_files(here)
-    for path in sorted({path.stem.lower(): path for path in reversed(files)}.values(), key=lambda path: path.stem):
-        try:
-            site = load_profile(str(path), here).site
-        except ConfigError as error:
-            errors.append(str(error))
-            continue
-        about = {"description": site.description, "status": site.status}
-        rows.append({"name": path.stem, **about, "file": str(path), "chosen": path == chosen})
-    width = max((len(str(row["name"])) for row in rows), default=0)
+    rows, errors = list_sites()
+    width = max((len(row["name"]) for row in rows), default=0)
     lines = (f"{'*' if row['chosen'] else ' '} {row['name']:{width}}  {row['description']}" for row in rows)
     print_result(args, "\n".join(lines), rows)
-    for message in dict.fromkeys(errors):
+    for message in errors:
         print(message, file=sys.stderr)
     return ConfigError.exit_code if errors else 0
 
 
 def _show(args: argparse.Namespace) -> int:
-    profile = choose_profile(args.name, None, "", Path.cwd())
-    keys = _as_typed(profile.tree.without("extends"))
-    why = "" if args.name else f", used here since {profile.reason}"
-    text = f"# {profile.name}, from {profile.path}{why}\n{_yaml(keys)}"
-    return print_result(args, text, {"name": profile.name, "file": str(profile.path), "profile": keys})
-
-
-def _as_typed(node: Node) -> Any:
-    """A profile's values are read from their text, so `12:00:00` must not become 43200."""
-    if isinstance(node, Map):
-        return {str(key): _as_typed(item) for key, item in node.entries.items()}
-    if isinstance(node, Seq):
-        return [_as_typed(item) for item in node.items]
-    is_plain = node.value is None or isinstance(node.value, bool) or str(node.value) == node.text
-    return node.value if is_plain and node.text.lower() not in ("on", "off", "yes", "no") else node.text
-
-
-def _yaml(keys: dict[str, Any]) -> str:
-    return to_yaml(map_of(keys, Location(""))).rstrip("\n")
+    site = show_site(args.name)
+    heading = ", ".join([f"# {site.name}, from {site.path}", *site.notes])
+    data = {"name": site.name, "file": str(site.path), "profile": site.keys}
+    return print_result(args, f"{heading}\n{site.yaml}", data)
 
 
 def _detect(args: argparse.Namespace) -> int:
-    from expcompile.runs.folder import write_atomic
-    from expcompile.schedulers.slurm.site_detection import detect_profile
-
-    name, keys, notes = detect_profile()
-    for note in notes:
-        print(f"expcompile: note: {note}", file=sys.stderr)
-    path = user_folder() / "sites" / f"{name}.yaml" if args.save else args.output
+    site = detect_site()
+    for note in site.notes:
+        say(f"note: {note}")
+    path = site.path if args.save else args.output
     if not path:
-        return print_result(args, _yaml(keys), {"name": name, "profile": keys})
+        return print_result(args, site.yaml, {"name": site.name, "profile": site.keys})
     if os.path.lexists(path) and not args.force:
         raise UsageError(f"{path} is there already; --force replaces it")
-    write_atomic(path, _yaml(keys) + "\n")
-    return print_result(args, str(path), {"name": name, "file": str(path), "profile": keys})
+    write_atomic(path, site.yaml + "\n")
+    return print_result(args, str(path), {"name": site.name, "file": str(path), "profile": site.keys})

@@ -8,18 +8,14 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from expcompile.cli.next_steps import next_steps
-from expcompile.cli.progress import say
+from expcompile import ExpcompileError, Run, SlurmError, Status, TaskStatus, find_run, list_runs
+from expcompile.api.run import is_run_folder, status_of_all
 from expcompile.cli.run_options import add_output_dir
-from expcompile.errors import SlurmError
-from expcompile.runs.code_versions import different_code, output_left_behind
-from expcompile.runs.folder import RECORD, DamagedRunError, RunFolder
-from expcompile.runs.lookup import find_run, list_runs
-from expcompile.runs.states import UNKNOWN, RunStatus, State
-from expcompile.runs.status import statuses
+from expcompile.phrases import say
 
+_HEADINGS = {"sweep": "POINT", "pipeline": "STAGE"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -33,54 +29,56 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     while True:
-        runs, unreadable = _chosen(args)
-        found, damaged = statuses(runs)
+        unreadable: list[ExpcompileError] = []
+        found, damaged = status_of_all(_chosen(args, unreadable.append))
         if args.json:
             print(json.dumps([status.as_json() for status in found], indent=None if args.watch else 2), flush=True)
         elif found:
             clear = "\x1b[H\x1b[2J" if args.watch and sys.stdout.isatty() else ""
-            print(clear + "\n".join(_report(found, with_units=bool(args.runs) or len(found) == 1)), flush=True)
+            print(clear + "\n".join(_report(found, with_tasks=bool(args.runs) or len(found) == 1)), flush=True)
         else:
             say("no runs were started from here; give a run's folder, or --output-dir")
         for error in (*unreadable, *damaged):
             say(f"warning: {error}")
-        if not args.watch or all(status.overall.has_ended for status in found):
-            silent = any(s.overall.state == UNKNOWN and s.run.attempt["where"] == "slurm" for s in found)
+        if not args.watch or all(status.has_ended for status in found):
+            silent = any(status.state == "UNKNOWN" and status.run.cluster == "slurm" for status in found)
             return SlurmError.exit_code if silent else 0
         time.sleep(max(0.1, args.interval))
 
 
-def _chosen(args: argparse.Namespace) -> tuple[list[RunFolder], list[DamagedRunError]]:
+def _chosen(args: argparse.Namespace, on_error: Callable[[ExpcompileError], None]) -> list[Run]:
     if not args.runs:
-        return list_runs(args.output_dir)
-    runs, damaged = [], []
+        return list_runs(args.output_dir, on_error=on_error)
+    runs = []
     for text in args.runs:
-        inside, broken = list_runs(text) if not os.path.exists(f"{text}/{RECORD}") else ([], [])
+        inside = [] if is_run_folder(text) else list_runs(text, on_error=on_error)
         runs += inside or [find_run(text, args.output_dir)]
-        damaged += broken
-    return runs, damaged
+    return runs
 
 
-def _report(found: Sequence[RunStatus], with_units: bool) -> Iterator[str]:
-    rows = [_row(status.run.id, status.overall, status.remarks) for status in found]
-    yield from _table("RUN", rows)
-    for status in found if with_units else ():
-        if status.units:
+def _report(found: Sequence[Status], with_tasks: bool) -> Iterator[str]:
+    yield from _table("RUN", [_row(status.run.id, status.overall, status.remarks) for status in found])
+    for status in found if with_tasks else ():
+        if status.tasks:
             yield f"\n{status.run.id}:"
-            is_sweep = status.run.record["kind"] == "sweep"
-            names = [f"{os.path.basename(u.folder)}  {u.label}" if is_sweep else u.label for u in status.units]
-            rows = [_row(name, unit, unit.remarks) for name, unit in zip(names, status.units, strict=True)]
-            yield from _table("POINT" if is_sweep else "STAGE", rows)
+            rows = [_row(_task_name(task), task, task.remarks) for task in status.tasks]
+            yield from _table(_HEADINGS.get(status.run.kind, "TASK"), rows)
     for status in found:
-        yield from different_code(status.run)
-        yield from output_left_behind(status.run) if with_units and status.overall.has_ended else ()
-    failed = [s for s in found if s.overall.has_ended and s.overall.state not in ("COMPLETED", "CANCELLED")]
+        yield from status.notes(brief=not with_tasks)
+    failed = [status for status in found if status.has_ended and status.state not in ("COMPLETED", "CANCELLED")]
     if failed:
         yield ""
-    yield from (line for status in failed[-5:] for line in next_steps(status)[: None if with_units else 1])
+    yield from (line for status in failed[-5:] for line in status.next_steps()[: None if with_tasks else 1])
 
 
-def _row(name: str, state: State, remarks: str) -> tuple[str, ...]:
+def _task_name(task: TaskStatus) -> str:
+    """A point's label has only its values, so its id goes in front."""
+    parent, name = os.path.split(task.folder)
+    is_point = os.path.basename(parent) == "points" and not task.label.startswith("points worker ")
+    return f"{name}  {task.label}" if is_point else task.label
+
+
+def _row(name: str, state: TaskStatus, remarks: str) -> tuple[str, ...]:
     job = state.job if state.job.count(",") < 3 else f"{state.job.partition(',')[0]},..."
     return name, state.state, state.elapsed_text or "-", job or "-", state.nodes or "-", remarks
 

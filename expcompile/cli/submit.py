@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 import time
 
-from expcompile.cli.progress import add_waiting, report_queued, say
+from expcompile.cli.progress import add_waiting, report_queued
 from expcompile.cli.submit_options import add_launch, dry_run, load_for_launch, settle_resume
-from expcompile.plan.planner import slurm_job_scripts
+from expcompile.phrases import say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,12 +21,12 @@ def run(args: argparse.Namespace) -> int:
     settle_resume(args)
     experiment = load_for_launch(args)
     if args.dry_run:
-        return dry_run(experiment, args, slurm_job_scripts(experiment.plan, chained=True))
-    for note in experiment.plan.notes:
+        return dry_run(experiment, args, "slurm")
+    for note in experiment.notes:
         say(note)
     before = time.time()
     checks = {"preflight": not args.no_preflight, "live": not args.no_live}
-    started = experiment.start("slurm", after=args.after, **checks)
-    if started.attempt["started"] < before:
+    new_run = experiment.start("slurm", after=args.after, **checks)
+    if new_run.started < before:
         return 0  # resumed, with nothing left to do
-    return report_queued(started, args)
+    return report_queued(new_run, args)

@@ -4,16 +4,11 @@ from __future__ import annotations
 
 import argparse
 import os
-from collections.abc import Sequence
 
-from expcompile.api import Experiment
-from expcompile.cli.file_options import add_experiment, is_override, load_experiment, print_result
-from expcompile.cli.progress import say
-from expcompile.errors import SlurmError, UsageError
-from expcompile.plan.plan import JobScript
-from expcompile.runs.lookup import find_run, list_runs
-from expcompile.script.previews import pipeline_commands, point_lines
-from expcompile.script.quoting import directive
+from expcompile import Experiment, UsageError, find_run, list_runs
+from expcompile.cli.file_options import add_experiment, is_override, load_experiment
+from expcompile.cli.output import print_result
+from expcompile.phrases import say
 
 
 def add_launch(parser: argparse.ArgumentParser) -> None:
@@ -45,15 +40,12 @@ def settle_resume(args: argparse.Namespace) -> None:
 
     if args.resume and is_no_path(args.file):
         args.file, args.overrides = None, [args.file, *args.overrides]
-    if is_no_path(args.resume) and not any(args.resume in (run.id, run.record["name"]) for run in list_runs()[0]):
+    if is_no_path(args.resume) and not any(args.resume in (run.id, run.name) for run in list_runs()):
         args.overrides, args.resume = [*args.overrides, args.resume], True
     if args.file is None and args.resume:
         run = find_run(None if args.resume is True else args.resume)
         args.resume = run.folder
-        if not run.record["parts"][0]["steps"]:  # a shell file
-            from expcompile.runs.resume_plan import recorded_path
-
-            args.file = recorded_path(run, "source")
+        args.file = run.source if run.is_shell_sweep else None
 
 
 def load_for_launch(args: argparse.Namespace) -> Experiment:
@@ -68,34 +60,8 @@ def load_for_launch(args: argparse.Namespace) -> Experiment:
         return experiment
 
 
-def dry_run(experiment: Experiment, args: argparse.Namespace, jobs: Sequence[JobScript] = ()) -> int:
-    plan, left = experiment.plan, experiment.plan.tasks
-    if resume := experiment.resumes:
-        from expcompile.runs.resume import left_to_run
-
-        try:
-            work = left_to_run(resume, plan)
-        except (UsageError, SlurmError) as error:
-            say(f"warning: --resume would fail now: {error}")
-        else:
-            if work is None:
-                say(f"{resume.run.id} has already finished with these values")
-                return print_result(args, "", [] if plan.kind == "sweep" else {"env": {}, "commands": []})
-            left = list(work.waiting)
-            for note in (*resume.notes, *work.notes):
-                say(note)
-    if plan.kind == "sweep":
-        points = [{"id": unit.point_id, "values": unit.label} for unit in left] if args.json else []
-        return print_result(args, point_lines(left), points)
-    if plan.kind == "pipeline":
-        command, steps = (
-            "\n".join(line.text for line in pipeline_commands(plan, left)),
-            {unit.launch_id for unit in left},
-        )
-        jobs = [job for job in jobs if any(step.id in steps for step in job.launch_plans)]
-    else:
-        command = experiment.command(write=False)
-    notes = [f"# {' '.join(note.split())}" for note in plan.notes]
-    requests = [" ".join(["# sbatch", *(directive(*option) for option in job.directives.items())]) for job in jobs]
-    text = "\n".join(filter(None, [*notes, *requests, experiment.env_exports() if not notes else "", command]))
-    return print_result(args, text, {"env": experiment.env(secrets=False), "commands": command.splitlines()})
+def dry_run(experiment: Experiment, args: argparse.Namespace, cluster: str) -> int:
+    text, data, notes = experiment.dry_run(cluster)
+    for note in notes:
+        say(note)
+    return print_result(args, text, data)

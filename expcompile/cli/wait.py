@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import json
 import time
 
-from expcompile.cli.progress import report_end, say
-from expcompile.cli.run_options import add_run, named_run
-from expcompile.errors import JobFailedError, SlurmError, UsageError
-from expcompile.runs import control
-from expcompile.runs.states import UNKNOWN
-from expcompile.schedulers.slurm.pending_jobs import run_once_started, unstarted_job
-
-_PATIENCE = 5  # seconds; a run that is already there must not wait long for a silent controller
+from expcompile.api.run import await_run
+from expcompile.cli.progress import report_end
+from expcompile.cli.run_options import add_run
+from expcompile.errors import JobFailedError, NotStartedError, SlurmError
+from expcompile.phrases import say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -25,34 +21,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     started = time.monotonic()
-    if job := _later_job(args):
-        say(f"waiting for job {job}, which has no run folder yet")
-    found = run_once_started(job, args.output_dir, args.timeout) if job else named_run(args)
-    if isinstance(found, str):
+    try:
+        found = await_run(args.run, args.output_dir, args.timeout)
+    except NotStartedError as error:
         if args.json:
-            print(json.dumps({"run": None, "job": job, "state": found}))
-        return _gave_up(f"job {job}", found)
+            print(json.dumps({"run": None, "job": error.job, "state": error.state}))
+        return _gave_up(f"job {error.job}", error.state)
     left = None if args.timeout is None else max(0, args.timeout - (time.monotonic() - started))
-    status = control.wait(found, timeout=left)
+    status = found.wait(left)
     if args.json:
         print(json.dumps(status.as_json()))
-    if status.overall.has_ended:
+    if status.has_ended:
         return report_end(status)
-    return _gave_up(status.run.id, status.overall.state, status.overall.detail)
+    return _gave_up(status.run.id, status.state, status.overall.detail)
 
 
 def _gave_up(what: str, state: str, detail: str = "") -> int:
     say(f"{what} is still {state}. {detail}".strip())
-    return SlurmError.exit_code if state == UNKNOWN else JobFailedError.exit_code
-
-
-def _later_job(args: argparse.Namespace) -> str | None:
-    """A queued script may be a later run than any that has a folder."""
-    since = 0.0
-    with contextlib.suppress(UsageError):
-        found = named_run(args)
-        if args.run and args.run != found.record["name"]:
-            return None  # a folder or a job id names one run for good
-        since = found.attempt["started"]
-    patience = _PATIENCE if args.timeout is None else min(_PATIENCE, max(1, args.timeout))
-    return unstarted_job(args.run, since, args.output_dir, patience)
+    return SlurmError.exit_code if state == "UNKNOWN" else JobFailedError.exit_code

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from expcompile.api import load
+from expcompile import load
 from expcompile.errors import ConfigError, Problem
 from expcompile.importing.directives import Directives
 from expcompile.importing.report import Report, comment

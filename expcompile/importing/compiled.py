@@ -8,7 +8,7 @@ import re
 import shlex
 from typing import Any
 
-from expcompile.api import load
+from expcompile import load
 from expcompile.errors import ConfigError, ExpcompileError, Location, bad_input
 from expcompile.importing.directives import Directives, read_directives
 from expcompile.importing.report import Report, comment

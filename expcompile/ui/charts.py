@@ -9,7 +9,7 @@ from typing import Any
 
 import streamlit as st
 
-from expcompile.runs.states import RunStatus, State
+from expcompile import Status, TaskStatus
 from expcompile.ui.safe_text import asset, printable
 
 _COLOURS = {"COMPLETED": "#2e8b57", "RUNNING": "#2f74c8", "PENDING": "#8a94a3", "CANCELLED": "#a8802c"}
@@ -18,12 +18,12 @@ _FAILURE, _OTHER = "#cf3434", "#8661c5"
 _MOST_NAMED_BARS, _MOST_BARS = 24, 1000
 
 
-def state_name(state: State) -> str:
+def state_name(state: TaskStatus) -> str:
     """A stage whose output was there already has nothing left to do, but did not run."""
     return "SKIPPED" if state.state == "COMPLETED" and state.detail.startswith("skipped") else state.state
 
 
-def colour(state: State) -> str:
+def colour(state: TaskStatus) -> str:
     return _COLOURS.get(state_name(state), _FAILURE if state.has_ended else _OTHER)
 
 
@@ -32,19 +32,19 @@ def _grid() -> Callable[..., Any]:
     return st.components.v2.component("grid", css=asset("grid.css"), js=asset("grid.js"))
 
 
-def grid(status: RunStatus) -> State | None:
-    """A cell for each unit. Gives the one that was clicked."""
-    units, key = status.units, f"grid-{status.run.folder.encode(errors='replace').hex()}"
-    legend = {name: colour(unit) for name, unit in {state_name(unit): unit for unit in units}.items()}
+def grid(status: Status) -> TaskStatus | None:
+    """A cell for each task. Gives the one that was clicked."""
+    tasks, key = status.tasks, f"grid-{status.run.folder.encode(errors='replace').hex()}"
+    legend = {name: colour(task) for name, task in {state_name(task): task for task in tasks}.items()}
     codes = {state: code for code, state in enumerate(legend)}
     data = {
-        "labels": printable("\n".join(unit.label for unit in units)),
-        "states": [codes[state_name(unit)] for unit in units],
+        "labels": printable("\n".join(task.label for task in tasks)),
+        "states": [codes[state_name(task)] for task in tasks],
         "legend": list(legend.items()),
-        "columns": _row_length([unit.label for unit in units]),
+        "columns": _row_length([task.label for task in tasks]),
     }
     chosen = _grid()(key=key, data=data, on_chosen_change=lambda: None).get("chosen")
-    return next((unit for unit in units if printable(unit.label) == chosen), None) if chosen else None
+    return next((task for task in tasks if printable(task.label) == chosen), None) if chosen else None
 
 
 def _row_length(labels: Sequence[str]) -> int:
@@ -53,7 +53,7 @@ def _row_length(labels: Sequence[str]) -> int:
     return len(list(itertools.takewhile(lambda label: label.rpartition(" ")[0] == first, labels)))
 
 
-def timeline(states: Sequence[State]) -> None:
+def timeline(states: Sequence[TaskStatus]) -> None:
     """A bar for each state that has started, named by its label. Many of them share rows, like jobs on GPUs."""
     started = sorted(
         ((state.start, state.start + max(state.elapsed or 0, 0.2), state) for state in states if state.start),
@@ -86,7 +86,7 @@ def timeline(states: Sequence[State]) -> None:
     st.vega_lite_chart(bars, {"mark": "bar", "encoding": encoding}, height=height, width="stretch")
 
 
-def _shared_rows(bars: Sequence[tuple[float, float, State]]) -> list[str]:
+def _shared_rows(bars: Sequence[tuple[float, float, TaskStatus]]) -> list[str]:
     rows: list[str] = []
     busy: list[tuple[float, str]] = []
     for start, end, _ in bars:

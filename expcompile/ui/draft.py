@@ -3,25 +3,22 @@
 from __future__ import annotations
 
 import copy
-import functools
 import os
 import secrets
 import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import expcompile
-from expcompile import ConfigError, ExpcompileError, Experiment, Problem, UsageError
+from expcompile import ExpcompileError, Experiment, Problem, Run, UsageError
 from expcompile.advice.check import check
-from expcompile.runs.folder import RunFolder
-from expcompile.settings import experiment_file
-from expcompile.shell_sweep.sweep import block_script_files
+from expcompile.advice.form import read_meta_keys
+from expcompile.advice.relocation import moved
+from expcompile.advice.yaml_edits import one_line, value_node, with_setting
+from expcompile.api.shell_file import ShellFile
 from expcompile.ui import project_files
-from expcompile.ui.relocation import moved
-from expcompile.ui.yaml_edits import one_line, value_node, with_setting
-from expcompile.yaml.nodes import Node, find
 
 BLOCK_FILE = "blocks.sh"
 _FRESH_SECONDS = 15  # a profile or a program may change on disk while the text does not
@@ -42,17 +39,17 @@ class Buffer:
         self.text, self.revision = text, self.revision + 1
 
 
-class Compiled(NamedTuple):
+class CheckedText(NamedTuple):
     experiment: Experiment | None
     problems: list[Problem]
 
 
-class Launch:
+class Confirmation:
     """One offer to start an experiment. However often it is confirmed, it starts at most one run."""
 
     def __init__(self, experiment: Experiment, cluster: str) -> None:
         self.experiment, self.cluster = experiment, cluster
-        self.run: RunFolder | None = None
+        self.run: Run | None = None
         self.error = ""
         self.notes: list[str] = []
         self._is_used = False
@@ -86,7 +83,7 @@ class BlockDraft:
     settings: dict[str, str] = field(default_factory=dict)
     is_readable = True
 
-    def written(self, path: Sequence[str]) -> Node | None:
+    def written(self, path: Sequence[str]) -> Any:
         value = self.settings.get(".".join(path))
         return None if value is None else value_node(value)
 
@@ -102,7 +99,7 @@ class BlockDraft:
     def files(self) -> dict[str, str]:
         nodes = {key: value_node(value) for key, value in self.settings.items()}
         overrides = [f"{key}={node.text or one_line(node)}" for key, node in nodes.items()]
-        return block_script_files(self.script.text, BLOCK_FILE, overrides)
+        return ShellFile(self.script.text, BLOCK_FILE, overrides).script_files()
 
 
 @dataclass
@@ -113,10 +110,10 @@ class Draft:
     import_problems: list[Problem] = field(default_factory=list)
     blocks: BlockDraft = field(default_factory=BlockDraft)
     shares_blocks: bool = False
-    launch: Launch | None = None
+    launch: Confirmation | None = None
     started: str = ""  # the id of the last run that it started
     watched: str = ""  # a run's folder
-    _compiled: tuple[tuple[str, str], float, Compiled] | None = None
+    _compiled: tuple[tuple[str, str], float, CheckedText] | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(4), init=False)
 
     def copy(self) -> Draft:
@@ -142,19 +139,19 @@ class Draft:
             was_opened = self.on_disk and self.on_disk[0] == name
             raise WouldOverwrite(f"{name} {'has changed on disk' if was_opened else 'already exists'}")
         text = moved(self.yaml.text, self.name, name)
-        project_files.write(name, text)
+        project_files.write(name, text, self.name)
         if text != self.yaml.text:
             self.yaml.replace(text)
         self.name, self.on_disk = name, (name, self.yaml.text)
 
     @property
     def is_readable(self) -> bool:
-        return _document(self.name, self.yaml.text) is not None
+        return read_meta_keys(self.name, self.yaml.text) is not None
 
-    def written(self, path: Sequence[str]) -> Node | None:
+    def written(self, path: Sequence[str]) -> Any:
         """A meta key, as the text itself gives it."""
-        found = _document(self.name, self.yaml.text)
-        return find(found.meta, path) if found else None
+        found = read_meta_keys(self.name, self.yaml.text)
+        return found.written(path) if found else None
 
     def in_force(self, path: Sequence[str]) -> str:
         experiment = self.compiled().experiment
@@ -162,31 +159,23 @@ class Draft:
 
     def change(self, path: Sequence[str], value: str | None) -> None:
         """Sets a meta key to a YAML value, or removes it."""
-        if not (found := _document(self.name, self.yaml.text)):
-            raise UsageError("mend the YAML first")
-        self.yaml.replace(with_setting(self.yaml.text, [*found.meta_path, *path], value))
+        if not (found := read_meta_keys(self.name, self.yaml.text)):
+            raise UsageError("correct the YAML first")
+        self.yaml.replace(with_setting(self.yaml.text, [*found.path, *path], value))
 
-    def compiled(self, fresh: bool = False) -> Compiled:
+    def compiled(self, fresh: bool = False) -> CheckedText:
         source = self.name, self.yaml.text
         if fresh or not self._compiled or self._compiled[0] != source or time.monotonic() > self._compiled[1]:
             self._compiled = source, time.monotonic() + _FRESH_SECONDS, _compile(*source)
         return self._compiled[2]
 
 
-@functools.lru_cache(maxsize=4)
-def _document(name: str, text: str) -> experiment_file.Document | None:
-    try:
-        return experiment_file.from_bytes(text.encode(), name)
-    except ConfigError:
-        return None
-
-
-def _compile(name: str, text: str) -> Compiled:
+def _compile(name: str, text: str) -> CheckedText:
     problems: list[Problem] = []
     try:
         problems = check(name, text=text)
-        return Compiled(expcompile.load(name, text=text), problems)
+        return CheckedText(expcompile.load(name, text=text), problems)
     except ExpcompileError as error:
-        return Compiled(None, problems or [Problem("cannot-check", str(error))])
+        return CheckedText(None, problems or [Problem("cannot-check", str(error))])
     except Exception as error:  # the editor must stay, or the text that caused it could not be mended
-        return Compiled(None, [Problem("cannot-check", f"internal error: {error!r}", fix="Please report it.")])
+        return CheckedText(None, [Problem("cannot-check", f"internal error: {error!r}", fix="Please report it.")])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import psutil
 
-from expcompile.script.jinja import library
+from expcompile.bundled import TEMPLATES
 
 
 class Gpu(NamedTuple):
@@ -25,7 +25,7 @@ class Readings(NamedTuple):
 
 
 def read_machine() -> Readings:
-    script = library("gpu_utility.sh") + "\ngpu_readings\n"
+    script = (TEMPLATES / "lib" / "gpu_utility.sh").read_text(encoding="utf-8") + "\ngpu_readings\n"
     done = subprocess.run(["bash", "-s"], input=script, capture_output=True, encoding="utf-8", errors="replace")
     rows = [[int(word) if word.isdigit() else None for word in line.split()] for line in done.stdout.splitlines()]
     gpus = [Gpu(id or 0, free, total, load) for id, free, total, load in rows]

@@ -9,10 +9,10 @@ import streamlit as st
 
 from expcompile import ExpcompileError
 from expcompile.advice.demos import demos as described_demos
+from expcompile.api.files import decode
 from expcompile.ui import project_files
 from expcompile.ui.draft import Draft
 from expcompile.ui.safe_text import go_to, say
-from expcompile.yaml.files import decode
 
 BLOCK_EXAMPLE = """\
 ##### setup

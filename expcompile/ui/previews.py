@@ -12,13 +12,13 @@ from expcompile import ConfigError, ExpcompileError, Experiment
 from expcompile.advice.static_preflight import missing_here
 from expcompile.phrases import counted
 from expcompile.ui.downloads import download_buttons
-from expcompile.ui.draft import Compiled
+from expcompile.ui.draft import CheckedText
 from expcompile.ui.safe_text import printable, say, show_code, show_problems
 
 HEIGHT = 470
 
 
-def draw(compiled: Compiled) -> None:
+def draw(compiled: CheckedText) -> None:
     experiment, problems = compiled
     # Half-typed text does not compile, and must not close the tab that is being watched.
     kind = st.session_state["kind"] = experiment.kind if experiment else st.session_state.get("kind", "")
@@ -42,8 +42,8 @@ def draw(compiled: Compiled) -> None:
 
 
 def size_of(experiment: Experiment) -> str:
-    counts = {"sweep": (len(experiment.plan.tasks), "point"), "pipeline": (len(experiment.plan.launch_plans), "stage")}
-    count, noun = counts.get(experiment.kind, (1, "job"))
+    points, stages = len(experiment.points()), len(experiment.stages())
+    count, noun = (points, "point") if points else (stages, "stage") if stages else (1, "job")
     hours = experiment.gpu_hours()
     cost = "no time limit" if hours is None else f"at most {round(hours, 2):,.10g} GPU-hours" if hours else "no GPU"
     return f"{counted(count, noun)}, {cost}"
@@ -73,8 +73,8 @@ def _command(experiment: Experiment) -> None:
 
 def _environment(experiment: Experiment) -> None:
     show_code(experiment.env_exports(), "bash", HEIGHT, wrap=True)
-    conda, _, modules = experiment.env_args().strip().partition(" ")
-    st.text(printable(f"Conda environment: {'none' if conda == '-' else conda}. Modules: {modules or 'none'}."))
+    conda, modules = experiment.env_set_up().values()
+    st.text(printable(f"Conda environment: {conda or 'none'}. Modules: {' '.join(modules) or 'none'}."))
 
 
 def _checks(experiment: Experiment) -> None:
@@ -91,13 +91,13 @@ def _checks(experiment: Experiment) -> None:
 
 
 def _config(experiment: Experiment) -> None:
-    composed = experiment.plan.launch_plans[0].config.hydra and st.toggle("As the Hydra app composes it")
+    composed = experiment.hydra_overrides is not None and st.toggle("As the Hydra app composes it")
     show_code(experiment.hydra_config(compose=bool(composed)), "yaml", HEIGHT)
     _note_first_point(experiment)
 
 
 def _note_first_point(experiment: Experiment) -> None:
-    if experiment.kind == "sweep":
+    if experiment.points():
         st.caption("Of the sweep's first point.")
 
 
@@ -114,16 +114,13 @@ def _stages(experiment: Experiment) -> None:
         'node [shape=box, style="filled,rounded", fillcolor="#e3eefc", color="#3b82d6", fontname="sans-serif"]',
         "node [fontsize=11, width=3.2]",
     ]
-    steps = experiment.plan.launch_plans
-    for number, step in enumerate(steps):
-        assert step.stage
-        workers = counted(step.stage.workers, "worker") if step.stage.workers else step.layout.launcher
-        size = f"{counted(step.layout.nodes, 'node')}, {counted(step.gpus, 'GPU') if step.gpus else 'no GPU'}"
+    stages = experiment.stages()
+    for number, stage in enumerate(stages):
+        workers = counted(stage.workers, "worker") if stage.workers else stage.launcher
+        size = f"{counted(stage.nodes, 'node')}, {counted(stage.gpus, 'GPU') if stage.gpus else 'no GPU'}"
         # The compiler allows no quote or backslash in a stage's name.
-        lines.append(
-            f'{number} [label="{step.stage.name}\\n{workers}, {size}", peripheries={1 + bool(step.stage.workers)}]'
-        )
-    lines += [f"{before} -> {after}" for before, after in itertools.pairwise(range(len(steps)))]
+        lines.append(f'{number} [label="{stage.name}\\n{workers}, {size}", peripheries={1 + bool(stage.workers)}]')
+    lines += [f"{before} -> {after}" for before, after in itertools.pairwise(range(len(stages)))]
     st.markdown(f"**{size_of(experiment)}**")
     st.graphviz_chart("\n".join([*lines, "}"]))
-    st.code(printable("\n".join(experiment.plan.notes)), None, wrap_lines=True)
+    st.code(printable("\n".join(experiment.notes)), None, wrap_lines=True)

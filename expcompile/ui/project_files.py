@@ -7,15 +7,15 @@ from collections import deque
 from pathlib import Path
 
 from expcompile.advice.demos import demo_files
+from expcompile.api.files import read_text, write_derived
 from expcompile.bundled import DEMOS
 from expcompile.errors import UsageError
-from expcompile.runs.folder import RECORD, write_atomic
-from expcompile.yaml.files import read_text
+from expcompile.files import write_atomic
 
 SUFFIXES = (".yaml", ".yml")
 _MOST_ENTRIES = 20_000  # a project may hold a whole data set
 _NOT_SEARCHED = {"outputs", "multirun", "node_modules", "__pycache__"}
-_MARKS_OF_GENERATED_FOLDERS = {RECORD, "pyvenv.cfg", "conda-meta"}
+_MARKS_OF_GENERATED_FOLDERS = {"record.json", "pyvenv.cfg", "conda-meta"}
 
 
 def _inside(name: str) -> Path:
@@ -41,14 +41,16 @@ def read(name: str) -> str:
     return read_text(name)
 
 
-def write(name: str, text: str) -> None:
+def write(name: str, text: str, source: str) -> None:
+    """A file that is replaced keeps its mode, but is left no more open than `source`, which the text came from."""
     real = _inside(relative(name))
     if os.path.exists(real) and not os.access(real, os.W_OK):
         raise UsageError(f"{name} is read-only; save under another name")
     mode = real.stat().st_mode & 0o777 if os.path.exists(real) else None
-    write_atomic(real, text, mode or 0o666)
+    is_same = os.path.realpath(source) == str(real)
+    allowed = write_derived(str(real), text, "" if is_same else source, mode or 0o666)
     if mode:
-        real.chmod(mode)  # the umask may have taken the group's bits
+        real.chmod(allowed)  # the umask may have taken the group's bits
 
 
 def unused_name(stem: str) -> str:

@@ -7,25 +7,23 @@ import shlex
 import streamlit as st
 
 import expcompile
-from expcompile import ExpcompileError, Experiment, UsageError
-from expcompile.phrases import counted
-from expcompile.runs.folder import RunFolder
-from expcompile.runs.resume import left_to_run
+from expcompile import ExpcompileError, Experiment, Run, UsageError
+from expcompile.api.dry_run import resume_summary
 from expcompile.ui import run_data
-from expcompile.ui.draft import Launch
+from expcompile.ui.draft import Confirmation
 from expcompile.ui.safe_text import leave_notice, printable, say
 
 
 @st.dialog("Resume this run?")
-def confirm_resume(run: RunFolder, attempts: int) -> None:
+def confirm_resume(run: Run, attempts: int) -> None:
     """`attempts` is how many the run had when the page showed it."""
     key = f"overrides-{run.folder}-{attempts}"
 
     def carry_out() -> None:
         try:
-            if len(RunFolder(run.folder).record["attempts"]) != attempts:  # a second click, or another tab
+            if Run(run).attempts != attempts:  # a second click, or another tab
                 return
-            launch = Launch(_compiled(run, st.session_state[key]), run.attempt["where"])
+            launch = Confirmation(_compiled(run, st.session_state[key]), run.cluster)
         except (ExpcompileError, OSError) as error:
             leave_notice("error", str(error))
             return
@@ -34,10 +32,10 @@ def confirm_resume(run: RunFolder, attempts: int) -> None:
         if launch.error or launch.notes:
             leave_notice("error" if launch.error else "info", "\n".join([launch.error, *launch.notes]).strip())
 
-    st.text(printable(f"Resume {run.id} with {run.record.get('source') or 'its own settings'}?"))
+    st.text(printable(f"Resume {run.id} with {run.source or 'its own settings'}?"))
     typed = st.text_input("New overrides", key=key, placeholder="slurm.time=8h lr=1e-4")
     try:
-        say("info", _preview(_compiled(run, typed)))
+        say("info", resume_summary(_compiled(run, typed)))
     except (ExpcompileError, OSError) as error:
         say("error", str(error))
     with st.container(horizontal=True):
@@ -46,20 +44,9 @@ def confirm_resume(run: RunFolder, attempts: int) -> None:
             st.rerun()
 
 
-def _compiled(run: RunFolder, typed: str) -> Experiment:
+def _compiled(run: Run, typed: str) -> Experiment:
     try:
         overrides = shlex.split(typed)
     except ValueError:
         raise UsageError("a quote in the overrides is never closed") from None
     return expcompile.load(None, overrides, resume=run.folder)
-
-
-def _preview(experiment: Experiment) -> str:
-    assert experiment.resumes
-    work = left_to_run(experiment.resumes, experiment.plan)
-    if work is None:
-        return "It has already finished with these values."
-    left = (
-        f"{counted(len(work.waiting), 'task')} of {len(work.table):,} will run." if work.table else "It will run again."
-    )
-    return "\n".join([left, *experiment.resumes.notes, *work.notes])

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import streamlit as st
 
-from expcompile import ExpcompileError
-from expcompile.runs import control
-from expcompile.runs.folder import RunFolder
-from expcompile.runs.states import RunStatus, State
+from expcompile import ExpcompileError, Run, Status, TaskStatus
 from expcompile.ui import charts, run_data
 from expcompile.ui.draft import Draft
 from expcompile.ui.resume_dialog import confirm_resume
@@ -55,7 +53,7 @@ def _runs(draft: Draft) -> None:
         say("warning", message)
 
 
-def _table(draft: Draft, found: Sequence[RunStatus]) -> None:
+def _table(draft: Draft, found: Sequence[Status]) -> None:
     import pandas
 
     # A selection is a row's number. So other rows, or a run that was chosen elsewhere, make a new table.
@@ -85,47 +83,48 @@ def _table(draft: Draft, found: Sequence[RunStatus]) -> None:
     )
 
 
-def _row(status: RunStatus) -> dict[str, str]:
+def _row(status: Status) -> dict[str, str]:
     state = status.overall
-    as_shown = status._replace(units=[u._replace(state=charts.state_name(u)) if u.detail else u for u in status.units])
+    counts = Counter(map(charts.state_name, status.tasks))
+    summary = ", ".join(f"{count:,} {name.lower()}" for name, count in counts.items())
     row = {
-        "Name": status.run.record["name"],
+        "Name": status.run.name,
         "State": state.state,
-        "Created": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(status.run.record["created"])),
+        "Created": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(status.run.created)),
         "Elapsed": state.elapsed_text,
-        "Job": state.job[:40] or status.run.attempt["where"],
+        "Job": state.job[:40] or status.run.cluster,
         "Nodes": state.nodes[:40],
-        "Detail": as_shown.remarks,
+        "Detail": "; ".join(filter(None, (summary, state.remarks))),
     }
     return {column: printable(text) for column, text in row.items()}
 
 
-def _details(draft: Draft, by_folder: dict[str, RunStatus]) -> None:
+def _details(draft: Draft, by_folder: dict[str, Status]) -> None:
     status = by_folder[draft.watched]
     with st.container(horizontal=True, vertical_alignment="center"):
         ids = {folder: other.run.id for folder, other in by_folder.items()}
         _choose("Run", ids, draft.watched, lambda folder: setattr(draft, "watched", folder), 380)
         with st.container(width="stretch"):
-            _verdict(status.run.record["name"], status.overall)
+            _verdict(status.run.name, status.overall)
         _actions(status)
     _show_outcome(status)
-    grid, rest = st.columns([2, 3], gap="medium") if status.units else (None, st.container())
-    unit = None
+    grid, rest = st.columns([2, 3], gap="medium") if status.tasks else (None, st.container())
+    task = None
     if grid:
         with grid:
-            unit = charts.grid(status)
-            if unit:
-                _verdict(unit.label, unit)
+            task = charts.grid(status)
+            if task:
+                _verdict(task.label, task)
             else:
                 st.caption("Click a cell for its log.")
     with rest:
         log, timeline, compare = st.tabs(["Log", "Timeline", "Compare configs"], key="detail", on_change="rerun")
         if log.open:
             with log:
-                _log(status, unit)
+                _log(status, task)
         if timeline.open:
             with timeline:
-                charts.timeline(status.units or [s.overall._replace(label=s.run.id) for s in by_folder.values()])
+                charts.timeline(status.tasks or [s.overall._replace(label=s.run.id) for s in by_folder.values()])
         if compare.open:
             with compare:
                 _compare(status.run, [other.run for other in by_folder.values() if other is not status])
@@ -146,35 +145,32 @@ def _choose(label: str, options: dict[str, str], chosen: str, keep: Callable[[st
     )
 
 
-def _verdict(name: str, state: State) -> None:
+def _verdict(name: str, state: TaskStatus) -> None:
     tones: dict[str, Tone] = {"COMPLETED": "success", "CANCELLED": "warning", "SKIPPED": "info"}
     shown, detail = charts.state_name(state), state.remarks.removeprefix("skipped, since ")
     text = f"{name}: {shown}" + (f": {detail}" if detail and detail.upper() != shown else "")
     say(tones.get(shown, "error" if state.has_ended else "info"), text)
 
 
-def _actions(status: RunStatus) -> None:
-    run, has_ended = status.run, status.overall.has_ended
-    fell_short = any(state.has_ended and state.state != "COMPLETED" for state in (status.overall, *status.units))
-    has_separate_jobs = run.record["kind"] == "sweep" and run.attempt["where"] == "slurm"
-    is_possible = {"Cancel": not has_ended, "Retry": fell_short and (has_ended or has_separate_jobs)}
-    is_possible["Resume"] = has_ended and bool(run.record["parts"][0]["steps"])  # a shell file has none
+def _actions(status: Status) -> None:
+    run, has_ended = status.run, status.has_ended
+    is_possible = {"Cancel": not has_ended, "Retry": status.can_retry, "Resume": has_ended and not run.is_shell_sweep}
     for action, possible in is_possible.items():
         if st.button(f"{action}…", disabled=not possible, key=f"{action}-{printable(run.folder)}"):
-            st.session_state["asked"] = action, status, len(run.record["attempts"])
+            st.session_state["asked"] = action, status, run.attempts
             st.rerun()
 
 
 @st.dialog("Are you sure?")
-def _confirm(action: str, shown: RunStatus, attempts: int) -> None:
+def _confirm(action: str, shown: Status, attempts: int) -> None:
     def carry_out() -> None:
         notes: list[str] = []
         tone: Tone = "info"
         try:
-            run = RunFolder(shown.run.folder)
-            if action == "Retry" and len(run.record["attempts"]) != attempts:  # a second click, or another tab
+            run = Run(shown.run)
+            if action == "Retry" and run.attempts != attempts:  # a second click, or another tab
                 notes.append(f"{run.id} has been started again already.")
-            elif not (control.cancel(run) if action == "Cancel" else control.retry(run, notes.append)):
+            elif not (run.cancel() if action == "Cancel" else run.retry(notify=notes.append)):
                 notes.append(f"There was nothing to {action.lower()} in {run.id}.")
         except (ExpcompileError, OSError) as error:
             tone, notes = "error", [*notes, str(error)]
@@ -190,7 +186,7 @@ def _confirm(action: str, shown: RunStatus, attempts: int) -> None:
             st.rerun()
 
 
-def _show_outcome(status: RunStatus) -> None:
+def _show_outcome(status: Status) -> None:
     outcome: _Outcome = st.session_state.get("outcome", _Outcome("info", ""))
     about = status.run.folder, status.overall.state
     with st.container(key="outcome"):  # always there, so that what follows keeps its place
@@ -201,13 +197,13 @@ def _show_outcome(status: RunStatus) -> None:
             st.session_state.pop("outcome", None)
 
 
-def _log(status: RunStatus, unit: State | None) -> None:
-    """Until one is chosen: the first unit that failed, else the run's own log, else the first unit that started."""
+def _log(status: Status, task: TaskStatus | None) -> None:
+    """Until one is chosen: the first task that failed, else the run's own log, else the first task that started."""
     folder, chosen = st.session_state.get("chosen_log", ("", ""))
-    started = [state for state in status.units if state.start]
+    started = [state for state in status.tasks if state.start]
     failed = [state for state in started if state.has_ended and state.state not in ("COMPLETED", "CANCELLED")]
     kept = [state for state in (status.overall, *started) if state.folder == folder]
-    for state in [unit] if unit else [*kept, *failed[:1], status.overall, *started[:1]]:
+    for state in [task] if task else [*kept, *failed[:1], status.overall, *started[:1]]:
         if names := run_data.logs_in(state.folder):
             break
     else:
@@ -227,7 +223,7 @@ def _log(status: RunStatus, unit: State | None) -> None:
         show_code(run_data.end_of_log(f"{state.folder}/{name}"), None, _HEIGHT)
 
 
-def _compare(run: RunFolder, others: list[RunFolder]) -> None:
+def _compare(run: Run, others: list[Run]) -> None:
     if not others:
         st.caption("There is no other run to compare it with.")
         return
@@ -235,7 +231,7 @@ def _compare(run: RunFolder, others: list[RunFolder]) -> None:
     folder = st.selectbox(
         "With", list(by_folder), format_func=lambda f: printable(by_folder[f].id), width=380, key="with"
     )
-    if difference := run_data.config_difference(by_folder[folder], run):
+    if difference := run.diff(by_folder[folder]):
         show_code(difference, "diff", _HEIGHT)
     else:
         say("info", "Their files, overrides, sites, code and recorded variables are the same.")

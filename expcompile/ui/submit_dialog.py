@@ -8,7 +8,7 @@ import socket
 import streamlit as st
 
 from expcompile import ExpcompileError
-from expcompile.ui.draft import Draft, Launch
+from expcompile.ui.draft import Confirmation, Draft
 from expcompile.ui.previews import size_of
 from expcompile.ui.safe_text import go_to, leave_notice, printable, say, show_problems
 
@@ -23,12 +23,12 @@ def launch_buttons(draft: Draft) -> None:
     why_not = None if has_slurm else "sbatch is not on the PATH."
     slurm = st.button("Submit…", type="primary", disabled=is_broken or not has_slurm, help=why_not)
     if (here or slurm) and (experiment := draft.compiled(fresh=True).experiment):
-        draft.launch = Launch(experiment, "slurm" if slurm else "local")
+        draft.launch = Confirmation(experiment, "slurm" if slurm else "local")
         _confirm(draft, draft.launch)
 
 
 @st.dialog("Start this experiment?")
-def _confirm(draft: Draft, launch: Launch) -> None:
+def _confirm(draft: Draft, launch: Confirmation) -> None:
     if launch.is_over():
         _report(draft, launch)
     experiment, on_slurm = launch.experiment, launch.cluster == "slurm"
@@ -39,7 +39,7 @@ def _confirm(draft: Draft, launch: Launch) -> None:
         say("error", str(error))
         return
     say("info", request or f"It runs on {socket.gethostname()} itself, outside Slurm.")
-    show_problems(experiment.plan.warnings)
+    show_problems(experiment.warnings)
     if not draft.is_saved:
         st.caption("The editor's text is what runs. The run's folder keeps a copy of it.")
     with st.container(horizontal=True):
@@ -48,7 +48,7 @@ def _confirm(draft: Draft, launch: Launch) -> None:
             st.rerun()
 
 
-def _report(draft: Draft, launch: Launch) -> None:
+def _report(draft: Draft, launch: Confirmation) -> None:
     draft.launch = None
     if launch.run:
         draft.started, draft.watched = launch.run.id, launch.run.folder

@@ -34,7 +34,7 @@ class ExpcompileLauncher(Launcher):
     def __init__(self, cluster: str | None = None, wait: bool | None = None, **meta: Any) -> None:
         # The meta keys are read from the config instead: Hydra resolves these twice, which loses a `\${`.
         self.cluster, self.wait = cluster, wait
-        self.snapshot: Any = None  # every batch of a sweep runs the code that the first one did
+        self.last_batch: Any = None  # every batch of a sweep runs the code that the first one did
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: DictConfig) -> None:
         self.config, self.task_function, self.callbacks = config, task_function, hydra_context.callbacks.callbacks

@@ -7,16 +7,14 @@ import os
 import re
 import sys
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from expcompile.api import Experiment, load
-from expcompile.errors import UsageError
-from expcompile.settings.meta_keys import META_KEYS
-from expcompile.settings.secrets import hide_secrets
-from expcompile.yaml.references import escape
-from hydra_plugins.expcompile_launcher import SWEEP_VARIABLE, UNSET, ExpcompileLauncher
+from expcompile import Experiment, UsageError
+from expcompile.api.batch import hide_secrets, load_batch
+from hydra_plugins.expcompile_launcher import DECLARED, SWEEP_VARIABLE, UNSET, ExpcompileLauncher
 from hydra_plugins.expcompile_launcher._job import NUMBER_VARIABLE, OVERRIDE_VARIABLE, Sweep, app_name
 
 _NOT_META = ("_target_", "_recursive_", "cluster", "wait")
@@ -31,27 +29,20 @@ def compile_batch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], f
     settings = _given({key: value for key, value in own.items() if key not in _NOT_META})
     _check(settings, config)
     program, args = _invocation()
-
-    # Each of a job's overrides is a swept value, so that all jobs share one compiled command.
-    words = {f"word_{index}": "" for index in range(max(map(len, jobs), default=0) + 1)}
-    points = [
-        {"job": number, **{key: escape(word) for key, word in zip(words, job, strict=False)}}
+    program["workdir"] = config.hydra.runtime.cwd
+    # An empty variable ends a job's overrides, whatever the job inherits.
+    names = [OVERRIDE_VARIABLE.format(index) for index in range(max(map(len, jobs), default=0) + 1)]
+    variables = {
+        " ".join([f"#{number}", *" ".join(job).split()]): {
+            NUMBER_VARIABLE: str(number),
+            **dict(zip_longest(names, job, fillvalue="")),
+        }
         for number, job in enumerate(jobs, first)
-    ]
-    variables = {OVERRIDE_VARIABLE.format(index): f"${{{key}}}" for index, key in enumerate(words)}
-    variables |= {NUMBER_VARIABLE: "${job}", SWEEP_VARIABLE: escape(json.dumps(_sweep(launcher, wait)))}
-    env = settings.get("env", {})
-    launch = {"python": escape(sys.executable), **settings.get("launch", {}), **program}
-    launch |= {"args": list(map(escape, args)), "config_style": "none", "workdir": escape(config.hydra.runtime.cwd)}
-    launch["sweep"] = {**launch.get("sweep", {}), "list": points}
-    if "python" not in settings.get("launch", {}) and {"conda_env", "venv", "container"} & set(env):
-        del launch["python"]  # that environment has its own
-    env = {**env, "vars": {**(env.get("vars") or {}), **variables}}
-    experiment = load({**settings, "launch": launch, "env": env, "job": 0, **words})
-    labels = (" ".join([f"#{number}", *" ".join(job).split()]) for number, job in enumerate(jobs, first))
-    units = [unit._replace(label=label) for unit, label in zip(experiment.plan.tasks, labels, strict=True)]
-    folders = (os.path.abspath(one.path) for one in config.hydra.runtime.config_sources if one.schema == "file")
-    return Experiment(experiment.plan._replace(tasks=units, config_folders=tuple(filter(os.path.isdir, folders))))
+    }
+    shared = {SWEEP_VARIABLE: json.dumps(_sweep(launcher, wait))}
+    sources = (os.path.abspath(one.path) for one in config.hydra.runtime.config_sources if one.schema == "file")
+    folders = list(filter(os.path.isdir, sources))
+    return load_batch(settings, program, args, shared, variables, folders, launcher.last_batch)
 
 
 def _sweep(launcher: ExpcompileLauncher, wait: bool) -> Sweep:
@@ -87,7 +78,7 @@ def _given(section: Mapping[str, Any]) -> dict[str, Any]:
 
 def _check(settings: Mapping[str, Any], config: DictConfig) -> None:
     for key, value in settings.items():
-        if key not in META_KEYS:
+        if key not in ("name", "description", *DECLARED) or "." in key:
             raise UsageError(f"unknown key `hydra.launcher.{key}`; it takes `cluster`, `wait` and the meta keys")
         if key not in ("name", "description") and not isinstance(value, dict):
             raise UsageError(f"`hydra.launcher.{key}` must be a mapping")
@@ -119,7 +110,7 @@ def _invocation() -> tuple[dict[str, str], list[str]]:
         name = main.__spec__.name.removesuffix(".__main__")
         program, spellings = {"module": name}, (name, f"-m{name}", main.__spec__.name)
     elif path := getattr(main, "__file__", None):
-        program, spellings = {"script": escape(os.path.abspath(path))}, (sys.argv[0], path, os.path.relpath(path))
+        program, spellings = {"script": os.path.abspath(path)}, (sys.argv[0], path, os.path.relpath(path))
     else:
         raise UsageError("the expcompile launcher needs an app that was started from a file or with `python -m`")
     # An app that has flags of its own takes them out of `sys.argv`, and may put others in.

@@ -6,23 +6,18 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.utils import JobReturn, JobStatus, configure_log
 from hydra.experimental.callback import Callback
 
-from expcompile.api import chosen_cluster
-from expcompile.errors import ExpcompileError, UsageError
+from expcompile import ExpcompileError, Run, UsageError
+from expcompile.api.experiment import chosen_cluster
 from expcompile.phrases import counted, path_to_paste
-from expcompile.runs import control
-from expcompile.runs.folder import RunFolder
-from expcompile.runs.logs import Choice, Follower, log_files
-from expcompile.snapshot import store
 from hydra_plugins.expcompile_launcher._job_config import compile_batch
 from hydra_plugins.expcompile_launcher._results import saved_result
 
 if TYPE_CHECKING:
-    from expcompile.schedulers.submitit_jobs import RunJob
     from hydra_plugins.expcompile_launcher import ExpcompileLauncher
 
 log = logging.getLogger("expcompile")
@@ -35,26 +30,22 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
         cluster = chosen_cluster(launcher.cluster or None)
         wait = _waits(launcher, cluster)
         os.makedirs(str(config.hydra.sweep.dir), exist_ok=True)  # as Hydra's launcher does, which fixes `${now:...}`
-        experiment = compile_batch(launcher, jobs, first, wait)
+        experiment = launcher.last_batch = compile_batch(launcher, jobs, first, wait)
         for problem in experiment.warnings:
             print(str(problem).replace("<mapping>", "hydra.launcher"), file=sys.stderr)
-        launcher.snapshot = launcher.snapshot or store.for_run(experiment.plan).snapshot
-        experiment.plan = experiment.plan._replace(snapshot=launcher.snapshot)
         run = experiment.start(cluster)
     except ExpcompileError as error:
         if "1" in (os.environ.get("HYDRA_FULL_ERROR"), os.environ.get("EXPCOMPILE_FULL_ERROR")):
             raise
         print(f"expcompile: {str(error).replace('<mapping>', 'hydra.launcher')}", file=sys.stderr)
         raise SystemExit(error.exit_code) from None
-    where = f"as Slurm job {', '.join(run.job_ids())}" if cluster == "slurm" else "on this machine"
+    where = f"as Slurm job {', '.join(run.job_ids)}" if cluster == "slurm" else "on this machine"
     log.info("Started %s %s; see `expcompile status %s`", counted(len(jobs), "job"), where, path_to_paste(run.folder))
     if not wait:
         # The basic sweeper only looks for failures, and there is none to report yet.
         return [JobReturn(overrides=list(job), status=JobStatus.COMPLETED) for job in jobs]
-    _wait(run, cluster)
-    from expcompile.schedulers.submitit_jobs import point_jobs
-
-    return [_result(point, job) for point, job in zip(point_jobs(run), jobs, strict=True)]
+    _wait(run)
+    return [_result(point, job) for point, job in zip(run.point_jobs(), jobs, strict=True)]
 
 
 def _waits(launcher: ExpcompileLauncher, cluster: str) -> bool:
@@ -70,19 +61,18 @@ def _waits(launcher: ExpcompileLauncher, cluster: str) -> bool:
     return bool(waiting) or cluster == "local" if launcher.wait is None else launcher.wait
 
 
-def _wait(run: RunFolder, cluster: str) -> None:
-    files = log_files(run, Choice()) if cluster == "local" else []  # the dispatcher's progress
+def _wait(run: Run) -> None:
     try:
-        control.wait(run, Follower(lambda: files, sys.stdout.buffer, sys.stderr.buffer).copy)
+        run.wait(each_time=run.log_copier() if run.cluster == "local" else lambda: None)  # the dispatcher's progress
     except KeyboardInterrupt:
-        if cluster == "local":
-            control.cancel(run)
+        if run.cluster == "local":
+            run.cancel()
         else:
             log.info("The jobs go on; `expcompile cancel %s` ends them", path_to_paste(run.folder))
         raise
 
 
-def _result(point: RunJob, overrides: Sequence[str]) -> JobReturn:
+def _result(point: Any, overrides: Sequence[str]) -> JobReturn:
     if error := point.exception():
         result = JobReturn(status=JobStatus.FAILED)
         result.return_value = error

@@ -8,7 +8,6 @@ from browsing import box, choose, click, code, download, editor, enter, expect
 from project import until
 
 import expcompile
-from expcompile.runs import control
 
 pytestmark = pytest.mark.browser
 
@@ -66,9 +65,9 @@ def test_cancel_stops_a_run_that_was_retried_while_the_dialog_was_open(served, p
     page.goto(served.server.url + "runs")
     click(page, "Cancel…")
     expect(page.get_by_role("dialog")).to_be_visible()
-    control.cancel(run)
-    control.wait(run)
-    control.retry(run, print)
+    run.cancel()
+    run.wait()
+    run.retry()
     until(lambda: state(served, run) == "RUNNING")
     click(page, "Cancel the run")
     expect(box(page, "warning")).to_contain_text("again: CANCELLED")
@@ -103,11 +102,11 @@ def test_a_skipped_stage_is_shown_as_skipped_and_a_running_pipeline_offers_no_re
 
     click(page, "Cancel…")
     expect(page.get_by_role("dialog")).to_be_visible()
-    control.cancel(run)
-    control.wait(run)
+    run.cancel()
+    run.wait()
     click(page, "Cancel the run")
     expect(page.get_by_text("There was nothing to cancel")).to_be_visible()
-    control.retry(run, print)
+    run.retry()
     expect(page.get_by_text("There was nothing to cancel")).to_have_count(0)
 
 
@@ -167,7 +166,7 @@ def test_a_tab_from_before_a_restart_is_told_to_open_the_new_address(served, pag
 def test_resume_keeps_the_runs_overrides_under_those_that_are_typed(served, page):
     text = "launch: {num_gpus: 0, command: [bash, -c, 'echo $0 $1 >>ran', '${a}', '${b}']}\na: 1\nb: 1"
     run = expcompile.load(served.project.write("resumed.yaml", text), ["a=2"]).start("local")
-    control.wait(run)
+    run.wait()
     page.goto(served.server.url + "runs")
     click(page, "Resume…")
     expect(page.get_by_role("dialog")).to_contain_text("already finished")

@@ -6,34 +6,35 @@ import math
 import re
 from typing import Any
 
-from expcompile.cli.run_options import reference
+from expcompile.api.run import Status
 from expcompile.runs.folder import RunFolder, read_text
-from expcompile.runs.states import RunStatus, State
+from expcompile.runs.states import State
 from expcompile.script.quoting import quote
 from expcompile.settings.sbatch_options import clock, megabytes, seconds
 
 _OF_THE_SET_UP = re.compile(r"cannot (activate|load the module)|env\.setup failed|conda")
 
 
-def next_steps(status: RunStatus) -> list[str]:
-    run, overall = status.run, status.overall
-    retry = f"expcompile retry {reference(run)}"
-    failed = [state for state in status.units if state.has_ended and state.state not in ("COMPLETED", "CANCELLED")]
+def next_steps(run: RunFolder, status: Status) -> list[str]:
+    overall, failed, reference = status.overall, status.failed_tasks, status.run.reference
+    retry, resume = f"expcompile retry {reference}", _resume_command(run, reference)
     if more := _doubled_limits(run, [overall] if run.record["parts"][0]["mode"] == "whole" else failed):
-        return [f"Next: {_resume(run, more)}", f"Or, with the same limits: {retry}"]
-    after_edit = f"Or, after editing the experiment file: {_resume(run, [])}"
+        return [f"Next: {resume} {' '.join(map(quote, more))}", f"Or, with the same limits: {retry}"]
+    # A run of the Hydra launcher, or of a mapping, has no file to edit.
+    after_edit = [f"Or, after editing the experiment file: {resume}"] if run.record.get("source") else []
     if overall.state == "CANCELLED":
         return [f"Next: {retry}"]
     if "not started" in overall.detail or overall.state != "FAILED":
-        return [f"Next: {retry}", after_edit]
-    logs = f"Next: expcompile logs {reference(run)}{_log_choice(overall, failed)}"
+        return [f"Next: {retry}", *after_edit]
+    logs = f"Next: expcompile logs {reference}{_log_choice(overall, failed)}"
     first = failed[0] if failed else overall
     if _OF_THE_SET_UP.search(first.detail) and not first.detail.startswith(("exit status", "rank ")):
-        return [logs, f"Then mend `env` in the experiment file, and: {_resume(run, [])}"]
-    return [logs, f"Then: {retry}", after_edit]
+        how = "in the experiment file, and" if after_edit else "by adding overrides such as env.conda_env=NAME to"
+        return [logs, f"Then correct `env` {how}: {resume}"]
+    return [logs, f"Then: {retry}", *after_edit]
 
 
-def _resume(run: RunFolder, overrides: list[str]) -> str:
+def _resume_command(run: RunFolder, reference: str) -> str:
     """With the variables that compiling read, which the shell that it is pasted into may lack."""
     variables = [
         f"{name}={quote(value)}" for name, value in run.record.get("env_read", {}).items() if value is not None
@@ -41,13 +42,13 @@ def _resume(run: RunFolder, overrides: list[str]) -> str:
     flags = ["--only", quote(stage)] if (stage := run.record.get("only_stage")) else []
     flags += ["--no-preflight"] if run.record.get("no_preflight") else []
     command = "run" if run.attempt["where"] == "local" else "submit"
-    return " ".join([*variables, "expcompile", command, "--resume", reference(run), *flags, *map(quote, overrides)])
+    return " ".join([*variables, "expcompile", command, "--resume", reference, *flags])
 
 
 def _doubled_limits(run: RunFolder, states: list[State]) -> list[str]:
     """Overrides that give twice the time or memory to the jobs that ran out of it."""
-    steps = {f"{run.folder}/{unit.folder}": unit for unit in run.units()}
-    parts = {step: part for part in run.record["parts"] for step in part["steps"]}
+    steps = {f"{run.folder}/{task.folder}": task for task in run.units()}
+    parts = {step: script for script in run.record["parts"] for step in script["steps"]}
     wrapper = (
         "expcompile."
         if re.search(r"(?m)^['\"]?expcompile['\"]? *:", read_text(f"{run.folder}/config.yaml") or "")
@@ -55,16 +56,16 @@ def _doubled_limits(run: RunFolder, states: list[State]) -> list[str]:
     )
     wanted: dict[str, float] = {}
     for state in states:
-        unit = steps.get(state.folder)
-        part = parts.get(unit.launch_id, {}) if unit else run.record["parts"][0]
-        option, limit = _limit(state, part.get("options", {}))
-        if not option or not 0 < limit < math.inf or (unit and f"slurm.{option}=" in unit.label):
+        task = steps.get(state.folder)
+        script = parts.get(task.launch_id, {}) if task else run.record["parts"][0]
+        option, limit = _limit(state, script.get("options", {}))
+        if not option or not 0 < limit < math.inf or (task and f"slurm.{option}=" in task.label):
             continue
-        stage = unit.folder.split("/")[1] if unit and unit.folder.startswith("stages/") else None
+        stage = task.folder.split("/")[1] if task and task.folder.startswith("stages/") else None
         # A dot in a stage's name would read as a further key, so such a stage goes by its position.
         where = (
-            f"launch.stages.{int(unit.launch_id.split('_')[1]) - 1 if '.' in stage else stage}."
-            if unit and stage
+            f"launch.stages.{int(task.launch_id.split('_')[1]) - 1 if '.' in stage else stage}."
+            if task and stage
             else ""
         )
         key = f"{wrapper}{where}slurm.{option}"

@@ -7,8 +7,8 @@ import re
 
 import expcompile
 from expcompile import ConfigError, ExpcompileError, UsageError
+from expcompile.advice.yaml_edits import quoted, with_setting
 from expcompile.settings import experiment_file
-from expcompile.ui.yaml_edits import quoted, with_setting
 from expcompile.yaml.nodes import dotted, strings
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Word, shown
@@ -48,7 +48,7 @@ def moved(text: str, old: str, new: str) -> str:
 
 def _scripts(text: str, name: str) -> list[Word]:
     try:
-        steps = expcompile.load(name, text=text).plan.launch_plans
+        launch_plans = expcompile.load(name, text=text).plan.launch_plans
     except ExpcompileError:
         return []
-    return [script for step in steps if (script := step.config.program.script)]
+    return [script for launch_plan in launch_plans if (script := launch_plan.config.program.script)]

@@ -6,7 +6,7 @@ import yaml
 from project import DEMOS
 
 from expcompile import UsageError
-from expcompile.ui.yaml_edits import one_line, quoted, value_node, with_setting
+from expcompile.advice.yaml_edits import one_line, quoted, value_node, with_setting
 
 NODES = "launch.num_nodes"
 

@@ -1,4 +1,4 @@
-"""The public API. The command line, the Hydra launcher and the web page all come through here."""
+"""Loading an experiment, printing what it compiles to, and starting it."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from expcompile.errors import ConfigError, OverLimitError, PreflightError, Problem, UsageError
+from expcompile.errors import ConfigError, OverLimitError, PreflightError, Problem, UsageError, warning
 from expcompile.plan.launch.environment import plan_environment
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
@@ -18,12 +18,13 @@ from expcompile.script import previews
 from expcompile.settings import experiment_file
 from expcompile.settings.secrets import by_reference, is_secret
 from expcompile.yaml.nodes import from_python
-from expcompile.yaml.words import expanded
+from expcompile.yaml.words import expanded, shown
 
 if TYPE_CHECKING:
     import submitit
 
-    from expcompile.runs.folder import RunFolder
+    from expcompile.api.dry_run import DryRun
+    from expcompile.api.run import Run
     from expcompile.runs.resume_plan import Resume
     from expcompile.schedulers.submitit_jobs import RunJob
 
@@ -99,6 +100,14 @@ def _to_stderr(message: str) -> None:
     print(message, file=sys.stderr)
 
 
+class StageSummary(NamedTuple):
+    name: str
+    launcher: str
+    nodes: int
+    gpus: int
+    workers: int
+
+
 class Experiment:
     """A compiled experiment. Of a sweep, `command`, `env` and `hydra_config` show the first point."""
 
@@ -126,7 +135,23 @@ class Experiment:
         return [*self.plan.warnings, *self.plan.placeholders]
 
     @property
-    def _step(self) -> LaunchPlan:
+    def placeholders(self) -> list[Problem]:
+        """The warnings about values that are still to be filled in. Preflight makes them errors."""
+        return self.plan.placeholders
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """A pipeline's stages and resources, as lines to print."""
+        return self.plan.notes
+
+    @property
+    def hydra_overrides(self) -> bool | None:
+        """Whether a Hydra app gets overrides on its command line, beside its config. None for any other program."""
+        hydra = self._launch_plan.config.hydra
+        return bool(hydra.changes) if hydra else None
+
+    @property
+    def _launch_plan(self) -> LaunchPlan:
         if self.kind != "pipeline":
             return self.plan.launch_plans[0]
         whole = self.plan.config
@@ -137,15 +162,15 @@ class Experiment:
         if self.kind == "pipeline":
             commands = list(previews.pipeline_commands(self.plan, self.plan.tasks))
         else:
-            values = previews.sample_values(self.plan, self._step)
-            commands = [previews.standalone_command(self.plan, self._step, values, _path(hydra_config))]
+            values = previews.sample_values(self.plan, self._launch_plan)
+            commands = [previews.standalone_command(self.plan, self._launch_plan, values, _path(hydra_config))]
         if write:
             self._write({path: text for command in commands for path, text in command.files.items()})
         return "\n".join(command.text for command in commands)
 
     def hydra_config(self, *, compose: bool = False, resolve: bool = False) -> str:
         """The content. `compose` gives what a Hydra app will get; `resolve` fills in what it can."""
-        return previews.content(self.plan, self._step, compose, resolve)
+        return previews.content(self.plan, self._launch_plan, compose, resolve)
 
     def env(self, *, secrets: bool = True) -> dict[str, str]:
         """The variables that the job exports. One that is not set here stays as `${NAME}`.
@@ -154,19 +179,28 @@ class Experiment:
         """
         given = {name: value for name, value in os.environ.items() if secrets or not is_secret(name, suspect=True)}
         result: dict[str, str] = {}
-        for name, value in previews.exports(self.plan, self._step):
+        for name, value in previews.exports(self.plan, self._launch_plan):
             result[name] = expanded(value, {**given, **result})
         return result
 
     def env_exports(self) -> str:
-        return previews.export_lines(self.plan, self._step)
+        return previews.export_lines(self.plan, self._launch_plan)
+
+    def env_set_up(self) -> dict[str, Any]:
+        """The `conda_env` that the job activates, or None, and the `modules` that it loads."""
+        env = self.plan.config.settings.env
+        return {"conda_env": shown(env.conda_env) if env.conda_env else None, "modules": env.modules}
 
     def env_args(self) -> str:
-        return previews.env_args(self._step)
+        return previews.env_args(self._launch_plan)
 
     def slurm(self) -> dict[str, str]:
         part = slurm_job_scripts(self.plan, chained=False)[0]
         return previews.slurm_values(part.directives, part.gpus)
+
+    def slurm_lines(self) -> str:
+        """The same as `KEY=value` lines for the shell."""
+        return previews.assignments(self.slurm())
 
     def gpu_hours(self) -> float | None:
         """The most that it can use on Slurm, restarts aside; None if it has no time limit."""
@@ -174,7 +208,7 @@ class Experiment:
 
     def setting(self, name: str) -> str:
         """The value in force of a meta key such as `launch.num_gpus`, as text; empty if it has none."""
-        return previews.setting(self._step, name)
+        return previews.setting(self._launch_plan, name)
 
     def data_files(self) -> list[str]:
         """The paths that preflight checks, with `${NAME}` left for the job."""
@@ -184,6 +218,29 @@ class Experiment:
         """A sweep's points: each id, with its values as `key=value` words."""
         units = self.plan.tasks if self.kind == "sweep" else []
         return {unit.point_id: unit.label for unit in units}
+
+    def stages(self) -> list[StageSummary]:
+        """A pipeline's stages, each with its `name`, `launcher`, `nodes`, `gpus` and `workers`."""
+        return [
+            StageSummary(one.stage.name, one.layout.launcher, one.layout.nodes, one.gpus, one.stage.workers or 0)
+            for one in self.plan.launch_plans
+            if one.stage
+        ]
+
+    def sbatch_warnings(self) -> list[Problem]:
+        """What matters only when the script is printed and then given to sbatch by hand."""
+        found = []
+        for option in ("output", "error"):
+            folder = os.path.dirname(str(self.plan.launch_plans[0].directives.get(option, "")))
+            if folder and "%" not in folder and not os.path.isdir(folder):
+                fix = "Create it first: Slurm fails a job whose log it cannot open, and leaves no message."
+                at = self.plan.config.at(f"slurm.{option}")
+                found.append(warning("log-folder", f"the folder {folder} is missing", at, fix))
+        if self.stages():
+            from expcompile.plan.pipeline.allocation import ignored_in_one_allocation
+
+            found += ignored_in_one_allocation(self.plan)
+        return found
 
     def sbatch(self) -> str:
         """One self-contained script for Slurm."""
@@ -242,8 +299,8 @@ class Experiment:
 
     def without_checks(self) -> Experiment:
         """The same experiment, with no preflight in its scripts."""
-        steps = [step._replace(checks=[]) for step in self.plan.launch_plans]
-        unchecked = Experiment(self.plan._replace(launch_plans=steps), self.templates)
+        launch_plans = [one._replace(checks=[]) for one in self.plan.launch_plans]
+        unchecked = Experiment(self.plan._replace(launch_plans=launch_plans), self.templates)
         unchecked.notify, unchecked.resumes, unchecked._given = self.notify, self.resumes, self._given
         unchecked._has_checks = False
         return unchecked
@@ -254,6 +311,12 @@ class Experiment:
 
         return preflight(self.plan, self.templates)
 
+    def dry_run(self, cluster: str | None = None) -> DryRun:
+        """What `start` would run, as `text` and as `data` for JSON. It creates nothing."""
+        from expcompile.api.dry_run import dry_run
+
+        return dry_run(self, chosen_cluster(cluster) == "slurm")
+
     def start(
         self,
         cluster: str | None = None,
@@ -263,8 +326,9 @@ class Experiment:
         resume: bool | StrPath = False,
         after: Sequence[StrPath] | StrPath = (),
         attached: bool = False,
-    ) -> RunFolder:
-        """What `submit` does, giving the run's folder instead of a submitit job."""
+    ) -> Run:
+        """What `submit` does, giving a `Run` instead of a submitit job."""
+        from expcompile.api.run import Run
         from expcompile.runs import control, submission
         from expcompile.runs.lookup import find_run
 
@@ -294,7 +358,7 @@ class Experiment:
                 self.notify(f"expcompile: {message}")
 
         compiled = submission.compile_run(plan, where, self.templates)
-        return submission.start(compiled, where, notify_once, self.resumes, needs, attached)
+        return Run(submission.start(compiled, where, notify_once, self.resumes, needs, attached))
 
     def _has_finished(self) -> bool:
         if self.resumes is None:
@@ -326,15 +390,11 @@ class Experiment:
         The options are `preflight`, `live`, `resume` and `after`, as for the command line's `submit`. The job's
         `result()` is 0, the program's exit status; any other raises, with the end of the log.
         """
-        from expcompile.schedulers.submitit_jobs import run_job
-
-        return run_job(self.start(cluster, **options))
+        return self.start(cluster, **options).job()
 
     def submit_sweep(self, cluster: str | None = None, **options: Any) -> list[RunJob]:
         """As `submit`, with a job for each point."""
-        from expcompile.schedulers.submitit_jobs import point_jobs
-
-        return point_jobs(self.start(cluster, **options))
+        return self.start(cluster, **options).point_jobs()
 
     def executor(self, cluster: str | None = None, folder: StrPath | None = None) -> submitit.AutoExecutor:
         """A submitit executor with this file's resources and environment, for Python functions."""
@@ -342,7 +402,7 @@ class Experiment:
 
         if self.kind != "single":
             raise UsageError(f"a {self.kind} has no one set of resources; load the file without it")
-        return make_executor(self._step, chosen_cluster(cluster), _path(folder), self.templates)
+        return make_executor(self._launch_plan, chosen_cluster(cluster), _path(folder), self.templates)
 
 
 def chosen_cluster(name: str | None) -> str:
@@ -351,11 +411,3 @@ def chosen_cluster(name: str | None) -> str:
     if name not in (None, "slurm", "local"):
         raise UsageError(f"`cluster` must be `slurm` or `local`, not {name!r}")
     return name or ("slurm" if shutil.which("srun") else "local")
-
-
-def attach(run: StrPath | None = None, output_dir: StrPath | None = None) -> RunJob:
-    """The submitit job of a run that was started elsewhere, by its folder, name or job id."""
-    from expcompile.runs.lookup import find_run
-    from expcompile.schedulers.submitit_jobs import run_job
-
-    return run_job(find_run(_path(run), _path(output_dir)))

@@ -1,0 +1,45 @@
+"""One command, run once for each set of variables. The Hydra launcher starts its jobs this way."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from expcompile.api.experiment import Experiment, load
+from expcompile.settings.secrets import hide_secrets
+from expcompile.snapshot import store
+from expcompile.yaml.references import escape
+
+__all__ = ["hide_secrets", "load_batch"]
+
+
+def load_batch(
+    settings: Mapping[str, Any],
+    program: Mapping[str, str],
+    args: Sequence[str],
+    shared: Mapping[str, str],
+    jobs: Mapping[str, Mapping[str, str]],
+    config_folders: Sequence[str],
+    earlier: Experiment | None,
+) -> Experiment:
+    """A sweep with a point for each of `jobs`, which maps a label to that job's own variables.
+
+    `settings` has meta keys, and `program` the `workdir` and the `script` or `module`. All jobs get the variables
+    in `shared`. They run the same code as the `earlier` batch, or else a new snapshot that holds `config_folders`.
+    """
+    names = dict.fromkeys((name for variables in jobs.values() for name in variables), "")
+    keys = {name: f"variable_{index}" for index, name in enumerate(names)}
+    points = [{keys[name]: escape(value) for name, value in variables.items()} for variables in jobs.values()]
+    env, launch = dict(settings.get("env", {})), dict(settings.get("launch", {}))
+    env["vars"] = {**(env.get("vars") or {}), **{name: f"${{{key}}}" for name, key in keys.items()}}
+    env["vars"] |= {name: escape(value) for name, value in shared.items()}
+    if not {"conda_env", "venv", "container"} & set(env):  # each has its own Python
+        launch.setdefault("python", escape(sys.executable))
+    launch |= {key: escape(value) for key, value in program.items()}
+    launch |= {"args": list(map(escape, args)), "config_style": "none"}
+    launch["sweep"] = {**launch.get("sweep", {}), "list": points}
+    plan = load({**settings, "launch": launch, "env": env, **dict.fromkeys(keys.values(), "")}).plan
+    tasks = [task._replace(label=label) for task, label in zip(plan.tasks, jobs, strict=True)]
+    plan = plan._replace(tasks=tasks, config_folders=tuple(config_folders))
+    return Experiment(plan._replace(snapshot=(earlier and earlier.plan.snapshot) or store.for_run(plan).snapshot))

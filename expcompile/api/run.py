@@ -1,0 +1,309 @@
+"""Runs: finding them, following them, cancelling and retrying them."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO, NamedTuple
+
+from expcompile.errors import ExpcompileError, NotStartedError, UsageError
+from expcompile.phrases import path_to_paste, say
+from expcompile.runs import code_versions, control, logs, lookup
+from expcompile.runs.causes import tail as tail
+from expcompile.runs.folder import RECORD, RunFolder
+from expcompile.runs.states import RunStatus, State
+from expcompile.runs.status import status_of, statuses
+
+if TYPE_CHECKING:
+    from expcompile.schedulers.submitit_jobs import RunJob
+
+StrPath = str | os.PathLike[str]
+TaskStatus = State
+_PATIENCE = 5  # seconds; a run that is already there must not wait long for a silent controller
+
+
+class Run:
+    """An experiment that was started. `Experiment.start`, `find_run` and `list_runs` give one.
+
+    It can be passed wherever a run's folder can, as in `start(after=run)`.
+    """
+
+    def __init__(self, folder: StrPath | RunFolder) -> None:
+        self._run = folder if isinstance(folder, RunFolder) else RunFolder(os.fspath(folder))
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id!r} ({self.cluster})>"
+
+    def __fspath__(self) -> str:
+        return self.folder
+
+    @property
+    def id(self) -> str:
+        """The name of its folder."""
+        return self._run.id
+
+    @property
+    def name(self) -> str:
+        """The experiment's name."""
+        return str(self._run.record["name"])
+
+    @property
+    def kind(self) -> str:
+        """`single`, `sweep` or `pipeline`."""
+        return str(self._run.record["kind"])
+
+    @property
+    def folder(self) -> str:
+        """The absolute path of its folder."""
+        return self._run.folder
+
+    @property
+    def path(self) -> Path:
+        """Its folder, as a `Path`."""
+        return self._run.path
+
+    @property
+    def reference(self) -> str:
+        """The shortest way to name it in a command typed here, quoted for the shell."""
+        return path_to_paste(min(os.path.relpath(self.folder), self.folder, key=len))
+
+    @property
+    def source(self) -> str | None:
+        """The file that it was compiled from. None if it was compiled from a mapping or standard input."""
+        from expcompile.runs.resume_plan import recorded_path
+
+        return recorded_path(self._run, "source") or None
+
+    @property
+    def is_shell_sweep(self) -> bool:
+        """Whether that file is a shell file with loops."""
+        return not self._run.record["parts"][0]["steps"]
+
+    @property
+    def created(self) -> float:
+        """When it was first started, in seconds since 1970."""
+        return float(self._run.record["created"])
+
+    @property
+    def attempts(self) -> int:
+        """How often it has been started. Each retry or resume adds one."""
+        return len(self._run.record["attempts"])
+
+    @property
+    def started(self) -> float:
+        """When the last attempt was started, in seconds since 1970."""
+        return float(self._run.attempt["started"])
+
+    @property
+    def cluster(self) -> str:
+        """Where the last attempt runs: `slurm` or `local`."""
+        return str(self._run.attempt["where"])
+
+    @property
+    def job_ids(self) -> list[str]:
+        """The Slurm jobs of the last attempt."""
+        return [job["id"] for job in self._run.attempt["jobs"]]
+
+    @property
+    def pid(self) -> int | None:
+        """The process id of the last attempt, if it is local."""
+        return self._run.attempt.get("pid")
+
+    def status(self) -> Status:
+        """Its state at this moment."""
+        return Status(status_of(self._run))
+
+    def tasks(self) -> list[TaskStatus]:
+        """The state of each point, stage or worker. A single run has one task."""
+        status = self.status()
+        return status.tasks or [status.overall]
+
+    def wait(self, timeout: float | None = None, *, each_time: Callable[[], Any] = lambda: None) -> Status:
+        """Waits until it has ended, or for `timeout` seconds. `each_time` is called about ten times a second."""
+        return Status(control.wait(self._run, each_time, timeout))
+
+    def logs(self, **choice: Any) -> str:
+        """What it has printed so far. `point`, `stage`, `worker`, `rank` and `node` choose as in `expcompile logs`."""
+        text = io.TextIOWrapper(io.BytesIO(), "utf-8", "replace", newline="")
+        self.log_copier(text, text, **choice)()
+        text.seek(0)
+        return text.read()
+
+    def log_copier(self, out: TextIO | None = None, err: TextIO | None = None, **choice: Any) -> Callable[[], bool]:
+        """A function that copies what is new in the logs to `out` and `err`, and returns whether there is a log.
+
+        `run.wait(each_time=run.log_copier())` prints the logs to a terminal as they grow. `choice` is as for `logs`.
+        """
+        chosen = logs.Choice(**choice)
+        files, by_rank = logs.log_files(self._run, chosen), chosen.rank is not None or chosen.node
+        follower = logs.Follower(
+            lambda: logs.log_files(self._run, chosen) if by_rank else files,  # ranks appear only once they start
+            (out or sys.stdout).buffer,
+            (err or sys.stderr).buffer,
+            headings=bool(chosen.node or files[2:]),
+        )
+
+        def copy() -> bool:
+            follower.copy()
+            return bool(follower.offsets)
+
+        return copy
+
+    def cancel(self) -> bool:
+        """Ends it. Returns False if it had already ended."""
+        return control.cancel(self._run)
+
+    def retry(self, *, attached: bool = False, notify: Callable[[str], None] = say) -> bool:
+        """Runs the saved scripts again for what failed or never ran. Returns False if there is nothing to run.
+
+        It ignores edits to your file; `load(None, resume=run).start()` applies them.
+        """
+        return control.retry(self._run, notify, attached)
+
+    def diff(self, other: Run) -> str:
+        """How its file, overrides, site, variables and code differ from those of `other`, as a unified diff."""
+        from expcompile.api.run_diff import unified_diff
+
+        return unified_diff(other._run, self._run)
+
+    def job(self) -> RunJob:
+        """The whole run as a submitit job."""
+        from expcompile.schedulers.submitit_jobs import run_job
+
+        return run_job(self._run)
+
+    def point_jobs(self) -> list[RunJob]:
+        """A submitit job for each point of a sweep. Any other run has one."""
+        from expcompile.schedulers.submitit_jobs import point_jobs
+
+        return point_jobs(self._run)
+
+
+class Status:
+    """A run's state at one moment. `overall` is that of the whole `run`, and `tasks` has its points or stages."""
+
+    def __init__(self, status: RunStatus) -> None:
+        self._status = status
+        self.run, self.overall, self.tasks = Run(status.run), status.overall, status.units
+
+    def __repr__(self) -> str:
+        return f"<Status {self.run.id!r} {self.state}{self.remarks and ': '}{self.remarks}>"
+
+    @property
+    def state(self) -> str:
+        """One of Slurm's names, such as `PENDING`, `RUNNING`, `COMPLETED` or `FAILED`; or `UNKNOWN`."""
+        return self.overall.state
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether nothing more will run."""
+        return self.overall.has_ended
+
+    @property
+    def failed_tasks(self) -> list[TaskStatus]:
+        """The tasks that ended, but neither completed nor were cancelled."""
+        return [task for task in self.tasks if task.has_ended and task.state not in ("COMPLETED", "CANCELLED")]
+
+    @property
+    def remarks(self) -> str:
+        """How many tasks are in each state, and why the run waits or failed."""
+        return self._status.remarks
+
+    @property
+    def can_retry(self) -> bool:
+        """Whether `Run.retry` has something to run now. On Slurm, a point need not wait for the others."""
+        fell_short = any(task.has_ended and task.state != "COMPLETED" for task in (self.overall, *self.tasks))
+        return fell_short and (self.has_ended or (self.run.kind == "sweep" and self.run.cluster == "slurm"))
+
+    def notes(self, *, brief: bool = False) -> list[str]:
+        """Whether tasks ran different code; unless `brief`, also where a killed task left its files."""
+        left = code_versions.output_left_behind(self._status.run) if self.has_ended and not brief else []
+        return [*code_versions.different_code(self._status.run), *left]
+
+    def log_ends(self) -> list[str]:
+        """The last lines of each unfinished stage that had a job of its own, and so is in no log of the whole run."""
+        record = self._status.run.record
+        if record["kind"] != "pipeline" or record["parts"][0]["mode"] == "whole":
+            return []
+        return [
+            f"{task.label} {task.state}; the end of its log, {task.folder}/log.out:"
+            + "".join(f"\n    {line}" for line in logs.last_lines(task.folder, 10).splitlines())
+            for task in self.tasks
+            if task.state not in ("COMPLETED", "CANCELLED")
+        ]
+
+    def next_steps(self) -> list[str]:
+        """What to type after a run that did not succeed. Each line ends in a command to paste."""
+        from expcompile.api.next_steps import next_steps
+
+        return next_steps(self._status.run, self)
+
+    def as_json(self) -> dict[str, Any]:
+        """What `expcompile status --json` prints."""
+        return self._status.as_json()
+
+
+class Statuses(NamedTuple):
+    found: list[Status]
+    errors: Sequence[ExpcompileError]  # one for each run that cannot be read
+
+
+def status_of_all(runs: Iterable[Run]) -> Statuses:
+    """Asks Slurm once, however many runs there are."""
+    found, damaged = statuses([run._run for run in runs])
+    return Statuses(list(map(Status, found)), damaged)
+
+
+def _text(path: StrPath | None) -> str | None:
+    return os.fspath(path) if path else None
+
+
+def find_run(run: StrPath | None = None, output_dir: StrPath | None = None) -> Run:
+    """The latest run with this folder, name or job id; by default the latest of all that were started from here."""
+    return Run(lookup.find_run(_text(run), _text(output_dir)))
+
+
+def list_runs(
+    output_dir: StrPath | None = None, *, on_error: Callable[[ExpcompileError], object] = lambda error: None
+) -> list[Run]:
+    """The runs that were started from here, or those in `output_dir`, oldest first.
+
+    A damaged run is left out, and `on_error` is called with the reason.
+    """
+    runs, damaged = lookup.list_runs(_text(output_dir))
+    for error in damaged:
+        on_error(error)
+    return list(map(Run, runs))
+
+
+def is_run_folder(folder: StrPath) -> bool:
+    return os.path.exists(os.path.join(folder, RECORD))
+
+
+def await_run(run: str | None, output_dir: str | None, timeout: float | None) -> Run:
+    """As `find_run`, but a script that plain sbatch has queued counts too. It has no run folder until it starts."""
+    from expcompile.schedulers.slurm.pending_jobs import run_once_started, unstarted_job
+
+    since = 0.0
+    with contextlib.suppress(UsageError):
+        found = find_run(run, output_dir)
+        if run and run != found.name:
+            return found  # a folder or a job id names one run for good
+        since = found.started
+    job = unstarted_job(run, since, output_dir, _PATIENCE if timeout is None else min(_PATIENCE, max(1, timeout)))
+    if not job:
+        return find_run(run, output_dir)
+    say(f"waiting for job {job}, which has no run folder yet")
+    started = run_once_started(job, output_dir, timeout)
+    if isinstance(started, str):
+        raise NotStartedError(job, started)
+    return Run(started)
+
+
+def attach(run: StrPath | None = None, output_dir: StrPath | None = None) -> RunJob:
+    """The submitit job of a run that was started elsewhere, by its folder, name or job id."""
+    return find_run(run, output_dir).job()
