@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from expcompile.errors import Problem
 from expcompile.plan.launch.directives import Directives
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class JobScript(NamedTuple):
-    """One script. `mode` says what it runs: `whole`, an `array` of points or shards, or one `stage`."""
+    """One script. `mode` says what it runs: the `whole` plan, an `array` of tasks, or one `stage`."""
 
     script: str
     launch_plans: list[LaunchPlan]
@@ -28,23 +28,60 @@ class JobScript(NamedTuple):
     mode: str = "whole"
     pack: int = 1
     max_parallel: int | None = None
+    after: tuple[str, ...] = ()  # the scripts whose jobs must succeed first
+
+
+class Remembered(TypedDict, total=False):
+    """How a plan was made, which its run's record keeps for a later `--resume`."""
+
+    overrides: list[str]
+    multirun: bool
+    sweeps: list[list[str]]  # the overrides of each sweep that the run has joined
+    points_elsewhere: list[str]
+    from_stage: str | None
+    only_stage: str | None
+    no_preflight: bool
+    pass_fingerprint: str  # of a shell sweep's loops
+    format_1_fingerprints: dict[str, str]
 
 
 class Plan(NamedTuple):
-    kind: str  # single, sweep or pipeline
-    config: ResolvedConfig  # of a sweep, its first point
+    kind: str  # single, sweep or pipeline: a word to show to people
+    config: ResolvedConfig  # of a sweep, its first point's
     launch_plans: list[LaunchPlan]
     tasks: list[Task]
-    snapshot: "Snapshot | None"  # see snapshot/paths.py
+    snapshot: "Snapshot | None" = None
     notes: tuple[str, ...] = ()  # a pipeline's banner
     force: bool = False
     config_folders: tuple[str, ...] = ()  # that a running Hydra app has named, for the snapshot
-    remembered: Mapping[str, object] = {}  # what its record keeps for a later `--resume`
+    remembered: Remembered = {}  # noqa: RUF012 (replaced, never changed)
 
-    # tests/release/test_stored_fingerprints.py reads these three; nothing else may.
-    steps = property(lambda self: self.launch_plans)
-    experiment = property(lambda self: self.config)
-    units = property(lambda self: [task for task in self.tasks if task.folder])
+    @property
+    def table_rows(self) -> list[Task]:
+        """The tasks that `units.tsv` lists. A single run has none: its task's folder is the run folder."""
+        return self.tasks if self.tasks and self.tasks[0].folder else []
+
+    @property
+    def stages(self) -> list[LaunchPlan]:
+        """The launch plans of the stages that are to run."""
+        return [launch_plan for launch_plan in self.launch_plans if launch_plan.stage]
+
+    @property
+    def is_swept(self) -> bool:
+        return self.kind == "sweep"
+
+    # tests/release/test_stored_fingerprints.py, which may not change, reads these three. Nothing else does.
+    @property
+    def steps(self) -> list[LaunchPlan]:
+        return self.launch_plans
+
+    @property
+    def experiment(self) -> ResolvedConfig:
+        return self.config
+
+    @property
+    def units(self) -> list[Task]:
+        return self.table_rows
 
     @property
     def warnings(self) -> list[Problem]:

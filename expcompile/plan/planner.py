@@ -8,6 +8,7 @@ from expcompile.errors import ConfigError, Location, UsageError, bad_input
 from expcompile.lint.site_rules import site_problems
 from expcompile.plan.launch.launch_plan import plan_step
 from expcompile.plan.plan import JobScript, Plan
+from expcompile.plan.tasks import Task
 from expcompile.resolve.config import resolve
 from expcompile.settings.experiment_file import Document
 from expcompile.yaml.nodes import Seq, find, is_null
@@ -45,7 +46,9 @@ def make_plan(
     experiment = resolve(document)
     if experiment.hydra and experiment.hydra.asks_for_sweep:
         return make_plan(base, overrides, multirun=True, force=force)
-    return Plan("single", experiment, [plan_step(experiment, "experiment")], [], None, force=force)
+    launch_plan = plan_step(experiment, "experiment")
+    task = Task("", launch_plan.id, launch_plan.fingerprint, str(launch_plan.gpus), experiment.settings.name)
+    return Plan("single", experiment, [launch_plan], [task], force=force)
 
 
 def local_job_script(plan: Plan) -> JobScript:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -113,7 +114,8 @@ def ignored_in_one_allocation(plan: Plan) -> Iterator[Problem]:
 
 def chained_parts(plan: Plan) -> list[JobScript]:
     """A job for each stage, which is an array if it has workers."""
-    return [_own_job(step) for step in plan.launch_plans]
+    jobs = [_own_job(step) for step in plan.launch_plans]
+    return [jobs[0], *(job._replace(after=(before.script,)) for before, job in itertools.pairwise(jobs))]
 
 
 def _own_job(step: LaunchPlan) -> JobScript:

@@ -50,7 +50,7 @@ def plan_pipeline(document: Document, selection: Selection) -> Plan:
         at = next((s.node.where("when") for s in stages if s.keys.name in chosen), whole.at("launch.stages"))
         raise bad_input("bad-stage", "no stage is left to run", at, "`when` is false for each that was chosen.")
     used = {name for experiment in (whole, *(step.config for step in steps)) for name in experiment.env_read}
-    units = [unit for step in steps for unit in _units(step)]
+    units = list(_tasks(steps))
     return Plan("pipeline", whole, steps, units, None, (*parameter_lines(whole, used), *notes), selection.force)
 
 
@@ -125,10 +125,13 @@ def _overlaps(check: Check, created: list[Word]) -> bool:
     return any(f"{path}/".startswith(f"{other}/") or other.startswith(f"{path}/") for other in others)
 
 
-def _units(step: LaunchPlan) -> Iterator[Task]:
-    assert step.stage
-    name, shared = step.stage.name, (step.id, step.fingerprint, str(step.gpus))
-    if not step.stage.workers:
-        yield Task(f"stages/{name}", *shared, name)
-    for worker in range(step.stage.workers or 0):
-        yield Task(f"stages/{name}/worker_{worker}", *shared, f"{name} worker {worker}", (str(worker),))
+def _tasks(launch_plans: list[LaunchPlan]) -> Iterator[Task]:
+    for launch_plan in launch_plans:
+        assert launch_plan.stage
+        name, workers = launch_plan.stage.name, launch_plan.stage.workers
+        folder, shared = f"stages/{name}", (launch_plan.id, launch_plan.fingerprint, str(launch_plan.gpus))
+        after = tuple(f"stages/{earlier.stage.name}" for earlier in launch_plan.upstream if earlier.stage)
+        if not workers:
+            yield Task(folder, *shared, name, after=after)
+        for id in map(str, range(workers or 0)):
+            yield Task(f"{folder}/worker_{id}", *shared, f"{name} worker {id}", (id,), parent=folder, after=after)

@@ -115,7 +115,7 @@ def _tabulate(
 ) -> Plan:
     # The points are sorted into kinds first, so that too many kinds are refused before any is compiled.
     kinds: dict[tuple[object, ...], tuple[int, Point, list[int]]] = {}
-    rows: dict[str, tuple[int, str, tuple[str, ...]]] = {}
+    rows: dict[str, tuple[int, str, tuple[str, ...], str]] = {}
     respelt: set[str] = set()  # keys with a number that OmegaConf writes otherwise than it was typed
     for point in points:
         if (id := point_id(point)) in rows:
@@ -129,7 +129,8 @@ def _tabulate(
                 raise bad_input("too-large", message, at, fix)
         number, _, holes = kinds[kind]
         respelt.update([point[i].key for i in holes if point[i].node.text != str(point[i].node[0])])
-        rows[id] = number, " ".join([c.label for c in point]) or "-", tuple([point[i].node.text or "" for i in holes])
+        label, params = " ".join([c.label for c in point]) or "-", ",".join([c.param for c in point])
+        rows[id] = number, label, tuple([point[i].node.text or "" for i in holes]), f"{{{params}}}"
     if not rows:
         raise bad_input("bad-sweep", "`exclude` leaves no point", at, "Exclude less.")
 
@@ -145,7 +146,7 @@ def _tabulate(
             where = experiment.at("launch.output_dir", "launch.workdir")
             raise bad_input("bad-sweep", "the output folder must be the same for a whole sweep", where, fix)
     columns = [(step.id, step.fingerprint, str(step.gpus)) for step in steps]
-    units = [Task(f"points/{id}", *columns[number], label, values) for id, (number, label, values) in rows.items()]
+    units = [Task(f"points/{id}", *columns[row[0]], *row[1:]) for id, row in rows.items()]
     return Plan("sweep", steps[0].config, steps, units, None)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import json
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from expcompile.settings.meta_keys import META_KEYS, WRAPPER
 from expcompile.yaml.nodes import BOOLEAN_WORDS, Node, Scalar, to_python
 
 MAX_POINTS = 1_000_000
+_json = json.JSONEncoder(separators=(",", ":"), skipkeys=True, default=str).encode
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 # Text that cannot stand as it is in a table, in YAML's double quotes or in Hydra's single ones; or that decides
 # how a path is checked: a pattern, a URL or a placeholder.
@@ -29,6 +31,7 @@ class Cell(NamedTuple):
     label: str
     form: str  # `number` or `text`, perhaps with a dash; empty if the script cannot fill it in
     node: Node
+    param: str  # the key and the value, as in a JSON object
 
 
 Point = tuple[Cell, ...]
@@ -65,7 +68,8 @@ def cell(key: str, node: Node) -> Cell:
     is_word = isinstance(value, bool) and text.lower() in BOOLEAN_WORDS  # which a flag passes on as typed
     if not form and not is_word and not (is_meta and text.isprintable() and text):
         text = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", hydra_value(node))
-    return Cell(key, f"{name}={_sorted(value)!a}", f"{name}={text}", form and form + "-" * (text[0] == "-"), node)
+    form = form and form + "-" * (text[0] == "-")
+    return Cell(key, f"{name}={_sorted(value)!a}", f"{name}={text}", form, node, f"{_json(name)}:{_json(value)}")
 
 
 def _sorted(value: object) -> object:
