@@ -273,7 +273,7 @@ class Experiment:
 
         plan = self._printed(write)
         layout = Layout(slurm=False, dispatcher_beside=beside)
-        script = render_script(plan, local_job_script(plan), layout, self.templates, plan.tasks)
+        script = render_script(plan, local_job_script(plan), layout, self.templates, plan.table_rows)
         dispatcher = {"gpu_utility.sh": "#!/bin/bash\n" + library("gpu_utility.sh", self.templates)} if beside else {}
         return {"script.sh": script, **dispatcher}
 

@@ -248,7 +248,7 @@ def _sweep(
             raise UsageError(
                 f"none of these points belongs to {run.id}; the sweep's other scripts have run folders too"
             )
-        remembered = {**plan.remembered, "points_elsewhere": sorted(elsewhere)}
+        remembered = plan.remembered | {"points_elsewhere": sorted(elsewhere)}
         plan = plan._replace(
             tasks=here, launch_plans=[step for step in plan.launch_plans if step.id in steps], remembered=remembered
         )

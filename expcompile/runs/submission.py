@@ -50,7 +50,7 @@ def compile_run(plan: Plan, where: str, templates: str | None) -> Compiled:
         fix = "give the same arguments to `expcompile submit`, or run it inside `salloc`"
         raise UsageError(f"this experiment needs {need}: {fix}{instead}")
     record = fixed_record(plan, parts) | ({"templates": os.path.abspath(templates)} if templates else {})
-    return Compiled(plan, _files(plan, parts, where, templates), record, plan.tasks)
+    return Compiled(plan, _files(plan, parts, where, templates), record, plan.table_rows)
 
 
 def start(

@@ -143,7 +143,7 @@ def slurm_scripts(plan: Plan, templates: str | None) -> dict[str, str]:
     scripts: list[str] = []
     for part in slurm_job_scripts(plan, chained=False):
         steps = [step.id for step in part.launch_plans]
-        chunks = arrays_of(plan.tasks, steps, size, part.pack) if part.mode == "array" else [plan.tasks]
+        chunks = arrays_of(plan.tasks, steps, size, part.pack) if part.mode == "array" else [plan.table_rows]
         scripts += _scripts_for(chunks, plan, part, templates)
     if len(scripts) == 1:
         return {"submit.sh": scripts[0]}
