@@ -8,9 +8,8 @@ from project import DEMOS
 import expcompile
 from expcompile import ConfigError, UsageError
 from expcompile.cli import ui
-from expcompile.runs import control
 from expcompile.ui import project_files, run_data
-from expcompile.ui.draft import Draft, Launch, WouldOverwrite
+from expcompile.ui.draft import Confirmation, Draft, WouldOverwrite
 
 FILE = "launch: {script: train.py, num_gpus: 0} # mine\nlr: 0.1\n"
 
@@ -95,14 +94,14 @@ def test_the_form_writes_under_the_wrapper(project, draft):
 
 
 def test_confirming_many_times_at_once_starts_one_run(project, draft):
-    launch = Launch(draft.compiled().experiment, "local")
+    launch = Confirmation(draft.compiled().experiment, "local")
     clicks = [threading.Thread(target=launch.confirm) for _ in range(4)]
     for click in clicks:
         click.start()
     for click in clicks:
         click.join()
     assert launch.error == ""
-    assert control.wait(launch.run).overall.state == "COMPLETED"
+    assert launch.run.wait().state == "COMPLETED"
     assert (len(project.runs()), len(project.calls())) == (1, 1)
 
 
@@ -139,13 +138,13 @@ def test_a_bad_file_or_port_is_refused_before_anything_listens(project, outside,
 )
 def test_a_sweep_box_takes_values_as_people_type_them(project, draft, need, typed, values):
     need("streamlit")
-    from expcompile.ui import forms
+    from expcompile.advice import form
 
     path = ["launch", "sweep", "grid", "lr"]
     for _ in range(2):  # the box then shows them in its own way, which must mean the same
-        draft.change(path, forms._values_to_yaml(typed))
+        draft.change(path, form.values_to_yaml(typed))
         assert list(draft.compiled().experiment.points().values()) == [f"lr={value}" for value in values]
-        typed = forms._values_to_text(draft.written(path))
+        typed = form.values_as_typed(draft.written(path))
 
 
 @pytest.mark.parametrize(
@@ -185,7 +184,7 @@ def test_runs_that_differ_only_in_a_variable_are_shown_to_differ(project, monkey
     monkeypatch.setenv("LR", "0.5")
     second = expcompile.load("a.yaml").start("local")
     for run in (first, second):
-        control.wait(run)
-    second.record["env_read"]["HF_TOKEN"] = "kept by an older version"
-    difference = run_data.config_difference(first, second)
+        run.wait()
+    second._run.record["env_read"]["HF_TOKEN"] = "kept by an older version"
+    difference = second.diff(first)
     assert "-# variable: LR is not set\n+# variable: HF_TOKEN is hidden\n+# variable: LR=0.5" in difference
