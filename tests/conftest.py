@@ -11,16 +11,19 @@ from project import LAB, ROOT, SHARED, Project
 
 
 def pytest_configure(config):
-    if hasattr(config.option, "maxschedchunk"):
-        config.option.maxschedchunk = 1  # so that xdist keeps to the order below
     # Under nohup or `&` these are ignored. Children inherit that, but not a handler.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
 
 
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
 def pytest_collection_modifyitems(items):
     """Tests that share the lab go first. Those that need it alone are spread among the ones that do not need it."""
+    for item in items:
+        if item.get_closest_marker("browser"):  # one worker takes the whole file, and starts its browser once
+            item.add_marker(pytest.mark.xdist_group(item.path.stem))
+    items.sort(key=lambda item: not item.get_closest_marker("slow"))  # so that no long test is the last to start
     alone = [item for item in items if item.get_closest_marker("disruptive")]
     sharing = [item for item in items if item.get_closest_marker("cluster") and item not in alone]
     others = [item for item in items if not item.get_closest_marker("cluster")]

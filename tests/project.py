@@ -36,6 +36,11 @@ def until(condition, seconds=120):
     return value
 
 
+def sample(cases, step):
+    """Every `step`th of many cases of one shape. EXPCOMPILE_TEST_ALL_CASES=1 gives them all."""
+    return cases[:: 1 if os.environ.get("EXPCOMPILE_TEST_ALL_CASES") else step]
+
+
 def sh(*command, check=True, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=240, **options)
     assert not (check and done.returncode), f"{command}: {done.returncode}\n{done.stdout}\n{done.stderr}"

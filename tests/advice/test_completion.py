@@ -11,6 +11,8 @@ from project import sh, until
 from expcompile.advice.completion import complete
 from expcompile.cli import COMMANDS, parser_for
 
+pytestmark = pytest.mark.each_python
+
 # What is typed before Tab, what after it, and the words that expcompile then gets.
 TYPED = [
     ("subm", "", "submit"),

@@ -9,6 +9,8 @@ from expcompile.advice.check import check
 from expcompile.advice.schema import schema
 from expcompile.settings.meta_keys import Launch
 
+pytestmark = pytest.mark.each_python
+
 
 def explained(project, text, *words):
     project.write("cfg.yaml", text)

@@ -10,6 +10,8 @@ from project import DEMOS, sh
 import expcompile
 from expcompile.advice.check import check
 
+pytestmark = pytest.mark.each_python
+
 ARGPARSE = """
 import argparse, json
 parser = argparse.ArgumentParser()

@@ -11,6 +11,8 @@ import pandas as pd
 
 from expcompile import experts
 
+pytestmark = pytest.mark.each_python
+
 KEEP = {"routing": [[0, 1]]}
 
 

@@ -14,6 +14,8 @@ import pandas as pd
 
 from expcompile import experts
 
+pytestmark = pytest.mark.each_python
+
 NOW = 1_750_000_000_123_000_001
 HOSTS = ("sérv-d0-master-0", "sérv-d0-worker-1")
 COLUMNS = ["domain", "hostuid", "pid", "rank", "markId", "start_time", "expert_hot", "expert_routing"]

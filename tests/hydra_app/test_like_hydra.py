@@ -18,9 +18,9 @@ from omegaconf import OmegaConf
 import expcompile
 from expcompile.errors import ConfigError
 
-pytestmark = [pytest.mark.hydra, pytest.mark.slow]
+pytestmark = pytest.mark.hydra
 
-FIRST, _, LAST = os.environ.get("EXPCOMPILE_TEST_HYDRA_CASES", "12").rpartition("-")
+FIRST, _, LAST = os.environ.get("EXPCOMPILE_TEST_HYDRA_CASES", "8").rpartition("-")
 SEEDS = range(int(FIRST or 0), int(LAST))
 # What Hydra accepts and expcompile may still refuse.
 REFUSALS = {"overruled-group", "bad-sweep"}

@@ -4,14 +4,14 @@ import os
 import shutil
 
 import pytest
-from project import SHARED, sh
+from project import SHARED, sample, sh
 
 pytestmark = [pytest.mark.hydra, pytest.mark.slow]
 
 LIGHTNING = SHARED / "hydra-trees/lightning-hydra-template/configs"
 DIFFUSION = SHARED / "hydra-trees/diffusion_policy/config"
-PRIMARIES = [*sorted(LIGHTNING.glob("*.yaml")), *sorted(DIFFUSION.glob("*.yaml"))] or [SHARED / "absent"]
-EXPERIMENTS = [*sorted(LIGHTNING.glob("experiment/*.yaml")), *sorted(LIGHTNING.glob("debug/*.yaml"))] or [
+PRIMARIES = [*sorted(LIGHTNING.glob("*.yaml")), *sample(sorted(DIFFUSION.glob("*.yaml")), 5)] or [SHARED / "absent"]
+EXPERIMENTS = [*sorted(LIGHTNING.glob("experiment/*.yaml")), *sample(sorted(LIGHTNING.glob("debug/*.yaml")), 3)] or [
     SHARED / "absent"
 ]
 

@@ -3,7 +3,7 @@
 import pytest
 from hydra_app.in_process import load, received
 
-pytestmark = [pytest.mark.hydra, pytest.mark.usefixtures("tree")]
+pytestmark = [pytest.mark.hydra, pytest.mark.usefixtures("tree"), pytest.mark.each_python]
 
 MAIN = "\ndef main(config):\n    note(config)\nmain()"
 # As in NeMo, which starts Hydra by its inner function.

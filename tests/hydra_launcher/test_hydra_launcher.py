@@ -69,7 +69,6 @@ def test_other_apps_do_not_pay_for_the_plug_in():
     assert not [name for name in loaded if name.startswith(("expcompile", "jinja2"))]
 
 
-@pytest.mark.slow
 def test_jobs_get_the_configs_and_folders_that_hydra_s_own_launcher_gives(project, app):
     words = ["model=glob(*)", "lr=1e-3", "+note='a=b, it\\'s \\${x}',${lr}", "hydra.sweep.dir=out/it"]
     sh(sys.executable, "app.py", "-m", *words)

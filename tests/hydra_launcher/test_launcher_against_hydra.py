@@ -12,7 +12,7 @@ import sys
 import pytest
 from project import sh, until
 
-pytestmark = [pytest.mark.hydra, pytest.mark.slow]
+pytestmark = pytest.mark.hydra
 
 LOCAL = ["hydra.launcher.cluster=local", "hydra.launcher.launch.local.constrain_total=false"]
 CONFIG = """
@@ -85,6 +85,7 @@ def test_on_slurm_the_sweep_ends_after_its_jobs(multirun):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("EXPCOMPILE_TEST_SWEEPS", "2"))))
+@pytest.mark.slow
 def test_generated_sweeps(multirun, seed):
     choose = random.Random(seed)
     words = {word.partition("=")[0]: word for word in (choose.choice(AXES), *choose.sample(OTHERS, 4))}

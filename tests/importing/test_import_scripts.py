@@ -14,6 +14,8 @@ import expcompile
 from expcompile.errors import ConfigError
 from expcompile.importing import import_script
 
+pytestmark = pytest.mark.each_python
+
 SCRIPTS = Path(__file__).parent / "scripts"
 # Starts faster than Python does, and writes its folder, its variables and its arguments.
 SHOW = '#!/bin/bash\nprintf \'%s\\0\' "$PWD" "${A-unset}" "${B-unset}" "${OMP_NUM_THREADS-unset}" "$@" >"$SEEN"\n'

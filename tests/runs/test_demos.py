@@ -38,22 +38,12 @@ def test_scripts_are_clean_under_shellcheck(project, need, demo):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_installed_outside_the_checkout(project, source):
+def test_installed_outside_the_checkout(project):
+    """CI also installs from a fresh clone, with the README's command."""
     pip = [sys.executable, "-m", "pip"]
-    if source == "git" and not (ROOT / ".git").exists():
-        pytest.skip("this is not a git checkout")
-    if source == "wheel":
-        sh(*pip, "wheel", "--no-deps", "--wheel-dir", "dist", ROOT)
+    sh(*pip, "wheel", "--no-deps", "--wheel-dir", "dist", ROOT)
     sh(sys.executable, "-m", "venv", "--without-pip", "fresh")
-    sh(
-        *pip,
-        "--python",
-        "fresh/bin/python",
-        "install",
-        "--no-compile",
-        f"git+file://{ROOT}" if source == "git" else next(project.path.glob("dist/*.whl")),
-    )
+    sh(*pip, "--python", "fresh/bin/python", "install", "--no-compile", *project.path.glob("dist/*.whl"))
     done = sh(
         "bash",
         "-ec",

@@ -5,11 +5,13 @@ import shutil
 import pytest
 import yaml
 from omegaconf import OmegaConf
-from project import SHARED, sh
+from project import SHARED, sample, sh
 
 import expcompile
 
 FILES = sorted(SHARED.glob("configs/*/demo/configs/*.yaml")) or [SHARED / "absent"]
+ALIKE = [file for file in FILES if file.stem.endswith("_8dcu")]  # they differ only in their values
+MACE = [file for file in FILES if "uma" not in file.parts and file not in ALIKE] + sample(ALIKE, 4)
 FILLED = ["data.dataset_name=oc20", "data.elem_refs=[0.5,1.5]", "data.normalizer_rmsd=0.3"]
 
 
@@ -38,7 +40,8 @@ def test_they_compile_unchanged_for_the_dcu_site(project, shared, need, file):
     gpus = yaml.safe_load(file.read_text())["launch"]["num_gpus"]
     assert f"#SBATCH --gres=dcu:{gpus}\n" in experiment.sbatch()
     assert "HIP_VISIBLE_DEVICES" in experiment.env()
-    sh("shellcheck", "-", input=experiment.sbatch())
+    if file in sample(FILES, 3):
+        sh("shellcheck", "-", input=experiment.sbatch())
 
 
 @pytest.mark.cluster
@@ -66,7 +69,7 @@ def test_uma_on_the_lab(project, shared, monkeypatch, site_software, need, name)
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("file", [file for file in FILES if "uma" not in file.parts], ids=lambda path: path.stem)
+@pytest.mark.parametrize("file", MACE, ids=lambda path: path.stem)
 def test_mace_on_the_lab(project, shared, monkeypatch, site_software, need, file):
     need("torch")
     monkeypatch.setenv("LD_LIBRARY_PATH", "/kept")

@@ -209,6 +209,7 @@ def fingerprint(project, folder, text, *overrides):
     return found.plan.launch_plans[0].fingerprint
 
 
+@pytest.mark.each_python
 def test_a_fingerprint_holds_values_and_nothing_else(project):
     text = "launch: {script: src/train.py, args: {rate: '${lr}'}}\ndata: ROOT/data\nlr: 1e-3\nsteps: {a: {}, b: {}}\n"
     assert fingerprint(project, "one", text) == "ca5019af875f"  # run folders hold it, so it never changes
@@ -223,6 +224,7 @@ def test_a_fingerprint_holds_values_and_nothing_else(project):
         assert fingerprint(project, "two", *other) != "ca5019af875f"
 
 
+@pytest.mark.each_python
 def test_an_app_that_composes_only_inside_itself_is_compared_by_its_source(project):
     app = """
         from dataclasses import dataclass

@@ -33,6 +33,8 @@ def start(request, project, where):
 
 
 @pytest.mark.parametrize("where", WHERE)
+@pytest.mark.each_python
+@pytest.mark.each_slurm
 def test_what_a_job_promises(project, start):
     job = start("until [ -e go ]; do sleep 0.1; done; echo to-out; echo to-err >&2")
     failing = start("echo the-cause >&2; exit 3")

@@ -13,7 +13,7 @@ from project import DEMOS, LAB, sh, until
 
 import expcompile
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.each_slurm]
 
 HANG = "open('ready', 'w'); time.sleep(300)"
 TIMED_OUT = "echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2; exit 1"

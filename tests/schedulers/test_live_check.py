@@ -13,6 +13,8 @@ from project import LAB, ROOT, sh, until
 import expcompile
 from expcompile.schedulers.slurm.live_check import check_live
 
+pytestmark = pytest.mark.each_slurm
+
 LAB_PARTITIONS = ("gpu", "k100ai", "debug", "scavenge")
 
 
@@ -96,6 +98,7 @@ def test_a_request_at_every_limit_passes_with_its_start_and_cost(project):
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
 def test_the_partitions_that_are_named_are_those_that_sbatch_takes(project):
     draw, refused = random.Random(7), 0
     for _ in range(30):

@@ -14,6 +14,8 @@ from project import DEMOS, sh, until
 
 import expcompile
 
+pytestmark = pytest.mark.each_python
+
 # A child that leaves the process group and loses its parent, and one that stays.
 SPAWN_AND_HANG = "os.system('setsid -f sleep 300; sleep 300 &'); open('ready', 'w'); time.sleep(300)"
 

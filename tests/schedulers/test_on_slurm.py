@@ -15,7 +15,7 @@ from project import DEMOS, LAB, sh, until
 
 import expcompile
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.each_slurm]
 
 FOUR_RANKS = {"num_nodes": 2, "num_gpus": 2, "launcher": "srun"}
 WAIT_FOR_GO = "while not os.path.exists('go'): time.sleep(0.1)"

@@ -10,6 +10,8 @@ from project import DEMOS, sh
 
 import expcompile
 
+pytestmark = pytest.mark.each_python
+
 RENDEZVOUS = "--rdzv_id=${SLURM_JOB_ID} --master_addr=${MASTER_ADDR} --master_port=${MASTER_PORT}"
 
 

@@ -4,6 +4,8 @@ import pytest
 
 import expcompile
 
+pytestmark = pytest.mark.each_python
+
 BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
 )

@@ -9,6 +9,8 @@ from project import sh
 import expcompile
 from expcompile.snapshot import store
 
+pytestmark = pytest.mark.each_python
+
 COPIED = """train.py run.sh .env ds.json configs/a/b.yaml configs/prompt.txt src/pkg/__init__.py src/pkg/kernel.cu
     src/data/__init__.py src/data/labels.json data/sets/prepare.py sweeps/lr.yaml third_party/dep/dep.py
     mixed/model.yaml"""

@@ -9,6 +9,8 @@ import yaml
 import expcompile
 from expcompile.advice.check import check
 
+pytestmark = pytest.mark.each_python
+
 REPORT = "import json, os\ndef report(values): json.dump(values, open('got.json', 'w'))\n"
 ARGPARSE = """
 import argparse, ast

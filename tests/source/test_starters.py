@@ -86,6 +86,7 @@ def test_a_count_that_a_hydra_apps_config_leaves_out_is_tied_too(project):
     ],
     ids=["plain", "cli"],
 )
+@pytest.mark.slow
 def test_real_lightning_is_one_training_on_two_ranks(project, need, last_line, values, given, launcher, nodes):
     """test_real_trainings.py has srun on two nodes."""
     need("lightning")

@@ -8,6 +8,8 @@ from omegaconf import OmegaConf
 
 from expcompile.advice.check import check
 
+pytestmark = pytest.mark.each_python
+
 PLAIN = "import lightning as L\ntrainer = L.Trainer({})\ntrainer.fit(model{})"
 ARGPARSE = """
 import argparse

@@ -14,6 +14,8 @@ CHROMIUM_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--no-proxy-server",
+    "--disable-gpu",  # or a GPU is emulated, at great cost
+    "--disable-software-rasterizer",
     "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
 ]
 PATIENCE_MS = int(os.environ.get("EXPCOMPILE_TEST_PATIENCE_MS", 90_000))  # only keeps a broken test from hanging
@@ -89,7 +91,7 @@ def page(need, kept):
         chromium = kept.stack.enter_context(sync_playwright()).chromium
         kept.browser = chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
         kept.stack.callback(kept.browser.close)
-    context = kept.browser.new_context(viewport={"width": 1366, "height": 768})
+    context = kept.browser.new_context(viewport={"width": 1366, "height": 768}, reduced_motion="reduce")
     context.set_default_timeout(PATIENCE_MS)
     asked, thrown = [], []
     context.on("request", lambda request: asked.append(request.url))

@@ -4,6 +4,8 @@ import pytest
 
 import expcompile
 
+pytestmark = pytest.mark.each_python
+
 CLEAN = """\
 name: démo
 launch:

@@ -8,6 +8,8 @@ import pytest
 
 from expcompile.runs.causes import explain_failure, state_in_log
 
+pytestmark = pytest.mark.each_slurm
+
 AT = "ON node1 CANCELLED AT 2026-03-01T10:00:00"
 
 

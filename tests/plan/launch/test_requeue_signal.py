@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 from project import sh, until
 
+pytestmark = pytest.mark.each_slurm
+
 CHECKPOINTS = """
 import os, signal, time
 from pathlib import Path
@@ -33,6 +35,7 @@ Path(f"checkpoint.{rank}").write_text(Path("/opt/only-in-image").read_text() if 
         ("deepspeed", 2, 2, False),
     ],
 )
+@pytest.mark.slow
 def test_ranks_checkpoint_and_the_job_is_requeued(project, need, image, launcher, nodes, ranks, is_contained):
     need({"python": "os", "srun": "os", "torchrun": "torch"}.get(launcher, launcher))
     project.write("train.py", CHECKPOINTS)
@@ -237,6 +240,7 @@ def test_preemption_is_seen_in_any_time_format(project, monkeypatch, launcher, e
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
 def test_lightning_saves_and_requeues_by_itself_until_max_restarts(project, need):
     need("lightning")
     text = (Path(__file__).parent / "programs/with_lightning.py").read_text()

@@ -9,6 +9,8 @@ from project import sh, until
 
 import expcompile
 
+pytestmark = pytest.mark.each_slurm
+
 # Notes its value, node and GPUs. With a file `gate`, it stays until that is gone, or until its own `go-N` is there.
 POINT = """
 n=$2
@@ -42,6 +44,7 @@ def test_sbatch_prints_one_script_where_one_will_do(project):
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
 def test_more_points_than_an_array_holds_run_once_each_and_retry_runs_the_three_that_failed(project):
     write(project, "{grid: {n: 'range(104)'}}")
     broken = [project.write(f"break-{n}", "") for n in (0, 101, 103)]
