@@ -9,6 +9,8 @@ from project import sh
 import expcompile
 from expcompile.plan.request import Resource, resources
 
+pytestmark = pytest.mark.each_slurm
+
 
 @pytest.mark.cluster
 def test_the_demos_run_under_the_detected_profile(project, need):

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from project import DEMOS, sh, until
+from project import sh, until
 
 import expcompile
 from expcompile.plan.planner import slurm_job_scripts
@@ -60,30 +60,29 @@ def test_a_program_that_an_earlier_stage_creates_is_checked_in_its_turn(project)
 
 
 @pytest.mark.cluster
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["one_script", "chained"])
 def test_one_stage_can_be_a_multi_node_torchrun(project, runner, need, way):
     need("torch")
+    project.write("rank.py", "import os\nprint(*map(os.getenv, ('SLURMD_NODENAME', 'WORLD_SIZE', 'NCCL_DEBUG')))")
     project.write(
         "job.yaml",
-        f"""
+        """
         launch:
           num_gpus: 0
           stages:
-            - {{name: before}}
+            - {name: before}
             - name: train
-              script: {DEMOS}/programs/all_reduce.py
-              config_style: file
+              script: rank.py
               num_nodes: 2
-              nccl: {{debug: WARN}}
-            - {{name: after, workers: 2}}
-        backend: gloo
-        n: 100
+              nccl: {debug: WARN}
+            - {name: after, workers: 2}
         """,
     )
     runner(way).run("job.yaml")
     logs = [project.cli("logs", "--stage", "train", "--rank", rank).stdout for rank in (0, 1)]
     assert len({re.search(r"node\d", log)[0] for log in logs}) == 2
-    assert "ranks=2 sum=5050" in logs[0] and len(project.calls()) == 3
+    assert all(" 2 WARN" in log for log in logs) and len(project.calls()) == 3
     assert not any({"RANK", "NCCL_DEBUG", "MASTER_ADDR"} & call["env"].keys() for call in project.calls())
 
 

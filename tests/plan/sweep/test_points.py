@@ -7,6 +7,8 @@ import pytest
 
 import expcompile
 
+pytestmark = pytest.mark.each_python
+
 CONTENT = "lr: 0.5\nseed: 9\nopt: {name: sgd}\nrates: [1, 2]\n"
 
 
