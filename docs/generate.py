@@ -101,10 +101,8 @@ def keys_page() -> Iterator[str]:
     yield "# Keys"
     yield NOTICE.format("settings/meta_keys.py and sites/profile_format.py")
     yield (
-        f"These top-level keys are expcompile's. Every other one is the program's content. If the program has its own\n"
-        f"`env` or `name`, put them all under a top-level `{meta_keys.WRAPPER}:`. Where a list is taken, one item may "
-        "stand alone.\n`expcompile explain FILE` shows the values in force, and `expcompile schema` gives the same "
-        "keys to an editor."
+        "These are the meta keys of an [experiment file](experiment-files.md). Where a key takes a list, one item may\n"
+        "stand alone. `expcompile explain FILE` shows the values in force."
     )
     meta = {key: meta_keys.Settings.fields[key] for key in meta_keys.META_KEYS}
     yield key_table(meta)
@@ -188,30 +186,42 @@ def signature(name: str, function: Callable[..., Any]) -> str:
     return line if len(line) <= 110 else f"{name}(\n{lines}) -> {given.return_annotation}"
 
 
-def member(name: str, value: Any) -> Iterator[str]:
+def function_section(name: str, value: Any) -> Iterator[str]:
     yield f"### `{name}`"
-    if isinstance(value, property):
-        yield f"```text\n{name}: {inspect.signature(value.fget).return_annotation}\n```"
-    else:
-        yield f"```text\n{signature(name, value)}\n```"
+    yield f"```text\n{signature(name, value)}\n```"
     yield from filter(None, [inspect.cleandoc(value.__doc__ or "")])
+
+
+def class_section(name: str, public_class: type) -> Iterator[str]:
+    members = {key: value for key, value in vars(public_class).items() if not key.startswith("_")}
+    yield f"## `expcompile.{name}`"
+    yield inspect.cleandoc(public_class.__doc__ or "")
+    if fields := getattr(public_class, "_fields", ()):
+        yield textwrap.fill(f"Its fields are {', '.join(f'`{field}`' for field in fields)}.", 120)
+    rows = [
+        (f"`{key}`", f"`{inspect.signature(value.fget).return_annotation}`", " ".join((value.__doc__ or "").split()))
+        for key, value in members.items()
+        if isinstance(value, property)
+    ]
+    if rows:
+        yield table(("Property", "Type", "Meaning"), rows)
+    for key, value in members.items():
+        yield from function_section(f"{name}.{key}", value) if inspect.isfunction(value) else ()
 
 
 def api_page() -> Iterator[str]:
     public = {name: getattr(expcompile, name) for name in expcompile.__all__}
     yield "# Python API reference"
     yield NOTICE.format("the signatures and docstrings")
-    yield "`StrPath` is a string or a path."
+    yield "[Submit from Python](python.md) has examples. `StrPath` is a string or a path."
     yield "## Functions"
     for name, value in public.items():
-        yield from member(f"expcompile.{name}", value) if inspect.isfunction(value) else ()
-    yield "## `expcompile.Experiment`"
-    yield inspect.cleandoc(expcompile.Experiment.__doc__ or "")
-    for name, value in vars(expcompile.Experiment).items():
-        yield from member(f"Experiment.{name}", value) if not name.startswith("_") else ()
+        yield from function_section(f"expcompile.{name}", value) if inspect.isfunction(value) else ()
+    for name in ("Experiment", "Run", "Status", "TaskStatus"):
+        yield from class_section(name, public[name])
     yield "## Advice"
     for function in (check.check, explain.explain, schema.schema):
-        yield from member(f"{function.__module__}.{function.__name__}", function)
+        yield from function_section(f"{function.__module__}.{function.__name__}", function)
     yield "## `expcompile.Problem`"
     fields = ", ".join(f"`{field}`" for field in errors.Problem._fields)
     yield f"{errors.Problem.__doc__} Its fields are {fields}.\n[Checks](checks.md) lists the codes."

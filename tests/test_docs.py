@@ -24,7 +24,7 @@ MASKS = {
     r"(?<= )\d:\d\d:\d\d +\S+ +\S+": "ELAPSED JOB NODES",
     r"(?<=job )\d+": "JOB",
     r"(?<=after )\d+ s": "SECONDS",
-    r"\bnode\d\b": "NODE",
+    r"\bnode\d\b|(?<=\(on )\S+(?=\))": "NODE",
     r"\b[0-9a-f]{12,}\b": "ID",
     r" +": " ",
 }
