@@ -1,5 +1,6 @@
 """Reading the settings together with the program's command line, whose spelling depends on the program."""
 
+from functools import reduce
 from typing import TYPE_CHECKING
 
 from expcompile.errors import Problem
@@ -10,8 +11,8 @@ from expcompile.settings.field_types import Reader
 from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import Launch, Settings
 from expcompile.settings.sections import Record
-from expcompile.yaml.nodes import Map, Seq, is_null, to_python, with_value
-from expcompile.yaml.words import Word, shown, words
+from expcompile.yaml.nodes import Map, Seq, dotted, is_null, to_python, with_value
+from expcompile.yaml.words import Word, shown
 
 if TYPE_CHECKING:
     from expcompile.resolve.flags import ProgramArguments
@@ -37,16 +38,18 @@ def read_settings(
     return settings, flags
 
 
-def with_false_switches(settings: Settings, content: Map, program: FoundProgram) -> Settings:
-    """The `train_args` form leaves a false out, unless the program's source shows that it must be said."""
-    entrypoint, launch = content.section("entrypoint"), settings.launch
-    given = entrypoint.section("args") if entrypoint.entries else content.section("train_args")
-    keys = [key for key, node in given.entries.items() if Arguments.is_switch(node) and not to_python(node)]
-    if not keys:
-        return settings
-    arguments = _program_arguments(program, launch, [])
-    spelt = [text for key in keys for text in arguments.switch(f"--{key}", False) or ()]
-    return settings.replace(launch=launch.replace(args=(*launch.args, *words(*spelt))))
+def with_false_switches(
+    settings: Settings, content: Map, interpolator: Interpolator, program: FoundProgram, warnings: list[Problem]
+) -> Settings:
+    """The `train_args` form says false as the program's source shows, and warns where the source does not."""
+    launch, path = settings.launch, ("entrypoint", "args") if content.section("entrypoint").entries else ("train_args",)
+    for key, given in reduce(Map.section, path, content).entries.items():
+        node = interpolator.follow(given, (*path, key)).node
+        if Arguments.is_switch(node) and not to_python(node):
+            arguments = _program_arguments(program, launch, warnings)
+            spelt = arguments.switch(given, dotted((*path, key)), f"--{key}", False, may_leave_out=True)
+            launch = launch.replace(args=(*launch.args, *spelt))
+    return settings.replace(launch=launch)
 
 
 def _program_arguments(program: FoundProgram, launch: Launch, warnings: list[Problem]) -> "ProgramArguments":

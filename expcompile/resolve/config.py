@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input
 from expcompile.hydra_app.check_command import with_whole_command
-from expcompile.hydra_app.overrides import apply_change
 from expcompile.resolve.command_line import read_settings, with_false_switches
-from expcompile.resolve.layers import Layers, stack, unstacked
+from expcompile.resolve.layers import Layers, overridden_content, stack
 from expcompile.resolve.program import FoundProgram, find_program, modules_of
 from expcompile.resolve.required_paths import NeededPath, needed_paths, placeholders
 from expcompile.resolve.standalone_content import Filler
 from expcompile.settings import train_args
-from expcompile.settings.experiment_file import Document
+from expcompile.settings.experiment_file import Document, override_location
 from expcompile.settings.field_types import Reader, Text
 from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER, Settings
-from expcompile.settings.secrets import left_to_hydra
+from expcompile.settings.secrets import SecretOverride, left_to_hydra
 from expcompile.sites.profiles import Profile
 from expcompile.source.frameworks import recognise
 from expcompile.yaml.nodes import Map, dotted
@@ -46,7 +45,7 @@ class ResolvedConfig(NamedTuple):
     variable_places: dict[str, Location]  # where the settings and the flags name each one
     placeholders: list[Problem]
     env_read: dict[str, str | None]
-    joined: set[str]  # a sweep's holes that are part of a longer text
+    joined: set[str]  # a sweep's variables that are part of a longer text
     warnings: list[Problem]
     old_form: bool  # written with `train_args` or `entrypoint`
 
@@ -56,9 +55,9 @@ class ResolvedConfig(NamedTuple):
 
 
 def resolve(document: Document, provided: Mapping[str, Word] | None = None) -> ResolvedConfig:
-    """`provided` holds the holes that the script will fill, such as `worker:id`."""
+    """`provided` holds the values that the script will fill, such as `worker:id`."""
     try:
-        return _assemble(document, provided or {})
+        return _resolve(document, provided or {})
     except ConfigError as error:
         problems = sorted(error.problems, key=lambda problem: problem.at.line if problem.at else 0)
         problems = [with_whole_command(problem, document) for problem in problems]
@@ -71,37 +70,37 @@ def framework_of(config: ResolvedConfig) -> str:
     return recognise(modules_of(config.program, config.settings.launch.command), composed)
 
 
-def _assemble(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
+def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
     warnings = list(given.warnings)
-    document, old_form = _translated(given, provided) if train_args.applies(given) else (given, None)
+    old_form = train_args.applies(given)
+    document = _translated(given, provided) if old_form else given
     layers, profile = stack(document, provided)
     program = find_program(layers, warnings)
+    _refuse_written_secrets(document, program)
 
-    problems: list[Problem] = []
-    hydra = None
+    hydra, content, seen = None, layers.content.tree, layers.content.tree
     if program.style == "hydra":
         from expcompile.resolve.hydra_content import completed, hand_over
         from expcompile.resolve.hydra_mistakes import likely_hydra_mistakes
 
         hydra = hand_over(layers, program.app, program.config_mode)
         content, seen = hydra.content, hydra.composed or hydra.content
-    else:
-        content = seen = old_form or _overridden(layers, problems)
 
     root = layers.root(seen)
     interpolator = Interpolator(root, provided)
     reader = Reader(interpolator)
-    reader.problems += problems
+    reader.problems += [] if hydra else layers.content.problems
     settings, flags = read_settings(reader, layers, program, content, warnings)
     reader.raise_problems()
     if old_form:
-        settings = train_args.with_processes(with_false_switches(settings, old_form, program), old_form)
+        settings = with_false_switches(settings, content, interpolator, program, warnings)
+        settings = train_args.with_processes(settings, content)
 
     prefix = dotted((*document.meta_path, ""))
     stripped = [WRAPPER] if document.wrapped else [key for key in META_KEYS if key not in seen.entries]
     filler = Filler(interpolator, stripped, {prefix + name: value for name, value in reader.values.items()})
     if hydra:
-        args = tuple(map(left_to_hydra, settings.launch.args))
+        args = tuple(left_to_hydra(argument, interpolator.secrets) for argument in settings.launch.args)
         for name in sorted({*variables(settings.launch.args)} - {*variables(args)}):
             filler.variables.setdefault(name, interpolator.places.get(name, layers.meta.at))
         hydra = completed(hydra, layers, args, filler)
@@ -131,30 +130,33 @@ def _assemble(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
         env_read=interpolator.env_read,
         joined=interpolator.joined | in_job.joined,
         warnings=warnings,
-        old_form=old_form is not None,
+        old_form=old_form,
     )
 
 
-def _overridden(layers: Layers, problems: list[Problem]) -> Map:
-    content = layers.document.content
-    for change in layers.changes:
-        try:
-            content = apply_change(content, change)
-        except ConfigError as error:
-            problems += error.problems
-    return content
-
-
-def _translated(document: Document, provided: Mapping[str, Word]) -> tuple[Document, Map]:
-    """The document with the native meta keys that its content stands for, and that content."""
-    layers = unstacked(document, provided)
-    problems: list[Problem] = []
-    content = _overridden(layers, problems)
-    if problems:
-        raise ConfigError(*problems)
-    follow = layers.reader(content).interpolator.follow
+def _translated(document: Document, provided: Mapping[str, Word]) -> Document:
+    """A file in the `train_args` form, with the meta keys that its content stands for."""
+    layers = Layers(document, overridden_content(document), provided)
+    content = layers.content.tree
+    if layers.content.problems:
+        raise ConfigError(*layers.content.problems)
+    follow = layers.early_reader().interpolator.follow
     meta = train_args.translate(document, content, layers.peek(Text(), "name"), follow)
-    return document._replace(meta=meta, content=content, content_overrides=()), content
+    return document._replace(meta=meta, content=content, content_overrides=())
+
+
+def _refuse_written_secrets(document: Document, program: FoundProgram) -> None:
+    """A config file can only name a secret, and a program that reads it without OmegaConf would get that name."""
+    for override in document.overrides if program.style == "file" else ():
+        if isinstance(override, SecretOverride) and not document.meta_key(override.partition("=")[0]):
+            if any("omegaconf" in module.text for module in modules_of(program, ())):
+                return
+            message = "this override holds a secret, which would be written into the program's config file"
+            fix = (
+                "Let the program read the environment variable, or pass it in `launch.args`.\n"
+                f"If the program reads its config with OmegaConf, write '{override}'."
+            )
+            raise bad_input("secret", message, override_location(override), fix)
 
 
 def _output_dir(settings: Settings, workdir: Word, origins: dict[str, Location]) -> str:

@@ -61,20 +61,23 @@ class ProgramArguments(Arguments):
         takes_words = option is not None and option.on == (option.flag, "true") and not isinstance(node.value, bool)
         if truth is None or takes_words or not (self.is_switch(node) or (option and option.is_switch)):
             return with_values(flag, [value])
-        spelling = self.switch(flag, truth)
-        if spelling is not None:
+        return self.switch(node, name, flag, truth, may_leave_out=not self.parser.library)
+
+    def switch(self, node: Node, name: str, flag: str, truth: bool, may_leave_out: bool) -> list[Word]:
+        """With `may_leave_out`, a false for a flag that the source does not show is only a warning."""
+        if (spelling := self._spelling(flag, truth)) is not None:
             return words(*spelling)
-        if option:
+        if option := self.parser.option(flag):
             message = f"`{name}` is {node.text}, but the program's `{option.flag}` has no known way to say so"
             fix = f"To give the bare flag, write `{{when: true}}`; to leave it out, null. {_NAME_THE_PARSER}"
             raise bad_input("unknown-switch", message, node.at, fix)
         message = f"`{name}` is false, but the program's source does not show how `{flag}` is turned off"
-        if self.parser.library:
+        if not may_leave_out:
             raise bad_input("unknown-switch", message, node.at, _NAME_THE_PARSER)
         self.warnings.append(warning("unknown-switch", f"{message}, so it is left out", node.at, _NAME_THE_PARSER))
         return []
 
-    def switch(self, flag: str, truth: bool) -> Words | None:
+    def _spelling(self, flag: str, truth: bool) -> Words | None:
         """None if no words are known to give the program this value."""
         library, option = self.parser.library, self.parser.option(flag) or Option((flag,))
         if (option.on, option.off) != (None, None):
@@ -116,5 +119,5 @@ def _quoted(text: str) -> str:
 
 
 def _swept(value: Word) -> str | None:
-    """The hole for a sweep's value in this word."""
+    """The sweep's variable in this word."""
     return next((part.name for part in value if isinstance(part, Var) and part.name.startswith("point_")), None)

@@ -111,8 +111,10 @@ def hand_over(layers: Layers, app: HydraApp, mode: str | None, partly: bool = Fa
     )
     app = _with_flags(app, arguments)
     whole, reason = (mode == "whole", "`launch.config_mode` says so") if mode else _is_whole(document, app)
-    content = apply_where_present(document.content, (c for c in layers.changes if _shows_in(document.content, app, c)))
-    hydra = HydraContent(app, whole, reason, content, layers.changes, arguments, at)
+    content = apply_where_present(
+        document.content, (c for c in layers.content.changes if _shows_in(document.content, app, c))
+    )
+    hydra = HydraContent(app, whole, reason, content, layers.content.changes, arguments, at)
     if not whole and isinstance(defaults := content.entries.get("defaults"), Seq):
         content = with_value(content, ["defaults"], as_overlay(defaults, app, group_choices(hydra)))
     has_defaults = "defaults" in content.entries

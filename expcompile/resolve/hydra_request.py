@@ -8,22 +8,11 @@ from expcompile.hydra_app.overrides import hydra_value
 from expcompile.resolve.layers import Layers
 from expcompile.resolve.standalone_content import Filler
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER, Env, Launch
-from expcompile.yaml.nodes import (
-    KeyPath,
-    Map,
-    Node,
-    Scalar,
-    dotted,
-    find,
-    is_null,
-    strings,
-    to_python,
-    undotted,
-    walk,
-)
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, dotted, find, is_null, strings, to_python, undotted, walk
+from expcompile.yaml.references import bodies
 
 _SECTIONS = {"launch": Launch.fields, "env": Env.fields, "slurm": None, "nccl": None}
-_REFERENCE = re.compile(r"(?<!\\)\$\{\s*(oc\.select:\s*)?([\w.]+)\s*[,}]")
+_KEY = re.compile(r"(?s)(oc\.select:\s*)?(\w[\w.]*)\s*(,.*)?")
 
 
 def refuse_disagreements(composed: Map, layers: Layers) -> None:
@@ -56,9 +45,9 @@ def referenced(composed: Map, filler: Filler) -> Iterator[tuple[KeyPath, Node]]:
     """The meta values that the config refers to and does not hold."""
     filler = Filler(filler.interpolator, [*META_KEYS, WRAPPER], filler.typed)
     for _, node in strings(composed):
-        for is_optional, name in _REFERENCE.findall(node.text):
-            path = undotted(name)
-            if name[0] == "." or path[0] not in filler.meta_keys or (is_optional and not path[1:]):
+        for named in filter(None, map(_KEY.fullmatch, bodies(node.text))):
+            is_optional, name, path = named[1], named[2], undotted(named[2])
+            if path[0] not in filler.meta_keys or (is_optional and not path[1:]):
                 continue
             if find(composed, path) is None and find(filler.interpolator.root, path) is not None:
                 yield path, filler.node(Scalar(f"${{{name}}}", f"${{{name}}}", node.at), ())

@@ -1,61 +1,102 @@
-"""Stacking the meta keys: built-in defaults, the site, then the file with its overrides."""
+"""An experiment's layers, lowest first: the built-in defaults, the site, the file, and its overrides."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem
-from expcompile.hydra_app.overrides import Change, apply_change, apply_where_present, read_change
+from expcompile.hydra_app.overrides import Change, apply_change, read_change
 from expcompile.resolve.site_defaults import site_defaults
 from expcompile.settings.experiment_file import Document
 from expcompile.settings.field_types import Kind, Reader, Text
-from expcompile.settings.interpolation import Interpolator, NeedsValue
+from expcompile.settings.interpolation import Interpolator, NeedsValue, is_template
 from expcompile.settings.meta_keys import ALTERNATIVES, WRAPPER, Launch
 from expcompile.sites.profiles import Profile, choose_profile
-from expcompile.yaml.nodes import Map, Node, Scalar, find, from_python, is_null, map_of, merged, with_value
+from expcompile.yaml.nodes import Map, Node, find, from_python, is_null, map_of, merged, with_value
+from expcompile.yaml.references import escape
 from expcompile.yaml.words import Word
 
 DEFAULT = Location("the defaults", origin="default")
+_LAUNCH = {key: field.default for key, field in Launch.fields.items() if isinstance(field.default, str | int)}
+_BUILT_IN = map_of({"description": "", "launch": {**_LAUNCH, "procs_per_node": "${.num_gpus}"}}, DEFAULT)
 
 
-class Layers(NamedTuple):
-    document: Document
-    meta: Map
+def merge_layers(
+    layers: Sequence[Map], alternatives: Collection[tuple[str, Sequence[str]]] = ALTERNATIVES, null_counts: bool = False
+) -> Map:
+    """The meta keys that `layers` come to, lowest first. A layer that sets one alternative drops the others."""
+    meta = layers[0]
+    for layer in layers[1:]:
+        for section, keys in alternatives:
+            given = layer.section(section).only(*keys).entries.values()
+            if any(null_counts or not is_null(node) for node in given) and section in meta.entries:
+                meta = with_value(meta, [section], meta.section(section).without(*keys))
+        meta = merged(meta, layer)
+    return meta
+
+
+class Content(NamedTuple):
+    """The file's content, after its overrides."""
+
+    tree: Map
     changes: tuple[Change, ...]
-    provided: Mapping[str, Word]
+    problems: list[Problem]  # of the overrides that did not apply; a Hydra app's own config may still take them
+
+
+def overridden_content(document: Document) -> Content:
+    tree, changes = document.content, []
+    unreadable: list[Problem] = []
+    problems: list[Problem] = []
+    for override in document.content_overrides:
+        try:
+            changes.append(read_change(override))
+        except ConfigError as error:
+            unreadable += error.problems
+            continue
+        try:
+            tree = apply_change(tree, changes[-1])
+        except ConfigError as error:
+            problems += error.problems
+    if unreadable:
+        raise ConfigError(*unreadable)
+    return Content(tree, tuple(changes), problems)
+
+
+class Layers:
+    """`under` holds the layers beneath the file, and `provided` the values that the script fills in."""
+
+    def __init__(self, document: Document, content: Content, provided: Mapping[str, Word], *under: Map) -> None:
+        self.document, self.content, self.provided = document, content, provided
+        own = document.meta
+        if "name" not in own.entries:
+            stem = "experiment" if document.file.startswith(("<", "/dev/")) else Path(document.file).stem
+            own = with_value(own, ["name"], from_python(escape(stem), DEFAULT))
+        self.meta = merge_layers([*under, own])
 
     def root(self, content: Map) -> Map:
         """Everything that an interpolation can name."""
-        launch = {key: f.default for key, f in Launch.fields.items() if isinstance(f.default, str | int)}
-        launch["procs_per_node"] = "${.num_gpus}"
-        defaults = map_of({"description": "", "launch": launch}, DEFAULT)
-        meta = merged(defaults, self.meta)
+        meta, launch = merged(_BUILT_IN, self.meta), (*self.document.meta_path, "launch")
         root = merged(Map({WRAPPER: meta}, meta.at, {}) if self.document.wrapped else meta, content)
-        if is_null(find(self.meta, ("launch", "procs_per_node"))) and self._has_no_gpus(root):
-            return with_value(root, (*self.document.meta_path, "launch", "procs_per_node"), from_python(1, DEFAULT))
+        if is_null(find(self.meta, ("launch", "procs_per_node"))) and self._is_zero(root, (*launch, "num_gpus")):
+            return with_value(root, (*launch, "procs_per_node"), from_python(1, DEFAULT))
         return root
 
-    def _has_no_gpus(self, root: Map) -> bool:
-        path = (*self.document.meta_path, "launch", "num_gpus")
+    def _is_zero(self, root: Map, path: tuple[str, ...]) -> bool:
         node = find(root, path)
-        if isinstance(node, Scalar) and "${" in node.text:
+        if node and is_template(node):
             with contextlib.suppress(ConfigError, NeedsValue):  # reported when the settings are read in full
                 return Interpolator(root, self.provided).text(node, path) == "0"
         return node is not None and node.text == "0"
 
-    def reader(self, content: Map) -> Reader:
-        return Reader(Interpolator(self.root(content), self.provided))
+    @cached_property
+    def _own_root(self) -> Map:
+        return self.root(self.content.tree)
 
     def early_reader(self) -> Reader:
-        """For the few keys that decide how the content is read. It sees the file's own content only."""
-        content = self.document.content
-        for change in self.changes:
-            try:
-                content = apply_change(content, change) if change.prefix else apply_where_present(content, [change])
-            except ConfigError:
-                continue  # reported when the content is read in full
-        return self.reader(content)
+        """For the few keys that decide how the content is read. It does not see a Hydra app's own config."""
+        return Reader(Interpolator(self._own_root, self.provided))
 
     def peek(self, kind: Kind, *path: str, node: Node | None = None) -> Any:
         node = node or find(self.meta, path)
@@ -67,36 +108,21 @@ class Layers(NamedTuple):
         return value
 
 
-def unstacked(document: Document, provided: Mapping[str, Word] | None = None) -> Layers:
-    """The file and its overrides alone."""
-    changes: list[Change] = []
-    problems: list[Problem] = []
-    for override in document.content_overrides:
-        try:
-            changes.append(read_change(override))
-        except ConfigError as error:
-            problems += error.problems
-    if problems:
-        raise ConfigError(*problems)
-    meta = document.meta
-    if "name" not in meta.entries:
-        stem = "experiment" if document.file.startswith(("<", "/dev/")) else Path(document.file).stem
-        meta = with_value(meta, ["name"], from_python(stem.replace("${", "\\${"), DEFAULT))
-    return Layers(document, meta, tuple(changes), provided or {})
-
-
 def stack(document: Document, provided: Mapping[str, Word] | None = None) -> tuple[Layers, Profile]:
-    own = unstacked(document, provided)
+    """Each layer is chosen by those that are already there: the file picks the site, and both pick the site's rules."""
+    content = overridden_content(document)
+
+    def over(*under: Map) -> Layers:
+        return Layers(document, content, provided or {}, *under)
+
+    own = over()
     site, partition = own.peek(Text(), "launch", "site"), own.peek(Text(), "slurm", "partition")
     named = (site, own.meta.section("launch").entries["site"].at) if site else None
     profile = choose_profile(document.site, named, partition or "", document.folder)
-
-    under, profile = site_defaults(profile, own.meta, lambda meta, path: own._replace(meta=meta).peek(Text(), *path))
-    for section, keys in ALTERNATIVES:
-        if any(not is_null(find(own.meta, (section, key))) for key in keys):
-            under = with_value(under, [section], under.section(section).without(*keys))
-    layers = own._replace(meta=merged(under, own.meta))
+    defaults, profile = site_defaults(profile, own.meta, lambda under, path: over(under).peek(Text(), *path))
+    layers = over(defaults)
     on_cpu = (layers.peek(Text(), "launch", "device") or "").lower() == "cpu"
     if on_cpu and is_null(find(own.meta, ("launch", "num_gpus"))):
-        layers = layers._replace(meta=with_value(layers.meta, ("launch", "num_gpus"), from_python(0, DEFAULT)))
+        without_gpus = document.with_meta(("launch", "num_gpus"), from_python(0, DEFAULT))
+        layers = Layers(without_gpus, content, provided or {}, defaults)
     return layers, profile

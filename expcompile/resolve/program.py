@@ -10,7 +10,7 @@ from expcompile.errors import Location, PreflightError, Problem, bad_input, warn
 from expcompile.hydra_app.detection import HydraApp, inspect_source, module_source
 from expcompile.resolve.layers import Layers
 from expcompile.settings.interpolation import NeedsValue
-from expcompile.settings.meta_keys import PROGRAM_KEYS, Program
+from expcompile.settings.meta_keys import PROGRAM_KEYS, ProgramKeys
 from expcompile.settings.sections import Record
 from expcompile.source.modules import Module, program_modules
 from expcompile.yaml.nodes import Map, is_null
@@ -29,17 +29,25 @@ class FoundProgram(NamedTuple):
 
 def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
     document, launch = layers.document, layers.meta.section("launch")
-    keys: Program = layers.peek(Record(Program), "launch", node=launch.only(*Program.fields)) or Program()
+    keys: ProgramKeys = (
+        layers.peek(Record(ProgramKeys), "launch", node=launch.only(*ProgramKeys.fields)) or ProgramKeys()
+    )
     named = [key for key in PROGRAM_KEYS if getattr(keys, key)]
     if len(named) > 1:
         message = f"`launch.{named[0]}` and `launch.{named[1]}` both name the program"
         raise bad_input("conflict", message, launch.where(named[1]), "Keep one; set the other to null.")
-    folder = word(str(document.folder))
-    workdir = absolute(keys.workdir, folder) if keys.workdir else word(str(document.cwd))
+
+    def beside_its_file(path: Word, key: str) -> Word:
+        return absolute(path, word(str(document.folder_of(launch.entries[key].at))))
+
+    workdir = beside_its_file(keys.workdir, "workdir") if keys.workdir else word(str(document.cwd))
     if not is_null(launch.entries.get("stages")) and not document.is_stage:
         return FoundProgram(workdir, None, "each stage names its own", "none", "it is a pipeline", HydraApp(), None)
 
-    script, script_reason = (keys.script and absolute(keys.script, folder), f"`launch.{''.join(named)}` names it")
+    script, script_reason = (
+        keys.script and beside_its_file(keys.script, "script"),
+        f"`launch.{''.join(named)}` names it",
+    )
     if not named:
         script, script_reason = _default_script(layers, warnings)
     here = Path(expanded(workdir))
@@ -54,7 +62,7 @@ def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
         style, reason = "none", "a stage gets only its `args`"
     elif keys.command:
         style, reason = "none", "the program is a `command`"
-    elif document.content.entries or layers.changes:
+    elif document.content.entries or layers.content.changes:
         style, reason = _style_for_content(launch, script, source, named)
     else:
         style, reason = "none", "there is no content"
@@ -87,7 +95,7 @@ def _style_for_content(launch: Map, script: Word | None, source: Path | None, na
         code = None
     if code is None and named and (node := launch.entries[named[0]]).text not in ("??", "???"):
         message = f"`{source or node.text}` is not found here, so it is not known how it takes its config"
-        fix = "Mend the name. If the program is only on the cluster, set `launch.config_style` to hydra, flags or file."
+        fix = "Correct the name. If it is only on the cluster, set `launch.config_style` to hydra, flags or file."
         raise PreflightError(Problem("missing-program", message, node.at, fix))
     if code and re.search(rb"(HfArgumentParser|TrlParser)\(", code) and not re.search(rb"['\"]-c['\"]", code):
         return "flags", "the program's source uses HfArgumentParser"

@@ -13,7 +13,7 @@ from expcompile.sites.profile_format import Terms
 from expcompile.sites.profiles import Profile
 from expcompile.yaml.nodes import Map, Scalar, Seq, find, is_null, merged, with_value
 
-# Gives the text of the setting at a path of the meta keys, with its interpolations filled in.
+# Gives the text of a setting, with its interpolations filled in, when the file lies over the given defaults.
 Peek = Callable[[Map, Sequence[str]], "str | None"]
 
 
@@ -23,7 +23,7 @@ def site_defaults(profile: Profile, own: Map, peek: Peek) -> tuple[Map, Profile]
     applied = []
 
     def value(key: str) -> str | None:
-        return _value(merged(under, own), own, key, peek)
+        return _value(under, own, key, peek)
 
     def holds(key: str, patterns: Sequence[str]) -> bool:
         text = value(key)
@@ -44,18 +44,18 @@ def _defaults(terms: Terms, own: Map) -> Map:
     return tidy_meta(terms.defaults or own.only())
 
 
-def _value(meta: Map, own: Map, key: str, peek: Peek) -> str | None:
+def _value(under: Map, own: Map, key: str, peek: Peek) -> str | None:
     """Empty if it is unset, and None if it is no text or cannot be known yet."""
     path = key.split(".")
-    node = find(meta, path)
-    if key == "launch.num_gpus" and is_null(find(own, path)) and _value(meta, own, "launch.device", peek) == "cpu":
+    node = find(merged(under, own), path)
+    if key == "launch.num_gpus" and is_null(find(own, path)) and _value(under, own, "launch.device", peek) == "cpu":
         return "0"
     if is_null(node):
         return "1" if key in ("launch.num_gpus", "launch.num_nodes") else ""
     if isinstance(node, Seq) and path[0] == "slurm" and all(isinstance(item, Scalar) for item in node.items):
         return ",".join(item.text or "" for item in node.items)
     try:
-        text = node.text if isinstance(node, Scalar) and "${" not in node.text else peek(meta, path) or ""
+        text = node.text if isinstance(node, Scalar) and "${" not in node.text else peek(under, path) or ""
     except ConfigError:
         return None  # reported when the settings are read in full
     return text.strip().lower() if key in ("launch.device", "launch.launcher") else text

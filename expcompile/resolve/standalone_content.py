@@ -7,10 +7,21 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from expcompile.errors import ConfigError, Location, bad_input
-from expcompile.settings.interpolation import MAX_DEPTH, Found, Interpolator, NeedsValue, is_template
+from expcompile.settings.interpolation import Found, Interpolator, NeedsValue, is_template
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, from_python
-from expcompile.yaml.reader import MAX_VALUES
-from expcompile.yaml.references import CALL, PLAIN, Reference, arguments, escape, key_path, nested, split, written
+from expcompile.yaml.reader import MAX_DEPTH, MAX_VALUES
+from expcompile.yaml.references import (
+    CALL,
+    PLAIN,
+    Reference,
+    arguments,
+    circle,
+    escape,
+    key_path,
+    nested,
+    split,
+    written,
+)
 from expcompile.yaml.words import Var
 
 Trail = tuple[KeyPath, ...]  # the meta values that are being filled in
@@ -55,7 +66,7 @@ class Filler:
         if isinstance(first, Reference) and not others:
             if first.body.startswith("point:") and first.body in self.interpolator.provided:
                 return node
-            filled = self._hole(first, node, path, trail)
+            filled = self._reference(first, node, path, trail)
             if isinstance(filled, Found):
                 return self.node(*filled, (*trail, filled.path))
             pieces = [
@@ -71,7 +82,7 @@ class Filler:
 
     def _joined(self, piece: str | Reference, node: Scalar, path: KeyPath, trail: Trail) -> list[str | Reference]:
         """The pieces for one within a longer text."""
-        filled = self._hole(piece, node, path, trail) if isinstance(piece, Reference) else piece
+        filled = self._reference(piece, node, path, trail) if isinstance(piece, Reference) else piece
         if not isinstance(filled, Found):
             return [filled]
         if not isinstance(filled.node, Scalar):
@@ -88,9 +99,11 @@ class Filler:
         self.interpolator.count(len(value.text), node.at)
         return split(value)
 
-    def _hole(self, hole: Reference, node: Scalar, path: KeyPath, trail: Trail, depth: int = 0) -> Found | Reference:
-        """The meta value that a hole names, or the hole as the program should get it."""
-        body = hole.body.strip()
+    def _reference(
+        self, reference: Reference, node: Scalar, path: KeyPath, trail: Trail, depth: int = 0
+    ) -> Found | Reference:
+        """The meta value that a reference names, or the reference as the program should get it."""
+        body = reference.body.strip()
         if self.interpolator.is_variable(body):
             self.variables.setdefault(body, node.at)
             return Reference(f"oc.env:{body}")
@@ -101,27 +114,26 @@ class Filler:
             return Reference(f"oc.env:{variable.name}")
         if found := self._meta(body, node, path):
             if found.path in trail:
-                message = f"circular interpolation through `{dotted(found.path)}`"
-                raise bad_input("circular-interpolation", message, node.at, "Give it a value of its own.")
+                raise circle(trail[trail.index(found.path) :], node.at)
             return found
         if depth > MAX_DEPTH:
             raise bad_input("too-large", f"interpolation goes over {MAX_DEPTH} levels", node.at, "Flatten it.")
         text, done = [], 0
-        for start, end, is_quoted in nested(hole.body, node.at):
-            inner = Reference(hole.body[start + 2 : end - 1])
-            filled = self._hole(inner, node, path, trail, depth + 1)
-            text.append(hole.body[done:start])
+        for start, end, is_quoted in nested(reference.body, node.at):
+            inner = Reference(reference.body[start + 2 : end - 1])
+            filled = self._reference(inner, node, path, trail, depth + 1)
+            text.append(reference.body[done:start])
             done = end
             if isinstance(filled, Reference):
                 text.append(written([filled]))
                 continue
-            before = hole.body[:start].partition(":")[2].rstrip()[-1:]
-            is_alone = not is_quoted and before in "[," and hole.body[end:].lstrip()[:1] in "],"
+            before = reference.body[:start].partition(":")[2].rstrip()[-1:]
+            is_alone = not is_quoted and before in "[," and reference.body[end:].lstrip()[:1] in "],"
             if is_alone and CALL.match(body):
                 text.append(_as_argument(self.node(*filled, (*trail, filled.path))))
             else:
-                text.append(_within_argument(self._joined(inner, node, path, trail), hole.body[:start]))
-        return Reference("".join([*text, hole.body[done:]]))
+                text.append(_within_argument(self._joined(inner, node, path, trail), reference.body[:start]))
+        return Reference("".join([*text, reference.body[done:]]))
 
     def _meta(self, body: str, node: Scalar, path: KeyPath) -> Found | None:
         key, call = body, CALL.match(body)

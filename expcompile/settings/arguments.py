@@ -34,7 +34,7 @@ def with_values(flag: str, values: list[Word]) -> list[Word]:
     return [word(flag), *values]
 
 
-class Words(ListOf):
+class WordList(ListOf):
     """A command, or the start of one."""
 
     def __init__(self) -> None:

@@ -12,18 +12,7 @@ from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER
 from expcompile.settings.sections import unknown_key
 from expcompile.yaml.files import STDIN, decode, read_bytes
-from expcompile.yaml.nodes import (
-    KeyPath,
-    Map,
-    Node,
-    Scalar,
-    Seq,
-    child,
-    find,
-    is_null,
-    map_of,
-    with_value,
-)
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, child, find, is_null, map_of, with_value
 from expcompile.yaml.reader import parse, parse_mapping, plain_value
 
 
@@ -52,6 +41,11 @@ class Document(NamedTuple):
     def meta_path(self) -> KeyPath:
         """Where the meta keys stand, as interpolations and overrides name them."""
         return (WRAPPER,) if self.wrapped else ()
+
+    def folder_of(self, at: Location) -> Path:
+        """Where a relative path written at `at` starts. A site's default or an override speaks for this file."""
+        is_other_file = at.origin == "file" and at.line and at.file != self.file
+        return Path(os.path.abspath(at.file)).parent if is_other_file else self.folder
 
     def meta_key(self, key: str) -> list[str] | None:
         """The path within the meta keys that an override's key names, or None if it names content."""

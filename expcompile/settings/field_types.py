@@ -15,7 +15,9 @@ Schema = dict[str, Any]
 INTERPOLATION: Schema = {"type": "string", "pattern": r"\$\{"}
 
 
-class Interpolator(Protocol):
+class References(Protocol):
+    """How a tree's `${...}` are followed: an `Interpolator` for an experiment, and not at all for a site."""
+
     def follow(self, node: Node, path: KeyPath) -> tuple[Node, KeyPath]:
         """The node that `node` stands for, if it is a single reference."""
 
@@ -33,7 +35,7 @@ class Endless(ConfigError):
 class Reader:
     """Reads a tree, keeping every problem, and where each setting came from."""
 
-    def __init__(self, interpolator: Interpolator) -> None:
+    def __init__(self, interpolator: References) -> None:
         self.interpolator = interpolator
         self.problems: list[Problem] = []
         self.origins: dict[str, Location] = {}

@@ -1,4 +1,4 @@
-"""Following `${...}` as OmegaConf does, except that what only the job knows, or may know, stays a hole."""
+"""Following `${...}` as OmegaConf does, except that what only the job knows, or may know, stays a variable."""
 
 import os
 import re
@@ -11,23 +11,11 @@ from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you
 from expcompile.settings.field_types import Endless
 from expcompile.settings.meta_keys import META_KEYS, VARIABLE_NAME, WRAPPER
 from expcompile.settings.secrets import is_secret, is_surely_secret, names_secret
-from expcompile.yaml.nodes import (
-    KeyPath,
-    Map,
-    Node,
-    Scalar,
-    child,
-    dotted,
-    find,
-    from_python,
-    is_null,
-    walk,
-)
-from expcompile.yaml.reader import MAX_TEXT
-from expcompile.yaml.references import CALL, Reference, arguments, element, escape, key_path, split
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, child, dotted, find, from_python, is_null, walk
+from expcompile.yaml.reader import MAX_DEPTH, MAX_TEXT
+from expcompile.yaml.references import CALL, Reference, arguments, circle, element, escape, key_path, split
 from expcompile.yaml.words import Part, Var, Word, word
 
-MAX_DEPTH = 64
 MAX_LENGTH = 1024 * 1024
 MAX_SEARCHES = 20  # for a near match; each goes through the config
 
@@ -69,7 +57,7 @@ def _length(value: Word) -> int:
 
 
 class Interpolator:
-    """`provided` holds the holes that the script fills, such as `worker:id`.
+    """`provided` holds the values that the script fills in, such as `worker:id`.
 
     With `defer_env`, every `oc.env` is left to the job, as it is for paths that are found in the content.
     """
@@ -82,7 +70,8 @@ class Interpolator:
         self.defer_env = defer_env
         self.env_read: dict[str, str | None] = {}
         self.places: dict[str, Location] = {}  # where each variable that is left to the job is named
-        self.joined: set[str] = set()  # the holes of a sweep's content that are part of a longer text
+        self.secrets: set[str] = set()  # the variables that are left to the job because they are secret
+        self.joined: set[str] = set()  # the variables of a sweep that are part of a longer text
         self.unresolved: dict[KeyPath, tuple[str, Location]] = {}  # calls of the program's own resolvers
         self._meta_path = (WRAPPER,) if WRAPPER in root.entries else ()
         self._meta_keys = (self._meta_path or META_KEYS) if has_meta else ()
@@ -159,9 +148,8 @@ class Interpolator:
     @contextmanager
     def _visiting(self, purpose: str, node: Scalar, path: KeyPath) -> Iterator[None]:
         if (visit := (purpose, path, node.text)) in self._trail:
-            paths = (at for _, at, _ in self._trail[self._trail.index(visit) :] if at[-1:] != (_ARGUMENT,))
-            message = f"circular interpolation: {' -> '.join([*dict.fromkeys(map(dotted, paths)), dotted(path)])}"
-            raise bad_input("circular-interpolation", message, node.at, "Give one of them a value of its own.")
+            paths = [at for _, at, _ in self._trail[self._trail.index(visit) :] if at[-1:] != (_ARGUMENT,)]
+            raise circle(paths or [path], node.at)
         if len(self._trail) > MAX_DEPTH:
             message = f"interpolation goes over {MAX_DEPTH} levels"
             raise bad_input("too-large", message, node.at, "Refer to the value more directly.")
@@ -214,25 +202,25 @@ class Interpolator:
             self.joined.add(node.text)
         return self.word(node, path) if isinstance(node.value, str) else word(str(node.value))
 
-    def _target(self, hole: Reference, node: Scalar, path: KeyPath) -> Found | Word:
-        """The node that a hole stands for in the end, or the word for what is not known before the job."""
-        if (key := (path, hole, self._use)) not in self._targets:
-            target = self._resolve(hole, node, path)
+    def _target(self, reference: Reference, node: Scalar, path: KeyPath) -> Found | Word:
+        """The node that a reference stands for in the end, or the word for what is not known before the job."""
+        if (key := (path, reference, self._use)) not in self._targets:
+            target = self._resolve(reference, node, path)
             if not isinstance(target, Found) and isinstance(target[0], Var) and not self._use[2]:
                 self.places.setdefault(target[0].name, node.at)
             self._targets[key] = self.follow(*target) if isinstance(target, Found) else target
         return self._targets[key]
 
-    def _resolve(self, hole: Reference, node: Scalar, path: KeyPath) -> Found | Word:
-        body = hole.body.strip()
+    def _resolve(self, reference: Reference, node: Scalar, path: KeyPath) -> Found | Word:
+        body = reference.body.strip()
         if body in self.provided:
             return self.provided[body]
         if self.is_variable(body):
             return (Var(body),)
         if call := CALL.match(body):
             if call[1] not in _RESOLVERS:
-                return (f"${{{hole.body}}}",)
-            given = [from_python(value, node.at) for value in arguments(hole.body.partition(":")[2], node.at)]
+                return (f"${{{reference.body}}}",)
+            given = [from_python(value, node.at) for value in arguments(reference.body.partition(":")[2], node.at)]
             if not 0 < len(given) <= _RESOLVERS[call[1]]:
                 message = f"`{call[1]}` cannot take {len(given)} arguments"
                 raise bad_input("bad-interpolation", message, node.at, "Quote a default that holds commas.")
@@ -272,7 +260,10 @@ class Interpolator:
     def _is_for_job(self, name: str) -> bool:
         suspect, sees_exports, sets = self._use
         is_exported = name != sets and not is_null(find(self.root, (*self._meta_path, "env", "vars", name)))
-        return is_secret(name, suspect) or (sees_exports and (is_exported or bool(_SET_IN_JOB.fullmatch(name))))
+        if is_secret(name, suspect):
+            self.secrets.add(name)
+            return True
+        return sees_exports and (is_exported or bool(_SET_IN_JOB.fullmatch(name)))
 
     def _variable(self, name: str, default: Found | None, node: Scalar, path: KeyPath) -> Found | Word:
         if not re.fullmatch(VARIABLE_NAME, name):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from expcompile.settings.arguments import Arguments, Words
+from expcompile.settings.arguments import Arguments, WordList
 from expcompile.settings.field_types import (
     Choice,
     JobPath,
@@ -93,12 +93,12 @@ class Local(Section):
     serial: bool = setting(Switch(), False, "One point at a time, in the foreground.")
 
 
-class Program(Section):
+class ProgramKeys(Section):
     """The keys that say what runs. They are read first, since they decide how the content is read."""
 
     script: Word | None = setting(JobPath(), None, "The Python file to run, from this file's folder.")
     module: str | None = setting(Text(), None, "A module to run, as with `python -m`.")
-    command: tuple[Word, ...] = setting(Words(), (), "Any other program and its arguments.")
+    command: tuple[Word, ...] = setting(WordList(), (), "Any other program and its arguments.")
     workdir: Word | None = setting(
         JobPath(), None, "Where it runs, from this file's folder; by default where expcompile was called."
     )
@@ -117,7 +117,7 @@ class Program(Section):
     )
 
 
-class StepLaunch(Program):
+class StepLaunch(ProgramKeys):
     """The launch keys that a stage may set too."""
 
     python: Word = setting(JobPath(), ("python",), "The interpreter.")
@@ -136,8 +136,8 @@ class StepLaunch(Program):
     config_flag: str = setting(Text(), "-c", "The flag before the config's path, in the `file` style.")
     args: tuple[Word, ...] = setting(Arguments(), (), "The program's arguments.")
     launcher_args: tuple[Word, ...] = setting(Arguments(), (), "More options for the launcher, written like `args`.")
-    prefix: tuple[Word, ...] = setting(Words(), (), "Words before the launcher, such as `[uv, run]`.")
-    wrapper: tuple[Word, ...] = setting(Words(), (), "Words before each rank, such as a profiler.")
+    prefix: tuple[Word, ...] = setting(WordList(), (), "WordList before the launcher, such as `[uv, run]`.")
+    wrapper: tuple[Word, ...] = setting(WordList(), (), "WordList before each rank, such as a profiler.")
     preflight: tuple[PathCheck, ...] = setting(
         ListOf(Record(PathCheck, shorthand="path", required=("path",))), (), "More paths to check."
     )

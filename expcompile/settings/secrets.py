@@ -2,43 +2,56 @@
 
 import os
 import re
+from collections.abc import Collection
 
 from expcompile.yaml.words import Part, Var, Word, shown, word
 
-_NAME = re.compile(r"(?i)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|SECRET|PRIVATE)_?KEY)(_?\d+)?$")
-_HINT = re.compile(
+# These are compiled on first use, which most commands never reach.
+_NAME = r"(?i)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|SECRET|PRIVATE)_?KEY)(_?\d+)?$"
+_HINT = (
     r"(?i)(?<![a-z])(token|secrets?|pass(word|wd|phrase)?|pwd?|(api)?key|auth(orization)?|bearer|pat|cred(s|entials?)?"
     r"|webhook|dsn|cookie)(?![a-z])"
 )
-_VALUE = re.compile(
+_VALUE = (
     r"^(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=.*[A-Z0-9])[\w.-]{16,}$|-----BEGIN .*PRIVATE KEY"
-    r"|://[^/:@\s]*:[^@\s]+@|://hooks\.|[?&](?i:[\w-]*(token|sig|signature|key))="
+    r"|://[^/:@\s]*:(?!\d+/)[^@\s]+@|://hooks\.|[?&](?i:[\w-]*(token|sig|signature|key))="
 )
-_RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{20}")
-_HARMLESS = re.compile(r".{0,7}|[-+0-9.,e ]{8,15}|(~|\.{0,2})/.*")  # a short word, numbers or a path
+_RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{20}"
+_HARMLESS = r".{0,7}|[-+0-9.,e ]{8,15}|(~|\.{0,2})/.*"  # a short word, numbers or a path
 _SHORTEST_UNIQUE = 12  # a shorter secret, such as `postgres`, may be in a text by chance
 
 
 def names_secret(text: str) -> bool:
     """Whether a key or a flag, such as `--api-key`, may stand before a secret."""
-    return bool(_HINT.search(text))
+    return bool(re.search(_HINT, text))
+
+
+def is_secret_key(key: str) -> bool:
+    """Whether a key, such as `hf_token`, surely stands before a secret."""
+    return bool(re.search(_NAME, key)) or key.lower().endswith(("credential", "credentials"))
+
+
+def is_written_secret(name: str, text: str) -> bool:
+    """Whether a variable's value in a file is a secret, and not a path or a placeholder for one."""
+    return bool((re.search(_NAME, name) and re.fullmatch(r"[^\s/~.<]\S{7,}", text)) or re.search(_VALUE, text))
 
 
 def is_secret(name: str, suspect: bool = False) -> bool:
     """With `suspect`, the variable is used as a secret would be, so its value must look harmless."""
     value = os.environ.get(name, "")
-    if _NAME.search(name) or _VALUE.search(value):
+    if re.search(_NAME, name) or re.search(_VALUE, value):
         return True
-    return not _HARMLESS.fullmatch(value) and bool(suspect or names_secret(name) or _RANDOM.search(value))
+    return not re.fullmatch(_HARMLESS, value) and bool(suspect or names_secret(name) or re.search(_RANDOM, value))
 
 
 def is_surely_secret(name: str, value: str | None = None) -> bool:
     """Sure enough to refuse a file for. A commit's hash looks like a token, and is none."""
     value = os.environ.get(name, "") if value is None else value
-    if _NAME.search(name):
+    if re.search(_NAME, name):
         return value.lower() not in ("", "0", "1", "true", "false")
     return bool(
-        _VALUE.search(value) or (names_secret(name) and not _HARMLESS.fullmatch(value) and _RANDOM.search(value))
+        re.search(_VALUE, value)
+        or (names_secret(name) and not re.fullmatch(_HARMLESS, value) and re.search(_RANDOM, value))
     )
 
 
@@ -50,26 +63,36 @@ def hide_secrets(text: str) -> str:
     return text
 
 
+class SecretOverride(str):
+    """An override that held a secret's value, and names the secret's variable in its place."""
+
+
 def by_reference(override: str) -> str:
-    """The shell has put the secret itself into `env.vars.HF_TOKEN=$HF_TOKEN`. The job can read it again."""
-    key, equals, value = override.partition("=")
-    if not re.search(r"(^|[+.])(vars|args)(\.|$)", key) or not re.match(r"\+*(expcompile\.)?(env|launch)\.", key):
+    """The shell has put the secret itself into `token=$HF_TOKEN`. The job can read it again."""
+    key, _, value = override.partition("=")
+    if re.search(r"^~|(^|[+.])(env\.setup|description)(\.|$)", key):  # these are never interpolated
         return override
     for name, secret in sorted(os.environ.items(), key=lambda item: -len(item[1])):
-        if len(secret) >= _SHORTEST_UNIQUE and secret in value and name.isidentifier() and is_surely_secret(name):
+        if secret not in value or len(secret) <= 3 or not name.isidentifier():
+            continue
+        is_whole = secret == value and is_secret_key(key) and is_secret(name, suspect=True)
+        if is_whole or (len(secret) >= _SHORTEST_UNIQUE and is_surely_secret(name)):
             value = value.replace(secret, f"${{oc.env:{name}}}")
-    return key + equals + value
+    return override if value == override.partition("=")[2] else SecretOverride(f"{key}={value}")
 
 
-def left_to_hydra(argument: Word) -> Word:
+def left_to_hydra(argument: Word, secrets: Collection[str]) -> Word:
     """Hydra saves its command line beside the logs. So an override names its secret, and Hydra reads it."""
-    if not re.match(r"\+*[\w.]+=", shown(argument)):
+    if not (key := re.match(r"\+*[\w.]+=", shown(argument))):
         return argument
-    return word(*(_as_call(part) if isinstance(part, Var) else part for part in argument))
+    hidden = [
+        p for p in argument if isinstance(p, Var) and (p.name in secrets or is_secret(p.name, names_secret(key[0])))
+    ]
+    return word(*(_as_call(part) if isinstance(part, Var) and part in hidden else part for part in argument))
 
 
 def _as_call(variable: Var) -> Part:
     default = "" if variable.default is None else shown(variable.default)
-    if not is_secret(variable.name) or not re.fullmatch(r"[\w./-]*", default):
+    if re.search(r"['\"\\{}]", default):  # Hydra's grammar has no way to say these here
         return variable
     return f"${{oc.env:{variable.name}{'' if variable.default is None else f',{default!r}'}}}"

@@ -1,11 +1,12 @@
-"""A file's bytes to text, however the file was saved."""
+"""Reading a file that a user wrote."""
 
 from __future__ import annotations
 
-import codecs
 import os
+import re
 import sys
-from itertools import pairwise
+
+import yaml
 
 from expcompile.errors import Location, bad_input, did_you_mean
 from expcompile.phrases import path_to_paste
@@ -13,13 +14,11 @@ from expcompile.phrases import path_to_paste
 MAX_BYTES = 2 * 1024 * 1024
 STDIN = "<stdin>"
 
-# UTF-32 comes first because its little-endian mark starts with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+
+class _Decoder(yaml.reader.Reader):
+    """Reads UTF-8, or UTF-16 with a byte-order mark. Shell scripts may hold control characters that YAML forbids."""
+
+    NON_PRINTABLE = re.compile("\0")  # type: ignore[misc]
 
 
 def read_bytes(path: str) -> bytes:
@@ -48,31 +47,17 @@ def read_text(path: str) -> str:
 
 
 def decode(data: bytes, file: str) -> str:
-    """Text with `\\n` line ends. Legacy encodings cannot be told apart, so they are refused, not guessed."""
+    """Text with `\\n` line ends."""
     if len(data) > MAX_BYTES:
         message = f"the file is over the limit of {MAX_BYTES >> 20} MiB"
         raise bad_input("too-large", message, Location(file), "Keep bulk data in a file that the config names.")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None)
-    if encoding is None:
-        encoding = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        at = Location(file, data.count(b"\n", 0, error.start) + 1)
-        if encoding != "utf-8":
-            raise bad_input("encoding", f"the file is not valid {encoding.upper()}", at, "Save it as UTF-8.") from None
-        likely = _likely_encoding(data)
-        message = f"the file is not UTF-8 (byte 0x{data[error.start]:02x}); it looks like {likely}"
-        fix = f"Save it as UTF-8, or convert it: iconv -f {likely.replace('-', '')} -t UTF-8 FILE"
+        text: str = _Decoder(data).buffer[:-1]  # it ends the text with a NUL
+    except yaml.reader.ReaderError as error:
+        at = Location(file, data.count(b"\n", 0, data.index(0) if error.character == 0 else error.position) + 1)
+        message = f"the file is not UTF-8 text (byte 0x{error.character:02x})"
+        fix = (
+            "Save it as UTF-8, or convert it: iconv -f ENCODING -t UTF-8 FILE, with an ENCODING such as GBK or LATIN1."
+        )
         raise bad_input("encoding", message, at, fix) from None
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _likely_encoding(data: bytes) -> str:
-    try:
-        data.decode("gb2312")  # GBK proper also accepts most Latin-1 text
-    except UnicodeDecodeError:
-        high = [byte > 0x7F for byte in data]
-        paired = sum(a and b for a, b in pairwise(high))
-        return "GBK" if paired * 2 > sum(high) else "Latin-1"
-    return "GBK"

@@ -31,7 +31,7 @@ _TAB_INDENT = re.compile(r" *\t\s*[^\s#]")
 
 def plain_value(text: str) -> Any:
     """The value of an unquoted scalar."""
-    if len(text) > _LONGEST_NUMBER or text[:1] not in _RESOLVER.yaml_implicit_resolvers:
+    if len(text) > _LONGEST_NUMBER or text.endswith("\n") or text[:1] not in _RESOLVER.yaml_implicit_resolvers:
         return text
     if match := _DECIMAL.fullmatch(text):
         return float(text) if match[1] else int(text)

@@ -1,12 +1,13 @@
 """The syntax of `${...}`: reading it, and writing text so that OmegaConf reads it back."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from expcompile.errors import Location, bad_input
-from expcompile.yaml.nodes import KeyPath, Scalar, undotted
+from expcompile.errors import ConfigError, Location, bad_input
+from expcompile.yaml.nodes import KeyPath, Scalar, dotted, undotted
+from expcompile.yaml.reader import MAX_DEPTH
 from expcompile.yaml.words import joined
 
 CALL = re.compile(r"\s*([\w.-]+)\s*:")
@@ -76,6 +77,39 @@ def nested(body: str, at: Location) -> Iterator[tuple[int, int, bool]]:
             quote = "" if quote else match[0]
 
 
+def bodies(text: str) -> list[str]:
+    """What stands within each interpolation, also within one that is an argument of another."""
+    found: list[str] = []
+    substituted(text, lambda body: found.append(body.strip()))
+    return found
+
+
+def substituted(text: str, new: Callable[[str], str | None], depth: int = 0) -> str:
+    """`text` with each interpolation replaced by what `new` makes of its body. None keeps that interpolation."""
+    result, position = [], 0
+    while depth < MAX_DEPTH and (match := _START.search(text, position)):
+        start, end = match.end() - 2, match.end()
+        result.append(text[position:start])
+        if len(match[1]) % 2:
+            result.append("${")
+        else:
+            try:
+                end = _closing_brace(text, end, Location(""))
+            except ConfigError:  # the rest is only text
+                return "".join(result) + text[start:]
+            body = text[start + 2 : end - 1]
+            result.append(f"${{{substituted(body, new, depth + 1)}}}" if (value := new(body)) is None else value)
+        position = end
+    return "".join(result) + text[position:]
+
+
+def circle(paths: Sequence[KeyPath], at: Location) -> ConfigError:
+    """The error for values of which each refers to the next, and the last to the first."""
+    names = list(dict.fromkeys(map(dotted, paths)))
+    message = f"circular interpolation: {' -> '.join([*names[:8], *['...'][: len(names[8:])], names[0]])}"
+    return bad_input("circular-interpolation", message, at, "Give one of them a value of its own.")
+
+
 def key_path(body: str, origin: KeyPath) -> KeyPath:
     """The key that `${body}` names when it is written at `origin`."""
     dots = len(body) - len(body.lstrip("."))
@@ -108,12 +142,12 @@ def _parsed(text: str) -> Any:
     from omegaconf.grammar_parser import parse
     from omegaconf.grammar_visitor import GrammarVisitor
 
-    holes: list[Reference] = []
+    kept: list[Reference] = []
 
     class KeepingInterpolations(GrammarVisitor):
         def visitInterpolation(self, ctx: Any) -> str:
-            holes.append(Reference(text[ctx.start.start + 2 : ctx.stop.stop]))
-            return f"\0{len(holes) - 1}\0"
+            kept.append(Reference(text[ctx.start.start + 2 : ctx.stop.stop]))
+            return f"\0{len(kept) - 1}\0"
 
     def restored(value: Any) -> Any:
         if isinstance(value, dict):
@@ -122,7 +156,7 @@ def _parsed(text: str) -> Any:
             return list(map(restored, value))
         if not isinstance(value, str):
             return value
-        return written(holes[int(part)] if i % 2 else part for i, part in enumerate(value.split("\0")))
+        return written(kept[int(part)] if i % 2 else part for i, part in enumerate(value.split("\0")))
 
     try:
         tree = parse(text, parser_rule="singleElement", lexer_mode="VALUE_MODE")

@@ -1,4 +1,4 @@
-"""A word is text with holes that the job fills from its environment. Only `render` turns one into shell."""
+"""A word is text with variables that the job fills in. Only `script/quoting.py` turns one into shell."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Expression(NamedTuple):
 
 Part = str | Var | Expression
 Word = tuple[Part, ...]
-H = TypeVar("H")  # a hole
+H = TypeVar("H")  # a variable
 
 
 def joined(parts: Iterable[str | H]) -> tuple[str | H, ...]:
@@ -43,12 +43,12 @@ def words(*texts: object) -> list[Word]:
 
 
 def literal(value: Word) -> str | None:
-    """The text of a word that has no holes."""
+    """The text of a word that has no variables."""
     return None if any(not isinstance(part, str) for part in value) else "".join(map(str, value))
 
 
 def shown(value: Word) -> str:
-    """For people, with each hole as `${NAME}`."""
+    """For people, with each variable as `${NAME}`."""
     return "".join(
         part if isinstance(part, str) else f"${{{part.name}}}" if isinstance(part, Var) else part.code for part in value
     )
@@ -78,7 +78,7 @@ def with_home(value: Word) -> Word:
 
 
 def absolute(value: Word, folder: Word) -> Word:
-    """`value` as seen from `folder`. One that starts with a hole is left for the job, which runs there."""
+    """`value` as seen from `folder`. One that starts with a variable is left for the job, which runs there."""
     if value and not isinstance(value[0], str):
         return value
     path = value if shown(value).startswith("/") else word(*folder, "/", *value)
@@ -91,7 +91,7 @@ def absolute(value: Word, folder: Word) -> Word:
 
 
 def expanded(value: Word, environment: Mapping[str, str] = os.environ) -> str:
-    """The word with the holes filled from `environment`, where it can fill them."""
+    """The word with the variables filled from `environment`, where it can fill them."""
 
     def fill(part: Part) -> str:
         if isinstance(part, Var) and part.name in environment:

@@ -1,69 +1,119 @@
-"""A tree back to YAML in which every value means to OmegaConf what it meant in the source.
-
-No value spans lines, so the text is safe inside a here-document.
-"""
+"""A tree back to YAML in which every value means to OmegaConf what it meant in the source."""
 
 from __future__ import annotations
 
 import base64
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from expcompile.yaml.nodes import BOOLEAN_WORDS, KEYWORDS, Map, Node, Scalar
+from expcompile.yaml.nodes import BOOLEAN_WORDS, KEYWORDS, Map, Node, Scalar, Seq
 from expcompile.yaml.reader import plain_value
 from expcompile.yaml.words import Part, Word, word
 
 _PLAIN = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
-_NEEDS_ESCAPE = re.compile('["\\\\\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]')
+_NEEDS_ESCAPE = '["\\\\\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]'
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 _LONGEST_SIMPLE_KEY = 1000
+# What needs no quotes for expcompile's own reader: anywhere, and outside `[ ]` and `{ }`.
+_PLAIN_IN_BRACKETS = r"(\+|-{0,2})[\w./][\w./:+@=-]*(?<!:)"
+_PLAIN_IN_LINE = r"([\w./$(^+]|-+[\w.]|~/)((?!: | #).)*(?<![: ])"
+_SHORT_LIST = 80
+
+# Gives the text of a value that is written whole after its key or dash; None leaves a list or mapping to `_block`.
+_Style = Callable[[Node, str], Sequence[Part] | None]
 
 
 def to_yaml(tree: Map) -> str:
-    """A `no` or an `on` stays as it was typed, since a flag passes it on so."""
-    return "".join(map(str, _block(tree, "", None)))
+    """A `no` or an `on` stays as it was typed, since a flag passes it on so. No value spans lines."""
+
+    def style(node: Node, indent: str) -> Word | None:
+        is_word = isinstance(node, Scalar) and isinstance(node.value, bool) and node.text.lower() in BOOLEAN_WORDS
+        return (node.text or "",) if is_word else _exact(node)
+
+    return "".join(map(str, _block(tree, "", style)))
 
 
-def to_template(tree: Map, slots: Mapping[str, Word]) -> Word:
-    """YAML in which each string that is a key of `slots` is left as a hole."""
-    return word(*_block(tree, "", slots))
+def to_template(tree: Map, variables: Mapping[str, Word]) -> Word:
+    """YAML for a here-document, in which the job fills in each string that is a key of `variables`."""
+    return word(
+        *_block(tree, "", lambda node, _: (isinstance(node, Scalar) and variables.get(node.text)) or _exact(node))
+    )
 
 
-def _block(node: Node, indent: str, slots: Mapping[str, Word] | None) -> Iterator[Part]:
-    """The first line is not indented: it may follow a dash."""
+def to_editable(tree: Map) -> str:
+    """An experiment file as a person would write it: few quotes, short lists on one line, and code as a block."""
+    return "".join(map(str, _block(tree, "", _editable)))
+
+
+def plain_or_quoted(text: str) -> str:
+    """A setting's text as a YAML value, in quotes only if it needs them."""
+    return text if re.fullmatch(_PLAIN_IN_BRACKETS, text) and text.lower() != "null" else _quoted(text)
+
+
+def inline(node: Node) -> str:
+    """A value on one line, spelt as it was typed."""
+    if isinstance(node, Map):
+        return (
+            "{" + ", ".join(f"{plain_or_quoted(str(key))}: {inline(item)}" for key, item in node.entries.items()) + "}"
+        )
+    if isinstance(node, Seq):
+        return "[" + ", ".join(map(inline, node.items)) + "]"
+    is_plain = not isinstance(node.value, str) or plain_value(node.text) == node.value
+    return "null" if node.value is None else plain_or_quoted(node.text) if is_plain else _quoted(node.text)
+
+
+def _exact(node: Node) -> Word | None:
     if isinstance(node, Scalar):
-        is_word = slots is None and isinstance(node.value, bool) and node.text.lower() in BOOLEAN_WORDS
-        yield from (slots and slots.get(node.text)) or [node.text if is_word else scalar(node.value, node.text)]
-        yield "\n"
-    elif _is_empty(node):
-        yield "{}\n" if isinstance(node, Map) else "[]\n"
+        return (scalar(node.value, node.text),)
+    return None if (node.entries if isinstance(node, Map) else node.items) else (inline(node),)
+
+
+def _editable(node: Node, indent: str) -> Word | None:
+    if isinstance(node, Seq) and all(isinstance(item, Scalar) for item in node.items):
+        texts = [item.text or "" for item in node.items]
+        is_short = len(", ".join(texts)) < _SHORT_LIST and not re.search(r"\s", "".join(texts))
+        return (inline(node),) if is_short or all(map(str.isdecimal, texts)) else None
+    if not isinstance(node, Scalar) or not isinstance(text := node.value, str):
+        return _exact(node)
+    if "\n" in text and re.sub(r"[\t\n]", "", text).isprintable() and not re.search(r"\A\s|\n\n\Z|[ \t](\n|\Z)", text):
+        lines = (f"\n{indent}{line}".rstrip(" ") for line in text.splitlines())
+        return ("|" if text.endswith("\n") else "|-", *lines)
+    return (
+        (text,)
+        if text.isprintable() and re.fullmatch(_PLAIN_IN_LINE, text) and plain_value(text) == text
+        else _exact(node)
+    )
+
+
+def _block(node: Node, indent: str, style: _Style) -> Iterator[Part]:
+    """The first line is not indented: it may follow a dash."""
+    if whole := style(node, indent):
+        yield from (*whole, "\n")
     elif isinstance(node, Map):
         for index, (key, item) in enumerate(node.entries.items()):
             name = scalar(key)
-            yield (indent if index else "") + (
-                f"? {name}\n{indent}:" if len(name) > _LONGEST_SIMPLE_KEY else f"{name}:"
-            )
-            yield " " if isinstance(item, Scalar) or _is_empty(item) else f"\n{indent}  "
-            yield from _block(item, indent + "  ", slots)
-    else:
+            yield indent if index else ""
+            yield f"? {name}\n{indent}:" if len(name) > _LONGEST_SIMPLE_KEY else f"{name}:"
+            whole = style(item, f"{indent}  ")
+            yield from (" ", *whole, "\n") if whole else (f"\n{indent}  ", *_block(item, f"{indent}  ", style))
+    elif isinstance(node, Seq):
         for index, item in enumerate(node.items):
             yield f"{indent if index else ''}- "
-            yield from _block(item, indent + "  ", slots)
+            yield from _block(item, f"{indent}  ", style)
 
 
-def _is_empty(node: Node) -> bool:
-    return not isinstance(node, Scalar) and not (node.entries if isinstance(node, Map) else node.items)
+def _quoted(text: str) -> str:
+    return '"' + re.sub(_NEEDS_ESCAPE, lambda m: _ESCAPES.get(m[0]) or f"\\u{ord(m[0]):04x}", text) + '"'
 
 
 def scalar(value: Any, typed: str = "") -> str:
     """One value. A number keeps the spelling in `typed`, if that means the same in YAML."""
     if isinstance(value, str):
         # OmegaConf's own writer treats `y` and `n` as booleans.
-        if _PLAIN.fullmatch(value) and plain_value(value) == value and value not in "yYnN":
-            return value
-        return '"' + _NEEDS_ESCAPE.sub(lambda m: _ESCAPES.get(m[0]) or f"\\u{ord(m[0]):04x}", value) + '"'
+        is_plain = _PLAIN.fullmatch(value) and plain_value(value) == value and value not in "yYnN"
+        return value if is_plain else _quoted(value)
     if value is None or isinstance(value, bool):
         return KEYWORDS[value]
     if isinstance(value, bytes):

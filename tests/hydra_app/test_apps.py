@@ -8,7 +8,7 @@ from omegaconf import OmegaConf
 from project import sh
 
 import expcompile
-from expcompile.resolve.overrides import hydra_quoted
+from expcompile.hydra_app.overrides import hydra_quoted
 
 pytestmark = pytest.mark.hydra
 

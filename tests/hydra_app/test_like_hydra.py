@@ -20,8 +20,13 @@ from expcompile.errors import ConfigError
 
 pytestmark = pytest.mark.hydra
 
+<<<<<<< Updated upstream
 FIRST, _, LAST = os.environ.get("EXPCOMPILE_TEST_HYDRA_CASES", "8").rpartition("-")
 SEEDS = range(int(FIRST or 0), int(LAST))
+=======
+FIRST, _, LAST = os.environ.get("EXPCOMPILE_TEST_HYDRA_CASES", "12").rpartition("-")
+SEEDS = [*range(int(FIRST or 0), int(LAST)), *([] if FIRST else [459])]  # 459 is a multirun of one job
+>>>>>>> Stashed changes
 # What Hydra accepts and expcompile may still refuse.
 REFUSALS = {"overruled-group", "bad-sweep"}
 
@@ -164,6 +169,8 @@ def generate(seed):
             text = "range(1,3)" if maybe(0.2) else f"{text},{other}" if other != text else text
         overrides[key] = f"~{key}" if prefix == "~" else f"{prefix}{key}={text}"
     arguments = [f"{key}={value(key)}" for key in some(["lr", "seed"], 1)] if maybe(0.3) else []
+    # Plain Hydra is given the file's choices last, and the order of the overrides is the order of a sweep's axes.
+    overrides |= {group: overrides.pop(group) for group in choices if group in overrides}
     return Case(files, choices, written, is_whole, arguments, list(overrides.values()), multirun)
 
 

@@ -238,7 +238,7 @@ def test_a_script_saved_on_windows(project, encoding):
         ("true\nif true; then\n", "old.sh:2: error: cannot read this as shell code"),
         ("#!/usr/bin/env python\nprint(1)\n", "old.sh:1: error: this is not a bash script"),
         ("true\n" * 3000, "limit of 2,000 lines"),
-        ("x \0\1", "not a shell script"),
+        ("x \0\1", "not UTF-8 text"),
     ],
     ids=range(5),
 )

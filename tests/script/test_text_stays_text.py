@@ -10,9 +10,9 @@ from project import sh
 
 import expcompile
 from expcompile.errors import Location
-from expcompile.resolve.interpolation import escape
 from expcompile.script.quoting import quote
 from expcompile.yaml.reader import parse_mapping
+from expcompile.yaml.references import escape
 from expcompile.yaml.words import Var, word
 from expcompile.yaml.writer import to_yaml
 

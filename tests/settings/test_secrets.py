@@ -151,3 +151,49 @@ def test_settings_that_resemble_secrets_are_still_read_when_compiling(project, m
     args = [f"${{oc.env:{name}}}" for name in list(given)[:3]]
     experiment = expcompile.load({"name": "${oc.env:COMMIT}", "launch": {"command": "echo", "args": args}})
     assert [*experiment.command().split()[1:], experiment.name] == list(given.values())
+
+
+@pytest.mark.parametrize(
+    ("override", "name", "sweep"),
+    [
+        ("token={HUB}", "HUB", []),
+        ("token='{HF_TOKEN}'", "HF_TOKEN", ["-m", "lr=1"]),
+        ("token={LOGIN}", "LOGIN", ["-m"]),
+    ],
+)
+def test_a_secret_that_the_shell_put_into_a_content_override_is_not_written(project, override, name, sweep):
+    project.add_recorder("app.py", "hydra_recorder.py")
+    project.write("conf/config.yaml", "{token: null, lr: 0}")
+    project.write("x.yaml", "launch: {script: app.py, num_gpus: 0, local: {constrain_total: false}}")
+    done = project.cli("run", "x.yaml", override.format(**SECRETS), *sweep)
+    assert project.calls()[0]["config"]["token"] == SECRETS[name]
+    assert (leaked(done.stdout + done.stderr), written(project)) == ([], {})
+
+
+def test_a_flag_gets_a_short_secret_that_the_shell_put_into_an_override(project, monkeypatch):
+    monkeypatch.setitem(SECRETS, "DB_PASSWORD", "hunter3")
+    monkeypatch.setenv("DB_PASSWORD", "hunter3")
+    project.write("x.yaml", "launch: {num_gpus: 0, config_style: flags}\npassword: null")
+    project.cli("run", "x.yaml", "password=hunter3")
+    assert project.calls()[0]["argv"][-2:] == ["--password", "hunter3"]
+    assert written(project) == {}
+
+
+def test_a_secret_for_a_config_file_is_refused_unless_the_program_uses_omegaconf(project):
+    project.write("x.yaml", "launch: {script: own.py}\ntoken: null")
+    project.write("own.py", "import yaml")
+    said = project.quick("sbatch", "x.yaml", f"token={SECRETS['HUB']}", code=2).stderr
+    assert ("would be written into the program's config file" in said, leaked(said)) == (True, [])
+    project.write("own.py", "from omegaconf import OmegaConf")
+    assert project.quick("hydra-config", "x.yaml", f"token={SECRETS['HUB']}").stdout == 'token: "${oc.env:HUB}"\n'
+
+
+def test_hydra_does_not_save_an_argument_that_only_its_key_marks_as_secret(project):
+    project.add_recorder("app.py", "hydra_recorder.py")
+    project.write("conf/config.yaml", "{password: null, token: null, other: null}")
+    words = ["password=${oc.env:LOGIN,'not set'}", "token=${LOGIN}", "other=${secret}"]
+    project.write("x.yaml", f"launch: {{script: app.py, num_gpus: 0, args: {words}}}\nsecret: ${{oc.env:TRACKER}}")
+    project.cli("run", "x.yaml")
+    config = project.calls()[0]["config"]
+    assert [config[key] for key in ("password", "token", "other")] == [*[SECRETS["LOGIN"]] * 2, SECRETS["TRACKER"]]
+    assert written(project) == {}

@@ -58,3 +58,19 @@ def test_the_entrypoint_is_looked_for_upwards_and_then_in_scripts(project):
 
 def test_other_content_keeps_a_file_native(project):
     assert words("train_args: {a: 1}\nlr: 1")[2] == "-c"
+
+
+@pytest.mark.parametrize("section", ["train_args: {%s}", "entrypoint: {script: own.py, args: {%s}}"])
+def test_a_false_is_said_or_warned_of(project, section):
+    project.write("own.py", "parser.add_argument('--ema', action=argparse.BooleanOptionalAction)")
+    text = "launch: {script: own.py}\n" + section % "swa: false, ema: '${.swa}'"
+    experiment = expcompile.load("x.yaml", text=text)
+    assert experiment.command().endswith(" --no-ema")
+    assert [(p.code, p.at.line, "`--swa`" in p.message) for p in experiment.warnings] == [("unknown-switch", 2, True)]
+    assert expcompile.load("x.yaml", ["launch.parser=plain"], text=text).warnings == []
+
+
+def test_a_false_that_the_program_cannot_take_is_refused(project):
+    project.write("own.py", "parser.add_argument('--ema', action='store_true', default=True)")
+    with pytest.raises(expcompile.errors.ConfigError, match="no known way to say so"):
+        words("launch: {script: own.py}\ntrain_args: {ema: false}")

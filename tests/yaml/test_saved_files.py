@@ -1,5 +1,7 @@
 """However a file was saved or spelled, it compiles to the same script."""
 
+import subprocess
+
 import pytest
 
 import expcompile
@@ -26,7 +28,7 @@ VARIANTS = {
     "CR": CLEAN.replace("\n", "\r").encode(),
     "BOM": CLEAN.encode("utf-8-sig"),
     "UTF-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
-    "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
+    "UTF-16, big-endian": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "markers": f"%YAML 1.1\n---\n{CLEAN}...\n---\n".encode(),
     "no last newline": CLEAN.strip().encode(),
     "merge key": CLEAN.replace("train: {", "train: &t {")
@@ -78,3 +80,15 @@ def test_a_duplicate_key_warns_with_both_lines_and_the_last_wins(project):
     done = project.quick("hydra-config", "x.yaml")
     assert done.stdout == "a: 3\nb: 2\n"
     assert "on line 1 and again on line 3" in done.stderr
+
+
+@pytest.mark.parametrize("encoding", ["UTF-16LE", "UTF-16BE", "UTF-32"])
+def test_another_encoding_is_refused_and_opens_after_the_advised_conversion(project, encoding):
+    project.write("x.yaml", CLEAN)
+    clean = project.quick("sbatch", "x.yaml").stdout
+    project.write("x.yaml", CLEAN.encode(encoding))
+    said = project.quick("sbatch", "x.yaml", code=2).stderr
+    assert said.startswith("x.yaml:1: error: the file is not UTF-8")
+    assert "iconv -f ENCODING -t UTF-8 FILE" in said
+    project.write("x.yaml", subprocess.check_output(["iconv", "-f", encoding, "-t", "UTF-8", "x.yaml"]))
+    assert project.quick("sbatch", "x.yaml").stdout == clean
