@@ -1,51 +1,43 @@
 """Interpolations in the content that will fail when the program reads them.
 
-Compiling follows only those that it needs. This looks at them all, and calls no resolver.
+Compiling follows only those that it needs. This looks at them all, and runs none of the program's resolvers.
 """
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from expcompile.errors import ConfigError, Problem, did_you_mean
 from expcompile.resolve.required_paths import PLACEHOLDERS
-from expcompile.settings.interpolation import MAX_DEPTH, Interpolator, refuse_shell_default
-from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, child, dotted, walk
-from expcompile.yaml.references import Reference, key_path, split
-
-MAX_SEARCHES = 20  # for a circle, and for a near match; each goes through the whole config
-_CALL = re.compile(r"\s*[\w.-]+\s*:(.*)", re.DOTALL)
-
-
-class _Undecided(Exception):
-    """The key lies behind a resolver or a placeholder."""
+from expcompile.settings.interpolation import MAX_SEARCHES, Interpolator, is_template, refuse_shell_default
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, dotted, strings, walk
+from expcompile.yaml.references import CALL, bodies, circle, key_path, split
 
 
 def reference_problems(root: Map, content: Map, complete: bool) -> Iterator[Problem]:
     """`root` holds all that `content` can name, unless the program adds more and so it is not `complete`."""
-    interpolator = Interpolator(root)
-    needs: dict[KeyPath, list[KeyPath]] = {}
+    interpolator, content = Interpolator(root, defer_env=True), content.without("hydra", "defaults")
+    nodes = {_as_text(path): node for path, node in walk(content)}
+    needs: dict[KeyPath, list[KeyPath]] = {path: [] for path in nodes}
+    for path in filter(None, nodes):
+        needs[path[:-1]].append(path)
     dangling: list[tuple[str, KeyPath, Scalar]] = []
-    for path, node in walk(content.without("hydra", "defaults")):
-        if path:
-            needs.setdefault(path[:-1], []).append(path)
-        if not isinstance(node, Scalar) or not isinstance(node.value, str) or "${" not in node.text:
-            continue
+    for path, node in strings(content):
         try:
-            bodies = [body for body in _keys_named(node, node.text) if not interpolator.is_variable(body)]
+            named = _keys_named(node, interpolator)
         except ConfigError as error:
             yield from error.problems
             continue
-        for body in bodies:
+        for body in named:
             try:
-                target = _find(root, key_path(body, path))
-            except _Undecided:
+                target = interpolator.lookup(keys := key_path(body, path))
+                is_dangling = not target and not _is_undecided(interpolator, keys)
+            except ConfigError:  # the key lies behind a broken value, which is reported on its own
                 continue
             if target:
-                needs.setdefault(path, []).append(target)
-            elif complete and not body.startswith("hydra."):
+                needs[_as_text(path)].append(_as_text(target.path))
+            elif is_dangling and complete and not body.startswith("hydra."):
                 dangling.append((body, path, node))
     known = [dotted(path) for path, _ in walk(root)] if dangling else []
     for number, (body, path, node) in enumerate(dangling):
@@ -53,35 +45,27 @@ def reference_problems(root: Map, content: Map, complete: bool) -> Iterator[Prob
         fix = did_you_mean(body, known if number < MAX_SEARCHES else (), otherwise)
         where = "" if node.at.line and "${" in node.at.source else f" in `{dotted(path)}`"
         yield Problem("dangling-interpolation", f"`${{{body}}}`{where} names no key", node.at, fix)
-    yield from _circles(needs, dict(walk(content)))
+    yield from _circles(needs, nodes)
 
 
-def _keys_named(node: Scalar, text: str, depth: int = 0) -> Iterator[str]:
-    """The keys that `text` names outright, in a resolver's arguments too."""
-    for hole in (piece for piece in split(node._replace(text=text)) if isinstance(piece, Reference)):
-        body = hole.body.strip()
+def _as_text(path: KeyPath) -> KeyPath:
+    return tuple(map(str, path))
+
+
+def _keys_named(node: Scalar, interpolator: Interpolator) -> list[str]:
+    """The keys that a value names outright, in a resolver's arguments too."""
+    split(node)  # which refuses a `${` that is never closed
+    found = bodies(node.text)
+    for body in found:
         refuse_shell_default(body, node.at)
-        if "${" in body:
-            yield from _keys_named(node, body, depth + 1) if depth < MAX_DEPTH else ()
-        elif not _CALL.match(body):
-            yield body
+    return [body for body in found if not ("${" in body or CALL.match(body) or interpolator.is_variable(body))]
 
 
-def _find(root: Map, keys: KeyPath, depth: int = 0) -> KeyPath | None:
-    """Where the key stands, looking through values that only refer to another mapping."""
-    node: Node = root
-    path: KeyPath = ()
-    for index, key in enumerate(keys):
-        if isinstance(node, Scalar) and (node.value in PLACEHOLDERS or "${" in node.text):
-            alias = re.fullmatch(r"\$\{([\w.\[\]-]+)\}", node.text)
-            if not alias or depth > MAX_DEPTH or not (target := _find(root, key_path(alias[1], path), depth + 1)):
-                raise _Undecided
-            return _find(root, (*target, *keys[index:]), depth + 1)
-        if (found := child(node, key)) is None:
-            return None
-        is_own = isinstance(node, Map) and key in node.entries
-        node, path = found, (*path, key if is_own else int(key))
-    return path
+def _is_undecided(interpolator: Interpolator, keys: KeyPath) -> bool:
+    """Whether a key that was not found lies behind a resolver or a placeholder."""
+    holder = next(filter(None, (interpolator.lookup(keys[:end]) for end in reversed(range(len(keys))))))
+    node = interpolator.follow(*holder).node
+    return is_template(node) or node.text in PLACEHOLDERS
 
 
 def _circles(needs: dict[KeyPath, list[KeyPath]], nodes: dict[KeyPath, Node]) -> Iterator[Problem]:
@@ -90,12 +74,9 @@ def _circles(needs: dict[KeyPath, list[KeyPath]], nodes: dict[KeyPath, Node]) ->
             TopologicalSorter(needs).prepare()
             return
         except CycleError as error:
-            circle: list[KeyPath] = error.args[1][:0:-1]
-        values = [path for path in circle if isinstance(nodes[path], Scalar)]
-        first = min(values, key=lambda path: nodes[path].at.line or 10**9)
-        start = circle.index(first)
-        names = [dotted(path) for path in (*circle[start:], *circle[:start])]
-        message = f"circular interpolation: {' -> '.join([*names[:8], *['...'][: len(names[8:])], names[0]])}"
-        yield Problem("circular-interpolation", message, nodes[first].at, "Give one of them a value of its own.")
+            paths: list[KeyPath] = error.args[1][:0:-1]
+        values = [path for path in paths if isinstance(nodes[path], Scalar)]
+        start = paths.index(min(values, key=lambda path: nodes[path].at.line or 10**9))
+        yield from circle([*paths[start:], *paths[:start]], nodes[paths[start]].at).problems
         for path in values:
             del needs[path]

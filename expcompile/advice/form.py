@@ -7,13 +7,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from expcompile.advice.yaml_edits import one_line, quoted
 from expcompile.errors import ConfigError
 from expcompile.settings import experiment_file
 from expcompile.settings.field_types import Choice, ListOf, Number, Switch
 from expcompile.settings.meta_keys import Env, Launch, Local, Sweep
 from expcompile.settings.sections import Section
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, is_null
+from expcompile.yaml.writer import inline, plain_or_quoted
 
 LOCAL_KEYS = [f"launch.local.{name}" for name in Local.fields]
 _SECTIONS: dict[str, type[Section]] = {"launch": Launch, "launch.local": Local, "launch.sweep": Sweep, "env": Env}
@@ -75,24 +75,32 @@ def as_typed(node: Node | None) -> str:
         return ""
     if isinstance(node, Seq):
         return " ".join(map(as_typed, node.items))
-    return node.text if isinstance(node, Scalar) else one_line(node)
+    return node.text if isinstance(node, Scalar) else inline(node)
+
+
+def as_override(key: str, node: Node) -> str:
+    return f"{key}={node.text or inline(node)}"
+
+
+def text_to_yaml(text: str) -> str:
+    return plain_or_quoted(text)
 
 
 def words_to_yaml(text: str) -> str:
-    return f"[{', '.join(map(quoted, text.strip('[]').replace(',', ' ').split()))}]"
+    return f"[{', '.join(map(plain_or_quoted, text.strip('[]').replace(',', ' ').split()))}]"
 
 
 def values_as_typed(node: Node) -> str:
     if not isinstance(node, Seq):
         return as_typed(node)
     is_one_list = len(node.items) == 1 and isinstance(node.items[0], Seq)
-    return one_line(node) if is_one_list else one_line(node)[1:-1]
+    return inline(node) if is_one_list else inline(node)[1:-1]
 
 
 def values_to_yaml(text: str) -> str:
     """`range(0, 5)` and `${seeds}` stand for a list. Anything else is its items, with or without its brackets."""
     if re.fullmatch(r"\w+\(.*\)|\$\{[^}]*\}", text):
-        return quoted(text)
+        return plain_or_quoted(text)
     items, depth = [""], 0
     for token in _TOKEN.findall(text):
         depth += (token in "[{") - (token in "]}")
@@ -100,7 +108,7 @@ def values_to_yaml(text: str) -> str:
             items.append("")
         else:
             items[-1] += token
-    items = [quoted(item) if "${" in item and item[0] not in "\"'[{" else item for item in items if item]
+    items = [plain_or_quoted(item) if "${" in item and item[0] not in "\"'[{" else item for item in items if item]
     if len(items) == 1 and items[0][0] + items[0][-1] == "[]":
         inside = items[0][1:-1].strip()
         return items[0] if inside.startswith("[") else values_to_yaml(f"{inside},")

@@ -7,11 +7,12 @@ import re
 
 import expcompile
 from expcompile import ConfigError, ExpcompileError, UsageError
-from expcompile.advice.yaml_edits import quoted, with_setting
+from expcompile.advice.yaml_edits import with_setting
 from expcompile.settings import experiment_file
 from expcompile.yaml.nodes import dotted, strings
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Word, shown
+from expcompile.yaml.writer import plain_or_quoted
 
 _FROM_THE_FILE = re.compile(r"launch\.((stages\.\d+\.)?(script|workdir)|site)")
 
@@ -34,13 +35,13 @@ def moved(text: str, old: str, new: str) -> str:
         if is_there or not (will_be_there or path[-1] == "site"):
             value = os.path.relpath(os.path.join(escape(before), node.text), escape(after))
             value = f"./{value}" if path[-1] == "site" and "/" not in value else value
-            text = with_setting(text, [*found.meta_path, *map(str, path)], quoted(value))
+            text = with_setting(text, [*found.meta_path, *map(str, path)], plain_or_quoted(value))
     scripts = _scripts(original, old)
     if not scripts or not all(os.path.exists(shown(script)) for script in scripts) or _scripts(text, new) == scripts:
         return text
     if not found.meta.section("launch").only("script", "stages").entries:  # it was found by where the file lay
         script = escape(os.path.relpath(shown(scripts[0]), after))
-        text = with_setting(text, [*found.meta_path, "launch", "script"], quoted(script))
+        text = with_setting(text, [*found.meta_path, "launch", "script"], plain_or_quoted(script))
     if _scripts(text, new) != scripts:
         raise UsageError(f"from {after} the file would not find {shown(scripts[0])}; name it by its absolute path")
     return text

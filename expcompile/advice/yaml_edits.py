@@ -3,35 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-import json
 import re
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
-
-import yaml
+from collections.abc import Sequence
 
 from expcompile.errors import ConfigError, Location, UsageError
 from expcompile.settings.meta_keys import META_KEYS
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, find, is_null, walk, with_value
-from expcompile.yaml.reader import parse_mapping, plain_value
+from expcompile.yaml.reader import parse_mapping
+from expcompile.yaml.spans import Span, spans
+from expcompile.yaml.writer import plain_or_quoted
 
 _FORM = Location("the form")
-_PLAIN = re.compile(r"[-+]?[\w./][\w./:+@=-]*(?<!:)")
-
-
-class _Span(NamedTuple):
-    """Where a value stands in the text. A mapping or list also has the span of each key and of its value."""
-
-    start: int
-    end: int
-    entries: dict[str, tuple[_Span, _Span]] | None = None
-    is_block: bool = False
-
-
-def quoted(text: str) -> str:
-    """`text` as a YAML value, in quotes only if it needs them."""
-    return text if _PLAIN.fullmatch(text) and text.lower() != "null" else json.dumps(text, ensure_ascii=False)
 
 
 def value_node(value: str) -> Node:
@@ -41,16 +23,6 @@ def value_node(value: str) -> Node:
         raise UsageError(f"`{value}` is not a YAML value: {error.problems[0].message}") from None
 
 
-def one_line(node: Node) -> str:
-    if isinstance(node, Scalar):
-        is_plain = not isinstance(node.value, str) or plain_value(node.text) == node.value
-        text = quoted(node.text) if is_plain else json.dumps(node.text, ensure_ascii=False)
-        return "null" if node.value is None else text
-    if isinstance(node, Map):
-        return "{" + ", ".join(f"{quoted(str(key))}: {one_line(item)}" for key, item in node.entries.items()) + "}"
-    return "[" + ", ".join(map(one_line, node.items)) + "]"
-
-
 def with_setting(text: str, path: Sequence[str], value: str | None) -> str:
     """`text` with the one-line YAML `value` at `path`. None removes the key, and sections that it leaves empty."""
     before = parse_mapping(text, _FORM, [])
@@ -58,9 +30,8 @@ def with_setting(text: str, path: Sequence[str], value: str | None) -> str:
         return text
     node = None if value is None else value_node(value)
     ended = text if text.endswith("\n") else text + "\n"
-    with contextlib.suppress(ConfigError, yaml.YAMLError):
-        events = itertools.islice(yaml.parse(ended, yaml.SafeLoader), 2, None)  # past the stream's and document's start
-        root = _span(next(events), events)
+    with contextlib.suppress(ConfigError):
+        root = spans(ended)
         edited = _removed(ended, root, path) if value is None else _set(ended, root, path, value)
         if _values(parse_mapping(edited, _FORM, [])) == _values(with_value(before, path, node)):
             return edited
@@ -71,24 +42,7 @@ def _values(tree: Map) -> dict[KeyPath, str]:
     return {path: node.text for path, node in walk(tree) if isinstance(node, Scalar) and not is_null(node)}
 
 
-def _span(first: Any, events: Iterator[Any]) -> _Span:
-    start = first.start_mark.index
-    if type(first) in (yaml.ScalarEvent, yaml.AliasEvent):
-        return _Span(start, first.end_mark.index)
-    names, parts = [], []
-    while type(event := next(events)) not in (yaml.MappingEndEvent, yaml.SequenceEndEvent):
-        names.append(getattr(event, "value", ""))
-        parts.append(_span(event, events))
-    is_block, is_mapping = not first.flow_style, isinstance(first, yaml.MappingStartEvent)
-    if is_mapping:
-        entries = {names[i]: (parts[i], parts[i + 1]) for i in range(0, len(parts), 2)}
-    else:
-        entries = {str(i): (part, part) for i, part in enumerate(parts)}
-    end = parts[-1].end if is_block else event.end_mark.index
-    return _Span(start, end, entries, is_block)
-
-
-def _set(text: str, mapping: _Span, path: Sequence[str], value: str) -> str:
+def _set(text: str, mapping: Span, path: Sequence[str], value: str) -> str:
     entries = mapping.entries or {}
     if path[0] not in entries:
         return _added(text, mapping, path, value)
@@ -108,11 +62,13 @@ def _set(text: str, mapping: _Span, path: Sequence[str], value: str) -> str:
     return text[:colon] + gap + _nested(path[1:], value) + text[old.end :]
 
 
-def _added(text: str, mapping: _Span, path: Sequence[str], value: str) -> str:
+def _added(text: str, mapping: Span, path: Sequence[str], value: str) -> str:
     entries = list((mapping.entries or {}).items())
     if not mapping.is_block:
         end = entries[-1][1][1].end if entries else mapping.end - 1
-        return f"{text[:end]}{', ' if entries else ''}{quoted(path[0])}: {_nested(path[1:], value)}{text[end:]}"
+        return (
+            f"{text[:end]}{', ' if entries else ''}{plain_or_quoted(path[0])}: {_nested(path[1:], value)}{text[end:]}"
+        )
     # A new meta section joins the other ones, above the content.
     peers = [entry for entry in entries if entry[0] in META_KEYS and path[0] in META_KEYS] or entries
     key, last = peers[-1][1]
@@ -120,7 +76,7 @@ def _added(text: str, mapping: _Span, path: Sequence[str], value: str) -> str:
     return text[:end] + _lines(path, value, _column(text, key)) + text[end:]
 
 
-def _removed(text: str, root: _Span, path: Sequence[str]) -> str:
+def _removed(text: str, root: Span, path: Sequence[str]) -> str:
     holders = [root]
     for name in path:
         if name not in (entries := holders[-1].entries or {}):
@@ -145,15 +101,15 @@ def _comments(lines: str, indent: int) -> str:
 
 
 def _lines(path: Sequence[str], value: str, indent: int) -> str:
-    keys = [f"{' ' * (indent + 2 * depth)}{quoted(name)}:" for depth, name in enumerate(path)]
+    keys = [f"{' ' * (indent + 2 * depth)}{plain_or_quoted(name)}:" for depth, name in enumerate(path)]
     return "\n".join(keys) + f" {value}\n"
 
 
 def _nested(path: Sequence[str], value: str) -> str:
-    return f"{{{quoted(path[0])}: {_nested(path[1:], value)}}}" if path else value
+    return f"{{{plain_or_quoted(path[0])}: {_nested(path[1:], value)}}}" if path else value
 
 
-def _column(text: str, span: _Span) -> int:
+def _column(text: str, span: Span) -> int:
     return span.start - text.rfind("\n", 0, span.start) - 1
 
 

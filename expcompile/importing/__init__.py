@@ -28,9 +28,8 @@ def import_script(text: str, file: str, output: str | None = None) -> Imported:
 
     text = decode(text.encode(errors="surrogateescape"), file)
     report = Report(text, file)
-    if not text.strip() or "\0" in text:
-        message = "the file is not a shell script" if text.strip() else "the file is empty"
-        raise bad_input("syntax", message, Location(file), "Name the script that you give to sbatch.")
+    if not text.strip():
+        raise bad_input("syntax", "the file is empty", Location(file), "Name the script that you give to sbatch.")
     output = output or "experiment.yaml"
     result = compiled.recover(report, output) if compiled.is_compiled(text) else _translate(text, report, output)
     return Imported(result + report.comments(), report.sorted_problems())

@@ -21,7 +21,7 @@ from expcompile.settings.experiment_file import Document
 from expcompile.settings.meta_keys import WRAPPER
 from expcompile.settings.sbatch_options import KINDS
 from expcompile.yaml.nodes import Map, from_python, merged, with_value
-from expcompile.yaml.references import escape
+from expcompile.yaml.references import escape, substituted
 from expcompile.yaml.writer import to_yaml
 
 # These say where and from what the script was compiled, or are compared in another way.
@@ -70,7 +70,9 @@ def _as_text(found: Document) -> str:
 
 def _with_short_variables(text: str) -> str:
     """Compiling writes the content's `${NAME}` as `${oc.env:NAME}`, which preflight does not check."""
-    return re.sub(r"(?<!\\)\$\{oc\.env:([A-Z_][A-Z0-9_]*)\}", r"${\1}", text)
+    return substituted(
+        text, lambda body: f"${{{body[7:]}}}" if re.fullmatch(r"oc\.env:[A-Z_][A-Z0-9_]*", body) else None
+    )
 
 
 def _printed(text: str, function: str, report: Report) -> tuple[str, str]:

@@ -5,44 +5,27 @@ from __future__ import annotations
 import re
 from typing import Any
 
-import yaml
-
+from expcompile.errors import Location
+from expcompile.yaml.nodes import Scalar, map_of
 from expcompile.yaml.reader import plain_value
+from expcompile.yaml.writer import to_editable
 
 # Settings are read from their source text, so these keep their spelling without quotes.
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
-_WIDTH = 100
-
-
-class _Dumper(yaml.SafeDumper):
-    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
-        super().increase_indent(flow, False)
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-def _text(dumper: _Dumper, text: str) -> yaml.Node:
-    if _NUMBER.fullmatch(text):
-        return dumper.represent_scalar(f"tag:yaml.org,2002:{'float' if '.' in text else 'int'}", text)
-    style = '"' if re.search("[\x85\u2028\u2029]", text) else "|" if "\n" in text else None
-    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-
-def _list(dumper: _Dumper, items: list[Any]) -> yaml.Node:
-    is_short = len(", ".join(map(str, items))) < _WIDTH - 20 and not any(re.search(r"\s", str(item)) for item in items)
-    is_short |= items[:2] in (["env", "-u"], ["bash", "-c"]) and "\n" not in "".join(items)
-    return dumper.represent_sequence("tag:yaml.org,2002:seq", items, is_short or all(type(i) is int for i in items))
-
-
-_Dumper.add_representer(str, _text)
-_Dumper.add_representer(list, _list)
+_NOWHERE = Location("")
 
 
 def to_text(settings: dict[str, Any]) -> str:
-    given = {key: value for key, value in settings.items() if value != {}}
-    return yaml.dump(given, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1_000_000)
+    return to_editable(map_of({key: _typed(value) for key, value in settings.items() if value != {}}, _NOWHERE))
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    return Scalar(plain_value(value), value, _NOWHERE) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
 
 
 def arguments(words: list[str]) -> dict[str, Any] | list[str]:

@@ -25,7 +25,7 @@ def _either(meaning: str) -> Entry:
 GROUPS: dict[str, dict[str, Entry]] = {
     "The file": {
         "unreadable-file": _error("The file is missing, or cannot be read."),
-        "encoding": _error("It is not UTF-8, UTF-16 or UTF-32. The message names the likely encoding."),
+        "encoding": _error("The file is not UTF-8, nor UTF-16 with a byte-order mark."),
         "syntax": _error("Broken YAML, a tab as indentation, a full-width colon, or an empty file."),
         "several-documents": _error("A second YAML document follows the first."),
         "too-large": _error("A limit on size, depth, expansion or sweep points is passed."),

@@ -12,6 +12,7 @@ from expcompile.settings.experiment_file import Document
 from expcompile.settings.interpolation import Interpolator, NeedsValue
 from expcompile.settings.meta_keys import WRAPPER, Env, Launch, Settings
 from expcompile.settings.sbatch_options import KINDS
+from expcompile.settings.secrets import is_written_secret
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, child, dotted, find, walk
 from expcompile.yaml.words import literal
 
@@ -28,8 +29,6 @@ _GPU_COUNTS = {"num_gpus", "n_gpus", "ngpus", "gpus", "devices"}
 _COUNTS = {*_NODE_COUNTS, *_LOCAL_COUNTS, *_GPU_COUNTS, "world_size"}
 # Elsewhere, `num_nodes` may be the size of a graph, and `num_gpus` what one actor takes.
 _ABOUT_LAUNCHING = re.compile(r"(pl_)?trainer|fabric|scheduler|dist(ributed\w*)?|ddp|job|compute|hardware|launcher")
-_SECRET_NAME = r"(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|(API|ACCESS|SECRET|PRIVATE)_?KEY)$"
-_SECRET_VALUE = r"^(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA)(?=.*[A-Z])[\w-]{16,}$|://[^/:@\s]+:[^/@\s]+@"
 
 
 def near_misses(document: Document) -> Iterator[Problem]:
@@ -133,9 +132,7 @@ def _count(experiment: ResolvedConfig, node: Node, path: KeyPath) -> int:
 def secrets(experiment: ResolvedConfig) -> Iterator[Problem]:
     """The script is kept in the run folder and by Slurm, so a secret must not be written into it."""
     for name, value in experiment.settings.env.vars.items():
-        text = literal(value or ()) or ""
-        is_named = re.search(_SECRET_NAME, name) and re.fullmatch(r"[^\s/~.<][^\s]{7,}", text)
-        if is_named or re.search(_SECRET_VALUE, text):
+        if is_written_secret(name, literal(value or ()) or ""):
             message = f"`env.vars.{name}` looks like a secret, and would be written into the script"
             fix = f"Export it in your shell and write `{name}: ${{{name}}}`, which the job fills in."
             yield warning("secret", message, experiment.at(f"env.vars.{name}")._replace(source=""), fix)

@@ -14,6 +14,7 @@ from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.secrets import is_surely_secret
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, strings
 from expcompile.yaml.reader import plain_value
+from expcompile.yaml.references import bodies
 from expcompile.yaml.words import Var, Word, expanded, shown
 
 # These differ between jobs or between shells, and do not change what is computed.
@@ -67,7 +68,8 @@ def job_variables(experiment: ResolvedConfig) -> list[str]:
     texts = [change.text for change in hydra.changes] if hydra else []
     if experiment.program.style in ("file", "hydra"):
         texts += [node.text for _, node in strings((hydra and hydra.composed) or experiment.content)]
-    names = {*names_in(words), *re.findall(r"\$\{\s*oc\.env\s*:\s*(\w+)", " ".join(texts))} - env.vars.keys()
+    calls = (re.match(r"oc\.env\s*:\s*(\w+)", body) for text in texts for body in bodies(text))
+    names = {*names_in(words), *(call[1] for call in calls if call)} - env.vars.keys()
     for name, value in env.vars.items():
         names.update(read for read in names_in([value or ()]) if read == name or read not in env.vars)
     return sorted(name for name in names if not _INCIDENTAL.fullmatch(name) and not is_surely_secret(name))

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import expcompile
 from expcompile import ExpcompileError, Experiment, Problem, Run, UsageError
 from expcompile.advice.check import check
-from expcompile.advice.form import read_meta_keys
+from expcompile.advice.form import as_override, read_meta_keys
 from expcompile.advice.relocation import moved
-from expcompile.advice.yaml_edits import one_line, value_node, with_setting
+from expcompile.advice.yaml_edits import value_node, with_setting
 from expcompile.api.shell_file import ShellFile
 from expcompile.ui import project_files
 
@@ -98,7 +98,7 @@ class BlockDraft:
 
     def files(self) -> dict[str, str]:
         nodes = {key: value_node(value) for key, value in self.settings.items()}
-        overrides = [f"{key}={node.text or one_line(node)}" for key, node in nodes.items()]
+        overrides = [as_override(key, node) for key, node in nodes.items()]
         return ShellFile(self.script.text, BLOCK_FILE, overrides).script_files()
 
 

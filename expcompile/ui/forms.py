@@ -17,11 +17,11 @@ from expcompile.advice.form import (
     as_typed,
     entries,
     form_field,
+    text_to_yaml,
     values_as_typed,
     values_to_yaml,
     words_to_yaml,
 )
-from expcompile.advice.yaml_edits import quoted
 from expcompile.api.sites import site_names
 from expcompile.ui.draft import BlockDraft, Draft
 from expcompile.ui.safe_text import as_label, attempt, printable
@@ -51,7 +51,7 @@ def experiment_form(draft: Draft) -> None:
     with right:
         control(draft, "env.venv", "Venv")
     control(draft, "env.modules", "Modules")
-    _rows(draft, _VARIABLES, "Add a variable", "NAME=value", quoted, as_typed)
+    _rows(draft, _VARIABLES, "Add a variable", "NAME=value", text_to_yaml, as_typed)
 
 
 def local_form(source: Source, has_points: bool) -> None:
@@ -81,12 +81,12 @@ def control(source: Source, name: str, label: str, field: FormField | None = Non
         st.toggle(label, **bind("switch", state in ("true", "1"), lambda on: str(on).lower()))
     elif field.widget == "choice":
         options = list(dict.fromkeys([*field.choices, written] if written else field.choices))
-        st.selectbox(label, options, None, placeholder=in_force or " ", **bind("choice", written or None, quoted))
+        st.selectbox(label, options, None, placeholder=in_force or " ", **bind("choice", written or None, text_to_yaml))
     elif field.widget == "number" and (not written or _fits(written, field)):
         binding = bind("number", int(written) if written else None, str)
         st.number_input(label, field.minimum, field.maximum, None, placeholder=in_force, **binding)
     else:
-        to_yaml = words_to_yaml if field.widget == "words" else quoted
+        to_yaml = words_to_yaml if field.widget == "words" else text_to_yaml
         st.text_input(label, placeholder=in_force, **bind("text", written, to_yaml))
 
 

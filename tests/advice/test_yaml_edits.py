@@ -6,7 +6,8 @@ import yaml
 from project import DEMOS
 
 from expcompile import UsageError
-from expcompile.advice.yaml_edits import one_line, quoted, value_node, with_setting
+from expcompile.advice.yaml_edits import value_node, with_setting
+from expcompile.yaml.writer import inline, plain_or_quoted
 
 NODES = "launch.num_nodes"
 
@@ -59,7 +60,7 @@ def test_an_edit_that_would_change_another_value_is_refused(text, value):
 
 @pytest.mark.parametrize("text", ["[1e-3, 010, '1', 'true', true, null, 'null']", "[a b, '#', {k: [x, 'y,z']}]"])
 def test_a_value_means_the_same_on_one_line(text):
-    assert yaml.safe_load(one_line(value_node(text))) == yaml.safe_load(text)
+    assert yaml.safe_load(inline(value_node(text))) == yaml.safe_load(text)
 
 
 @pytest.mark.parametrize("demo", sorted(DEMOS.glob("*.yaml")), ids=lambda path: path.stem)
@@ -70,7 +71,7 @@ def test_any_run_of_edits_keeps_the_comments_and_sets_the_value(demo):
     values = [None, None, "12:00:00", "a: b", "x #y", "${HOME}/é", "null", "'\"\\", "-", "[", "*a", "010"]
     for _ in range(20):
         path, value = chance.choice(keys).split("."), chance.choice(values)
-        text = with_setting(text, path, value and quoted(value))
+        text = with_setting(text, path, value and plain_or_quoted(value))
         found = yaml.load(text, yaml.BaseLoader)
         for key in path:
             found = (found or {}).get(key)

@@ -50,7 +50,7 @@ def hydra_arguments(
         *_settings(experiment, hydra, processes, config_path, is_point),
         *(() if hydra.whole or group == GROUP else [_out_of_dirname(hydra, group)]),
     ]
-    overrides = (_override(change, slots, is_point) for change in hydra.changes)
+    overrides = (_override(change, slots, is_point or hydra.is_multirun) for change in hydra.changes)
     return hydra.arguments._replace(flags=flags, after=last).around(overrides)
 
 
@@ -74,12 +74,12 @@ def _out_of_dirname(hydra: HydraContent, group: str) -> Word:
     return word(f"hydra.job.config.override_dirname.exclude_keys=[{','.join(map(hydra_quoted, [*excluded, group]))}]")
 
 
-def _override(change: Change, slots: SweepVariables, is_point: bool) -> Word:
-    """A point's are spelt as Hydra's sweeper spells them, since `override_dirname` is made of them."""
+def _override(change: Change, slots: SweepVariables, is_multirun: bool) -> Word:
+    """A multirun's are spelt as Hydra's sweeper spells them, since `override_dirname` is made of them."""
     if slot := change.value and slots.get(change.value.text or ""):
         quote = "'" if slot.is_text and not slot.is_word else ""
         return word(f"{change.prefix}{change.key}={quote}", slot.variable, quote)
-    if is_point and "\\" not in change.text:
+    if is_multirun and "\\" not in change.text:
         parsed = parse_override(change.text)
         return word(f"{parsed.get_key_element()}={parsed.get_value_element_as_str()}")
     return word(change.text)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Iterator
 
 from expcompile.errors import ConfigError
@@ -11,12 +10,12 @@ from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.pipeline.workers import lanes
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.interpolation import Interpolator
+from expcompile.settings.secrets import is_secret_key
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, walk
 from expcompile.yaml.words import shown
 
 _MOST_PARAMETERS = 40
 _WIDTH = 200
-_SECRET = re.compile(r"(\b|_)(token|secret|password|passwd|api_?key|access_key|credentials?)$", re.IGNORECASE)
 
 
 def parameter_lines(whole: ResolvedConfig, used: Collection[str]) -> list[str]:
@@ -35,7 +34,7 @@ def _values(whole: ResolvedConfig) -> Iterator[tuple[KeyPath, Node]]:
 
 
 def _resolved(whole: ResolvedConfig, path: KeyPath, node: Node, used: Collection[str]) -> str:
-    if _SECRET.search(str(path[-1])):
+    if is_secret_key(str(path[-1])):
         return "(hidden)"
     if isinstance(node, Seq):
         return f"[{', '.join(_resolved(whole, (*path, i), item, used) for i, item in enumerate(node.items[:_WIDTH]))}]"

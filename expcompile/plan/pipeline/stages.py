@@ -7,13 +7,13 @@ from expcompile.errors import Problem, bad_input, did_you_mean
 from expcompile.plan.pipeline.allocation import inherited_options
 from expcompile.plan.pipeline.workers import WORKER, WORKER_VARIABLES
 from expcompile.resolve.config import ResolvedConfig, resolve
-from expcompile.resolve.layers import DEFAULT
+from expcompile.resolve.layers import DEFAULT, merge_layers
 from expcompile.settings.experiment_file import Document, tidy_meta
 from expcompile.settings.field_types import Reader, Text
 from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import ALTERNATIVES, JobSettings, StageOnly, StepLaunch
 from expcompile.settings.sections import Record
-from expcompile.yaml.nodes import Map, Seq, dotted, from_python, merged, with_value
+from expcompile.yaml.nodes import Map, Seq, dotted, from_python, with_value
 from expcompile.yaml.words import absolute, variables
 
 MAX_STAGES = 200
@@ -96,10 +96,7 @@ def resolve_stage(whole: ResolvedConfig, stage: Stage) -> tuple[ResolvedConfig, 
 def _document(whole: ResolvedConfig, stage: Stage) -> Document:
     own = with_value(tidy_meta(stage.node.only(*JobSettings.fields)), ["launch"], stage.node.only(*StepLaunch.fields))
     inherited = with_value(whole.document.meta, ["launch"], _inherited_launch(whole, stage))
-    for section, keys in (*ALTERNATIVES, ("launch", ("args",))):
-        if own.section(section).only(*keys).entries and section in inherited.entries:
-            inherited = with_value(inherited, [section], inherited.section(section).without(*keys))
-    meta = merged(inherited, own)
+    meta = merge_layers([inherited, own], (*ALTERNATIVES, ("launch", ("args",))), null_counts=True)
     # A stage's paths to check add to the file's.
     lists = [node for layer in (inherited, own) if (node := layer.section("launch").entries.get("preflight"))]
     if len(lists) > 1:

@@ -9,21 +9,21 @@ from expcompile.hydra_app.overrides import hydra_quoted
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.program import config_text
 from expcompile.yaml.nodes import find, from_python, merged, strings, with_value
+from expcompile.yaml.references import bodies, substituted
 from expcompile.yaml.words import Part, Word
 
-_NOW = re.compile(r"(?<!\\)\$\{now:([^${}'\"\\]+)\}")
+_NOW = re.compile(r"now:([^${}'\"\\]+)")
 
 
 def at_time(step: LaunchPlan, now: datetime) -> LaunchPlan:
     """Hydra's jobs share each `${now:...}` that `hydra.sweep.dir` uses, since the sweeper has resolved it for them."""
     hydra = step.config.hydra
     assert hydra
-    times = {
-        found[0]: now.strftime(found[1]) for found in _NOW.finditer(hydra.settings.get("sweep", {}).get("dir", ""))
-    }
+    calls = map(_NOW.fullmatch, bodies(hydra.settings.get("sweep", {}).get("dir", "")))
+    times = {f"${{{call[0]}}}": now.strftime(call[1]) for call in calls if call}
 
     def fixed(text: str) -> str:
-        return _NOW.sub(lambda found: times.get(found[0], found[0]), text)
+        return substituted(text, lambda body: times.get(f"${{{body}}}"))
 
     def fixed_part(part: Part) -> Part:
         if not isinstance(part, str):
