@@ -51,7 +51,7 @@ def test_a_cluster_with_amd_gpus_apart_from_its_default_partition(project, monke
     commands = {
         "scontrol": f"[[ $* == *config ]] && echo 'ClusterName = far' || printf '{partitions}\\n'",
         "sinfo": f"printf '{nodes}\\n'",
-        "sbatch": "[[ $* == *--gpus-per-node=1* ]]",
+        "sbatch": "[[ $* == *--gpus-per-node=1* ]] || ! echo 'sbatch: error: Invalid generic resource' >&2",
     }
     for name, code in commands.items():
         project.write(f"bin/{name}", f"#!/bin/bash\n{code}\n", executable=True)
