@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import gc
 import importlib
 import os
@@ -93,7 +92,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
         if os.environ.get("EXPCOMPILE_FULL_ERROR") == "1":
@@ -109,11 +107,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run_and_exit() -> NoReturn:
-    """The `expcompile` program. It spares Python the tearing down of its modules, which is 3% of a compile."""
+    """The `expcompile` program."""
     status = main()
-    if "expcompile.ui" in sys.modules:  # whose server cleans up at exit
-        sys.exit(status)
     for stream in filter(None, (sys.stdout, sys.stderr)):
-        with contextlib.suppress(OSError):  # `main` has reported it
+        try:
             stream.flush()
-    os._exit(status)
+        except OSError:  # a closed pipe or a full disk, which `main` has dealt with; Python would report it again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(status)
