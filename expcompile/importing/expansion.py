@@ -18,7 +18,7 @@ from expcompile.importing.values import (
     Part,
     Pattern,
     Value,
-    Words,
+    WordCount,
     holes,
     literal,
     number,
@@ -102,7 +102,7 @@ class Expander(Variables):
             mark = self.marks[ord(run) - FIRST_MARK :][:1] if index % 2 else []
             part = mark[0] if mark else run
             if isinstance(part, Hole):
-                part = part._replace(is_code=part.words == Words.ANY, checked=part.words == Words.LIKELY_ONE)
+                part = part._replace(is_code=part.words == WordCount.ANY, checked=part.words == WordCount.LIKELY_ONE)
             yield _Piece(part)
 
     def _bare(self, text: str, word: str, start: int, assigned: bool) -> Iterator[_Piece]:
@@ -146,8 +146,8 @@ class Expander(Variables):
                 yield _Piece(None)
             for part in item or ("",):
                 if isinstance(part, Hole) and not quoted:
-                    is_likely = part.words == Words.LIKELY_ONE
-                    part = part._replace(splits=part.words == Words.ANY, checked=is_likely)
+                    is_likely = part.words == WordCount.LIKELY_ONE
+                    part = part._replace(splits=part.words == WordCount.ANY, checked=is_likely)
                 yield _Piece(part, not quoted)
 
     def _expanded(self, code: str, after: str = "") -> list[Value]:
@@ -162,7 +162,7 @@ class Expander(Variables):
             name = match[1] or match[2]
             items = self.read(name, match[3] or "0")
             if after.startswith("/") and not match[3] and self._may_be_one_word(name):  # a folder
-                return [tuple(hole._replace(words=min(hole.words, Words.LIKELY_ONE)) for hole in holes(*items))]
+                return [tuple(hole._replace(words=min(hole.words, WordCount.LIKELY_ONE)) for hole in holes(*items))]
             return items
         if match := re.fullmatch(r"\$\{(\w+):-([^$`\\'\"~{}]*)\}", code):
             return [self._with_default(code, match[1], match[2])]
@@ -172,15 +172,19 @@ class Expander(Variables):
             raise Untranslatable(f"only the job can know the words of `{code[:40]}`")
         return [(self.hole(code, self._words_of(code)),)]
 
-    def _words_of(self, code: str) -> Words:
+    def _words_of(self, code: str) -> WordCount:
         if _GIVES_ONE_WORD.fullmatch(code) or re.fullmatch(r"\$[$#]|\$\{#[\w[@*\]]+\}", code):
-            return Words.ONE
+            return WordCount.ONE
         array = self.variables.get(match[1]) if (match := re.fullmatch(r"\$\{(\w+)\[[^*]+\]\}", code)) else None
         is_table = array and array.items and "SLURM_ARRAY_TASK_ID" in code
-        return max(Words.LIKELY_ONE, *map(words_in, array.items)) if array and array.items and is_table else Words.ANY
+        return (
+            max(WordCount.LIKELY_ONE, *map(words_in, array.items))
+            if array and array.items and is_table
+            else WordCount.ANY
+        )
 
     def _may_be_one_word(self, name: str) -> bool:
-        return self.is_outer(name) and words_in((os.environ.get(name) or "1",)) == Words.ONE
+        return self.is_outer(name) and words_in((os.environ.get(name) or "1",)) == WordCount.ONE
 
     def _with_default(self, code: str, name: str, default: str) -> Value:
         if name.isdigit():
@@ -188,9 +192,11 @@ class Expander(Variables):
         current = self.read(name)[0]
         if (text := literal(current)) is not None:
             return value(text or default)
-        if words_in(current) == Words.ONE:
+        if words_in(current) == WordCount.ONE:
             return current
-        words = max(words_in(value(default)), Words.LIKELY_ONE if self._may_be_one_word(name) else words_in(current))
+        words = max(
+            words_in(value(default)), WordCount.LIKELY_ONE if self._may_be_one_word(name) else words_in(current)
+        )
         is_given = name in self.variables or name in self.request.variables()
         count = number(current) if is_given else number((os.environ.get(name) or default,))
         return (self.hole(code, words)._replace(number=None if self.has_sourced and not is_given else count),)
@@ -209,8 +215,8 @@ class Expander(Variables):
             result = None
         if result is not None and not holes(*read):
             return (str(result),)
-        by_default = result is not None and any(hole.words == Words.LIKELY_ONE for hole in holes(*read))
-        return (self.hole(code, Words.LIKELY_ONE if by_default else Words.ONE)._replace(number=result),)
+        by_default = result is not None and any(hole.words == WordCount.LIKELY_ONE for hole in holes(*read))
+        return (self.hole(code, WordCount.LIKELY_ONE if by_default else WordCount.ONE)._replace(number=result),)
 
 
 def _from_dollar(text: str) -> str:

@@ -6,11 +6,21 @@ import re
 from dataclasses import dataclass, field
 
 from expcompile.importing import options
-from expcompile.importing.options import Option
+from expcompile.importing.options import CommandOption
 from expcompile.importing.report import Untranslatable
 from expcompile.importing.shell import Shell, changed_within
 from expcompile.importing.syntax import NAME, ShellSyntaxError, Statement, parse, text_of
-from expcompile.importing.values import Value, Words, holes, literal, program_name, shown, split, value, without_suffix
+from expcompile.importing.values import (
+    Value,
+    WordCount,
+    holes,
+    literal,
+    program_name,
+    shown,
+    split,
+    value,
+    without_suffix,
+)
 from expcompile.importing.yaml_values import needs_shell
 
 PYTHON = re.compile(r"python[\d.]*")
@@ -34,13 +44,13 @@ _MAX_NESTING = 4
 class Invocation:
     variables: dict[str, Value] = field(default_factory=dict)  # set for this command alone
     task_variables: dict[str, Value] = field(default_factory=dict)  # set within each of srun's tasks
-    srun: list[Option] | None = None
+    srun: list[CommandOption] | None = None
     runtime: str = ""
-    runtime_options: list[Option] = field(default_factory=list)
+    runtime_options: list[CommandOption] = field(default_factory=list)
     image: Value = ()
     prefix: list[Value] = field(default_factory=list)
     launcher: str = ""
-    launcher_options: list[Option] = field(default_factory=list)
+    launcher_options: list[CommandOption] = field(default_factory=list)
     python: Value = ("python",)
     kind: str = "command"  # or script, or module
     program: list[Value] = field(default_factory=list)  # with its arguments
@@ -129,7 +139,7 @@ def _nested(found: Invocation, words: list[Value], shell: Shell, depth: int) -> 
         _read(attempt, last, inner, depth + 1)
         kept = [*attempt.program, *attempt.prefix, *attempt.variables.values(), *attempt.task_variables.values()]
         for hole in holes(*kept, attempt.python):
-            is_known = hole.name.isupper() and (hole.is_set or (hole.words == Words.ONE and found.srun is not None))
+            is_known = hole.name.isupper() and (hole.is_set or (hole.words == WordCount.ONE and found.srun is not None))
             if hole.is_code or (hole.in_task and not is_known):
                 raise Untranslatable("its arguments are worked out in each task")
         return attempt

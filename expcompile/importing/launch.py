@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from expcompile.importing.directives import Directives
 from expcompile.importing.invocation import Invocation
-from expcompile.importing.options import Option
+from expcompile.importing.options import CommandOption
 from expcompile.importing.report import Untranslatable
 from expcompile.importing.request import Request
-from expcompile.importing.values import Hole, Pattern, Value, Words, holes, number, shown, split, value
+from expcompile.importing.values import Hole, Pattern, Value, WordCount, holes, number, shown, split, value
 from expcompile.importing.variables import RENDEZVOUS
 from expcompile.importing.yaml_values import needs_shell
 from expcompile.phrases import counted
@@ -39,7 +39,7 @@ _SRUN_VARIABLES = {
 }
 
 
-class Container(NamedTuple):
+class ContainerCall(NamedTuple):
     runtime: str
     image: Value
     mounts: list[Value]
@@ -47,7 +47,7 @@ class Container(NamedTuple):
 
 
 @dataclass
-class Launch:
+class ImportedLaunch:
     launcher: str
     processes: int  # on each node
     uses_srun: bool
@@ -59,10 +59,10 @@ class Launch:
     kind: str = "command"
     program: list[Value] = field(default_factory=lambda: [("true",)])
     variables: dict[str, Value] = field(default_factory=dict)
-    container: Container | None = None
+    container: ContainerCall | None = None
     folder: Value = ()  # where the container runs the program, if it says
-    left_out: list[Option] = field(default_factory=list)
-    by_default: list[Option] = field(default_factory=list)  # counts that were taken from `${NAME:-default}`
+    left_out: list[CommandOption] = field(default_factory=list)
+    by_default: list[CommandOption] = field(default_factory=list)  # counts that were taken from `${NAME:-default}`
 
     @property
     def tasks_per_node(self) -> int:
@@ -80,12 +80,12 @@ class Launch:
         return holes(*words, *container)
 
 
-def plan_launch(found: Invocation, request: Request, directives: Directives, at: int) -> Launch:
+def plan_launch(found: Invocation, request: Request, directives: Directives, at: int) -> ImportedLaunch:
     launcher = found.launcher.replace("torch.distributed.launch", "torchrun")
     tasks = _tasks_per_node(found, request, launcher)
     if not found.program or any(map(needs_shell, found.prefix)) or _may_be_options(found.program[0]):
         raise Untranslatable("only the job can know the command")
-    launch = Launch(
+    launch = ImportedLaunch(
         launcher=launcher or ("python" if found.srun is None else "srun"),
         processes=_processes(found, request, launcher) if launcher else tasks,
         uses_srun=request.nodes > 1 or (found.srun is not None and not launcher),
@@ -98,7 +98,7 @@ def plan_launch(found: Invocation, request: Request, directives: Directives, at:
     given = _by_name(found.launcher_options)
     for option in (*found.launcher_options, *(found.srun or ())):
         is_count = re.match("n(nodes|odes|proc|tasks|um-)", option.name)
-        if is_count and any(hole.words == Words.LIKELY_ONE for hole in holes(option.value or ())):
+        if is_count and any(hole.words == WordCount.LIKELY_ONE for hole in holes(option.value or ())):
             launch.by_default.append(option)
     launch.device = "cpu" if "cpu" in given else "dcu" if request.is_dcu else ""
     for option in found.launcher_options:
@@ -114,7 +114,7 @@ def plan_launch(found: Invocation, request: Request, directives: Directives, at:
             launch.launcher_args += option.words
     is_old = found.launcher == "torch.distributed.launch" and "use-env" not in given
     if is_old or (launcher == "deepspeed" and "no-local-rank" not in given):
-        rank = Hole("${LOCAL_RANK}", at, "LOCAL_RANK", words=Words.ONE, in_task=True)
+        rank = Hole("${LOCAL_RANK}", at, "LOCAL_RANK", words=WordCount.ONE, in_task=True)
         launch.program.insert(1, ("--local-rank=" if is_old else "--local_rank=", rank))
     _srun_options(launch, found, directives, request)
     _container(launch, found, directives, request)
@@ -132,11 +132,11 @@ def as_path(word: Value) -> Value:
     return tuple(p._replace(splits=False, checked=False, is_path=True) if isinstance(p, Hole) else p for p in word)
 
 
-def _by_name(options: Iterable[Option] | None) -> dict[str, Option]:
+def _by_name(options: Iterable[CommandOption] | None) -> dict[str, CommandOption]:
     return {option.name: option for option in options or ()}
 
 
-def _count(options: dict[str, Option], name: str, default: int) -> int:
+def _count(options: dict[str, CommandOption], name: str, default: int) -> int:
     if name not in options:
         return default
     count = number(options[name].value or ())
@@ -181,7 +181,7 @@ def _processes(found: Invocation, request: Request, launcher: str) -> int:
     return each
 
 
-def _srun_options(launch: Launch, found: Invocation, directives: Directives, request: Request) -> None:
+def _srun_options(launch: ImportedLaunch, found: Invocation, directives: Directives, request: Request) -> None:
     for option in found.srun or ():
         text = shown(option.value or ())
         inherited = option.name in directives and str(directives[option.name].value) == (text or "True")
@@ -201,7 +201,7 @@ def _srun_options(launch: Launch, found: Invocation, directives: Directives, req
             launch.left_out.append(option)
 
 
-def _container(launch: Launch, found: Invocation, directives: Directives, request: Request) -> None:
+def _container(launch: ImportedLaunch, found: Invocation, directives: Directives, request: Request) -> None:
     pyxis = [option for option in found.srun or () if "container-" in option.name]
     if pyxis and found.runtime:
         raise Untranslatable("it runs one container within another")
@@ -225,10 +225,10 @@ def _container(launch: Launch, found: Invocation, directives: Directives, reques
     if pyxis or found.runtime:
         if not image:
             raise Untranslatable("it does not name the container's image")
-        launch.container = Container(found.runtime or "pyxis", as_path(image), list(map(as_path, mounts)), args)
+        launch.container = ContainerCall(found.runtime or "pyxis", as_path(image), list(map(as_path, mounts)), args)
 
 
-def _task_variables(launch: Launch, variables: dict[str, Value]) -> None:
+def _task_variables(launch: ImportedLaunch, variables: dict[str, Value]) -> None:
     for name, given in reversed(variables.items()):
         if name not in launch.provided and any(hole.in_task for hole in holes(given)):
             _set_in_task(launch, name, given)
@@ -236,11 +236,11 @@ def _task_variables(launch: Launch, variables: dict[str, Value]) -> None:
             launch.variables[name] = given
 
 
-def _set_in_task(launch: Launch, name: str, given: Value) -> None:
+def _set_in_task(launch: ImportedLaunch, name: str, given: Value) -> None:
     launch.prefix = [("env",), value(f"{name}=", *given), *launch.prefix[launch.prefix[:1] == [("env",)] :]]
 
 
-def keep_own_ranks(launch: Launch, exported: dict[str, Value], request: Request) -> None:
+def keep_own_ranks(launch: ImportedLaunch, exported: dict[str, Value], request: Request) -> None:
     """A program that starts its own processes may count its world otherwise than srun's tasks do.
 
     One that is given no rank must get none: many libraries would join independent copies into one training.

@@ -9,7 +9,7 @@ from expcompile.importing.report import Untranslatable
 from expcompile.importing.values import Value, shown, split, value, without_prefix
 
 
-class Option(NamedTuple):
+class CommandOption(NamedTuple):
     name: str  # the long name, with `-` between its words
     value: Value | None
     words: list[Value]  # as it was written
@@ -23,9 +23,9 @@ class Grammar(NamedTuple):
     def of(cls, short: str, flags: str) -> Grammar:
         return cls(dict(pair.split("=") for pair in short.split()), flags.split())
 
-    def read(self, words: list[Value]) -> tuple[list[Option], list[Value]]:
+    def read(self, words: list[Value]) -> tuple[list[CommandOption], list[Value]]:
         """The options, and the words from the first that is none."""
-        options: list[Option] = []
+        options: list[CommandOption] = []
         rest = list(words)
         while rest and shown(rest[0]).startswith("-") and shown(rest[0]) != "-":
             word = rest.pop(0)
@@ -42,12 +42,12 @@ class Grammar(NamedTuple):
                     word, joined = (text[:2],), ()
                 given = [joined] if joined else []
             if given or name in self.flags or not rest or shown(rest[0]).startswith("--"):
-                options.append(Option(name, given[0] if given else None, [word]))
+                options.append(CommandOption(name, given[0] if given else None, [word]))
             else:
-                options.append(Option(name, rest[0], [word, rest.pop(0)]))
+                options.append(CommandOption(name, rest[0], [word, rest.pop(0)]))
         return options, rest
 
-    def read_command(self, words: list[Value]) -> tuple[list[Option], list[Value]]:
+    def read_command(self, words: list[Value]) -> tuple[list[CommandOption], list[Value]]:
         """The same after a command's name, where a program must follow."""
         options, rest = self.read(words[1:])
         if not rest:

@@ -8,7 +8,7 @@ from expcompile.importing.directives import Directives
 from expcompile.importing.placement import Placement
 from expcompile.importing.report import Report
 from expcompile.importing.script import Script
-from expcompile.importing.steps import Step
+from expcompile.importing.steps import Step, is_profile
 from expcompile.importing.syntax import Statement
 from expcompile.importing.values import holes, number, shown
 from expcompile.importing.variables import RENDEZVOUS
@@ -28,6 +28,11 @@ def remark(script: Script, directives: Directives, placed: Placement, report: Re
         elif script.launch.uses_srun and (names := step.statement.writes & script.provided() & {*RENDEZVOUS}):
             message = f"this stays in `env.setup`, but the program gets expcompile's own {min(names)}"
             report.warn("import-changed", step.statement.line, message, "Set it under `env.vars` to choose it.")
+        elif step.role == "source" and script.launch.uses_srun and not is_profile(step.statement):
+            message = "if this sets RANK, WORLD_SIZE, MASTER_ADDR or their like, the program does not get those values"
+            report.warn("import-changed", step.statement.line, message, "Set them under `env.vars` to choose them.")
+    assigned = (step for step in script.steps if step.role == "assign" and step not in placed.kept)
+    report.inlined = {name for step in assigned for name in step.statement.writes} - dropped - script.shell.exported
     _launch(script, directives, report)
     for statement in script.statements[script.main.index + 1 :]:
         _after_launch(statement, report)

@@ -19,6 +19,7 @@ class Report:
         self.file = file
         self.lines = text.split("\n")
         self.problems: list[Problem] = []
+        self.inlined: set[str] = set()  # variables whose values went into settings, and that the script did not export
         self._left_out: dict[str, set[int]] = {}
 
     def at(self, line: int) -> Location:
@@ -45,6 +46,9 @@ class Report:
         for title, numbers in sorted(self._left_out.items(), reverse=True):
             text += f"\n# {title}:\n"
             text += "".join(comment(f"{n:4} | {self.lines[n - 1]}") for n in sorted(numbers))
+        if self.inlined:
+            text += f"\n# Written into the settings above: {', '.join(sorted(self.inlined))}.\n"
+            text += "# If you export such a name when you submit, the program gets your value, not the script's.\n"
         return text
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from expcompile.importing.directives import Directives
 from expcompile.importing.invocation import read_invocation
-from expcompile.importing.launch import Launch, keep_own_ranks, plan_launch
+from expcompile.importing.launch import ImportedLaunch, keep_own_ranks, plan_launch
 from expcompile.importing.report import Report, Untranslatable
 from expcompile.importing.request import Request
 from expcompile.importing.shell import Shell, is_command_line
@@ -25,7 +25,7 @@ class Script(NamedTuple):
     steps: list[Step]  # the statements before `main`
     shell: Shell  # as it is after the steps
     main: Statement
-    launch: Launch
+    launch: ImportedLaunch
 
     def provided(self) -> set[str]:
         """The variables that the compiled script sets in this one's place."""

@@ -12,7 +12,7 @@ from expcompile.importing.syntax import NAME, Statement, text_of
 from expcompile.importing.values import (
     Pattern,
     Value,
-    Words,
+    WordCount,
     holes,
     literal,
     program_name,
@@ -81,7 +81,7 @@ def read_step(statement: Statement, shell: Shell) -> Step:
 def _may_read_unset(statement: Statement, shell: Shell) -> bool:
     plain = NAME.findall(re.sub(r"\$\{\w+:?[-+=]|(?<![\w(${])\w+=", "", statement.text))
     read = statement.reads if statement.calls else statement.reads & {*plain}
-    is_set = {name for name in read if name in shell.variables or words_in(shell.read(name)[0]) == Words.ONE}
+    is_set = {name for name in read if name in shell.variables or words_in(shell.read(name)[0]) == WordCount.ONE}
     return statement.is_indirect or bool(read - (is_set - shell.untracked))
 
 
@@ -115,10 +115,14 @@ def _read(statement: Statement, shell: Shell) -> Step:
         shell.forget(shell.variables.keys() - {"PWD"})
         shell.has_sourced = True
         # What a profile exports is in the environment of the import too.
-        shell.has_unknown_exports |= not _PROFILE.fullmatch(statement.text)
+        shell.has_unknown_exports |= not is_profile(statement)
     elif step.role in LOADING or {"module", "ml", *_CONDA} & {*statement.commands}:
         shell.forget(set(filter(GUIDES_LOADING.fullmatch, shell.variables)))
     return step
+
+
+def is_profile(statement: Statement) -> bool:
+    return bool(_PROFILE.fullmatch(statement.text))
 
 
 def _command(statement: Statement, words: list[Value], shell: Shell) -> Step:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from expcompile.yaml.words import joined
 
 
-class Words(IntEnum):
+class WordCount(IntEnum):
     """What bash makes of a value that is not in quotes."""
 
     ONE = 0
@@ -22,7 +22,7 @@ class Hole(NamedTuple):
     at: int  # the index of the statement that reads it
     name: str = ""  # if it is one variable
     number: int | None = None  # its value under the script's own #SBATCH lines and defaults
-    words: Words = Words.ANY
+    words: WordCount = WordCount.ANY
     is_set: bool = False  # certainly, and exported
     splits: bool = False  # it is unquoted, and may come to no word or to several
     checked: bool = False  # it is unquoted, and taken as one word
@@ -58,10 +58,10 @@ def holes(*words: Value) -> list[Hole]:
     return [part for word in words for part in word if isinstance(part, Hole)]
 
 
-def words_in(word: Value) -> Words:
+def words_in(word: Value) -> WordCount:
     if not word or any(re.search(r"[\s*?]", shown((part,))) for part in word if not isinstance(part, Hole)):
-        return Words.ANY
-    return max((hole.words for hole in holes(word)), default=Words.ONE)
+        return WordCount.ANY
+    return max((hole.words for hole in holes(word)), default=WordCount.ONE)
 
 
 def number(word: Value) -> int | None:

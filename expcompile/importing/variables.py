@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from expcompile.importing.report import Untranslatable
 from expcompile.importing.request import Request
-from expcompile.importing.values import Hole, Part, Value, Words, number, words_in
+from expcompile.importing.values import Hole, Part, Value, WordCount, number, words_in
 
 # Their values are expcompile's to choose, so they are never written into other values.
 RENDEZVOUS = ("MASTER_ADDR", "MASTER_PORT")
@@ -24,7 +24,7 @@ FIRST_MARK = 0xF0000
 class Variable(NamedTuple):
     items: tuple[Value, ...] | None  # one, unless it is an array; None if only the job can know
     number: int | None = None
-    words: Words = Words.ANY
+    words: WordCount = WordCount.ANY
 
 
 class Variables:
@@ -60,19 +60,19 @@ class Variables:
         if index != "0":
             return [(self.hole(f"${{{name}[{index}]}}"),)]
         if name in _SHELLS_OWN and not found:
-            return [(self.hole(f"${{{name}}}", Words.ONE),)]
+            return [(self.hole(f"${{{name}}}", WordCount.ONE),)]
         is_set = self.is_constant(name) or name in ("PWD", "PATH", *(self.exported - self.untracked))
         known = found or Variable(None, self.facts.get(name), self._words(name))
-        words = Words.ONE if name in RENDEZVOUS and found else known.words
+        words = WordCount.ONE if name in RENDEZVOUS and found else known.words
         return [(Hole(f"${{{name}}}", self.at, name, known.number, words, is_set, in_task=self.in_task),)]
 
-    def _words(self, name: str) -> Words:
+    def _words(self, name: str) -> WordCount:
         if not (self.is_constant(name) or name in self.request.variables() or _ONE_WORD.fullmatch(name)):
-            return Words.ANY
+            return WordCount.ANY
         here = {"PWD": os.getcwd() + self.request.folder, "SLURM_SUBMIT_DIR": os.getcwd()}
         return words_in(({**here, "SLURM_JOB_NAME": self.request.name}.get(name) or os.environ.get(name) or "1",))
 
-    def hole(self, code: str, words: Words = Words.ANY) -> Hole:
+    def hole(self, code: str, words: WordCount = WordCount.ANY) -> Hole:
         if any(ord(character) >= FIRST_MARK for character in code):
             raise Untranslatable("it nests one shell's expansions in another's")
         return Hole(code, self.at, words=words, in_task=self.in_task, serial=next(self.serials))
