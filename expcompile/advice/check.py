@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from expcompile import Experiment
 from expcompile.advice.broken_references import reference_problems
 from expcompile.advice.error_recovery import ErrorRecovery, parse_past_errors, split_past_errors
-from expcompile.advice.static_preflight import missing_here
+from expcompile.advice.static_preflight import static_preflight
 from expcompile.errors import ConfigError, ExpcompileError, Location, Problem, UsageError, did_you_mean
 from expcompile.lint.catalogue import CODES
 from expcompile.lint.likely_mistakes import near_misses
@@ -17,6 +18,7 @@ from expcompile.plan.plan import Plan
 from expcompile.plan.planner import slurm_job_scripts
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.resolve.required_paths import placeholders
+from expcompile.runs.preflight import preflight
 from expcompile.settings.experiment_file import Document, from_mapping
 from expcompile.settings.secrets import by_reference
 from expcompile.yaml.files import STDIN, decode, read_bytes
@@ -25,10 +27,10 @@ from expcompile.yaml.nodes import Map, merged, strings
 Source = str | os.PathLike[str] | Mapping[str, Any]
 MAX_ASKED = 8  # kinds of sweep point for which the app is started
 # Not `name` or `env`, which CI workflows and conda's files have too.
-_MARKS_AN_EXPERIMENT = re.compile(r"(?m)^[\"']?(launch|slurm|nccl|expcompile|train_args)[\"']? *[:：]")
+_KEYS_OF_AN_EXPERIMENT = re.compile(r"(?m)^[\"']?(launch|slurm|nccl|expcompile|train_args)[\"']? *[:：]")
 
 
-class Report(NamedTuple):
+class CheckResult(NamedTuple):
     problems: list[Problem]  # in the order of the file
     notes: list[str]  # what the cluster or the app said, and what could not be checked
     refused: bool = False  # the file is sound, but the cluster would not take it
@@ -61,7 +63,7 @@ def report(
     app: bool = False,
     live: bool = False,
     multirun: bool = False,
-) -> Report:
+) -> CheckResult:
     """As `check`, with the notes."""
     whole_file = Location("<mapping>" if isinstance(source, Mapping) else os.fspath(source))
     problems: list[Problem] = []
@@ -70,13 +72,13 @@ def report(
     try:
         given = _read(source, text, problems)._replace(site=site)
         problems += near_misses(given)
-        salvage = ErrorRecovery(given, list(map(by_reference, overrides)), multirun)
-        problems += salvage.problems
-        if plan := salvage.plan:
-            problems += (_placed(p, plan.config) for p in _of_plan(plan, app, notes) if not salvage.caused(p))
+        recovery = ErrorRecovery(given, list(map(by_reference, overrides)), multirun)
+        problems += recovery.problems
+        if plan := recovery.plan:
+            problems += (_placed(p, plan.config) for p in _of_plan(plan, app, notes) if not recovery.caused(p))
         else:
             problems += _of_text(given)
-        if live and plan and not salvage.problems:
+        if live and plan and not recovery.problems:
             from expcompile.schedulers.slurm.live_check import check_live
 
             answer = check_live(plan)
@@ -88,8 +90,13 @@ def report(
     except ConfigError as error:
         problems += error.problems
     except (ExpcompileError, OSError) as error:
-        problems.append(Problem("cannot-check", str(error), whole_file, "Mend that, and check again."))
-    return Report(_in_order(problems, whole_file), notes, refused)
+        problems.append(Problem("cannot-check", str(error), whole_file, "Correct that, and check again."))
+    return CheckResult(_in_order(problems, whole_file), notes, refused)
+
+
+def check_paths(experiment: Experiment) -> list[Problem]:
+    """The paths, programs and variables that are missing here. It runs none of the user's code."""
+    return static_preflight(experiment.plan)
 
 
 def known_codes(text: str) -> set[str]:
@@ -108,9 +115,9 @@ def is_experiment(file: str) -> bool:
     except ConfigError:
         return True
     try:
-        return bool(_MARKS_AN_EXPERIMENT.search(decode(data, file)))
+        return bool(_KEYS_OF_AN_EXPERIMENT.search(decode(data, file)))
     except ConfigError:
-        return bool(_MARKS_AN_EXPERIMENT.search(data.decode(errors="replace")))
+        return bool(_KEYS_OF_AN_EXPERIMENT.search(data.decode(errors="replace")))
 
 
 def _read(source: Source, text: str | bytes | None, problems: list[Problem]) -> Document:
@@ -135,13 +142,13 @@ def _of_text(given: Document) -> Iterator[Problem]:
 
 
 def _of_plan(plan: Plan, app: bool, notes: list[str]) -> Iterator[Problem]:
-    absent = missing_here(plan, run_code=app)
+    absent = preflight(plan) if app else static_preflight(plan)
     unnamed = [problem for problem in plan.warnings if problem.code == "missing-program"]
     yield from (problem._replace(severity="error") if problem in unnamed else problem for problem in plan.warnings)
     # Preflight misses the default program too, but cannot say that none was named.
     yield from (p for p in absent if not (unnamed and p.code == "missing-program" and "train.py" in p.message))
-    for experiment in [plan.config] if plan.kind == "pipeline" else [step.config for step in plan.launch_plans]:
-        yield from _of_content(experiment)
+    for config in [plan.config] if plan.stages else [launch_plan.config for launch_plan in plan.launch_plans]:
+        yield from _of_content(config)
     try:
         slurm_job_scripts(plan, chained=True)
     except ConfigError as error:
@@ -154,13 +161,13 @@ def _of_plan(plan: Plan, app: bool, notes: list[str]) -> Iterator[Problem]:
         notes.append(f"only the program can compose its config, since {hydra.not_composed}; --app asks it")
 
 
-def _of_content(experiment: ResolvedConfig, from_app: Map | None = None) -> Iterator[Problem]:
-    hydra, root = experiment.hydra, experiment.root
-    content = root.only(*((hydra and hydra.composed) or experiment.content).entries)
+def _of_content(config: ResolvedConfig, from_app: Map | None = None) -> Iterator[Problem]:
+    hydra, root = config.hydra, config.root
+    content = root.only(*((hydra and hydra.composed) or config.content).entries)
     is_complete = hydra.composed is not None if hydra else "defaults" not in content.entries
     if from_app:
         content, is_complete = merged(from_app, content), True
-    own = {node.at for _, node in strings(experiment.document.content)}
+    own = {node.at for _, node in strings(config.document.content)}
     for problem in reference_problems(merged(root, content), content, is_complete):
         is_own = not hydra or not problem.at or problem.at.origin == "override" or problem.at in own
         # OmegaConf resolves a value only when it is read, and the app's authors know which it reads.
@@ -170,30 +177,30 @@ def _of_content(experiment: ResolvedConfig, from_app: Map | None = None) -> Iter
 def _of_app(plan: Plan, notes: list[str]) -> Iterator[Problem]:
     from expcompile.advice.hydra_probe import ask_app
 
-    steps = [step for step in plan.launch_plans if step.config.hydra and not step.config.settings.env.container]
-    if not steps:
+    launch_plans = [one for one in plan.launch_plans if one.config.hydra and not one.config.settings.env.container]
+    if not launch_plans:
         notes.append("the program was not asked for its config: only a Hydra app outside a container can be")
-    elif steps[MAX_ASKED:]:
-        notes.append(f"the program was asked about {MAX_ASKED} of {len(steps)} kinds of point")
-    for step in steps[:MAX_ASKED]:
+    elif launch_plans[MAX_ASKED:]:
+        notes.append(f"the program was asked about {MAX_ASKED} of {len(launch_plans)} kinds of point")
+    for launch_plan in launch_plans[:MAX_ASKED]:
         try:
-            composed = ask_app(plan, step)
+            composed = ask_app(plan, launch_plan)
         except ConfigError as error:
             yield from error.problems
             continue
         notes.append("the program composed its config" if composed else "the program printed no config")
-        if composed and step.config.hydra and step.config.hydra.composed is None:
-            yield from _of_content(step.config, composed)
-            known = {problem.message for problem in step.config.placeholders}
+        if composed and launch_plan.config.hydra and launch_plan.config.hydra.composed is None:
+            yield from _of_content(launch_plan.config, composed)
+            known = {problem.message for problem in launch_plan.config.placeholders}
             yield from (p for p in placeholders(composed) if p.message not in known)
 
 
-def _placed(problem: Problem, experiment: ResolvedConfig) -> Problem:
+def _placed(problem: Problem, config: ResolvedConfig) -> Problem:
     """Hydra does not say which of an app's files a value came from, so the line that names the app stands in."""
-    app = experiment.program.app
-    if not experiment.hydra or problem.at != Location(str(app.config_dir or app.source)):
+    app = config.program.app
+    if not config.hydra or problem.at != Location(str(app.config_dir or app.source)):
         return problem
-    at = experiment.at("launch.config_dir", "launch.script", "launch.module", "launch")
+    at = config.at("launch.config_dir", "launch.script", "launch.module", "launch")
     return problem._replace(message=f"in the app's own config, {problem.message}", at=at)
 
 

@@ -29,9 +29,9 @@ def demo_files(name: str) -> dict[str, bytes]:
             f"there is no demo `{name}`. {did_you_mean(name, demos(), 'There are ' + ', '.join(demos()) + '.')}"
         )
     file = DEMOS / f"{name}.yaml"
-    experiments = [step.config for step in load(file).plan.launch_plans]
-    needed = [file, *(Path(shown(e.program.script)) for e in experiments if e.program.script)]
-    needed += [Path(shown(item.path)) for experiment in experiments for item in experiment.paths]
+    configs = [one.config for one in load(file).plan.launch_plans]
+    needed = [file, *(Path(shown(config.program.script)) for config in configs if config.program.script)]
+    needed += [Path(shown(item.path)) for config in configs for item in config.paths]
     for path in needed:  # which grows as it is read
         imported = (
             re.findall(r"(?m)^\s*(?:import|from) (\w+)", path.read_text(encoding="utf-8"))

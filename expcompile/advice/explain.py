@@ -37,7 +37,7 @@ _TRANSLATED = ("launch.args", "launch.preflight", "launch.config_style")
 _OF_THE_WHOLE = ("launch.stages", "launch.config_style")
 
 
-class Setting(NamedTuple):
+class ExplainedSetting(NamedTuple):
     key: str
     value: Any  # as JSON has it
     at: Location
@@ -61,16 +61,16 @@ class Setting(NamedTuple):
         return {"key": self.key, "value": json.loads(json.dumps(self.value, default=repr, skipkeys=True)), **place}
 
 
-class Choice(NamedTuple):
+class Decision(NamedTuple):
     what: str
     value: str
     reason: str
 
 
 class Explanation(NamedTuple):
-    choices: list[Choice]
-    settings: list[Setting]
-    request: list[Choice]  # the sbatch options
+    choices: list[Decision]
+    settings: list[ExplainedSetting]
+    request: list[Decision]  # the sbatch options
     stages: dict[str, Explanation]  # each with the settings in which it differs from the file
 
     def as_json(self) -> dict[str, Any]:
@@ -88,95 +88,95 @@ def explain(compiled: Experiment) -> Explanation:
     whole = plan.config
     settings = [*_settings(whole), *_content_overrides(whole)]
     terms = "".join(f"; `{kind}.{name}` applies" for kind, name in whole.profile.applied)
-    choices = [Choice("site", whole.profile.name, whole.profile.reason + terms)]
-    if plan.kind == "sweep":
+    choices = [Decision("site", whole.profile.name, whole.profile.reason + terms)]
+    if plan.is_swept:
         first = plan.tasks[0]
-        choices.append(Choice("sweep", f"{len(plan.tasks):,} points", f"this is the first, with {first.label}"))
+        choices.append(Decision("sweep", f"{len(plan.tasks):,} points", f"this is the first, with {first.label}"))
         slots = (f"${{{slot.variable.name}}}" for slot in plan.launch_plans[0].sweep_variables.values())
         values = dict(zip(slots, first.values, strict=True))
         settings = [setting._replace(value=_filled(setting.value, values)) for setting in settings]
-    if plan.kind != "pipeline":
+    if not plan.stages:
         return Explanation(
             [*choices, *_choices(plan.launch_plans[0])], settings, list(_request(plan.launch_plans[0])), {}
         )
     shared = {setting.key: setting for setting in settings}
     stages = {}
-    for step in plan.launch_plans:
-        assert step.stage
-        own = [s for s in _settings(step.config) if s != shared.get(s.key) and s.key not in _OF_THE_WHOLE]
-        stages[step.stage.name] = Explanation(list(_choices(step)), own, list(_request(step)), {})
+    for launch_plan in plan.launch_plans:
+        assert launch_plan.stage
+        own = [s for s in _settings(launch_plan.config) if s != shared.get(s.key) and s.key not in _OF_THE_WHOLE]
+        stages[launch_plan.stage.name] = Explanation(list(_choices(launch_plan)), own, list(_request(launch_plan)), {})
     return Explanation(choices, settings, [], stages)
 
 
-def _choices(step: LaunchPlan) -> Iterator[Choice]:
-    experiment = step.config
-    found, launch = experiment.program, experiment.settings.launch
+def _choices(launch_plan: LaunchPlan) -> Iterator[Decision]:
+    config = launch_plan.config
+    found, launch = config.program, config.settings.launch
     program = shown(found.script) if found.script else launch.module or " ".join(map(shown, launch.command))
-    style_reason, launcher_reason = found.style_reason, step.layout.reason
-    if experiment.old_form:
+    style_reason, launcher_reason = found.style_reason, launch_plan.layout.reason
+    if config.old_form:
         style_reason = "the file has `train_args` or `entrypoint`, which become arguments"
-        if experiment.values.get("launch.launcher", "python") != launch.launcher:
+        if config.values.get("launch.launcher", "python") != launch.launcher:
             launcher_reason = (
                 "a `train_args` file has a task for each GPU on several nodes; an `entrypoint`, one process"
             )
-    elif step.stage and experiment.at("launch.config_style").origin == "default":
+    elif launch_plan.stage and config.at("launch.config_style").origin == "default":
         style_reason = "a stage gets no config unless it sets `config_style`"
-    is_entrypoint = experiment.old_form and "entrypoint" in experiment.document.content.entries
-    yield Choice("program", program, "`entrypoint.script` names it" if is_entrypoint else found.script_reason)
-    yield Choice(
+    is_entrypoint = config.old_form and "entrypoint" in config.document.content.entries
+    yield Decision("program", program, "`entrypoint.script` names it" if is_entrypoint else found.script_reason)
+    yield Decision(
         "workdir", shown(found.workdir), "`launch.workdir` names it" if launch.workdir else "you called from it"
     )
-    yield Choice("launcher", step.layout.launcher, launcher_reason)
-    yield Choice("config style", found.style, style_reason)
-    if hydra := experiment.hydra:
-        yield Choice("config mode", "whole" if hydra.whole else "overlay", hydra.reason)
+    yield Decision("launcher", launch_plan.layout.launcher, launcher_reason)
+    yield Decision("config style", found.style, style_reason)
+    if hydra := config.hydra:
+        yield Decision("config mode", "whole" if hydra.whole else "overlay", hydra.reason)
 
 
-def _settings(experiment: ResolvedConfig) -> list[Setting]:
-    found = list(_of_section(experiment, experiment.settings, "", DEFAULT))
+def _settings(config: ResolvedConfig) -> list[ExplainedSetting]:
+    found = list(_of_section(config, config.settings, "", DEFAULT))
     return sorted(found, key=lambda setting: META_KEYS.index(setting.key.partition(".")[0]))
 
 
-def _of_section(experiment: ResolvedConfig, section: Section, prefix: str, short: Location) -> Iterator[Setting]:
+def _of_section(config: ResolvedConfig, section: Section, prefix: str, short: Location) -> Iterator[ExplainedSetting]:
     """`short` is where a lone value stands for the whole section."""
-    origins = experiment.origins
+    origins = config.origins
     for key, field in section.fields.items():
         name, kind, value = prefix + key, field.kind, getattr(section, key)
         at = origins.get(name, short if value != field.default and not isinstance(value, Section) else DEFAULT)
         if isinstance(kind, Record) and value is not None:
-            yield from _of_section(experiment, value, f"{name}.", at)
+            yield from _of_section(config, value, f"{name}.", at)
         elif isinstance(kind, SbatchOptions):
             for option, item in value.items():
                 spelt = option.replace("-", "_")
                 own = f"{name}.extra.{spelt}" if f"{name}.extra.{spelt}" in origins else f"{name}.{spelt}"
-                yield Setting(own, item, origins.get(own, at), _note(experiment, own, item))
+                yield ExplainedSetting(own, item, origins.get(own, at), _note(config, own, item))
         elif isinstance(kind, MappingOf) and value:
             yield from (
-                Setting(f"{name}.{key}", _plain(kind.value, item), origins.get(f"{name}.{key}", at))
+                ExplainedSetting(f"{name}.{key}", _plain(kind.value, item), origins.get(f"{name}.{key}", at))
                 for key, item in value.items()
             )
         else:
-            yield Setting(name, _plain(kind, value), at, _note(experiment, name, value))
+            yield ExplainedSetting(name, _plain(kind, value), at, _note(config, name, value))
 
 
-def _note(experiment: ResolvedConfig, name: str, value: Any) -> str:
-    read, at = experiment.values.get(name), experiment.at(name)
-    if experiment.old_form and isinstance(read, str | int) and value is not None and str(read) != str(value):
+def _note(config: ResolvedConfig, name: str, value: Any) -> str:
+    read, at = config.values.get(name), config.at(name)
+    if config.old_form and isinstance(read, str | int) and value is not None and str(read) != str(value):
         return f"{read} there, adjusted for the `train_args` form"
-    if experiment.old_form and name in _TRANSLATED:
+    if config.old_form and name in _TRANSLATED:
         return "made from `train_args` or `entrypoint`"
-    if name == "launch.num_gpus" and at.origin == "default" and experiment.settings.launch.device == "cpu":
+    if name == "launch.num_gpus" and at.origin == "default" and config.settings.launch.device == "cpu":
         return "since `launch.device` is cpu"
-    parts = walk(find(experiment.meta, name.split(".")) or experiment.meta.only())
+    parts = walk(find(config.meta, name.split(".")) or config.meta.only())
     changes = dict.fromkeys(node.at.file for _, node in parts if node.at.origin == "override" and node.at != at)
     return f"in part from {', '.join(changes)}" if changes else ""
 
 
-def _content_overrides(experiment: ResolvedConfig) -> Iterator[Setting]:
-    for change in (read_change(text) for text in experiment.document.content_overrides if isinstance(text, str)):
+def _content_overrides(config: ResolvedConfig) -> Iterator[ExplainedSetting]:
+    for change in (read_change(text) for text in config.document.content_overrides if isinstance(text, str)):
         is_removed = change.prefix == "~" or change.value is None
         value = None if change.value is None or is_removed else to_python(change.value)
-        yield Setting(change.key, value, change.at, "removed" if is_removed else "")
+        yield ExplainedSetting(change.key, value, change.at, "removed" if is_removed else "")
 
 
 def _plain(kind: Kind, value: Any) -> Any:
@@ -198,14 +198,14 @@ def _plain(kind: Kind, value: Any) -> Any:
 def _filled(value: Any, values: dict[str, str]) -> Any:
     if isinstance(value, list):
         return [_filled(item, values) for item in value]
-    for hole, text in values.items() if isinstance(value, str) else ():
-        value = value.replace(hole, text)
+    for reference, text in values.items() if isinstance(value, str) else ():
+        value = value.replace(reference, text)
     return value
 
 
-def _request(step: LaunchPlan) -> Iterator[Choice]:
-    given = step.config.settings.slurm
-    for option, value in step.directives.items():
+def _request(launch_plan: LaunchPlan) -> Iterator[Decision]:
+    given = launch_plan.config.settings.slurm
+    for option, value in launch_plan.directives.items():
         made_from = _MADE_FROM.get(option, "`launch.num_gpus`, as the site spells it")
         reason = f"`{setting_of(option)}`" if given.get(option) else made_from
-        yield Choice(f"--{option}", "" if value is True else str(value), f"from {reason}")
+        yield Decision(f"--{option}", "" if value is True else str(value), f"from {reason}")

@@ -24,29 +24,31 @@ TIMEOUT = 300  # seconds; importing a large framework from a network file system
 _ADVICE = re.compile(r"Set the environment variable HYDRA_FULL_ERROR|Config search path:")
 
 
-def ask_app(plan: Plan, step: LaunchPlan) -> Map | None:
+def ask_app(plan: Plan, launch_plan: LaunchPlan) -> Map | None:
     """The config that the app composes; None if its own output cannot be told from that."""
-    experiment = step.config
-    launch = experiment.settings.launch
-    at = experiment.at("launch.script", "launch.module", "launch.command")
-    values = sample_values(plan, step) if step.sweep_variables else {}
+    config = launch_plan.config
+    launch = config.settings.launch
+    at = config.at("launch.script", "launch.module", "launch.command")
+    values = sample_values(plan, launch_plan) if launch_plan.sweep_variables else {}
     with tempfile.TemporaryDirectory(prefix="expcompile-") as scratch:
-        config = Path(scratch, "expcompile", "expcompile_run.yaml")
-        config.parent.mkdir()
-        config.write_text(shown(filled(step.config_text or (), values)), encoding="utf-8")
-        program = plan_program(experiment, step.sweep_variables, 1, config)
+        file = Path(scratch, "expcompile", "expcompile_run.yaml")
+        file.parent.mkdir()
+        file.write_text(shown(filled(launch_plan.config_text or (), values)), encoding="utf-8")
+        program = plan_program(config, launch_plan.sweep_variables, 1, file)
         python = [launch.python] if program.is_python else []
         command = [*launch.prefix, *python, *program.target, *words("--cfg", "job"), *program.arguments]
-        script = f"{render_environment(step, None)}\nexec {one_line(filled(item, values) for item in command)}\n"
+        script = f"{render_environment(launch_plan, None)}\nexec {one_line(filled(item, values) for item in command)}\n"
         try:
-            status, out, err = _run(script, expanded(experiment.program.workdir), values)
+            status, out, err = _run(script, expanded(config.program.workdir), values)
         except subprocess.TimeoutExpired:
             message = f"the program gave no config within {TIMEOUT} seconds"
             raise bad_input("app-failed", message, at, "Keep long work inside its @hydra.main function.") from None
     if status:
         message = f"the program cannot compose its config (exit status {status}):\n{_reason(err or out)}"
-        raise bad_input("app-failed", message, _blamed(step, err) or at, "Mend the key, or the import, that it names.")
-    app = experiment.program.app
+        raise bad_input(
+            "app-failed", message, _blamed(launch_plan, err) or at, "Correct the key, or the import, that it names."
+        )
+    app = config.program.app
     return _config_in(out, Location(str(app.config_dir or app.source)))
 
 
@@ -75,14 +77,14 @@ def _reason(output: str) -> str:
     return "\n".join(f"    {line}" for line in lines[-8:])
 
 
-def _blamed(step: LaunchPlan, output: str) -> Location | None:
+def _blamed(launch_plan: LaunchPlan, output: str) -> Location | None:
     """The override, or else the line of the file, that sets the key which the app complains of."""
-    experiment = step.config
-    for change in experiment.hydra.changes if experiment.hydra else ():
+    config = launch_plan.config
+    for change in config.hydra.changes if config.hydra else ():
         if re.search(rf"(override '?\+*|full_key: |Could not find '){re.escape(change.key)}\b", output):
             return change.at
     named = re.search(r"full_key: (\S+)", output)
-    section, at = experiment.document.content, None
+    section, at = config.document.content, None
     for key in named[1].split(".") if named else ():
         if key in section.entries:
             section, at = section.section(key), section.where(key)

@@ -18,11 +18,11 @@ class Ties:
     devices: int = 1  # where the source fixes them
 
 
-def framework_ties(experiment: ResolvedConfig) -> Ties:
-    ties = Ties(framework_of(experiment))
+def framework_ties(config: ResolvedConfig) -> Ties:
+    ties = Ties(framework_of(config))
     if not ties.framework:
         return ties
-    training = Training(experiment, ties.framework)
+    training = Training(config, ties.framework)
     received = training.received
     if ties.framework == "transformers":
         wanted = {"output_dir": CHECKPOINTS}
@@ -43,6 +43,6 @@ def framework_ties(experiment: ResolvedConfig) -> Ties:
         elif value.at and reference != CHECKPOINTS:
             ties.devices = int(value.text) or 1 if name == "devices" and value.text.isdecimal() else ties.devices
             if value.text not in ("auto", "-1"):
-                place = f"{os.path.relpath(value.at.file, experiment.document.cwd)}:{value.at.line}"
+                place = f"{os.path.relpath(value.at.file, config.document.cwd)}:{value.at.line}"
                 ties.notes.append(f"{place} fixes `{name}={value.text}`, so `launch` must agree with it.")
     return ties

@@ -20,34 +20,29 @@ from expcompile.yaml.words import expanded
 _ONLY_LOOK = ("path", "pattern", "script", "program", "variables", "mount")
 
 
-def missing_here(plan: Plan, run_code: bool) -> list[Problem]:
-    """Preflight's findings. With `run_code`, exactly those that would stop `submit`."""
-    if run_code:
-        return preflight(plan)
-    steps = [step._replace(checks=[c for c in step.checks if c.kind in _ONLY_LOOK]) for step in plan.launch_plans]
-    by_looking = (
-        problem for step in plan.launch_plans for problem in (*_missing_module(step), *_missing_images(plan, step))
-    )
-    return [*preflight(plan._replace(launch_plans=steps)), *by_looking]
+def static_preflight(plan: Plan) -> list[Problem]:
+    """The job's own checks, as far as they only look. A module is looked for here, since bash would import it."""
+
+    def only(launch_plan: LaunchPlan, *kinds: str) -> LaunchPlan:
+        return launch_plan._replace(checks=[check for check in launch_plan.checks if check.kind in kinds])
+
+    looking = [only(one, *_ONLY_LOOK) for one in plan.launch_plans]
+    # With its container, a check of the image would go on to enter it.
+    images = [only(one, "image")._replace(container=None) for one in plan.launch_plans if one.container]
+    modules = (problem for one in plan.launch_plans for problem in _missing_module(one))
+    return [*preflight(plan._replace(launch_plans=looking + images)), *modules]
 
 
-def _missing_images(plan: Plan, step: LaunchPlan) -> Iterator[Problem]:
-    for check in (check for check in plan.early_checks(step) if check.kind == "image"):
-        path = expanded(check.arguments[0])
-        if "${" not in path and "://" not in path and not os.path.exists(path):
-            yield Problem("missing-image", f"missing image {path}", check.at, "Build or pull it, or mend the path.")
-
-
-def _missing_module(step: LaunchPlan) -> Iterator[Problem]:
-    experiment = step.config
-    launch = experiment.settings.launch
-    if not launch.module or experiment.settings.env.container:
+def _missing_module(launch_plan: LaunchPlan) -> Iterator[Problem]:
+    config = launch_plan.config
+    launch = config.settings.launch
+    if not launch.module or config.settings.env.container:
         return
-    workdir, (top, *inner) = Path(expanded(experiment.program.workdir)), launch.module.split(".")
-    python_path = expanded(experiment.settings.env.vars.get("PYTHONPATH") or (os.environ.get("PYTHONPATH", ""),))
+    workdir, (top, *inner) = Path(expanded(config.program.workdir)), launch.module.split(".")
+    python_path = expanded(config.settings.env.vars.get("PYTHONPATH") or (os.environ.get("PYTHONPATH", ""),))
     spec = PathFinder.find_spec(top, [str(workdir / folder) for folder in ("", *python_path.split(os.pathsep))])
     if not (spec and spec.origin):  # a bare folder yields to an installed package
-        if not _runs_this_python(step):
+        if not _runs_this_python(launch_plan):
             return
         spec = (top.isidentifier() and top != "__main__" and importlib.util.find_spec(top)) or spec
     folders = list(spec.submodule_search_locations or ()) if spec else []
@@ -56,11 +51,11 @@ def _missing_module(step: LaunchPlan) -> Iterator[Problem]:
         inner and not any(os.path.isdir(stem) or any(stem.parent.glob(f"{stem.name}.*")) for stem in stems)
     ):
         fix = "Check `launch.module`; it is looked for from `workdir`, and among the installed packages."
-        yield Problem("missing-program", f"cannot find the module {launch.module}", experiment.at("launch.module"), fix)
+        yield Problem("missing-program", f"cannot find the module {launch.module}", config.at("launch.module"), fix)
 
 
-def _runs_this_python(step: LaunchPlan) -> bool:
+def _runs_this_python(launch_plan: LaunchPlan) -> bool:
     """Whether the job's interpreter is this one, whose packages can be looked up from here."""
-    python = shutil.which(expanded(step.config.settings.launch.python)) or ""
-    is_early = any(check.kind == "module" and check.early for check in step.checks)
+    python = shutil.which(expanded(launch_plan.config.settings.launch.python)) or ""
+    is_early = any(check.kind == "module" and check.early for check in launch_plan.checks)
     return is_early and os.path.dirname(python) == os.path.dirname(sys.executable)

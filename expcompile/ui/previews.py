@@ -9,7 +9,7 @@ import itertools
 import streamlit as st
 
 from expcompile import ConfigError, ExpcompileError, Experiment
-from expcompile.advice.static_preflight import missing_here
+from expcompile.advice.check import check_paths
 from expcompile.phrases import counted
 from expcompile.ui.downloads import download_buttons
 from expcompile.ui.draft import CheckedText
@@ -79,7 +79,7 @@ def _environment(experiment: Experiment) -> None:
 
 def _checks(experiment: Experiment) -> None:
     in_full = st.button("Run the whole preflight", help="It may start the experiment's interpreter, to find a module.")
-    if problems := experiment.preflight() if in_full else missing_here(experiment.plan, run_code=False):
+    if problems := experiment.preflight() if in_full else check_paths(experiment):
         show_problems(problems)
     elif in_full:
         say("success", "Every check that can be made on this machine passes.")
