@@ -12,6 +12,7 @@ from expcompile.script.scripts import render_preflight
 _FIXES = {
     "missing-path": "If it exists only on the job's nodes, list it in `launch.preflight` as {path: ..., when: job}.",
     "missing-program": "Check `launch.script`, `launch.python`, and the environment that you call from.",
+    "missing-image": "Build or pull it, or correct the path.",
     "unset-variable": "Export it, or set it under `env.vars`.",
     "workdir": "Create it, or correct `launch.workdir`.",
 }
@@ -26,6 +27,9 @@ def preflight(plan: Plan, templates: str | None = None) -> list[Problem]:
         done = subprocess.run(["bash", "-c", 'eval "$(</dev/stdin)"'], input=script, capture_output=True)
     except FileNotFoundError:
         raise UsageError("bash is not on the PATH") from None
+    if not 0 <= done.returncode <= 128:
+        cause = "Tens of thousands of `env.vars` or checks overflow its stack; move them to a file."
+        raise UsageError(f"the checks could not be run: signal {abs(done.returncode) % 128} killed bash. {cause}")
     if done.returncode:
         raise UsageError(f"the checks could not be run: {os.fsdecode(done.stderr).strip()}")
     fields = os.fsdecode(done.stdout).split("\0")
