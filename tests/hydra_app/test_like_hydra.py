@@ -20,13 +20,8 @@ from expcompile.errors import ConfigError
 
 pytestmark = pytest.mark.hydra
 
-<<<<<<< Updated upstream
 FIRST, _, LAST = os.environ.get("EXPCOMPILE_TEST_HYDRA_CASES", "8").rpartition("-")
-SEEDS = range(int(FIRST or 0), int(LAST))
-=======
-FIRST, _, LAST = os.environ.get("EXPCOMPILE_TEST_HYDRA_CASES", "12").rpartition("-")
 SEEDS = [*range(int(FIRST or 0), int(LAST)), *([] if FIRST else [459])]  # 459 is a multirun of one job
->>>>>>> Stashed changes
 # What Hydra accepts and expcompile may still refuse.
 REFUSALS = {"overruled-group", "bad-sweep"}
 
