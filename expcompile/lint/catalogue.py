@@ -64,7 +64,7 @@ GROUPS: dict[str, dict[str, Entry]] = {
     "Lightning and the Transformers Trainer": {
         "separate-trainings": _error("Lightning's `devices` or `num_nodes` differs from what is launched."),
         "no-resume": _error("With `launch.requeue`, each restart would begin where the first start did."),
-        "shared-checkpoints": _error("Two points of a sweep would keep their checkpoints in one folder."),
+        "shared-checkpoints": _error("Two points, stages or workers would keep their checkpoints in one folder."),
     },
     "The request": {
         "conflict": _error("Two settings contradict each other, such as `slurm.gres` and `launch.num_gpus`."),

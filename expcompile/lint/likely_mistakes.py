@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 
 from expcompile.errors import ConfigError, Problem, warning
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.process_layout import ProcessLayout
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.experiment_file import Document
@@ -70,32 +71,33 @@ def _is_near(key: str, meta: str, ratio: float) -> bool:
     return difflib.SequenceMatcher(None, key, meta).ratio() >= ratio
 
 
-def content_counts(experiment: ResolvedConfig, shape: ProcessLayout) -> Iterator[Problem]:
+def content_counts(launch_plan: LaunchPlan) -> Iterator[Problem]:
     """Counts of nodes, GPUs or ranks that the program is given, and that differ from what is launched."""
-    if experiment.program.style == "none":
+    config, layout = launch_plan.config, launch_plan.layout
+    if config.program.style == "none":
         return
-    gpus, each = experiment.settings.launch.num_gpus, shape.processes_per_node
-    content = (experiment.hydra and experiment.hydra.composed) or experiment.content
-    for path, node in _count_keys(content, shape):
-        key, count = path[-1], _count(experiment, node, path)
+    gpus, each = config.settings.launch.num_gpus, layout.processes_per_node
+    content = (config.hydra and config.hydra.composed) or config.content
+    for path, node in _count_keys(content, layout):
+        key, count = path[-1], _count(config, node, path)
         if key in _NODE_COUNTS:
-            setting, fitting = "num_nodes", [shape.nodes]
+            setting, fitting = "num_nodes", [layout.nodes]
         elif key == "world_size":
-            setting, fitting = "", [shape.processes, gpus * shape.nodes, shape.nodes]  # some programs count nodes
+            setting, fitting = "", [layout.processes, gpus * layout.nodes, layout.nodes]  # some programs count nodes
         elif key == "devices" and _accelerator(find(content, path[:-1])) == "cpu":
             setting, fitting = "procs_per_node", [each]
         elif "gpu" in key or key == "devices":
-            total = [gpus * shape.nodes] if key in _GPU_COUNTS - {"devices"} else []
+            total = [gpus * layout.nodes] if key in _GPU_COUNTS - {"devices"} else []
             setting, fitting = "num_gpus", [gpus, each, *total]
         else:
             setting, fitting = "procs_per_node" if each != gpus else "num_gpus", [each, gpus]
         if count > 0 and count not in fitting:
             ours = f"`launch.{setting}` is" if setting else "`launch.num_nodes` and `launch.num_gpus` make it"
             message = f"`{dotted(path)}` comes to {count}, but {ours} {fitting[0]}"
-            reference = dotted((*experiment.document.meta_path, "launch", setting))
+            reference = dotted((*config.document.meta_path, "launch", setting))
             fix = f"Make them agree, or write `${{{reference}}}` there." if setting else "Make them agree."
             is_placed = node.at.line or node.at.origin == "override"
-            at = node.at if is_placed else experiment.at(f"launch.{setting}", "launch")
+            at = node.at if is_placed else config.at(f"launch.{setting}", "launch")
             yield warning("count-mismatch", message, at, fix)
 
 
@@ -103,25 +105,25 @@ def _accelerator(section: Node | None) -> str | None:
     return getattr(section and child(section, "accelerator"), "text", None)
 
 
-def _count_keys(content: Map, shape: ProcessLayout) -> Iterator[tuple[KeyPath, Node]]:
+def _count_keys(content: Map, layout: ProcessLayout) -> Iterator[tuple[KeyPath, Node]]:
     for path, section in walk(content.without("hydra")):
         if not isinstance(section, Map) or (path and not _ABOUT_LAUNCHING.fullmatch(str(path[-1]))):
             continue
         keys = _COUNTS & section.entries.keys()
         # On CPUs, `devices` counts processes, which a lone process starts by itself.
-        if _accelerator(section) in ("mps", "tpu") or (_accelerator(section) == "cpu" and shape.processes == 1):
+        if _accelerator(section) in ("mps", "tpu") or (_accelerator(section) == "cpu" and layout.processes == 1):
             keys -= {"devices"}
         if "accelerator" not in section.entries and path[-1:] not in (("trainer",), ("fabric",)):
             keys -= {"gpus", "devices"}  # only Lightning is known to count with these; others number a device
-        if not path and keys <= _NODE_COUNTS and shape.nodes == 1:
+        if not path and keys <= _NODE_COUNTS and layout.nodes == 1:
             keys -= {"num_nodes", "n_nodes"}
         yield from (((*path, key), section.entries[key]) for key in sorted(keys))
 
 
-def _count(experiment: ResolvedConfig, node: Node, path: KeyPath) -> int:
+def _count(config: ResolvedConfig, node: Node, path: KeyPath) -> int:
     """0 where it is not known before the job."""
     try:
-        node, _ = Interpolator(experiment.root, defer_env=True).follow(node, path)
+        node, _ = Interpolator(config.root, defer_env=True).follow(node, path)
     except (ConfigError, NeedsValue):
         return 0
     if isinstance(node, Seq):
@@ -129,10 +131,11 @@ def _count(experiment: ResolvedConfig, node: Node, path: KeyPath) -> int:
     return node.value if isinstance(node, Scalar) and type(node.value) is int else 0
 
 
-def secrets(experiment: ResolvedConfig) -> Iterator[Problem]:
+def secrets(launch_plan: LaunchPlan) -> Iterator[Problem]:
     """The script is kept in the run folder and by Slurm, so a secret must not be written into it."""
-    for name, value in experiment.settings.env.vars.items():
+    config = launch_plan.config
+    for name, value in config.settings.env.vars.items():
         if is_written_secret(name, literal(value or ()) or ""):
             message = f"`env.vars.{name}` looks like a secret, and would be written into the script"
             fix = f"Export it in your shell and write `{name}: ${{{name}}}`, which the job fills in."
-            yield warning("secret", message, experiment.at(f"env.vars.{name}")._replace(source=""), fix)
+            yield warning("secret", message, config.at(f"env.vars.{name}")._replace(source=""), fix)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from expcompile.errors import ConfigError, Problem, warning
-from expcompile.resolve.config import ResolvedConfig
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.settings.experiment_file import from_file
 from expcompile.yaml.nodes import Map, strings
 
@@ -13,10 +13,10 @@ _KEYS = ("extends", "extend", "inherit", "inherits", "include", "includes", "imp
 _MOST_FILES = 20
 
 
-def parents(experiment: ResolvedConfig) -> Iterator[Problem]:
-    document = experiment.document
-    keys = (*_KEYS, "_base_", *(() if experiment.hydra else ("defaults",)))
-    for path, node in [] if document.wrapped else list(strings(experiment.content.only(*keys)))[:_MOST_FILES]:
+def parents(launch_plan: LaunchPlan) -> Iterator[Problem]:
+    config, document = launch_plan.config, launch_plan.config.document
+    keys = (*_KEYS, "_base_", *(() if config.hydra else ("defaults",)))
+    for path, node in [] if document.wrapped else list(strings(config.content.only(*keys)))[:_MOST_FILES]:
         places = (folder / f"{node.text}{end}" for folder in (document.folder, document.cwd) for end in ("", ".yaml"))
         file = next((place for place in places if place.suffix in (".yaml", ".yml") and os.path.isfile(place)), None)
         message = f"`{path[0]}` goes to the program, and expcompile takes nothing from {node.text}"

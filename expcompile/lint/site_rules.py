@@ -4,46 +4,48 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from expcompile.errors import Location, Problem
 from expcompile.plan.launch.directives import Directives
+from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.request import KEYS, Excess, Limits, Request, amount, excesses, read_request
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.sbatch_options import FROM_THE_SHELL, megabytes, seconds, setting_of
 from expcompile.sites.profile_format import Rule, Terms
 
 
-def site_problems(experiment: ResolvedConfig, directives: Directives, gpus: int) -> Iterator[Problem]:
-    profile, request = experiment.profile, read_request(directives, gpus)
+def site_rules(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
+    for job in (job for job in jobs if job.on_slurm):
+        yield from _site_problems(job.launch_plans[0].config, job.directives, job.gpus)
+
+
+def _site_problems(config: ResolvedConfig, directives: Directives, gpus: int) -> Iterator[Problem]:
+    profile, request = config.profile, read_request(directives, gpus)
     layers = profile.layers()
     reported: set[tuple[str, ...]] = set()
     for path, terms in layers.items():
         owner = f"the {path[0][:-1]} `{path[1]}` of `{profile.name}`" if path else f"the site `{profile.name}`"
-        why = f"\nThe rule holds because of {_and(list(terms.when))}." if isinstance(terms, Rule) else ""
+        why = f"\nThe rule holds because of `{'` and `'.join(terms.when)}`." if isinstance(terms, Rule) else ""
         for option, message, fix in _option_faults(terms, directives):
-            at = place_of(experiment, setting_of(option), f"slurm.extra.{option}")
+            at = place_of(config, setting_of(option), f"slurm.extra.{option}")
             yield Problem("site-rule", f"{owner} {message}", at, fix + why)
         for excess in _excesses(terms, request):
             # Too many GPUs bring too many CPUs along, unless the file chose those itself.
-            is_knock_on = excess.keys == KEYS["cpus"] and "slurm.cpus_per_task" not in experiment.origins
+            is_knock_on = excess.keys == KEYS["cpus"] and "slurm.cpus_per_task" not in config.origins
             if excess.keys not in reported and not (is_knock_on and KEYS["gpus"] in reported):
                 reported.add(excess.keys)
-                fits = _where_it_fits(experiment, request) if path[:1] == ("partitions",) else ""
+                fits = _where_it_fits(config, request) if path[:1] == ("partitions",) else ""
                 fix = " ".join(filter(None, (fits, terms.advice))) or "Change the request."
                 message = f"the job asks for {excess.asked}, but {owner} {excess.limit}"
-                yield Problem("site-limit", message, place_of(experiment, *excess.keys), fix + why)
+                yield Problem("site-limit", message, place_of(config, *excess.keys), fix + why)
 
 
-def place_of(experiment: ResolvedConfig, *keys: str) -> Location:
+def place_of(config: ResolvedConfig, *keys: str) -> Location:
     """Where the first of these settings was given, or else the file's `slurm` section, where one would be."""
-    given = (experiment.origins[key] for key in keys if key in experiment.origins)
-    return next(given, None) or experiment.document.meta.key_at.get("slurm") or experiment.at()
-
-
-def _and(keys: list[str]) -> str:
-    return " and ".join(f"`{key}`" for key in keys)
+    given = (config.origins[key] for key in keys if key in config.origins)
+    return next(given, None) or config.document.meta.key_at.get("slurm") or config.at()
 
 
 def _option_faults(terms: Terms, directives: Directives) -> Iterator[tuple[str, str, str]]:
@@ -70,7 +72,7 @@ def _excesses(terms: Terms, request: Request) -> Iterator[Excess]:
         yield Excess(KEYS["time"], amount("time", request.time), f"takes no less than {amount('time', least)}")
 
 
-def _where_it_fits(experiment: ResolvedConfig, request: Request) -> str:
-    partitions = experiment.profile.site.partitions
+def _where_it_fits(config: ResolvedConfig, request: Request) -> str:
+    partitions = config.profile.site.partitions
     names = [name for name, terms in partitions.items() if not any(_excesses(terms or Terms(), request))]
     return f"It would fit in {', '.join(names)}." if names else "It would fit in no partition of the profile."

@@ -3,17 +3,21 @@
 Each check refuses only what it can read from the config and the source, and `launch.skip_checks` turns it off.
 """
 
+import ast
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
 
 from expcompile.errors import ConfigError, Problem, bad_input
 from expcompile.phrases import counted
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.process_layout import ProcessLayout
+from expcompile.plan.pipeline.workers import WORKER
 from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.resolve.program_inputs import Received, Value
 from expcompile.resolve.trainer_settings import cli_setting, is_lightning_cli, trainer_setting, variable
+from expcompile.source.modules import Module
 from expcompile.yaml.nodes import dotted
 from expcompile.yaml.words import Var, shown, word
 
@@ -26,12 +30,15 @@ Change = tuple[str, Value, str]  # a trainer's argument, what it is, and what it
 
 
 class Training:
-    """`holes` are the variables that hold a sweep's values."""
+    """`variable_names` are those of the variables that hold a sweep's values."""
 
-    def __init__(self, experiment: ResolvedConfig, framework: str, holes: Iterable[str] = ()) -> None:
-        self.experiment, self.framework = experiment, framework
-        provided = {f"point:{hole.removeprefix('point_')}": word(Var(hole)) for hole in holes}
-        self.received = Received(experiment, provided)
+    def __init__(self, config: ResolvedConfig, framework: str, variable_names: Iterable[str] = ()) -> None:
+        self.config, self.framework = config, framework
+        provided = {
+            f"point:{variable_name.removeprefix('point_')}": word(Var(variable_name))
+            for variable_name in variable_names
+        }
+        self.received = Received(config, provided | WORKER)
 
     def setting(self, name: str) -> list[Value]:
         return trainer_setting(self.received, self.framework, name)
@@ -41,12 +48,21 @@ class Training:
         values = self.setting(name)
         return values[0] if all(v.text is not None and re.fullmatch(pattern, v.text, re.I) for v in values) else None
 
+    def starts(self) -> list[tuple[Module, ast.Call]]:
+        """The calls that start a training."""
+        if self.framework == "transformers":
+            return self.received.calls(r"\.train\(", r"(?i).*trainer\w*\.train")
+        return self.received.calls(r"\.fit\(", r"(?i).*trainer\w*\.fit|\.fit")
+
+    def is_cli_fit(self) -> bool:
+        return is_lightning_cli(self.received) and word("fit") in self.config.settings.launch.args
+
     def launch_reference(self, key: str) -> str:
-        return f"${{{dotted((*self.experiment.document.meta_path, 'launch', key))}}}"
+        return f"${{{dotted((*self.config.document.meta_path, 'launch', key))}}}"
 
     def refusal(self, code: str, message: str, cause: str, changes: Sequence[Change], *advice: str) -> ConfigError:
         """`cause` is the setting to point at, where no value to change has a line."""
-        experiment, meta = self.experiment, self.experiment.document.meta_path
+        config, meta = self.config, self.config.document.meta_path
         written = {}
         sentences = []
         for name, value, wanted in changes:
@@ -59,8 +75,8 @@ class Training:
                 value = variable(self.received, self.framework, name)
             if value.key.startswith(("env.", "launch.")):
                 path = [*meta, *value.key.split(".")]
-            elif experiment.program.style == "none" or value.at == experiment.origins.get("launch.args", ()):
-                dashes = "" if experiment.hydra else "--"
+            elif config.program.style == "none" or value.at == config.origins.get("launch.args", ()):
+                dashes = "" if config.hydra else "--"
                 sentences.append(f'In `launch.args`, give "{dashes}{value.key}={wanted}".')
                 continue
             else:
@@ -68,7 +84,7 @@ class Training:
             written[".".join(path)] = wanted
         sentences += ["Write in the file:", *(f"  {line}" for line in yaml_lines(written))] if written else []
         escape = f"If it is right as it is, set `launch.skip_checks: [{code}]`."
-        at = next((value.at for _, value, _ in changes if value.at), experiment.at(cause, "launch"))
+        at = next((value.at for _, value, _ in changes if value.at), config.at(cause, "launch"))
         return bad_input(code, message, at, "\n".join([*sentences, *advice, escape]))
 
 
@@ -81,33 +97,33 @@ def yaml_lines(values: Mapping[str, str]) -> Iterator[str]:
 
 
 def _as_python(wanted: str) -> str:
-    return "True" if wanted == "true" else 'os.environ["EXPCOMPILE_RUN_DIR"] + "/checkpoints"'
+    return "True" if wanted == "true" else re.sub(r"\$\{(\w+)\}(.*)", r'os.environ["\1"] + "\2"', wanted)
 
 
-def training_of(experiment: ResolvedConfig, code: str, holes: Iterable[str] = ()) -> Training | None:
+def training_of(config: ResolvedConfig, code: str, variable_names: Iterable[str] = ()) -> Training | None:
     """None if the check with this code does not apply."""
-    framework = "" if code in experiment.settings.launch.skip_checks else framework_of(experiment)
-    return Training(experiment, framework, holes) if framework else None
+    framework = "" if code in config.settings.launch.skip_checks else framework_of(config)
+    return Training(config, framework, variable_names) if framework else None
 
 
-def separate_trainings(experiment: ResolvedConfig, shape: ProcessLayout) -> Iterator[Problem]:
+def separate_trainings(config: ResolvedConfig, layout: ProcessLayout) -> Iterator[Problem]:
     """Lightning counts its ranks by itself. Told of one device and one node, each rank trains alone."""
-    training = training_of(experiment, "separate-trainings")
+    training = training_of(config, "separate-trainings")
     if not training or training.framework == "transformers":
         return
-    gpus = 0 if training.surely("accelerator", "cpu") else experiment.settings.launch.num_gpus
+    gpus = 0 if training.surely("accelerator", "cpu") else config.settings.launch.num_gpus
     nodes = {value: _count(value.text, 1) for value in training.setting("num_nodes")}
     devices = {value: _count(value.text, gpus or 1) for value in training.setting("devices")}
     if (
-        shape.launcher != "srun"
+        layout.launcher != "srun"
         and not gpus
-        and any(a and b and a * b == shape.processes for a in nodes.values() for b in devices.values())
+        and any(a and b and a * b == layout.processes for a in nodes.values() for b in devices.values())
     ):
         return  # which is all that Lightning asks of torchrun
     faults, changes = [], []
     for name, counts, key, launched, noun in (
-        ("num_nodes", nodes, "num_nodes", shape.nodes, "node"),
-        ("devices", devices, "procs_per_node", shape.processes_per_node, "rank"),
+        ("num_nodes", nodes, "num_nodes", layout.nodes, "node"),
+        ("devices", devices, "procs_per_node", layout.processes_per_node, "rank"),
     ):
         if not {None, launched} & set(counts.values()):
             value, count = next(iter(counts.items()))
@@ -116,16 +132,16 @@ def separate_trainings(experiment: ResolvedConfig, shape: ProcessLayout) -> Iter
             changes.append((name, value, training.launch_reference(key)))
     if faults:
         message = f"Lightning would not run one training: {'; '.join(faults)}"
-        cause = "launch.num_nodes" if shape.nodes > 1 else "launch.num_gpus"
+        cause = "launch.num_nodes" if layout.nodes > 1 else "launch.num_gpus"
         yield from training.refusal("separate-trainings", message, cause, changes).problems
 
 
-def joins_ranks_by_gpu(experiment: ResolvedConfig) -> bool:
+def joins_ranks_by_gpu(config: ResolvedConfig) -> bool:
     """Unless it is told to use CPUs, the Transformers Trainer joins its ranks only if it finds a GPU."""
-    launch = experiment.settings.launch
-    if launch.command or launch.device == "ascend" or "ACCELERATE_USE_CPU" in experiment.settings.env.vars:
+    launch = config.settings.launch
+    if launch.command or launch.device == "ascend" or "ACCELERATE_USE_CPU" in config.settings.env.vars:
         return False
-    training = training_of(experiment, "separate-trainings")
+    training = training_of(config, "separate-trainings")
     return bool(training and training.framework == "transformers" and not training.surely("use_cpu", "true|yes|1"))
 
 
@@ -137,26 +153,25 @@ def _count(text: str | None, automatic: int) -> int | None:
     return int(text) if text.isdecimal() else len(re.findall(r"\d+", text))
 
 
-def require_resuming(
-    experiment: ResolvedConfig, shape: ProcessLayout, holes: Iterable[str], options: Collection[str]
-) -> None:
-    """A requeued job that starts from the beginning never ends. `options` are those of sbatch."""
-    training = training_of(experiment, "no-resume", holes)
+def resuming(launch_plan: LaunchPlan) -> Iterator[Problem]:
+    """A requeued job that starts from the beginning never ends."""
+    training, layout = training_of(launch_plan.config, "no-resume", launch_plan.variable_names), launch_plan.layout
     if training and training.framework == "lightning":
         # Lightning knows a Slurm job by SLURM_NTASKS, which sbatch sets only if it is given a count of tasks.
-        is_a_task = shape.launcher == "python" and (shape.uses_srun or any(o.startswith("ntasks") for o in options))
-        _require_lightning_resumes(training, is_a_task or shape.launcher == "srun")
+        has_tasks = layout.uses_srun or any(option.startswith("ntasks") for option in launch_plan.directives)
+        yield from _lightning_resumes(
+            training, layout.launcher == "srun" or (layout.launcher == "python" and has_tasks)
+        )
     elif training and training.framework == "transformers":
-        _require_trainer_resumes(training)
+        yield from _trainer_resumes(training)
 
 
-def _require_lightning_resumes(training: Training, ranks_are_tasks: bool) -> None:
-    received = training.received
-    fits = received.calls(r"\.fit\(", r"(?i).*trainer\w*\.fit|\.fit")
+def _lightning_resumes(training: Training, ranks_are_tasks: bool) -> Iterator[Problem]:
+    received, fits = training.received, training.starts()
     starts = [
         value for module, call in fits for value in received.argument(module, call, "ckpt_path", 4) or [Value("")]
     ]
-    if not fits and is_lightning_cli(received) and word("fit") in training.experiment.settings.launch.args:
+    if not fits and training.is_cli_fit():
         starts = [cli_setting(received, "ckpt_path")]
     if not starts or any(value.text is None for value in starts) or received.mentions("OnExceptionCheckpoint"):
         return
@@ -188,12 +203,11 @@ def _require_lightning_resumes(training: Training, ranks_are_tasks: bool) -> Non
         advice.append('Give LightningCLI `save_config_kwargs={"overwrite": True}`, or it refuses to start again.')
     if changes or advice:
         message = "when the job is requeued, Lightning would not go on from its checkpoint"
-        raise training.refusal("no-resume", message, "launch.requeue", changes, *advice)
+        yield from training.refusal("no-resume", message, "launch.requeue", changes, *advice).problems
 
 
-def _require_trainer_resumes(training: Training) -> None:
-    received = training.received
-    trains = received.calls(r"\.train\(", r"(?i).*trainer\w*\.train")
+def _trainer_resumes(training: Training) -> Iterator[Problem]:
+    received, trains = training.received, training.starts()
     if not trains:
         return
     starts = [v for m, call in trains for v in received.argument(m, call, "resume_from_checkpoint", 0) or [Value("")]]
@@ -208,12 +222,14 @@ def _require_trainer_resumes(training: Training) -> None:
         changes.append(("overwrite_output_dir", overwrite, "false"))
     if changes or is_fixed:
         message = "when the job is requeued, the Trainer would not go on from its checkpoint"
-        raise training.refusal("no-resume", message, "launch.requeue", changes, *[_TRAINER_RESUMES] * is_fixed)
+        yield from training.refusal(
+            "no-resume", message, "launch.requeue", changes, *[_TRAINER_RESUMES] * is_fixed
+        ).problems
 
 
 def checkpoint_folders(training: Training, is_packed: bool = False) -> list[Change]:
-    """Those that the config or the source names, each as a path in which variables and holes stay as `${NAME}`."""
-    received, experiment = training.received, training.experiment
+    """Those that the config or the source names, each as a path in which variables stay as `${NAME}`."""
+    received, config = training.received, training.config
     if training.framework == "transformers":
         saves = not training.surely("save_strategy", "no|false") or received.mentions(
             r"\.save_|push_to_hub|output_dir\b"
@@ -227,18 +243,18 @@ def checkpoint_folders(training: Training, is_packed: bool = False) -> list[Chan
     else:
         found = [("dirpath", received[key]) for key in received.keys(r"(.*\.)?dirpath")]
         # Each job has a `version_N` of its own there, but the checkpoint of a requeue lies beside those.
-        if training.framework == "lightning" and (experiment.settings.launch.requeue or is_packed):
+        if training.framework == "lightning" and (config.settings.launch.requeue or is_packed):
             found += [("default_root_dir", value) for value in training.setting("default_root_dir")[:1]]
     # Before 1.2, and on request, Hydra runs the app in its output folder.
-    moves = experiment.hydra and (
+    moves = config.hydra and (
         not received.mentions(r"version_base *= *(None|['\"]1\.[2-9])") or received.keys(r".*\.chdir")
     )
-    variables = {name: shown(value or ()) for name, value in experiment.settings.env.vars.items()}
+    variables = {name: shown(value or ()) for name, value in config.settings.env.vars.items()}
     folders = []
     for name, value in found:
         text = re.sub(r"\$\{(\w+)\}", lambda match: variables.get(match[1], match[0]), value.text or "")
         is_relative = not text.startswith(("/", "${", "~")) and "://" not in text
         if text and not (moves and is_relative) and not re.search(r"\$\{(?!now:)[\w.]+:", text):
-            path = os.path.join(shown(experiment.program.workdir), text) if is_relative else text
+            path = os.path.join(shown(config.program.workdir), text) if is_relative else text
             folders.append((name, value._replace(text=path), CHECKPOINTS))
     return folders

@@ -26,23 +26,23 @@ _INCIDENTAL = re.compile(
 _NUMBER = re.compile(r"-?\d+(\.\d*[1-9]|\.0|(\.\d+)?[eE][-+]?\d\d?)")
 
 
-def inputs(experiment: ResolvedConfig, processes: int) -> str:
-    launch, env = experiment.settings.launch, experiment.settings.env
+def inputs(config: ResolvedConfig, processes: int) -> str:
+    launch, env = config.settings.launch, config.settings.env
     parts = {
-        "script": _path(experiment, "script", experiment.program.script),
-        "workdir": _path(experiment, "workdir", None),
+        "script": _path(config, "script", config.program.script),
+        "workdir": _path(config, "workdir", None),
         "module": launch.module,
         "command": _words(launch.command),
-        "args": _words([*experiment.flags, *launch.args]),
+        "args": _words([*config.flags, *launch.args]),
         "launcher_args": _words(launch.launcher_args),
         "processes": processes,
         "vars": {name: _words([value]) for name, value in env.vars.items() if value is not None},
         "image": env.container and _words([env.container.image]),
-        **_config(experiment),
+        **_config(config),
     }
     # What is not used is left out, so that a part can be added without changing every fingerprint.
     text = json.dumps({name: part for name, part in parts.items() if part}, sort_keys=True, separators=(",", ":"))
-    return portable(text, expanded(experiment.program.workdir))
+    return portable(text, expanded(config.program.workdir))
 
 
 def portable(text: str, workdir: str) -> str:
@@ -60,14 +60,14 @@ def with_values(text: str, values: Iterable[tuple[str, str, bool, str]]) -> str:
     return text
 
 
-def job_variables(experiment: ResolvedConfig) -> list[str]:
+def job_variables(config: ResolvedConfig) -> list[str]:
     """The variables that the job takes from the caller's shell and hands to the program as values."""
-    launch, env, hydra = experiment.settings.launch, experiment.settings.env, experiment.hydra
-    words = [experiment.program.workdir, experiment.program.script or (), *launch.command, *launch.launcher_args]
-    words += [*experiment.flags, *launch.args, env.container.image if env.container else ()]
+    launch, env, hydra = config.settings.launch, config.settings.env, config.hydra
+    words = [config.program.workdir, config.program.script or (), *launch.command, *launch.launcher_args]
+    words += [*config.flags, *launch.args, env.container.image if env.container else ()]
     texts = [change.text for change in hydra.changes] if hydra else []
-    if experiment.program.style in ("file", "hydra"):
-        texts += [node.text for _, node in strings((hydra and hydra.composed) or experiment.content)]
+    if config.program.style in ("file", "hydra"):
+        texts += [node.text for _, node in strings((hydra and hydra.composed) or config.content)]
     calls = (re.match(r"oc\.env\s*:\s*(\w+)", body) for text in texts for body in bodies(text))
     names = {*names_in(words), *(call[1] for call in calls if call)} - env.vars.keys()
     for name, value in env.vars.items():
@@ -75,14 +75,14 @@ def job_variables(experiment: ResolvedConfig) -> list[str]:
     return sorted(name for name in names if not _INCIDENTAL.fullmatch(name) and not is_surely_secret(name))
 
 
-def _path(experiment: ResolvedConfig, key: str, found: Word | None) -> str | None:
+def _path(config: ResolvedConfig, key: str, found: Word | None) -> str | None:
     """A path that was written from the file's folder moves with the project."""
-    written, workdir = getattr(experiment.settings.launch, key), shown(experiment.program.workdir)
+    written, workdir = getattr(config.settings.launch, key), shown(config.program.workdir)
     if written and shown(written).startswith(("/", "$")):
         return shown(found).removeprefix(f"{workdir}/") if found else None
     if found:
-        return os.path.relpath(shown(found), workdir if workdir.startswith("/") else experiment.document.folder)
-    return os.path.normpath(shown(written)) if written and experiment.document.is_stage else None
+        return os.path.relpath(shown(found), workdir if workdir.startswith("/") else config.document.folder)
+    return os.path.normpath(shown(written)) if written and config.document.is_stage else None
 
 
 def _words(words: Iterable[Word]) -> list[str]:
@@ -95,11 +95,11 @@ def _words(words: Iterable[Word]) -> list[str]:
     return [repr(float(found)) if _NUMBER.fullmatch(found) else found for found in map(text, words)]
 
 
-def _config(experiment: ResolvedConfig) -> dict[str, Any]:
+def _config(config: ResolvedConfig) -> dict[str, Any]:
     """What the program gets, whether a value came from the file, an override or a Hydra app's own files."""
-    hydra, content = experiment.hydra, experiment.content
+    hydra, content = config.hydra, config.content
     if hydra is None:
-        return {"config": experiment.program.style == "file" and _plain(content)}
+        return {"config": config.program.style == "file" and _plain(content)}
     is_whole = hydra.composed is not None and hydra.app.inspectable
     changes = {
         change.key: [change.prefix == "~", change.value and _plain(change.value)]
@@ -107,22 +107,22 @@ def _config(experiment: ResolvedConfig) -> dict[str, Any]:
         if re.match(r"hydra[./]", change.key) or not is_whole
         if change.prefix == "~" or not isinstance(find(content, change.path), Scalar) or change.key in hydra.groups
     }
-    launch = experiment.settings.launch
+    launch = config.settings.launch
     return {
         "config": hydra.composed and _plain(hydra.composed.without("description")),
         "content": _plain(content.only("hydra") if is_whole else content.without("description")),
         "overrides": changes,
         "primary": not is_whole and [part for part in (launch.config_dir, launch.config_name) if part],
         "store": hydra.app.store and hydra.app.store.source,
-        "files": hydra.composed is None and _config_files(experiment),
+        "files": hydra.composed is None and _config_files(config),
     }
 
 
-def _config_files(experiment: ResolvedConfig) -> dict[str, str]:
+def _config_files(config: ResolvedConfig) -> dict[str, str]:
     """For an app that only composes inside itself: each of its files that something else in its config names."""
-    hydra, folder = experiment.hydra, experiment.program.app.config_dir
+    hydra, folder = config.hydra, config.program.app.config_dir
     assert hydra
-    own = os.path.abspath(experiment.document.file)
+    own = os.path.abspath(config.document.file)
     files = {path for path in folder.rglob("*.yaml") if str(path) != own and path.is_file()} if folder else set()
     texts = [hydra.app.config_name or "", *(change.text for change in hydra.overrides)]
     texts += [

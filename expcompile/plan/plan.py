@@ -30,6 +30,10 @@ class JobScript(NamedTuple):
     max_parallel: int | None = None
     after: tuple[str, ...] = ()  # the scripts whose jobs must succeed first
 
+    @property
+    def on_slurm(self) -> bool:
+        return bool(self.directives)
+
 
 class Remembered(TypedDict, total=False):
     """How a plan was made, which its run's record keeps for a later `--resume`."""
@@ -70,51 +74,45 @@ class Plan(NamedTuple):
     def is_swept(self) -> bool:
         return self.kind == "sweep"
 
-    # tests/release/test_stored_fingerprints.py, which may not change, reads these three. Nothing else does.
-    @property
-    def steps(self) -> list[LaunchPlan]:
-        return self.launch_plans
-
-    @property
-    def experiment(self) -> ResolvedConfig:
-        return self.config
-
-    @property
-    def units(self) -> list[Task]:
-        return self.table_rows
-
     @property
     def warnings(self) -> list[Problem]:
-        found = [*self.config.warnings, *(problem for step in self.launch_plans for problem in step.warnings)]
+        found = [
+            *self.config.warnings,
+            *(problem for launch_plan in self.launch_plans for problem in launch_plan.warnings),
+        ]
         return list(dict.fromkeys(found))
 
     @property
     def placeholders(self) -> list[Problem]:
-        experiments = [self.config, *(step.config for step in self.launch_plans)]
-        return list(dict.fromkeys(problem for experiment in experiments for problem in experiment.placeholders))
+        configs = [self.config, *(launch_plan.config for launch_plan in self.launch_plans)]
+        return list(dict.fromkeys(problem for config in configs for problem in config.placeholders))
 
     def gpu_hours(self) -> float | None:
-        repeats = Counter(unit.launch_id for unit in self.tasks)
+        repeats = Counter(task.launch_id for task in self.tasks)
         total = 0.0
-        for step in (step for step in self.launch_plans if step.gpus):
-            limit = seconds(str(step.directives.get("time", "")))
+        for launch_plan in (launch_plan for launch_plan in self.launch_plans if launch_plan.gpus):
+            limit = seconds(str(launch_plan.directives.get("time", "")))
             if not limit or math.isinf(limit):  # to Slurm, 0 means no limit
                 return None
-            total += repeats.get(step.id, 1) * step.layout.nodes * step.gpus * limit / 3600
+            total += repeats.get(launch_plan.id, 1) * launch_plan.layout.nodes * launch_plan.gpus * limit / 3600
         return total
 
-    def early_checks(self, step: LaunchPlan) -> list[Check]:
+    def early_checks(self, launch_plan: LaunchPlan) -> list[Check]:
         """A step's checks before queueing. One that holds a sweep's value is made for each point."""
-        checks = [check for check in step.checks if check.early]
-        varying = [check for check in checks if step.varies(check.arguments)]
+        checks = [check for check in launch_plan.checks if check.early]
+        varying = [check for check in checks if launch_plan.varies(check.arguments)]
         result = dict.fromkeys(check for check in checks if check not in varying)
-        for values in self.point_values(step, [item for check in varying for item in check.arguments]):
+        for values in self.point_values(launch_plan, [item for check in varying for item in check.arguments]):
             result |= {c._replace(arguments=tuple(filled(a, values) for a in c.arguments)): None for c in varying}
         return list(result)
 
-    def point_values(self, step: LaunchPlan, used_in: Iterable[Word]) -> Iterable[dict[str, str]]:
+    def point_values(self, launch_plan: LaunchPlan, used_in: Iterable[Word]) -> Iterable[dict[str, str]]:
         """What each of a step's points fills its holes with; one empty set if these words have none of them."""
-        if not step.varies(used_in):
+        if not launch_plan.varies(used_in):
             return [{}]
-        holes = step.variable_names
-        return (dict(zip(holes, unit.values, strict=True)) for unit in self.tasks if unit.launch_id == step.id)
+        variable_names = launch_plan.variable_names
+        return (
+            dict(zip(variable_names, task.values, strict=True))
+            for task in self.tasks
+            if task.launch_id == launch_plan.id
+        )

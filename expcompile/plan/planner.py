@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from expcompile.errors import ConfigError, Location, UsageError, bad_input
-from expcompile.lint.site_rules import site_problems
-from expcompile.plan.launch.launch_plan import plan_step
+from expcompile.errors import Location, UsageError, bad_input
+from expcompile.lint.checks import check_jobs
+from expcompile.plan.launch.planner import plan_one_launch
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.tasks import Task
 from expcompile.resolve.config import resolve
@@ -43,50 +43,31 @@ def make_plan(
 
         with composing_once():
             return plan_sweep(base, overrides, multirun)._replace(force=force, remembered={"multirun": multirun})
-    experiment = resolve(document)
-    if experiment.hydra and experiment.hydra.asks_for_sweep:
+    config = resolve(document)
+    if config.hydra and config.hydra.asks_for_sweep:
         return make_plan(base, overrides, multirun=True, force=force)
-    launch_plan = plan_step(experiment, "experiment")
-    task = Task("", launch_plan.id, launch_plan.fingerprint, str(launch_plan.gpus), experiment.settings.name)
-    return Plan("single", experiment, [launch_plan], [task], force=force)
+    launch_plan = plan_one_launch(config, "experiment")
+    task = Task("", launch_plan.id, launch_plan.fingerprint, str(launch_plan.gpus), config.settings.name)
+    return Plan("single", config, [launch_plan], [task], force=force)
 
 
 def local_job_script(plan: Plan) -> JobScript:
-    for step in plan.launch_plans:
-        if plan.kind == "sweep" and step.srun:
-            message = "points that use srun or several nodes cannot share one machine"
-            raise bad_input(
-                "unsupported", message, step.config.at("launch.num_nodes", "launch.launcher"), "Use `submit`."
-            )
-    _require_own_checkpoints(plan, shares_a_job=True)
-    return JobScript("submit.sh", plan.launch_plans, {}, 0)
+    job = JobScript("submit.sh", plan.launch_plans, {}, 0)
+    check_jobs(plan, [job])
+    return job
 
 
 def slurm_job_scripts(plan: Plan, chained: bool) -> list[JobScript]:
     """`chained` gives each stage of a pipeline a job of its own."""
-    if plan.kind == "sweep":
-        from expcompile.plan.sweep.planner import sweep_parts
+    if plan.is_swept:
+        from expcompile.plan.sweep.planner import sweep_job_scripts
 
-        parts = sweep_parts(plan)
-    elif plan.kind == "pipeline":
-        from expcompile.plan.pipeline.allocation import chained_parts, one_allocation
+        jobs = sweep_job_scripts(plan)
+    elif plan.stages:
+        from expcompile.plan.pipeline.allocation import one_allocation, stage_job_scripts
 
-        parts = chained_parts(plan) if chained else [one_allocation(plan)]
+        jobs = stage_job_scripts(plan) if chained else [one_allocation(plan)]
     else:
-        parts = [JobScript("submit.sh", plan.launch_plans, plan.launch_plans[0].directives, plan.launch_plans[0].gpus)]
-    problems = [p for part in parts for p in site_problems(part.launch_plans[0].config, part.directives, part.gpus)]
-    if problems:
-        raise ConfigError(*dict.fromkeys(problems))
-    _require_own_checkpoints(plan, shares_a_job=any(part.pack > 1 for part in parts))
-    for step in (step for step in plan.launch_plans if step.config.settings.launch.requeue):
-        from expcompile.lint.trainers import require_resuming
-
-        require_resuming(step.config, step.layout, step.variable_names, step.directives)
-    return parts
-
-
-def _require_own_checkpoints(plan: Plan, shares_a_job: bool) -> None:
-    if plan.config.settings.launch.stages is None and plan.tasks[1:]:
-        from expcompile.lint.shared_checkpoints import require_own_checkpoints
-
-        require_own_checkpoints(plan, shares_a_job)
+        jobs = [JobScript("submit.sh", [only], only.directives, only.gpus) for only in plan.launch_plans]
+    check_jobs(plan, jobs)
+    return jobs

@@ -26,17 +26,17 @@ _SOURCED = re.compile(r"(?m)((?:^|[;&|])\s*(?:source|\.|bash|sh) +)([\w./-]+)(?=
 
 def sources_of(plan: Plan) -> Sources:
     sources = Sources([], [], [], [], [plan.config.output_dir])
-    swept = set(filter(_is_file_name, {value for unit in plan.tasks for value in unit.values}))
-    for experiment in [step.config for step in plan.launch_plans] or [plan.config]:
-        launch, program = experiment.settings.launch, experiment.program
+    swept = set(filter(_is_file_name, {value for task in plan.tasks for value in task.values}))
+    for config in [launch_plan.config for launch_plan in plan.launch_plans] or [plan.config]:
+        launch, program = config.settings.launch, config.program
         workdir = expanded(program.workdir)
-        known = os.environ | {name: expanded(value) for name, value in experiment.settings.env.vars.items() if value}
+        known = os.environ | {name: expanded(value) for name, value in config.settings.env.vars.items() if value}
         module = module_source(launch.module, Path(workdir)) if launch.module else None
         main = (
             [os.path.join(workdir, expanded(program.script, known))] if program.script else [str(module)] * bool(module)
         )
         main = list(filter(os.path.isfile, main))
-        named = [os.path.join(workdir, os.path.expanduser(text)) for text in set(_file_names(experiment, swept))]
+        named = [os.path.join(workdir, os.path.expanduser(text)) for text in set(_file_names(config, swept))]
         named = list(filter(is_small_file, named))
         commanded = [os.path.join(workdir, expanded(item)) for item in launch.command]
         code = [*main, *(path for path in commanded if path in named and suffix(path) in SOURCE)]
@@ -48,8 +48,8 @@ def sources_of(plan: Plan) -> Sources:
         sources.folders.extend(folder for folder in folders if _is_own_code(folder))
         sources.config_folders.extend([str(program.app.config_dir)] if program.app.config_dir else [])
     sources.config_folders.extend(plan.config_folders)
-    for step in plan.launch_plans:
-        sources.outputs.extend(map(expanded, step.stage.creates) if step.stage else ())
+    for launch_plan in plan.launch_plans:
+        sources.outputs.extend(map(expanded, launch_plan.stage.creates) if launch_plan.stage else ())
     return Sources(*(sorted(set(filter(os.path.isabs, paths))) for paths in sources))
 
 
@@ -58,13 +58,13 @@ def _is_own_code(folder: str) -> bool:
     return os.path.isdir(folder) and os.stat(folder).st_uid == os.getuid() and "/.snapshots/" not in folder
 
 
-def _file_names(experiment: ResolvedConfig, swept: Iterable[str]) -> Iterator[str]:
+def _file_names(config: ResolvedConfig, swept: Iterable[str]) -> Iterator[str]:
     """The values that look like the name of a source or config file."""
-    launch, hydra = experiment.settings.launch, experiment.hydra
-    content = (hydra and hydra.composed) or experiment.content
+    launch, hydra = config.settings.launch, config.hydra
+    content = (hydra and hydra.composed) or config.content
     texts = [node.value for _, node in strings(content)]
     texts += map(expanded, (*launch.command, *launch.args, *launch.launcher_args, *launch.wrapper, *launch.prefix))
-    texts += (found[2] for code in experiment.settings.env.setup for found in _SOURCED.finditer(code))
+    texts += (found[2] for code in config.settings.env.setup for found in _SOURCED.finditer(code))
     names = (str(text).rpartition("=")[2] for text in (*texts, *swept))
     return filter(_is_file_name, names)
 
@@ -88,7 +88,8 @@ def _with_hook(value: Word) -> Word:
 
 def with_snapshot(plan: Plan, snapshot: Snapshot) -> Plan:
     return plan._replace(
-        launch_plans=[_in_copy(plan, step, snapshot.tree) for step in plan.launch_plans], snapshot=snapshot
+        launch_plans=[_in_copy(plan, launch_plan, snapshot.tree) for launch_plan in plan.launch_plans],
+        snapshot=snapshot,
     )
 
 
@@ -99,12 +100,12 @@ def _copy_of(name: str, workdir: str, tree: Tree) -> Word | None:
     return word(CODE, path) if path in tree.files or tree.links.get(path) in tree.files else None
 
 
-def _copied_words(plan: Plan, step: LaunchPlan, tree: Tree) -> Iterator[tuple[Word, Word]]:
+def _copied_words(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> Iterator[tuple[Word, Word]]:
     """The words of the command that name something in the snapshot, each with what takes its place.
 
     Python finds the copy of any other file by itself, through templates/snapshot/sitecustomize.py.
     """
-    launch, program = step.config.settings.launch, step.config.program
+    launch, program = launch_plan.config.settings.launch, launch_plan.config.program
     workdir = os.path.realpath(expanded(program.workdir))
     if program.script and (name := literal(program.script)) and (copy := _copy_of(name, workdir, tree)):
         yield program.script, copy
@@ -118,16 +119,16 @@ def _copied_words(plan: Plan, step: LaunchPlan, tree: Tree) -> Iterator[tuple[Wo
             is_input = not (is_python or _OUTPUT_FLAG.fullmatch(flag or shown(before)))
             if is_on_the_path or not (is_input or suffix(name) in SOURCE):
                 continue
-            if step.varies([item]):
-                names = {literal(filled(item, values)) or "/" for values in plan.point_values(step, [item])}
+            if launch_plan.varies([item]):
+                names = {literal(filled(item, values)) or "/" for values in plan.point_values(launch_plan, [item])}
                 if all(_copy_of(name, workdir, tree) and not name.startswith(("/", "..")) for name in names):
                     yield item, word(CODE, workdir, "/", *item)
             elif literal(item) and (copy := _copy_of(name, workdir, tree)):
                 yield item, word(flag + equals, *copy)
 
 
-def _in_copy(plan: Plan, step: LaunchPlan, tree: Tree) -> LaunchPlan:
-    moved, workdir = dict(_copied_words(plan, step, tree)), expanded(step.config.program.workdir)
+def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
+    moved, workdir = dict(_copied_words(plan, launch_plan, tree)), expanded(launch_plan.config.program.workdir)
 
     def replaced(values: Iterable[Word]) -> list[Word]:
         return [moved.get(value) or _with_hook(value) for value in values]
@@ -144,7 +145,7 @@ def _in_copy(plan: Plan, step: LaunchPlan, tree: Tree) -> LaunchPlan:
         """The project may have lost that file by the time that the job starts."""
         return check.kind in ("script", "program") and check.arguments[0] in moved
 
-    environment, container = step.environment, step.container
+    environment, container = launch_plan.environment, launch_plan.container
     set_up = [i._replace(value=sourcing_the_copy(i.value)) if i.kind == "code" else i for i in environment.set_up]
     first = next((n for n, i in enumerate(set_up) if i.kind == "code" and _STARTS_PYTHON.search(expanded(i.value))), -1)
     if first >= 0:  # that program must find the copy too
@@ -155,9 +156,11 @@ def _in_copy(plan: Plan, step: LaunchPlan, tree: Tree) -> LaunchPlan:
         container = container._replace(paths=[*container.paths, word(CODE), *map(word, tree.roots)])
     else:
         environment = environment._replace(exports=[*environment.exports, ("PYTHONPATH", _PYTHON_PATH)])
-    return step._replace(
+    return launch_plan._replace(
         environment=environment,
         container=container,
-        launch=step.launch._replace(command=replaced(step.launch.command), logged=replaced(step.launch.logged)),
-        checks=[check for check in step.checks if not is_of_a_copied_file(check)],
+        launch=launch_plan.launch._replace(
+            command=replaced(launch_plan.launch.command), logged=replaced(launch_plan.launch.logged)
+        ),
+        checks=[check for check in launch_plan.checks if not is_of_a_copied_file(check)],
     )

@@ -1,5 +1,7 @@
 """Every plan is a list of tasks, each with its params and what it waits for."""
 
+import pytest
+
 import expcompile
 from expcompile.plan.planner import slurm_job_scripts
 from expcompile.plan.tasks import Task
@@ -33,3 +35,10 @@ def test_stages_and_their_jobs_say_what_they_wait_for(project):
         ("stages/c", {}, "", ("stages/a", "stages/b")),
     ]
     assert [job.after for job in slurm_job_scripts(plan, chained=True)] == [(), ("submit_a.sh",), ("submit_b.sh",)]
+
+
+def test_two_words_for_one_boolean_are_not_silently_one_point(project):
+    text = "launch: {command: [echo], config_style: flags, sweep: {grid: {a: [%s]}}}\na: 0"
+    with pytest.raises(expcompile.ConfigError, match="reads `a=off` as false"):
+        expcompile.load("e.yaml", text=text % "no, off")
+    assert len(expcompile.load("e.yaml", text=text % "'no', 'off', on, on").plan.tasks) == 3

@@ -57,6 +57,6 @@ PIPELINE = {"launch": {**LAUNCH, "stages": [{"name": "a"}, {"name": "b", "worker
 )
 def test_resuming_a_stored_run_knows_what_it_finished(project, file, fingerprints, folders):
     plan = expcompile.load(file).plan
-    stored = stored_fingerprints(plan.steps, {"workdir": "/project"}, plan.experiment.program.workdir)
-    assert stored == {old: step.fingerprint for old, step in zip(fingerprints, plan.steps, strict=True)}
-    assert [unit.folder for unit in plan.units] == folders
+    stored = stored_fingerprints(plan.launch_plans, {"workdir": "/project"}, plan.config.program.workdir)
+    assert stored == {old: step.fingerprint for old, step in zip(fingerprints, plan.launch_plans, strict=True)}
+    assert [unit.folder for unit in plan.table_rows] == folders

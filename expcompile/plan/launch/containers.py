@@ -15,7 +15,6 @@ _GPU_FLAGS = {
     "shifter": {"cuda": "--module=gpu"},
     "pyxis": {},  # enroot's hook reads NVIDIA_VISIBLE_DEVICES
 }
-_SEPARATORS = {"pyxis": ",", "shifter": ";"}  # which these cannot escape in a mount
 
 
 class Mount(NamedTuple):
@@ -71,8 +70,8 @@ class Container(NamedTuple):
         return self.family != "shifter" and mount is not None and (mount.mode == "ro" or mount.host != mount.inside)
 
 
-def plan_container(experiment: ResolvedConfig, environment: Environment) -> Container | None:
-    given, launch, found = experiment.settings.env.container, experiment.settings.launch, experiment.program
+def plan_container(config: ResolvedConfig, environment: Environment) -> Container | None:
+    given, launch, found = config.settings.env.container, config.settings.launch, config.program
     if given is None:
         return None
     family = "apptainer" if given.runtime == "singularity" else given.runtime
@@ -87,18 +86,17 @@ def plan_container(experiment: ResolvedConfig, environment: Environment) -> Cont
         family=family,
         image=given.image,
         options=[*(words(flag) if flag and not is_replaced else []), *given.args],
-        mounts=[_mount(experiment, index, value) for index, value in enumerate(given.mounts)],
+        mounts=[_mount(config, index, value) for index, value in enumerate(given.mounts)],
         workdir=found.workdir,
-        output_dir=word(experiment.output_dir),
-        paths=[*code, *python, *(_before_wildcards(needed.path) for needed in experiment.paths)],
+        output_dir=word(config.output_dir),
+        paths=[*code, *python, *(_before_wildcards(needed.path) for needed in config.paths)],
         nvidia=bool(launch.num_gpus) and launch.device == "cuda",
     )
-    _refuse_separators(experiment, container)
     return container._replace(image=absolute(given.image, found.workdir)) if container.image_is_file else container
 
 
-def _mount(experiment: ResolvedConfig, index: int, value: Word) -> Mount:
-    at = experiment.at(f"env.container.mounts.{index}", "env.container.mounts")
+def _mount(config: ResolvedConfig, index: int, value: Word) -> Mount:
+    at = config.at(f"env.container.mounts.{index}", "env.container.mounts")
     fields: list[Word] = [()]
     for part in value:
         first, *others = part.split(":") if isinstance(part, str) else [part]
@@ -108,17 +106,8 @@ def _mount(experiment: ResolvedConfig, index: int, value: Word) -> Mount:
     if len(fields) > 2 or not all(fields) or not all(re.match(r"/|\$\{", shown(inside)) for inside in fields[1:]):
         fix = "Write `PATH`, `PATH:ro` or `HOST:INSIDE[:ro]`, where INSIDE is absolute."
         raise bad_input("bad-value", f"`{shown(value)}` is not a mount", at, fix)
-    host, inside = (absolute(field, experiment.program.workdir) for field in (fields[0], fields[-1]))
+    host, inside = (absolute(field, config.program.workdir) for field in (fields[0], fields[-1]))
     return Mount(host, inside, mode, at)
-
-
-def _refuse_separators(experiment: ResolvedConfig, container: Container) -> None:
-    if separator := _SEPARATORS.get(container.family):
-        listed = [(path, mount.at) for mount in container.mounts for path in (mount.host, mount.inside)]
-        for path, at in (*listed, *((path, experiment.at("env.container")) for path in container.automatic())):
-            if found := re.search(f"[{separator}:]", shown(path)):
-                message = f"{container.runtime} cannot mount {shown(path)}, since it splits mounts at `{found[0]}`"
-                raise bad_input("unsupported", message, at, "Rename it, or list a folder above it in `mounts`.")
 
 
 def below(path: Word, folder: Word) -> Word | None:

@@ -34,24 +34,24 @@ def folder_name(name: str) -> str:
     return safe or "experiment"
 
 
-def plan_directives(experiment: ResolvedConfig, shape: ProcessLayout, gpus: int) -> Directives:
+def plan_directives(config: ResolvedConfig, layout: ProcessLayout, gpus: int) -> Directives:
     """`gpus` is for each node, and may be for several points or workers."""
-    settings, terms = experiment.settings, experiment.profile.terms
+    settings, terms = config.settings, config.profile.terms
     given = dict(settings.slurm)
     options: dict[str, str | bool | None] = {
         "job-name": settings.name,
-        "nodes": str(shape.nodes),
-        "ntasks-per-node": str(shape.tasks_per_node),
+        "nodes": str(layout.nodes),
+        "ntasks-per-node": str(layout.tasks_per_node),
         "output": f"{folder_name(settings.name)}-%j.out",
     }
     cpus = terms.cpus_per_gpu * gpus if terms.cpus_per_gpu and gpus else terms.cpus_per_node
     if cpus and not given.get("cpus-per-gpu"):
-        options["cpus-per-task"] = str(max(1, cpus // shape.tasks_per_node))
+        options["cpus-per-task"] = str(max(1, cpus // layout.tasks_per_node))
     request = terms.gpu_request or "gres=gpu:{count}"
     if gpus and not _asks_for_gpus(given, request):
         option, _, pattern = request.partition("=")
-        per_task = math.ceil(gpus / shape.tasks_per_node)
-        options[option] = pattern.format(count=gpus, total=gpus * shape.nodes, per_task=per_task)
+        per_task = math.ceil(gpus / layout.tasks_per_node)
+        options[option] = pattern.format(count=gpus, total=gpus * layout.nodes, per_task=per_task)
         if option == "gres" and given.get("gres"):
             given["gres"] = f"{options[option]},{given['gres']}"
     if requeue := settings.launch.requeue:
@@ -60,7 +60,7 @@ def plan_directives(experiment: ResolvedConfig, shape: ProcessLayout, gpus: int)
     options["open-mode"] = "append"
     for option in ("output", "error", "input", "chdir"):
         if isinstance(path := given.get(option), str):
-            given[option] = os.path.join(expanded(experiment.program.workdir), os.path.expanduser(path))
+            given[option] = os.path.join(expanded(config.program.workdir), os.path.expanduser(path))
     options |= given
     return {name: value for name in (*_ORDER, *options) if (value := options.get(name))}
 
@@ -71,12 +71,12 @@ def _asks_for_gpus(given: dict[str, str | bool | None], request: str) -> bool:
     return bool(kinds & asked) or any(given.get(option) for option in GPU_OPTIONS)
 
 
-def plan_srun(experiment: ResolvedConfig, shape: ProcessLayout, directives: Directives, whole_job: bool) -> list[Word]:
+def plan_srun(config: ResolvedConfig, layout: ProcessLayout, directives: Directives, whole_job: bool) -> list[Word]:
     """A stage shares its allocation with others, so it cannot take the job's CPU count for its own."""
-    terms, tasks = experiment.profile.terms, shape.tasks_per_node
-    options = words(f"--nodes={shape.nodes}", f"--ntasks={shape.nodes * tasks}", f"--ntasks-per-node={tasks}")
+    terms, tasks = config.profile.terms, layout.tasks_per_node
+    options = words(f"--nodes={layout.nodes}", f"--ntasks={layout.nodes * tasks}", f"--ntasks-per-node={tasks}")
     if cpus := word(str(directives.get("cpus-per-task", ""))):
         # From 22.05 to 23.11 srun does not inherit this from sbatch.
         options.append(word("--cpus-per-task=", *((Var("SLURM_CPUS_PER_TASK", cpus),) if whole_job else cpus)))
-    binding = terms.rank_srun_options if shape.launcher == "srun" else ()
-    return [*options, *words("--kill-on-bad-exit=1", "--export=ALL", *terms.srun_options, *binding)]
+    own = [*words(*terms.rank_srun_options), *config.settings.launch.launcher_args] if layout.launcher == "srun" else []
+    return [*options, *words("--kill-on-bad-exit=1", "--export=ALL", *terms.srun_options), *own]

@@ -1,9 +1,9 @@
 """The job's environment: what is loaded, what is exported, and where."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from expcompile.errors import bad_input
 from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.yaml.words import Expression, Var, Word, absolute, shown, word
 
@@ -62,45 +62,54 @@ def has_mask(mask: str, given: Mapping[str, str]) -> bool:
     return mask in given or (falls_back and "CUDA_VISIBLE_DEVICES" in given)
 
 
-def plan_environment(experiment: ResolvedConfig) -> Environment:
-    launch, env = experiment.settings.launch, experiment.settings.env
+def plan_environment(config: ResolvedConfig) -> Environment:
+    launch, env = config.settings.launch, config.settings.env
     mask = MASKS.get(launch.device) if launch.num_gpus else None
-    generated = _generated(experiment, mask)
+    generated = _generated(config, mask)
     chosen = {name: value for name, value in generated.items() if name not in env.vars} | env.vars
     if env.container and (path := chosen.get("LD_LIBRARY_PATH")) and "LD_LIBRARY_PATH" not in names_in([path]):
         uses_gpus = mask or {"--nv", "--rocm"}.intersection(map(shown, env.container.args))
         chosen["LD_LIBRARY_PATH"] = word(*path, _DRIVER_FOLDERS[env.container.runtime]) if uses_gpus else path
     exports, per_rank = _split_per_rank([(name, value) for name, value in chosen.items() if value is not None])
-    set_up, default_mask = _set_up(experiment), generated.get(mask or "")
+    set_up, default_mask = _set_up(config), generated.get(mask or "")
     if not env.container:
         return Environment(set_up, mask, exports, default_mask, per_rank, [], [])
 
     inner = _inner_names(exports)
     python = [item for item in set_up if item.kind in ("conda", "venv")]
     # A site's default environment is the host's; a container brings its own.
-    is_sites = experiment.at("env.conda_env" if env.conda_env else "env.venv").origin == "site"
+    is_sites = config.at("env.conda_env" if env.conda_env else "env.venv").origin == "site"
     return Environment(
         [item for item in set_up if item not in python],
         mask,
         [(name, value) for name, value in exports if name not in inner],
         default_mask,
         per_rank,
-        [] if is_sites and experiment.at("env.container").origin != "site" else python,
+        [] if is_sites and config.at("env.container").origin != "site" else python,
         [(name, value) for name, value in exports if name in inner],
     )
 
 
-def _generated(experiment: ResolvedConfig, mask: str | None) -> dict[str, Word | None]:
-    launch, nccl = experiment.settings.launch, experiment.settings.nccl
+def exporting(environment: Environment, names: Iterable[str]) -> Environment:
+    """Exports those of the variables that `env.setup` may assign. Other nodes and containers see no others."""
+    code = "\n".join(shown(item.value) for item in environment.set_up if item.kind == "code")
+    may_assign = r"(?m)(^|[;&|]\s*)\s*(source|\.) |(?<!export )(?<![\w${{]){}\b"
+    if hidden := [name for name in dict.fromkeys(names) if re.search(may_assign.format(name), code)]:
+        return environment._replace(set_up=[*environment.set_up, SetUp("code", word(f"export {' '.join(hidden)}"))])
+    return environment
+
+
+def _generated(config: ResolvedConfig, mask: str | None) -> dict[str, Word | None]:
+    launch, nccl = config.settings.launch, config.settings.nccl
     generated: dict[str, Word | None] = {"OMP_NUM_THREADS": word(str(launch.omp_num_threads))}
     if mask:
         generated[mask] = word(Var(mask, default=word(",".join(map(str, range(launch.num_gpus))))))
     else:
         generated |= _ON_CPU.get(launch.launcher, {})
         if launch.num_nodes * (launch.procs_per_node or 1) > 1:
-            generated |= _ON_CPU["accelerate"] if framework_of(experiment) == "transformers" else {}
+            generated |= _ON_CPU["accelerate"] if framework_of(config) == "transformers" else {}
     if launch.num_nodes > 1:
-        generated |= experiment.profile.site.multi_node_vars
+        generated |= config.profile.site.multi_node_vars
         generated |= {f"NCCL_{key.upper().removeprefix('NCCL_')}": _nccl(value) for key, value in nccl.items()}
     return generated
 
@@ -134,19 +143,16 @@ def _inner_names(exports: Exports) -> set[str]:
     return inner
 
 
-def _set_up(experiment: ResolvedConfig) -> list[SetUp]:
-    env, workdir = experiment.settings.env, experiment.program.workdir
-    if env.conda_env and env.venv:
-        message = "`env.conda_env` and `env.venv` both name the Python environment"
-        raise bad_input("conflict", message, experiment.at("env.venv"), "Keep one; set the other to null.")
+def _set_up(config: ResolvedConfig) -> list[SetUp]:
+    env, workdir = config.settings.env, config.program.workdir
     python = [SetUp("venv", absolute(env.venv, workdir))] if env.venv else []
     if env.conda_env:
         python = [SetUp("conda", absolute(env.conda_env, workdir) if "/" in shown(env.conda_env) else env.conda_env)]
-    modules = dict.fromkeys((*experiment.profile.terms.modules, *env.modules))
+    modules = dict.fromkeys((*config.profile.terms.modules, *env.modules))
     groups = {
         "modules": [SetUp("module", word(name)) for name in modules],
         "python": python,
         "setup": [SetUp("code", word(code.strip("\n"))) for code in env.setup],
     }
-    order = dict.fromkeys((*env.setup_order, *experiment.profile.site.setup_order, *groups))
+    order = dict.fromkeys((*env.setup_order, *config.profile.site.setup_order, *groups))
     return [item for group in order for item in groups[group]]

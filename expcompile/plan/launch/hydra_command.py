@@ -32,25 +32,25 @@ ONE_JOB = (
 
 
 def hydra_arguments(
-    experiment: ResolvedConfig, slots: SweepVariables, processes: int, config_path: Path | None
+    config: ResolvedConfig, sweep_variables: SweepVariables, processes: int, config_path: Path | None
 ) -> list[Word]:
     """With `launch.args`."""
-    assert experiment.hydra
-    hydra, launch = experiment.hydra, experiment.settings.launch
+    assert config.hydra
+    hydra, launch = config.hydra, config.settings.launch
     flags = {"--config-path": word(str(hydra.app.config_dir))} if launch.config_dir else {}
     if launch.config_name:
         flags["--config-name"] = word(hydra.app.config_name or "")
     folder, group, name = _content_place(hydra, config_path)
     flags |= {**hydra.arguments.flags, "--config-dir": folder, **({"--config-name": word(name)} if hydra.whole else {})}
-    is_point = any(slot.variable == JOB_NUM for slot in slots.values())
+    is_point = any(swept.variable == JOB_NUM for swept in sweep_variables.values())
     last = [
         *hydra.arguments.after,
         # After any `+group=option`, since Hydra merges in that order and the file's values win.
         *(() if hydra.whole else words(f"+{group}={name}")),
-        *_settings(experiment, hydra, processes, config_path, is_point),
+        *_settings(config, hydra, processes, config_path, is_point),
         *(() if hydra.whole or group == GROUP else [_out_of_dirname(hydra, group)]),
     ]
-    overrides = (_override(change, slots, is_point or hydra.is_multirun) for change in hydra.changes)
+    overrides = (_override(change, sweep_variables, is_point or hydra.is_multirun) for change in hydra.changes)
     return hydra.arguments._replace(flags=flags, after=last).around(overrides)
 
 
@@ -74,11 +74,11 @@ def _out_of_dirname(hydra: HydraContent, group: str) -> Word:
     return word(f"hydra.job.config.override_dirname.exclude_keys=[{','.join(map(hydra_quoted, [*excluded, group]))}]")
 
 
-def _override(change: Change, slots: SweepVariables, is_multirun: bool) -> Word:
+def _override(change: Change, sweep_variables: SweepVariables, is_multirun: bool) -> Word:
     """A multirun's are spelt as Hydra's sweeper spells them, since `override_dirname` is made of them."""
-    if slot := change.value and slots.get(change.value.text or ""):
-        quote = "'" if slot.is_text and not slot.is_word else ""
-        return word(f"{change.prefix}{change.key}={quote}", slot.variable, quote)
+    if swept := change.value and sweep_variables.get(change.value.text or ""):
+        quote = "'" if swept.is_text and not swept.is_word else ""
+        return word(f"{change.prefix}{change.key}={quote}", swept.variable, quote)
     if is_multirun and "\\" not in change.text:
         parsed = parse_override(change.text)
         return word(f"{parsed.get_key_element()}={parsed.get_value_element_as_str()}")
@@ -93,7 +93,7 @@ def given_setting(hydra: HydraContent, key: str) -> str | None:
 
 
 def _settings(
-    experiment: ResolvedConfig, hydra: HydraContent, processes: int, config_path: Path | None, is_point: bool
+    config: ResolvedConfig, hydra: HydraContent, processes: int, config_path: Path | None, is_point: bool
 ) -> Iterator[Word]:
     """One output folder for all ranks, where each would otherwise pick its own by the clock."""
     parent, name = (str(config_path.parent), f"{config_path.stem}_output") if config_path else (_UNIT_DIR, "hydra")
@@ -103,7 +103,7 @@ def _settings(
         if processes > 1:
             message = f"the app sweeps by itself, so each of its {processes} processes would run a sweep of its own"
             fix = "Use the Hydra launcher `expcompile`, which gives each of the sweeper's jobs these resources."
-            raise bad_input("unsupported", message, experiment.at("launch.num_nodes", "launch.num_gpus"), fix)
+            raise bad_input("unsupported", message, config.at("launch.num_nodes", "launch.num_gpus"), fix)
         wanted = {"hydra.sweep.dir": wanted["hydra.run.dir"]}
     elif is_point or hydra.is_multirun:
         wanted = _job_settings(hydra, parent, name, is_point)

@@ -4,11 +4,10 @@ import re
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from expcompile.errors import bad_input
 from expcompile.plan.launch.environment import RANK_VARIABLES, Environment, Exports, inlined, names_in
 from expcompile.plan.launch.late_variables import deferred
 from expcompile.plan.launch.process_layout import ProcessLayout
-from expcompile.plan.launch.program import UNIT_DIR, Program
+from expcompile.plan.launch.program import UNIT_DIR, ProgramCommand
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.yaml.words import Expression, Var, Word, literal, word, words
 
@@ -23,17 +22,10 @@ _TORCHRUN_OPTIONS = """nnodes nproc-per-node rdzv-backend rdzv-endpoint rdzv-id 
 _DEEPSPEED_OPTIONS = """help hostfile include exclude num-nodes num-gpus master-port master-addr node-rank launcher
     launcher-args module no-python no-local-rank no-ssh no-ssh-check save-pid enable-each-rank-log
     bind-cores-to-rank bind-core-list ssh-port log-level"""
-# What follows from the file's own settings, and would break the launch if `launcher_args` said otherwise.
-_PLANNED = {
-    "torchrun": "nnodes nproc-per-node node-rank standalone rdzv-id rdzv-backend rdzv-endpoint master-addr master-port",
-    "accelerate": "num-machines num-processes machine-rank main-process-ip main-process-port gpu-ids cpu",
-    "deepspeed": "num-nodes num-gpus hostfile include exclude node-rank master-addr master-port launcher",
-    "srun": "nodes ntasks ntasks-per-node",
-}
 _ACCELERATE_MODES = {"config-file", "multi-gpu", "use-fsdp", "use-deepspeed", "use-megatron-lm"}
 
 
-class Launch(NamedTuple):
+class LaunchCommand(NamedTuple):
     command: list[Word]  # what each task runs
     logged: list[Word]  # the same in a script, where each rank also gets a log of its own
     programs: list[Word]  # that must be on the PATH
@@ -51,8 +43,8 @@ class Launch(NamedTuple):
 class _Request(NamedTuple):
     """The settings that shape the command, with the variables that differ between ranks written out."""
 
-    shape: ProcessLayout
-    program: Program
+    layout: ProcessLayout
+    program: ProgramCommand
     python: Word
     prefix: list[Word]
     options: list[Word]  # the user's, for the launcher
@@ -86,19 +78,20 @@ class _Request(NamedTuple):
         return list(dict.fromkeys(self.prefix[:1] or own))
 
 
-def plan_launch(experiment: ResolvedConfig, shape: ProcessLayout, program: Program, environment: Environment) -> Launch:
-    launch = experiment.settings.launch
-    _refuse_what_cannot_work(experiment, shape)
-    known = _known_without_a_launcher(shape)
+def plan_launch(
+    config: ResolvedConfig, layout: ProcessLayout, program: ProgramCommand, environment: Environment
+) -> LaunchCommand:
+    launch = config.settings.launch
+    known = _known_without_a_launcher(layout)
     variables = {name: inlined(value, known) for name, value in environment.per_rank.items()}
-    written = [name for name, value in experiment.settings.env.vars.items() if value is not None]
-    written += [f"NCCL_{key.upper().removeprefix('NCCL_')}" for key in experiment.settings.nccl]
+    written = [name for name, value in config.settings.env.vars.items() if value is not None]
+    written += [f"NCCL_{key.upper().removeprefix('NCCL_')}" for key in config.settings.nccl]
 
     def written_out(values: Iterable[Word]) -> list[Word]:
         return [inlined(value, known | variables) for value in values]
 
     request = _Request(
-        shape=shape,
+        layout=layout,
         program=program._replace(target=written_out(program.target), arguments=written_out(program.arguments)),
         python=launch.python,
         prefix=written_out(launch.prefix),
@@ -109,71 +102,52 @@ def plan_launch(experiment: ResolvedConfig, shape: ProcessLayout, program: Progr
         gpus=launch.num_gpus,
         written=written,
     )
-    if shape.nodes == 1 and shape.launcher in ("accelerate", "deepspeed") and "MASTER_ADDR" in written:
+    if layout.nodes == 1 and layout.launcher in ("accelerate", "deepspeed") and "MASTER_ADDR" in written:
         request = request._replace(variables=variables | {"MASTER_ADDR": word(_ADDRESS)})  # they would give 127.0.0.1
-    planned = _LAUNCHERS[shape.launcher](request)
+    planned = _LAUNCHERS[layout.launcher](request)
     if launch.requeue and not planned.logs_ranks:  # the rank script passes the warning on
         return planned._replace(logged=[RANK_SCRIPT, *planned.logged])
     return planned
 
 
-def _known_without_a_launcher(shape: ProcessLayout) -> dict[str, Word]:
+def _known_without_a_launcher(layout: ProcessLayout) -> dict[str, Word]:
     """So that one file, with `${RANK}` in its wrapper, runs as one process too."""
-    values = {"LOCAL_WORLD_SIZE": shape.processes_per_node}  # which deepspeed does not set
-    if shape.processes == 1:
+    values = {"LOCAL_WORLD_SIZE": layout.processes_per_node}  # which deepspeed does not set
+    if layout.processes == 1:
         values |= {"RANK": 0, "LOCAL_RANK": 0, "WORLD_SIZE": 1}
-    is_set = shape.launcher in ("srun", "torchrun")
+    is_set = layout.launcher in ("srun", "torchrun")
     return {} if is_set else {name: word(Var(name, word(str(value)))) for name, value in values.items()}
 
 
-def _refuse_what_cannot_work(experiment: ResolvedConfig, shape: ProcessLayout) -> None:
-    launch, name, at = experiment.settings.launch, shape.launcher, experiment.at("launch.launcher_args")
-    if launch.launcher_args and name == "python":
-        message = f"`launch.launcher_args` has no launcher to go to, since {shape.reason}"
-        raise bad_input("conflict", message, at, "Name `launch.launcher`, or move them to `launch.args`.")
-    for option in map(_option, launch.launcher_args):
-        if option in _PLANNED[name].split() or option in ("module", "no-python"):
-            message = f"`launch.launcher_args` cannot hold `--{option}`, which expcompile decides for {name}"
-            fix = "Remove it. `num_nodes`, `num_gpus` and `procs_per_node` set the size; the rendezvous is automatic."
-            raise bad_input("conflict", message, at, fix)
-    for key in ("prefix", "launcher_args") if name != "srun" else ("launcher_args",):
-        if shape.processes > 1 and (late := {"RANK", "LOCAL_RANK"}.intersection(names_in(getattr(launch, key)))):
-            message = f"`launch.{key}` reads ${{{min(late)}}}, which is not set until {name} has started the ranks"
-            raise bad_input("conflict", message, experiment.at(f"launch.{key}"), "Use it in `launch.wrapper`.")
-    if name == "deepspeed" and 0 < launch.num_gpus < shape.processes_per_node:
-        message = f"deepspeed gives each process a GPU, but there are {shape.processes_per_node} for {launch.num_gpus}"
-        raise bad_input("conflict", message, experiment.at("launch.procs_per_node"), "Lower it, or use torchrun.")
-
-
-def _option(argument: Word) -> str:
+def option_name(argument: Word) -> str:
     """`--rdzv_id=1` gives `rdzv-id`, and what is no long option gives nothing."""
     flag = (literal(argument[:1]) or "").partition("=")[0]
     return flag[2:].replace("_", "-") if flag.startswith("--") else ""
 
 
 def _abbreviates(argument: Word, options: str) -> bool:
-    name = _option(argument)
+    name = option_name(argument)
     return bool(name) and any(option.startswith(name) and option != name for option in options.split())
 
 
-def _python(request: _Request) -> Launch:
+def _python(request: _Request) -> LaunchCommand:
     command = [*request.prefix, *request.rank]
-    return Launch(command, command, request.programs(), [])
+    return LaunchCommand(command, command, request.programs(), [])
 
 
-def _srun(request: _Request) -> Launch:
+def _srun(request: _Request) -> LaunchCommand:
     command = [*request.prefix, *request.rank]
     ranks = {"RANK": "SLURM_PROCID", "LOCAL_RANK": "SLURM_LOCALID", "WORLD_SIZE": "SLURM_NTASKS"}
     exports = [(name, word(Var(source))) for name, source in ranks.items()]
-    exports.append(("LOCAL_WORLD_SIZE", word(str(request.shape.processes_per_node))))
-    return Launch(command, [RANK_SCRIPT, *command], request.programs(), exports)
+    exports.append(("LOCAL_WORLD_SIZE", word(str(request.layout.processes_per_node))))
+    return LaunchCommand(command, [RANK_SCRIPT, *command], request.programs(), exports)
 
 
-def _torchrun(request: _Request) -> Launch:
-    shape, start = request.shape, request.start("torchrun", "torch.distributed.run")
-    size = words(f"--nnodes={shape.nodes}", f"--nproc_per_node={shape.processes_per_node}")
+def _torchrun(request: _Request) -> LaunchCommand:
+    layout, start = request.layout, request.start("torchrun", "torch.distributed.run")
+    size = words(f"--nnodes={layout.nodes}", f"--nproc_per_node={layout.processes_per_node}")
     # The static rendezvous: under c10d, torchrun would choose the ranks' address, port and order by itself.
-    if shape.nodes > 1:
+    if layout.nodes > 1:
         options = [size[0], word("--node_rank=", _NODE), size[1], word("--rdzv_id=", Var("SLURM_JOB_ID"))]
         options += [word("--master_addr=", _ADDRESS), word("--master_port=", _PORT)]
     elif {"MASTER_ADDR", "MASTER_PORT"}.intersection(request.written):
@@ -186,15 +160,15 @@ def _torchrun(request: _Request) -> Launch:
     return launch._replace(needs_port=word("--standalone") not in options)
 
 
-def _accelerate(request: _Request) -> Launch:
-    shape, start = request.shape, request.start("accelerate launch", "accelerate.commands.launch")
-    given = set(map(_option, request.options))
-    options = words(f"--num_machines={shape.nodes}", f"--num_processes={shape.processes}")
-    if shape.processes == 1:
+def _accelerate(request: _Request) -> LaunchCommand:
+    layout, start = request.layout, request.start("accelerate launch", "accelerate.commands.launch")
+    given = set(map(option_name, request.options))
+    options = words(f"--num_machines={layout.nodes}", f"--num_processes={layout.processes}")
+    if layout.processes == 1:
         options += [] if request.gpus or given & _ACCELERATE_MODES else words("--cpu")
     elif not given & _ACCELERATE_MODES:
         options.insert(0, word("--multi_gpu"))  # on CPUs too: with `--cpu`, only MPI starts several ranks
-    if shape.nodes == 1:
+    if layout.nodes == 1:
         options.append(word("--main_process_port=", _LOCAL_PORT))  # 0 means a free one only from accelerate 1.7
     else:
         options += [
@@ -205,12 +179,12 @@ def _accelerate(request: _Request) -> Launch:
         ]
         if given & {"config-file", "use-deepspeed"}:
             options.append(word("--deepspeed_multinode_launcher=standard"))  # its default would use ssh
-    if shape.processes > 1:
+    if layout.processes > 1:
         launch = _through_torch(request, start, options, "--module", "--no_python", [])
         return launch._replace(needs_port=True, hides_failures=True)  # a config file can make it start one process
     target = _as_python(request, "--module") if request.is_plain_python else [word("--no_python"), *request.rank]
     command = [*request.prefix, *start, *options, *request.options, *target]
-    return Launch(command, command, request.programs(start[0]), [], needs_port=True)
+    return LaunchCommand(command, command, request.programs(start[0]), [], needs_port=True)
 
 
 def _as_python(request: _Request, module_flag: str, end: Iterable[Word] = ()) -> list[Word]:
@@ -222,14 +196,16 @@ def _as_python(request: _Request, module_flag: str, end: Iterable[Word] = ()) ->
 
 def _through_torch(
     request: _Request, start: list[Word], options: list[Word], module_flag: str, no_python: str, end: list[Word]
-) -> Launch:
+) -> LaunchCommand:
     """torchrun and accelerate both leave the ranks to torch.distributed.run."""
     head, programs = [*request.prefix, *start, *options, *request.options], request.programs(start[0])
     if request.is_plain_python:
         command = [*head, *map(_without_macros, _as_python(request, module_flag, end))]
-        return Launch(command, command, programs, [("PYTHON_EXEC", RANK_SCRIPT), ("EXPCOMPILE_PYTHON", request.python)])
+        return LaunchCommand(
+            command, command, programs, [("PYTHON_EXEC", RANK_SCRIPT), ("EXPCOMPILE_PYTHON", request.python)]
+        )
     head, rank = [*head, word(no_python), *end], list(map(_without_macros, deferred(request.rank, RANK_VARIABLES)))
-    return Launch([*head, *rank], [*head, RANK_SCRIPT, *rank], programs, [])
+    return LaunchCommand([*head, *rank], [*head, RANK_SCRIPT, *rank], programs, [])
 
 
 def _without_macros(argument: Word) -> Word:
@@ -238,10 +214,10 @@ def _without_macros(argument: Word) -> Word:
     return word(*(re.sub(macro, "$$", part) if isinstance(part, str) and "$" in part else part for part in argument))
 
 
-def _deepspeed(request: _Request) -> Launch:
-    shape, start = request.shape, request.start("deepspeed", "deepspeed.launcher.runner")
-    if shape.nodes == 1:
-        options = [word(f"--num_gpus={shape.processes_per_node}"), word("--master_port=", _LOCAL_PORT)]
+def _deepspeed(request: _Request) -> LaunchCommand:
+    layout, start = request.layout, request.start("deepspeed", "deepspeed.launcher.runner")
+    if layout.nodes == 1:
+        options = [word(f"--num_gpus={layout.processes_per_node}"), word("--master_port=", _LOCAL_PORT)]
     else:
         options = [
             word("--hostfile=", UNIT_DIR, "/hostfile"),
@@ -261,19 +237,19 @@ def _deepspeed(request: _Request) -> Launch:
     rank = deferred(hidden, RANK_VARIABLES)
     head = [*request.prefix, *start, *options, word("--no_local_rank"), *request.options]
     is_plain = request.is_plain_python and hidden == request.rank
-    return Launch(
+    return LaunchCommand(
         [*head, *(_as_python(request, "--module") if is_plain else [word("--no_python"), *rank])],
         [*head, word("--no_python"), RANK_SCRIPT, *rank],
         request.programs(start[0]),
         [],
         needs_port=True,
-        needs_hostfile=shape.nodes > 1,
-        set_up=words("read_deepspeed_env", *request.written) if shape.nodes > 1 else None,
+        needs_hostfile=layout.nodes > 1,
+        set_up=words("read_deepspeed_env", *request.written) if layout.nodes > 1 else None,
         hides_failures=True,  # it takes a signal's negative status for success
     )
 
 
-_LAUNCHERS: dict[str, Callable[[_Request], Launch]] = {
+_LAUNCHERS: dict[str, Callable[[_Request], LaunchCommand]] = {
     "python": _python,
     "srun": _srun,
     "torchrun": _torchrun,

@@ -9,7 +9,7 @@ from expcompile.errors import Location, bad_input
 from expcompile.plan.launch.containers import RUN_DIR, Container, folder_of
 from expcompile.plan.launch.directives import Directives
 from expcompile.plan.launch.environment import RANK_VARIABLES, Environment, inlined
-from expcompile.plan.launch.launchers import Launch
+from expcompile.plan.launch.launchers import LaunchCommand
 from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.resolve.required_paths import NeededPath
 from expcompile.settings.interpolation import Interpolator
@@ -61,36 +61,36 @@ def _is_known_early(values: Iterable[Word]) -> bool:
 
 
 def plan_checks(
-    experiment: ResolvedConfig,
+    config: ResolvedConfig,
     environment: Environment,
-    launch: Launch,
+    launch: LaunchCommand,
     container: Container | None,
     directives: Directives,
 ) -> list[Check]:
-    paths = (needed._replace(path=inlined(needed.path, environment.per_rank)) for needed in experiment.paths)
+    paths = (needed._replace(path=inlined(needed.path, environment.per_rank)) for needed in config.paths)
     checks = [
-        *(_container_checks(experiment, container) if container else ()),
-        *_program_checks(experiment, environment, launch),
-        *(path_check(needed) for needed in paths if needed.path != experiment.program.script),
-        *_node_checks(experiment, environment, container, directives),
+        *(_container_checks(config, container) if container else ()),
+        *_program_checks(config, environment, launch),
+        *(path_check(needed) for needed in paths if needed.path != config.program.script),
+        *_node_checks(config, environment, container, directives),
     ]
     # Preflight runs before there are ranks.
     unknown = RANK_VARIABLES.difference(name for name, _ in environment.exports)
     checks = [check for check in checks if unknown.isdisjoint(check.variables)]
     covered = {name for check in checks for name in check.variables} | environment.per_rank.keys()
-    for name, at in dict(_variables_read(experiment, environment, launch)).items():
+    for name, at in dict(_variables_read(config, environment, launch)).items():
         if name not in covered and not _SET_LATER.fullmatch(name):
             checks.append(Check("variables", (word(name),), at))
     return checks
 
 
-def _container_checks(experiment: ResolvedConfig, container: Container) -> Iterator[Check]:
-    at = experiment.at("env.container.image", "env.container")
+def _container_checks(config: ResolvedConfig, container: Container) -> Iterator[Check]:
+    at = config.at("env.container.image", "env.container")
     # Many clusters have the runtime on their compute nodes only.
     yield Check("pyxis" if container.family == "pyxis" else "runtime", (word(container.runtime),), at, early=False)
     if container.image_is_file:
         yield Check("image", (container.image,), at, _is_known_early([container.image]))
-    listed = {needed.path: needed.when for needed in experiment.paths}
+    listed = {needed.path: needed.when for needed in config.paths}
     for mount in container.mounts:
         is_early = "job" not in (listed.get(mount.host), listed.get(mount.inside)) and _is_known_early([mount.host])
         yield Check("mount", (mount.host,), mount.at, is_early)
@@ -98,33 +98,33 @@ def _container_checks(experiment: ResolvedConfig, container: Container) -> Itera
         yield from (Check("path", (folder,), at, early=False) for folder in (container.workdir, RUN_DIR))
 
 
-def _program_checks(experiment: ResolvedConfig, environment: Environment, launch: Launch) -> Iterator[Check]:
-    settings, script = experiment.settings, experiment.program.script
+def _program_checks(config: ResolvedConfig, environment: Environment, launch: LaunchCommand) -> Iterator[Check]:
+    settings, script = config.settings, config.program.script
     set_up = environment.inner_set_up if settings.env.container else environment.set_up
     own_path = not set_up and _is_known_early(value for _, value in environment.exports)
     for program in launch.programs:
         keys = [key for key in ("prefix", "wrapper", "command") if program in getattr(settings.launch, key)[:1]]
-        at = experiment.at(*(f"launch.{key}" for key in (*keys, "python", "launcher")))
+        at = config.at(*(f"launch.{key}" for key in (*keys, "python", "launcher")))
         yield Check("program", (program,), at, own_path or shown(program).startswith("/"))
-    at = experiment.at("launch.script", "launch.module", "launch.command")
+    at = config.at("launch.script", "launch.module", "launch.command")
     if script:
         yield Check("script", (script,), at)
     elif settings.launch.module and not settings.launch.prefix:
         yield Check("module", (settings.launch.python, word(settings.launch.module)), at, own_path)
     for item in set_up:
         if item.kind == "venv":
-            yield Check("path", (item.value,), experiment.at("env.venv"), item is set_up[0])
+            yield Check("path", (item.value,), config.at("env.venv"), item is set_up[0])
 
 
 def _node_checks(
-    experiment: ResolvedConfig, environment: Environment, container: Container | None, directives: Directives
+    config: ResolvedConfig, environment: Environment, container: Container | None, directives: Directives
 ) -> Iterator[Check]:
     """One that does not apply is left out, so that a file's checks suit each of its stages and points."""
-    launch = experiment.settings.launch
+    launch = config.settings.launch
     wanted = launch.node_checks
 
     def check(kind: str, key: str, *arguments: Word) -> Check:
-        return Check(kind, arguments, experiment.at(f"launch.node_checks.{key}"), early=False)
+        return Check(kind, arguments, config.at(f"launch.node_checks.{key}"), early=False)
 
     if wanted.gpus and environment.mask:
         # The check is one task on each node, and this option would hide the other tasks' GPUs from it.
@@ -132,10 +132,10 @@ def _node_checks(
         count = min(launch.num_gpus, int(per_task)) if per_task.isdecimal() else launch.num_gpus
         yield check(f"{_GPU_TOOLS[launch.device]}_gpus", "gpus", word(str(count)))
     has_several_ranks = launch.num_nodes * (launch.procs_per_node or launch.num_gpus) > 1
-    if environment.mask and has_several_ranks and framework_of(experiment):
+    if environment.mask and has_several_ranks and framework_of(config):
         from expcompile.lint.trainers import joins_ranks_by_gpu
 
-        if joins_ranks_by_gpu(experiment):
+        if joins_ranks_by_gpu(config):
             yield check("torch_gpus", "gpus", *launch.prefix, launch.python)
     if wanted.interface and (launch.num_nodes > 1 or "NCCL_SOCKET_IFNAME" in dict(environment.exports)):
         yield check("interface", "interface", word(Var("NCCL_SOCKET_IFNAME")))
@@ -143,32 +143,32 @@ def _node_checks(
         yield check("master", "master", word(Var("MASTER_ADDR")), word(Var("MASTER_PORT")))
     for name, size in wanted.free_disk.items():
         if size:
-            folder = inlined(_folder(experiment, name), environment.per_rank)
+            folder = inlined(_folder(config, name), environment.per_rank)
             folder = (container and container.host_path(folder)) or folder
             yield check("disk", f"free_disk.{name}", folder, word(str(math.ceil(megabytes(size)))))
     if wanted.imports:
         for index, name in enumerate(wanted.imports):
             if not all(part.isidentifier() for part in name.split(".")):
-                at = experiment.at(f"launch.node_checks.imports.{index}")
+                at = config.at(f"launch.node_checks.imports.{index}")
                 raise bad_input("bad-value", f"`{name}` is not a module's name", at, "Write it as after `import`.")
-        first = folder_of(experiment.program.script or ()) or word(".")
+        first = folder_of(config.program.script or ()) or word(".")
         yield check("imports", "imports", *words(" ".join(wanted.imports)), first, *launch.prefix, launch.python)
 
 
-def _folder(experiment: ResolvedConfig, key: str) -> Word:
+def _folder(config: ResolvedConfig, key: str) -> Word:
     """Keys are not interpolated when the settings are read."""
-    node = Scalar(key, key, experiment.at(f"launch.node_checks.free_disk.{key}"))
-    path = Interpolator(experiment.root).word(node, ("(free_disk)",))
-    return absolute(with_home(path), experiment.program.workdir)
+    node = Scalar(key, key, config.at(f"launch.node_checks.free_disk.{key}"))
+    path = Interpolator(config.root).word(node, ("(free_disk)",))
+    return absolute(with_home(path), config.program.workdir)
 
 
 def _variables_read(
-    experiment: ResolvedConfig, environment: Environment, launch: Launch
+    config: ResolvedConfig, environment: Environment, launch: LaunchCommand
 ) -> Iterator[tuple[str, Location]]:
-    yield from experiment.variables.items()
-    read = experiment.variable_places
-    yield from ((name, read.get(name) or experiment.at("launch")) for name in variables(launch.command))
+    yield from config.variables.items()
+    read = config.variable_places
+    yield from ((name, read.get(name) or config.at("launch")) for name in variables(launch.command))
     for exported, value in (*environment.exports, *environment.inner_exports):
         # `PATH: /x:${PATH}` is fine when there is nothing to extend.
-        at = experiment.at(f"env.vars.{exported}", "nccl")
+        at = config.at(f"env.vars.{exported}", "nccl")
         yield from ((name, at) for name in variables([value]) if name != exported or len(value) == 1)

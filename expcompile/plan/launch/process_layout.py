@@ -26,20 +26,20 @@ class ProcessLayout(NamedTuple):
         return self.launcher == "srun" or self.nodes > 1 or self.pyxis
 
 
-def plan_process_layout(experiment: ResolvedConfig) -> ProcessLayout:
-    container = experiment.settings.env.container
-    return _choose(experiment)._replace(pyxis=bool(container and container.runtime == "pyxis"))
+def plan_process_layout(config: ResolvedConfig) -> ProcessLayout:
+    container = config.settings.env.container
+    return _choose(config)._replace(pyxis=bool(container and container.runtime == "pyxis"))
 
 
-def _choose(experiment: ResolvedConfig) -> ProcessLayout:
-    launch = experiment.settings.launch
+def _choose(config: ResolvedConfig) -> ProcessLayout:
+    launch = config.settings.launch
     launcher, nodes = launch.launcher, launch.num_nodes
     each = launch.procs_per_node or max(1, launch.num_gpus)
     if launcher != "python":
         return ProcessLayout(launcher, "`launch.launcher` names it", nodes, each)
     if launch.command:
         if nodes > 1 or (launch.procs_per_node or 1) > 1:
-            at = experiment.at("launch.num_nodes" if nodes > 1 else "launch.procs_per_node")
+            at = config.at("launch.num_nodes" if nodes > 1 else "launch.procs_per_node")
             fix = "Set `launch.launcher` to srun or torchrun."
             raise bad_input("conflict", "a `command` runs as one process unless a launcher is named", at, fix)
         return ProcessLayout("python", "a `command` is wrapped only if a launcher is named", 1, 1)

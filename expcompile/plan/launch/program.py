@@ -25,56 +25,60 @@ class SweepVariable(NamedTuple):
 SweepVariables = Mapping[str, SweepVariable]  # by the interpolation that stands for each
 
 
-class Program(NamedTuple):
+class ProgramCommand(NamedTuple):
     target: list[Word]  # `SCRIPT`, `-m MODULE`, or a command
     arguments: list[Word]
     is_python: bool
 
 
-def config_with_slots(content: Map, slots: SweepVariables) -> Word:
-    holes = {name: word('"', s.variable, '"') if s.is_text else word(s.variable) for name, s in slots.items()}
-    return to_template(content, holes)
+def config_with_slots(content: Map, sweep_variables: SweepVariables) -> Word:
+    variable_names = {
+        name: word('"', s.variable, '"') if s.is_text else word(s.variable) for name, s in sweep_variables.items()
+    }
+    return to_template(content, variable_names)
 
 
-def config_text(experiment: ResolvedConfig, slots: SweepVariables) -> Word:
-    header = GLOBAL_PACKAGE if experiment.hydra and not experiment.hydra.whole else ""
-    return word(header, *config_with_slots(experiment.content, slots))
+def config_text(config: ResolvedConfig, sweep_variables: SweepVariables) -> Word:
+    header = GLOBAL_PACKAGE if config.hydra and not config.hydra.whole else ""
+    return word(header, *config_with_slots(config.content, sweep_variables))
 
 
-def hydra_file(experiment: ResolvedConfig) -> str:
+def hydra_file(config: ResolvedConfig) -> str:
     """Where, below the folder given as `--config-dir`, Hydra looks for the content."""
-    return f"{PRIMARY}.yaml" if experiment.hydra and experiment.hydra.whole else f"{GROUP}/run.yaml"
+    return f"{PRIMARY}.yaml" if config.hydra and config.hydra.whole else f"{GROUP}/run.yaml"
 
 
 def plan_program(
-    experiment: ResolvedConfig, slots: SweepVariables, processes: int, config_path: Path | None = None
-) -> Program:
+    config: ResolvedConfig, sweep_variables: SweepVariables, processes: int, config_path: Path | None = None
+) -> ProgramCommand:
     """With `config_path`, the words stand alone; without, they refer to the run folder."""
-    launch, found = experiment.settings.launch, experiment.program
+    launch, found = config.settings.launch, config.program
     target = [found.script] if found.script else words("-m", launch.module) if launch.module else [*launch.command]
 
-    arguments = list(experiment.flags)
+    arguments = list(config.flags)
     if found.style == "file":
         path = word(str(config_path)) if config_path else word(UNIT_DIR, f"/{CONFIG_FILE}")
         flag = launch.config_flag
         arguments = [word(flag, *path)] if flag.endswith("=") or not flag else [word(flag), path]
-    elif experiment.hydra:
+    elif config.hydra:
         from expcompile.plan.launch.hydra_command import hydra_arguments
 
-        return Program(target, hydra_arguments(experiment, slots, processes, config_path), not launch.command)
-    if arguments and _starts_with_subcommand(experiment):
-        return Program(target, [*launch.args, *arguments], not launch.command)
-    return Program(target, [*arguments, *launch.args], not launch.command)
+        return ProgramCommand(
+            target, hydra_arguments(config, sweep_variables, processes, config_path), not launch.command
+        )
+    if arguments and _starts_with_subcommand(config):
+        return ProgramCommand(target, [*launch.args, *arguments], not launch.command)
+    return ProgramCommand(target, [*arguments, *launch.args], not launch.command)
 
 
-def _starts_with_subcommand(experiment: ResolvedConfig) -> bool:
+def _starts_with_subcommand(config: ResolvedConfig) -> bool:
     """Such as LightningCLI's `fit`, which must come before its flags, unless the config has a section for it."""
-    launch = experiment.settings.launch
+    launch = config.settings.launch
     first = literal(launch.args[0]) if launch.args else None
-    if not first or first.startswith("-") or first in experiment.content.entries:
+    if not first or first.startswith("-") or first in config.content.entries:
         return False
     from expcompile.resolve.program import modules_of
     from expcompile.source.parsers import Parser
 
-    parser = Parser(modules_of(experiment.program, launch.command), launch.parser)
+    parser = Parser(modules_of(config.program, launch.command), launch.parser)
     return parser.library in ("jsonargparse", "fire", "typer", "tyro", "transformers")

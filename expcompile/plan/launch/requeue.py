@@ -3,9 +3,9 @@
 from expcompile.resolve.config import ResolvedConfig
 
 
-def requeue_signals(experiment: ResolvedConfig) -> list[str]:
+def requeue_signals(config: ResolvedConfig) -> list[str]:
     """A rank gets the first of these that it has a handler for."""
-    requeue = experiment.settings.launch.requeue
+    requeue = config.settings.launch.requeue
     if requeue is None:
         return []
     if requeue.signal:
@@ -13,4 +13,4 @@ def requeue_signals(experiment: ResolvedConfig) -> list[str]:
     from expcompile.resolve.config import framework_of
 
     # Lightning always handles TERM, and saves nothing on it.
-    return ["USR1", "USR2"] if framework_of(experiment) == "lightning" else ["USR1", "USR2", "TERM"]
+    return ["USR1", "USR2"] if framework_of(config) == "lightning" else ["USR1", "USR2", "TERM"]

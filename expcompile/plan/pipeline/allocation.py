@@ -7,8 +7,8 @@ import math
 import re
 from collections.abc import Iterator
 
-from expcompile.errors import ConfigError, Problem, bad_input, warning
-from expcompile.lint.conflicts import conflicts
+from expcompile.errors import ConfigError, Problem, warning
+from expcompile.lint.checks import REQUEST_CHECKS
 from expcompile.plan.launch.directives import GPU_OPTIONS, Directives, plan_directives
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.pipeline.workers import lanes
@@ -55,53 +55,59 @@ def _with_gpus(item: str, gpus: int) -> str:
 
 def one_allocation(plan: Plan) -> JobScript:
     """A request that is large enough for each stage in turn."""
-    whole, steps = plan.config, plan.launch_plans
-    if whole.settings.launch.requeue:
-        message = "a pipeline cannot have `requeue` in one allocation, where its stages share one time limit"
-        fix = "`expcompile submit` gives each stage and worker a job that requeues by itself."
-        raise bad_input("unsupported", message, whole.at("launch.requeue"), fix)
-    tasks = max(step.layout.tasks_per_node for step in steps)
-    nodes = max(step.layout.nodes for step in steps)
-    gpus = max((gpu + 1 for step in steps for lane in lanes(step) for gpu in lane), default=0)
-    shape = steps[0].layout._replace(launcher="srun", nodes=nodes, processes_per_node=tasks)
-    directives = plan_directives(whole, shape, gpus)
+    whole, launch_plans = plan.config, plan.launch_plans
+    tasks = max(launch_plan.layout.tasks_per_node for launch_plan in launch_plans)
+    nodes = max(launch_plan.layout.nodes for launch_plan in launch_plans)
+    gpus = max((gpu + 1 for launch_plan in launch_plans for lane in lanes(launch_plan) for gpu in lane), default=0)
+    layout = launch_plans[0].layout._replace(launcher="srun", nodes=nodes, processes_per_node=tasks)
+    directives = plan_directives(whole, layout, gpus)
     largest = whole.settings.replace(launch=whole.settings.launch.replace(num_gpus=gpus, num_nodes=nodes))
-    if errors := [p for p in conflicts(whole._replace(settings=largest), shape, directives) if p.severity == "error"]:
+    job = launch_plans[0]._replace(config=whole._replace(settings=largest), layout=layout, directives=directives)
+    if errors := [problem for check in REQUEST_CHECKS for problem in check(job) if problem.severity == "error"]:
         raise ConfigError(*(p._replace(message=f"{p.message} for the largest stage") for p in errors))
-    _make_room(directives, whole, steps, tasks)
-    return JobScript("submit.sh", steps, directives, gpus)
+    _make_room(directives, whole, launch_plans, tasks)
+    return JobScript("submit.sh", launch_plans, directives, gpus)
 
 
-def _make_room(directives: Directives, whole: ResolvedConfig, steps: list[LaunchPlan], tasks: int) -> None:
+def _make_room(directives: Directives, whole: ResolvedConfig, launch_plans: list[LaunchPlan], tasks: int) -> None:
     """A stage's own CPUs, memory and time are for each of its workers; the file's are for the job."""
 
     def own(option: str) -> list[tuple[LaunchPlan, str]]:
         values = (
-            (step, step.directives.get(option)) for step in steps if _is_own(whole, step.config, setting_of(option))
+            (launch_plan, launch_plan.directives.get(option))
+            for launch_plan in launch_plans
+            if _is_own(whole, launch_plan.config, setting_of(option))
         )
-        return [(step, str(value)) for step, value in values if value]
+        return [(launch_plan, str(value)) for launch_plan, value in values if value]
 
-    cpus = [int(count) * step.layout.tasks_per_node * len(lanes(step)) for step, count in own("cpus-per-task")]
-    cpus += [int(step.directives.get("cpus-per-task", 0)) * step.layout.tasks_per_node for step in steps if step.srun]
+    cpus = [
+        int(count) * launch_plan.layout.tasks_per_node * len(lanes(launch_plan))
+        for launch_plan, count in own("cpus-per-task")
+    ]
+    cpus += [
+        int(launch_plan.directives.get("cpus-per-task", 0)) * launch_plan.layout.tasks_per_node
+        for launch_plan in launch_plans
+        if launch_plan.srun
+    ]
     if max(cpus, default=0) > tasks * int(directives.get("cpus-per-task", 0)) and "cpus-per-gpu" not in directives:
         directives["cpus-per-task"] = str(math.ceil(max(cpus) / tasks))
-    memory = max((megabytes(size) * len(lanes(step)) for step, size in own("mem")), default=0)
+    memory = max((megabytes(size) * len(lanes(launch_plan)) for launch_plan, size in own("mem")), default=0)
     is_settled = directives.get("mem") == "0" or "mem-per-cpu" in directives or "mem-per-gpu" in directives
     if memory > megabytes(str(directives.get("mem", 0))) and not is_settled:
         directives["mem"] = f"{math.ceil(memory)}M"
-    duration = sum((seconds(limit) or 0) * _rounds(step) for step, limit in own("time"))
+    duration = sum((seconds(limit) or 0) * _rounds(launch_plan) for launch_plan, limit in own("time"))
     if duration > (seconds(str(directives.get("time", 0))) or math.inf):
         directives["time"] = "UNLIMITED" if math.isinf(duration) else clock(duration)
 
 
-def _rounds(step: LaunchPlan) -> int:
-    assert step.stage
-    return math.ceil((step.stage.workers or 1) / len(lanes(step)))
+def _rounds(launch_plan: LaunchPlan) -> int:
+    assert launch_plan.stage
+    return math.ceil((launch_plan.stage.workers or 1) / len(lanes(launch_plan)))
 
 
 def ignored_in_one_allocation(plan: Plan) -> Iterator[Problem]:
     whole = plan.config
-    for stage in (step.config for step in plan.launch_plans):
+    for stage in (launch_plan.config for launch_plan in plan.launch_plans):
         for option, value in stage.settings.slurm.items():
             if (
                 option not in _ADDED_UP
@@ -112,21 +118,21 @@ def ignored_in_one_allocation(plan: Plan) -> Iterator[Problem]:
                 yield warning("stage-option", message, stage.at(setting_of(option)), "`submit` gives each stage a job.")
 
 
-def chained_parts(plan: Plan) -> list[JobScript]:
+def stage_job_scripts(plan: Plan) -> list[JobScript]:
     """A job for each stage, which is an array if it has workers."""
-    jobs = [_own_job(step) for step in plan.launch_plans]
+    jobs = [_own_job(launch_plan) for launch_plan in plan.launch_plans]
     return [jobs[0], *(job._replace(after=(before.script,)) for before, job in itertools.pairwise(jobs))]
 
 
-def _own_job(step: LaunchPlan) -> JobScript:
-    stage, directives = step.stage, dict(step.directives)
+def _own_job(launch_plan: LaunchPlan) -> JobScript:
+    stage, directives = launch_plan.stage, dict(launch_plan.directives)
     assert stage
-    directives["job-name"] = f"{directives.get('job-name', step.config.settings.name)}.{stage.name}"
+    directives["job-name"] = f"{directives.get('job-name', launch_plan.config.settings.name)}.{stage.name}"
     script = f"submit_{stage.name}.sh"
     if not stage.workers:
-        return JobScript(script, [step], directives, step.gpus, "stage")
-    is_per_gpu = step.gpus and step.config.profile.terms.cpus_per_gpu
-    if "cpus-per-task" in directives and "cpus-per-task" not in step.config.settings.slurm and not is_per_gpu:
+        return JobScript(script, [launch_plan], directives, launch_plan.gpus, "stage")
+    is_per_gpu = launch_plan.gpus and launch_plan.config.profile.terms.cpus_per_gpu
+    if "cpus-per-task" in directives and "cpus-per-task" not in launch_plan.config.settings.slurm and not is_per_gpu:
         # The site's default is a whole node's CPUs, which the workers would share on one machine too.
-        directives["cpus-per-task"] = str(max(1, int(directives["cpus-per-task"]) // len(lanes(step))))
-    return JobScript(script, [step], directives, step.gpus, "array", max_parallel=stage.max_parallel)
+        directives["cpus-per-task"] = str(max(1, int(directives["cpus-per-task"]) // len(lanes(launch_plan))))
+    return JobScript(script, [launch_plan], directives, launch_plan.gpus, "array", max_parallel=stage.max_parallel)

@@ -48,22 +48,22 @@ def _resolved(whole: ResolvedConfig, path: KeyPath, node: Node, used: Collection
     return text if all(name in used for name, value in interpolator.env_read.items() if value) else node.text
 
 
-def stage_line(step: LaunchPlan, force: bool) -> str:
-    stage, shape, launch = step.stage, step.layout, step.config.settings.launch
+def stage_line(launch_plan: LaunchPlan, force: bool) -> str:
+    stage, layout, launch = launch_plan.stage, launch_plan.layout, launch_plan.config.settings.launch
     assert stage
-    script = step.config.program.script
+    script = launch_plan.config.program.script
     program = shown(launch.command[0]) if launch.command else f"{shown(launch.python)} "
     program += shown(script).rpartition("/")[2] if script else f"-m {launch.module}" if launch.module else ""
     facts = [program]
-    if shape.launcher != "python":
-        facts.append(f"{shape.launcher} with {shape.processes_per_node} on each of {counted(shape.nodes, 'node')}")
+    if layout.launcher != "python":
+        facts.append(f"{layout.launcher} with {layout.processes_per_node} on each of {counted(layout.nodes, 'node')}")
     if stage.workers:
-        at_once = len(lanes(step))
+        at_once = len(lanes(launch_plan))
         facts.append(counted(stage.workers, "worker") + (f", {at_once} at once" if at_once < stage.workers else ""))
-    if stage.gpu_ids and step.gpus:
-        facts.append(f"GPUs {' '.join(','.join(map(str, lane)) for lane in lanes(step))}")
-    elif step.gpus:
-        facts.append(counted(step.gpus * shape.nodes, "GPU") + " each" * bool(stage.workers))
+    if stage.gpu_ids and launch_plan.gpus:
+        facts.append(f"GPUs {' '.join(','.join(map(str, lane)) for lane in lanes(launch_plan))}")
+    elif launch_plan.gpus:
+        facts.append(counted(launch_plan.gpus * layout.nodes, "GPU") + " each" * bool(stage.workers))
     else:
         facts.append("no GPU")
     if stage.creates and not force:

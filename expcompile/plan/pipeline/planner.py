@@ -1,4 +1,4 @@
-"""Planning a pipeline: which stages run, what marks each as done, and what is checked before it."""
+"""Planning a pipeline: which stages run, the fingerprint of each, and what is checked before it."""
 
 import fnmatch
 import re
@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Problem, UsageError, bad_input, did_you_mean
-from expcompile.plan.launch.launch_plan import LaunchPlan, digest, plan_step
+from expcompile.plan.launch.launch_plan import LaunchPlan, digest
+from expcompile.plan.launch.planner import plan_one_launch
 from expcompile.plan.launch.preflight_checks import Check, path_check
 from expcompile.plan.pipeline.banner import parameter_lines, stage_line
 from expcompile.plan.pipeline.stages import Stage, read_stages, resolve_stage
-from expcompile.plan.pipeline.workers import worker_problems
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
 from expcompile.resolve.config import ResolvedConfig, resolve
@@ -35,23 +35,29 @@ def plan_pipeline(document: Document, selection: Selection) -> Plan:
         raise bad_input("unsupported", message, whole.at("launch.sweep"), "Run it once for each value.")
     stages = read_stages(whole)
     chosen = _selected(stages, selection)
-    planned = {name: step for name, step in _plan_stages(whole, stages).items() if name in chosen}
+    planned = {name: launch_plan for name, launch_plan in _plan_stages(whole, stages).items() if name in chosen}
 
-    steps: list[LaunchPlan] = []
+    launch_plans: list[LaunchPlan] = []
     notes = []
     for stage in stages:
         name = stage.keys.name
-        if step := planned.get(name):
-            steps.append(step._replace(checks=_checks(step, stage, list(planned.values())[len(steps) :], steps)))
-            notes.append(stage_line(step, selection.force))
+        if launch_plan := planned.get(name):
+            launch_plans.append(
+                launch_plan._replace(
+                    checks=_checks(launch_plan, stage, list(planned.values())[len(launch_plans) :], launch_plans)
+                )
+            )
+            notes.append(stage_line(launch_plan, selection.force))
         else:
             notes.append(f"stage {name}: {'left out' if stage.keys.when else 'skipped, since `when` is false'}")
-    if not steps:
+    if not launch_plans:
         at = next((s.node.where("when") for s in stages if s.keys.name in chosen), whole.at("launch.stages"))
         raise bad_input("bad-stage", "no stage is left to run", at, "`when` is false for each that was chosen.")
-    used = {name for experiment in (whole, *(step.config for step in steps)) for name in experiment.env_read}
-    units = list(_tasks(steps))
-    return Plan("pipeline", whole, steps, units, None, (*parameter_lines(whole, used), *notes), selection.force)
+    used = {
+        name for config in (whole, *(launch_plan.config for launch_plan in launch_plans)) for name in config.env_read
+    }
+    tasks = list(_tasks(launch_plans))
+    return Plan("pipeline", whole, launch_plans, tasks, None, (*parameter_lines(whole, used), *notes), selection.force)
 
 
 def _selected(stages: list[Stage], selection: Selection) -> list[str]:
@@ -65,54 +71,49 @@ def _selected(stages: list[Stage], selection: Selection) -> list[str]:
 
 
 def _plan_stages(whole: ResolvedConfig, stages: list[Stage]) -> dict[str, LaunchPlan]:
-    """Those that are switched on. Each one's mark covers the stages before it, whose output it read."""
+    """Those that are switched on. Each fingerprint covers the stages before it, whose output it read."""
     planned = {}
     problems: list[Problem] = []
-    mark = ""
+    fingerprint = ""
     upstream: tuple[LaunchPlan, ...] = ()
     for number, stage in enumerate(stages, 1):
         try:
-            step = _plan_stage(whole, stage, number)
+            config, keys = resolve_stage(whole, stage)
+            id = f"stage_{number}_{re.sub(r'[^A-Za-z0-9]', '_', keys.name)}"
+            launch_plan = plan_one_launch(config, id, stage=keys, stage_node=stage.node)
         except ConfigError as error:
             problems += error.problems if stage.keys.when else ()
             continue
-        # A stage that is switched off counts too, so that switching it off keeps the later marks.
-        mark = digest(mark, step.fingerprint, stage.keys.workers)
+        # A stage that is switched off counts too, so that switching it off keeps the later fingerprints.
+        fingerprint = digest(fingerprint, launch_plan.fingerprint, stage.keys.workers)
         if stage.keys.when:
-            planned[stage.keys.name] = step._replace(fingerprint=mark, upstream=upstream)
-        upstream += (step,)
+            planned[stage.keys.name] = launch_plan._replace(fingerprint=fingerprint, upstream=upstream)
+        upstream += (launch_plan,)
     if problems:
         raise ConfigError(*dict.fromkeys(problems))
     return planned
 
 
-def _plan_stage(whole: ResolvedConfig, stage: Stage, number: int) -> LaunchPlan:
-    experiment, keys = resolve_stage(whole, stage)
-    step = plan_step(experiment, f"stage_{number}_{re.sub(r'[^A-Za-z0-9]', '_', keys.name)}", stage=keys)
-    problems = list(worker_problems(step, stage.node))
-    if errors := [problem for problem in problems if problem.severity == "error"]:
-        raise ConfigError(*errors)
-    return step._replace(warnings=[*step.warnings, *problems])
-
-
-def _checks(step: LaunchPlan, stage: Stage, still_to_run: list[LaunchPlan], earlier: list[LaunchPlan]) -> list[Check]:
+def _checks(
+    launch_plan: LaunchPlan, stage: Stage, still_to_run: list[LaunchPlan], earlier: list[LaunchPlan]
+) -> list[Check]:
     """What a stage still to run creates is not asked for; what an earlier one does, not before the start."""
-    assert step.stage
+    assert launch_plan.stage
     kept = [
         check
-        for check in step.checks
+        for check in launch_plan.checks
         if check.kind not in ("path", "pattern") or not _overlaps(check, _created(still_to_run))
     ]
     checks = [check._replace(early=False) if _overlaps(check, _created(earlier)) else check for check in kept]
-    checks += [path_check(NeededPath(path, "job", stage.node.where("needs"))) for path in step.stage.needs]
-    for key, paths in (("creates", step.stage.creates), ("log_dir", [step.stage.log_dir or ()])):
+    checks += [path_check(NeededPath(path, "job", stage.node.where("needs"))) for path in launch_plan.stage.needs]
+    for key, paths in (("creates", launch_plan.stage.creates), ("log_dir", [launch_plan.stage.log_dir or ()])):
         names = (name for name in variables(paths) if not _OF_THE_JOB.fullmatch(name))
         checks += [Check("variables", (word(name),), stage.node.where(key)) for name in names]
     return checks
 
 
-def _created(steps: list[LaunchPlan]) -> list[Word]:
-    return [path for step in steps if step.stage for path in step.stage.creates]
+def _created(launch_plans: list[LaunchPlan]) -> list[Word]:
+    return [path for launch_plan in launch_plans if launch_plan.stage for path in launch_plan.stage.creates]
 
 
 def _overlaps(check: Check, created: list[Word]) -> bool:

@@ -17,7 +17,7 @@ from expcompile.yaml.nodes import Map, Seq, dotted, from_python, with_value
 from expcompile.yaml.words import absolute, variables
 
 MAX_STAGES = 200
-MAX_SHARDS = 100_000
+MAX_WORKERS = 100_000
 _KEYS = (*StageOnly.fields, *StepLaunch.fields, *JobSettings.fields)
 
 
@@ -45,8 +45,8 @@ def read_stages(whole: ResolvedConfig) -> list[Stage]:
             reader.problems += _faults(Stage(keys, node), stages)
             stages.append(Stage(keys, node))
     reader.raise_problems()
-    if sum(stage.keys.workers or 0 for stage in stages) > MAX_SHARDS:
-        raise bad_input("too-large", f"a pipeline has at most {MAX_SHARDS:,} workers in all", at, "Use larger shards.")
+    if sum(stage.keys.workers or 0 for stage in stages) > MAX_WORKERS:
+        raise bad_input("too-large", f"a pipeline has at most {MAX_WORKERS:,} workers in all", at, "Use larger shards.")
     whole.env_read.update(interpolator.env_read)
     return stages
 
@@ -79,18 +79,18 @@ def _faults(stage: Stage, earlier: list[Stage]) -> list[Problem]:
 def resolve_stage(whole: ResolvedConfig, stage: Stage) -> tuple[ResolvedConfig, StageOnly]:
     """The stage as an experiment of its own, and its keys with their paths made absolute."""
     keys = stage.keys
-    experiment = resolve(_document(whole, stage), WORKER if keys.workers else None)
-    workdir, paths = experiment.program.workdir, experiment.paths
+    config = resolve(_document(whole, stage), WORKER if keys.workers else None)
+    workdir, paths = config.program.workdir, config.paths
     if workdir != whole.program.workdir:  # the file's own paths stay relative to the file's folder
         places = {needed.at for needed in whole.paths}
         paths = [*whole.paths, *(needed for needed in paths if needed.at not in places)]
-    settings = experiment.settings.replace(slurm=inherited_options(whole, experiment))
+    settings = config.settings.replace(slurm=inherited_options(whole, config))
     keys = keys.replace(
         creates=tuple(absolute(path, workdir) for path in keys.creates),
         needs=tuple(absolute(path, workdir) for path in keys.needs),
         log_dir=keys.log_dir and absolute(keys.log_dir, workdir),
     )
-    return experiment._replace(settings=settings, paths=paths, output_dir=whole.output_dir), keys
+    return config._replace(settings=settings, paths=paths, output_dir=whole.output_dir), keys
 
 
 def _document(whole: ResolvedConfig, stage: Stage) -> Document:

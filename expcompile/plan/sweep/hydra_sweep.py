@@ -25,7 +25,7 @@ from expcompile.yaml.nodes import Scalar
 if TYPE_CHECKING:
     from expcompile.resolve.hydra_content import HydraContent
 
-JOB_SLOTS = {
+JOB_VARIABLES = {
     f"${{point:{v.name.removeprefix('point_')}}}": SweepVariable(v, is_text=False) for v in (JOB_NUM, JOB_FOLDER)
 }
 _WORD = re.compile(
@@ -84,21 +84,21 @@ def as_hydra_spells(axis: Axis, document: Document) -> Axis:
     return axis._replace(rows=lambda: (tuple(map(spelt, row)) for row in axis.rows()))
 
 
-def check_points(shared: HydraContent, steps: list[LaunchPlan], multirun: bool) -> None:
-    for override in steps[0].config.document.overrides if multirun else ():
+def check_points(shared: HydraContent, launch_plans: list[LaunchPlan], multirun: bool) -> None:
+    for override in launch_plans[0].config.document.overrides if multirun else ():
         key, _, text = override.partition("=")
-        if bare(key) == "name" and "," in text and any(c.key == "name" for c in _hydra(steps[0]).changes):
+        if bare(key) == "name" and "," in text and any(c.key == "name" for c in _hydra(launch_plans[0]).changes):
             fix = "To sweep the app's `name`, put the meta keys under a top-level `expcompile:`."
             raise bad_input("bad-sweep", "`name` is the same for a whole sweep", override_location(override), fix)
     seen: dict[str, str] = {}
-    for step in steps:
-        hydra = _hydra(step)
+    for launch_plan in launch_plans:
+        hydra = _hydra(launch_plan)
         choices = [change for change in hydra.changes if is_choice(hydra.app, change)]
         chosen = " ".join(change.text for change in choices)
         if choices and shared.settings and hydra.params != shared.params and "${point:" not in str(hydra.params):
             message = f"`{chosen}` brings `hydra.sweeper.params` of its own, which only some points would have"
             raise bad_input("bad-sweep", message, choices[0].at, "Sweep it in a run of its own.")
-        overruled = [problem for problem in step.warnings if problem.code == "overruled-group"]
+        overruled = [problem for problem in launch_plan.warnings if problem.code == "overruled-group"]
         others = [change.text for change in hydra.changes if change not in choices]
         same = repr((cell("", hydra.composed).identity, others)) if hydra.composed and overruled else ""
         if same and seen.setdefault(same, chosen) != chosen:
@@ -107,18 +107,18 @@ def check_points(shared: HydraContent, steps: list[LaunchPlan], multirun: bool) 
 
 
 def numbered(plan: Plan) -> Plan:
-    """With the values of `JOB_SLOTS`, which give each point its folder, and the sweep's time."""
-    folders = [given_setting(_hydra(step), "hydra.run.dir") for step in plan.launch_plans]
+    """With the values of `JOB_VARIABLES`, which give each point its folder, and the sweep's time."""
+    folders = [given_setting(_hydra(launch_plan), "hydra.run.dir") for launch_plan in plan.launch_plans]
     if len(plan.tasks) > len(set(folders)) and all(folder and "${" not in folder for folder in folders):
         hydra = _hydra(plan.launch_plans[0])
         at = next((c.at for c in hydra.overrides if c.key == "hydra.run.dir"), None) or hydra.content.where("hydra")
         fix = "Set `hydra.sweep.dir` instead, or leave it out: each point has a folder of its own."
         raise bad_input("bad-sweep", "with this `hydra.run.dir`, several points would write to one folder", at, fix)
-    units = [unit._replace(values=(*unit.values, str(n), unit.point_id)) for n, unit in enumerate(plan.tasks)]
+    tasks = [task._replace(values=(*task.values, str(n), task.point_id)) for n, task in enumerate(plan.tasks)]
     now = datetime.now()
-    return plan._replace(tasks=units, launch_plans=[at_time(step, now) for step in plan.launch_plans])
+    return plan._replace(tasks=tasks, launch_plans=[at_time(launch_plan, now) for launch_plan in plan.launch_plans])
 
 
-def _hydra(step: LaunchPlan) -> HydraContent:
-    assert step.config.hydra
-    return step.config.hydra
+def _hydra(launch_plan: LaunchPlan) -> HydraContent:
+    assert launch_plan.config.hydra
+    return launch_plan.config.hydra

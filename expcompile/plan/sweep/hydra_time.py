@@ -15,9 +15,9 @@ from expcompile.yaml.words import Part, Word
 _NOW = re.compile(r"now:([^${}'\"\\]+)")
 
 
-def at_time(step: LaunchPlan, now: datetime) -> LaunchPlan:
+def at_time(launch_plan: LaunchPlan, now: datetime) -> LaunchPlan:
     """Hydra's jobs share each `${now:...}` that `hydra.sweep.dir` uses, since the sweeper has resolved it for them."""
-    hydra = step.config.hydra
+    hydra = launch_plan.config.hydra
     assert hydra
     calls = map(_NOW.fullmatch, bodies(hydra.settings.get("sweep", {}).get("dir", "")))
     times = {f"${{{call[0]}}}": now.strftime(call[1]) for call in calls if call}
@@ -34,17 +34,20 @@ def at_time(step: LaunchPlan, now: datetime) -> LaunchPlan:
     def fixed_words(items: list[Word]) -> list[Word]:
         return [tuple(map(fixed_part, item)) for item in items]
 
-    content, config = hydra.content, merged(hydra.content, hydra.composed or hydra.content)
+    content, composed = hydra.content, merged(hydra.content, hydra.composed or hydra.content)
     typed = [change.path for change in hydra.overrides if not is_choice(hydra.app, change)]
-    for path, node in strings(config):
+    for path, node in strings(composed):
         if fixed(node.text) != node.text:
-            config = with_value(config, path, from_python(fixed(node.text), node.at))
+            composed = with_value(composed, path, from_python(fixed(node.text), node.at))
             key = tuple(itertools.takewhile(lambda part: type(part) is not int, path))  # a list is replaced whole
             if find(content, key) or not any(key[: len(other)] == other for other in typed):
-                content = with_value(content, key, find(config, key))
-    launch = step.launch._replace(command=fixed_words(step.launch.command), logged=fixed_words(step.launch.logged))
+                content = with_value(content, key, find(composed, key))
+    launch = launch_plan.launch._replace(
+        command=fixed_words(launch_plan.launch.command), logged=fixed_words(launch_plan.launch.logged)
+    )
     if content is hydra.content:
-        return step._replace(launch=launch)
-    return step._replace(
-        launch=launch, config_text=config_text(step.config._replace(content=content), step.sweep_variables)
+        return launch_plan._replace(launch=launch)
+    return launch_plan._replace(
+        launch=launch,
+        config_text=config_text(launch_plan.config._replace(content=content), launch_plan.sweep_variables),
     )

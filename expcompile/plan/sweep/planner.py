@@ -14,13 +14,14 @@ from expcompile.errors import Location, bad_input
 from expcompile.hydra_app.composition import group_options, is_group
 from expcompile.hydra_app.detection import HydraApp
 from expcompile.plan.launch.directives import plan_directives
-from expcompile.plan.launch.launch_plan import LaunchPlan, plan_step
+from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.plan.launch.planner import plan_one_launch
 from expcompile.plan.launch.program import SweepVariable
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.sweep.axes import AxisReader, swept_keys
 from expcompile.plan.sweep.exclusions import exclusions
 from expcompile.plan.sweep.hydra_sweep import (
-    JOB_SLOTS,
+    JOB_VARIABLES,
     as_hydra_spells,
     before_sweeping,
     check_points,
@@ -40,7 +41,7 @@ from expcompile.settings.sections import Record
 from expcompile.yaml.nodes import Node, Scalar, Seq, find
 from expcompile.yaml.words import Var, variables, word
 
-MAX_STEPS = 2000
+MAX_LAUNCH_PLANS = 2000
 
 
 def plan_sweep(base: Document, overrides: Sequence[str], multirun: bool) -> Plan:
@@ -77,7 +78,7 @@ def plan_sweep(base: Document, overrides: Sequence[str], multirun: bool) -> Plan
     names = _variable_names(keys)
     while True:
         try:
-            plan = _tabulate(document, points(), names, compiled, at)
+            plan = _plan_points(document, points(), names, compiled, at)
         except NeedsValue as need:
             compiled |= {key for key, name in names.items() if name == need.variable}
         else:
@@ -110,7 +111,7 @@ def _variable_names(keys: Iterable[str]) -> dict[str, str]:
     return names
 
 
-def _tabulate(
+def _plan_points(
     document: Document, points: Iterable[Point], names: dict[str, str], compiled: set[str], at: Location
 ) -> Plan:
     # The points are sorted into kinds first, so that too many kinds are refused before any is compiled.
@@ -119,82 +120,89 @@ def _tabulate(
     respelt: set[str] = set()  # keys with a number that OmegaConf writes otherwise than it was typed
     for point in points:
         if (id := point_id(point)) in rows:
+            _refuse_second_word(point, rows[id][1])
             continue
         kind = tuple([(c.key, c.form) if c.form and c.key not in compiled else c.identity for c in point])
         if kind not in kinds:
-            kinds[kind] = len(kinds), point, [index for index, part in enumerate(kind) if isinstance(part, tuple)]
-            if len(kinds) > MAX_STEPS:
-                message = f"the points need over {MAX_STEPS:,} separately compiled commands"
+            kinds[kind] = len(kinds), point, [index for index, job in enumerate(kind) if isinstance(job, tuple)]
+            if len(kinds) > MAX_LAUNCH_PLANS:
+                message = f"the points need over {MAX_LAUNCH_PLANS:,} separately compiled commands"
                 fix = "Switches, lists, groups and resources multiply them; plain numbers and words do not."
                 raise bad_input("too-large", message, at, fix)
-        number, _, holes = kinds[kind]
-        respelt.update([point[i].key for i in holes if point[i].node.text != str(point[i].node[0])])
+        number, _, filled = kinds[kind]
+        respelt.update([point[i].key for i in filled if point[i].node.text != str(point[i].node[0])])
         label, params = " ".join([c.label for c in point]) or "-", ",".join([c.param for c in point])
-        rows[id] = number, label, tuple([point[i].node.text or "" for i in holes]), f"{{{params}}}"
+        rows[id] = number, label, tuple([point[i].node.text or "" for i in filled]), f"{{{params}}}"
     if not rows:
         raise bad_input("bad-sweep", "`exclude` leaves no point", at, "Exclude less.")
 
-    steps: list[LaunchPlan] = []
-    for _, point, holes in kinds.values():
-        experiment, slots = _assemble(document, point, holes, names)
-        for key in (key for key in respelt if f"${{{names[key].replace('_', ':', 1)}}}" in experiment.joined):
+    launch_plans: list[LaunchPlan] = []
+    for _, point, filled in kinds.values():
+        config, sweep_variables = _resolve_point(document, point, filled, names)
+        for key in (key for key in respelt if f"${{{names[key].replace('_', ':', 1)}}}" in config.joined):
             raise NeedsValue(names[key])
-        steps.append(plan_step(experiment, f"point_{len(steps) + 1}", slots))
-        _require_early_values(steps[-1])
-        if experiment.output_dir != steps[0].config.output_dir:
+        launch_plans.append(plan_one_launch(config, f"point_{len(launch_plans) + 1}", sweep_variables))
+        _require_early_values(launch_plans[-1])
+        if config.output_dir != launch_plans[0].config.output_dir:
             fix = "Each point has a folder of its own already, which it sees as EXPCOMPILE_RUN_DIR."
-            where = experiment.at("launch.output_dir", "launch.workdir")
+            where = config.at("launch.output_dir", "launch.workdir")
             raise bad_input("bad-sweep", "the output folder must be the same for a whole sweep", where, fix)
-    columns = [(step.id, step.fingerprint, str(step.gpus)) for step in steps]
-    units = [Task(f"points/{id}", *columns[row[0]], *row[1:]) for id, row in rows.items()]
-    return Plan("sweep", steps[0].config, steps, units, None)
+    columns = [(launch_plan.id, launch_plan.fingerprint, str(launch_plan.gpus)) for launch_plan in launch_plans]
+    tasks = [Task(f"points/{id}", *columns[row[0]], *row[1:]) for id, row in rows.items()]
+    return Plan("sweep", launch_plans[0].config, launch_plans, tasks, None)
 
 
-def _require_early_values(step: LaunchPlan) -> None:
+def _refuse_second_word(point: Point, label: str) -> None:
+    """`no` and `off` give one id, though a program gets them as different words. `label` is the earlier point's."""
+    for item in point:
+        if isinstance(item.node, Scalar) and type(item.node.value) is bool and item.label.lower() not in label.lower():
+            message = f"YAML reads `{item.label}` as {str(item.node.value).lower()}, so it repeats the point `{label}`"
+            raise bad_input("bad-sweep", message, item.node.at, "Put words such as `no` and `off` in quotes.")
+
+
+def _require_early_values(launch_plan: LaunchPlan) -> None:
     """A hole cannot stand where the program is looked at, nor reach a check by way of `env.vars`."""
-    program, checked = step.config.program, {name for check in step.checks for name in check.variables}
-    early = [program.script or (), *(value for name, value in step.environment.exports if name in checked)]
-    if needed := set(step.variable_names).intersection(variables([program.workdir, *early])):
+    program, checked = launch_plan.config.program, {name for check in launch_plan.checks for name in check.variables}
+    early = [program.script or (), *(value for name, value in launch_plan.environment.exports if name in checked)]
+    if needed := set(launch_plan.variable_names).intersection(variables([program.workdir, *early])):
         raise NeedsValue(min(needed))
 
 
-def _assemble(
-    document: Document, point: Point, holes: list[int], names: dict[str, str]
+def _resolve_point(
+    document: Document, point: Point, filled: list[int], names: dict[str, str]
 ) -> tuple[ResolvedConfig, dict[str, SweepVariable]]:
-    slots: dict[str, SweepVariable] = {}
+    sweep_variables: dict[str, SweepVariable] = {}
     for index, item in enumerate(point):
         node: Node = item.node
-        if index in holes:
+        if index in filled:
             text = f"${{point:{names[item.key].removeprefix('point_')}}}"
             variable = Var(names[item.key], dashed=item.form.endswith("-"))
-            slots[text] = SweepVariable(variable, item.form.startswith("text"), item.form.startswith("text word"))
+            sweep_variables[text] = SweepVariable(
+                variable, item.form.startswith("text"), item.form.startswith("text word")
+            )
             node = Scalar(text, text, node.at)
         if meta := document.meta_key(item.key):
             document = document.with_meta(meta, node)
         else:
             document = document._replace(content_overrides=(*document.content_overrides, Assignment(item.key, node)))
-    provided = {text[2:-1]: word(slot.variable) for text, slot in slots.items()}
-    experiment = resolve(document, provided)
-    return experiment, slots | (JOB_SLOTS if experiment.hydra else {})
+    provided = {text[2:-1]: word(swept.variable) for text, swept in sweep_variables.items()}
+    config = resolve(document, provided)
+    return config, sweep_variables | (JOB_VARIABLES if config.hydra else {})
 
 
-def sweep_parts(plan: Plan) -> list[JobScript]:
+def sweep_job_scripts(plan: Plan) -> list[JobScript]:
     """An array script for each distinct request."""
     sweep = plan.config.settings.launch.sweep or Sweep()
     pack = min(sweep.pack, sweep.max_parallel or sweep.pack, len(plan.tasks))
     jobs_at_once = sweep.max_parallel and sweep.max_parallel // pack
-    parts: dict[str, JobScript] = {}
-    for step in plan.launch_plans:
-        settings = step.config.settings
-        if pack > 1 and (step.srun or settings.launch.requeue):
-            why = "use srun or several nodes" if step.srun else "requeue, since they share one job"
-            at = step.config.at("launch.sweep.pack")
-            raise bad_input("unsupported", f"packed points cannot {why}", at, "Remove `pack`.")
-        directives = plan_directives(step.config, step.layout, step.gpus * pack)
+    jobs: dict[str, JobScript] = {}
+    for launch_plan in plan.launch_plans:
+        settings = launch_plan.config.settings
+        directives = plan_directives(launch_plan.config, launch_plan.layout, launch_plan.gpus * pack)
         if "output" in directives and not settings.slurm.get("output"):
             directives["output"] = str(directives["output"]).removesuffix("%j.out") + "%A_%a.out"
-        script = f"submit_{len(parts) + 1}.sh" if parts else "submit.sh"
-        part = JobScript(script, [], directives, step.gpus * pack, "array", pack, jobs_at_once)
-        request = repr((directives, step.gpus, step.environment.mask, settings.launch.requeue))
-        parts.setdefault(request, part).launch_plans.append(step)
-    return list(parts.values())
+        script = f"submit_{len(jobs) + 1}.sh" if jobs else "submit.sh"
+        job = JobScript(script, [], directives, launch_plan.gpus * pack, "array", pack, jobs_at_once)
+        request = repr((directives, launch_plan.gpus, launch_plan.environment.mask, settings.launch.requeue))
+        jobs.setdefault(request, job).launch_plans.append(launch_plan)
+    return list(jobs.values())

@@ -1,0 +1,79 @@
+"""The list of checks. A check is a function that yields problems, each with a code from catalogue.py.
+
+An error stops the command, and a warning is printed. Every compile comes through here, so a check must be cheap.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from expcompile.errors import ConfigError, Problem
+from expcompile.lint import amounts, conflicts, launchers, likely_mistakes, parents, sharing, site_rules
+from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.plan.plan import JobScript, Plan
+from expcompile.resolve.config import framework_of
+
+
+# These three read the program's source, and import what does that only when there is a need.
+def _separate_trainings(launch_plan: LaunchPlan) -> Iterator[Problem]:
+    if launch_plan.layout.processes > 1 and framework_of(launch_plan.config):
+        from expcompile.lint.trainers import separate_trainings
+
+        yield from separate_trainings(launch_plan.config, launch_plan.layout)
+
+
+def _resuming(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
+    for launch_plan in plan.launch_plans if jobs[0].on_slurm else ():
+        if launch_plan.config.settings.launch.requeue:
+            from expcompile.lint.trainers import resuming
+
+            yield from resuming(launch_plan)
+
+
+def _shared_checkpoints(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
+    if plan.tasks[1:] and any(framework_of(launch_plan.config) for launch_plan in plan.launch_plans):
+        from expcompile.lint.shared_checkpoints import shared_checkpoints
+
+        yield from shared_checkpoints(plan, shares_a_job=any(job.pack > 1 or job.mode == "whole" for job in jobs))
+
+
+# Of what a launch asks of Slurm. A pipeline's one allocation is held to these too.
+REQUEST_CHECKS = (
+    conflicts.sbatch_options,
+    conflicts.nodes_and_tasks,
+    conflicts.gpus,
+    conflicts.threads,
+    conflicts.requeue_options,
+    amounts.small_amounts,
+)
+# Of each launch, whenever a file is read.
+LAUNCH_CHECKS: tuple[Callable[[LaunchPlan], Iterable[Problem]], ...] = (
+    sharing.sharing_under_pyxis,
+    sharing.workers_and_gpus,
+    launchers.launcher_settings,
+    launchers.mount_separators,
+    conflicts.python_environment,
+    *REQUEST_CHECKS,
+    _separate_trainings,
+    conflicts.idle_gpus,
+    lambda launch_plan: likely_mistakes.near_misses(launch_plan.config.document),
+    likely_mistakes.content_counts,
+    likely_mistakes.secrets,
+    parents.parents,
+)
+# Of the whole plan, once it is known where it runs.
+JOB_CHECKS = (sharing.shared_jobs, site_rules.site_rules, _shared_checkpoints, _resuming)
+
+
+def check_launch(launch_plan: LaunchPlan) -> list[Problem]:
+    """Raises the errors, all at once, or else gives the warnings."""
+    return _warnings(problem for check in LAUNCH_CHECKS for problem in check(launch_plan))
+
+
+def check_jobs(plan: Plan, jobs: Sequence[JobScript]) -> list[Problem]:
+    return _warnings(problem for check in JOB_CHECKS for problem in check(plan, jobs))
+
+
+def _warnings(found: Iterable[Problem]) -> list[Problem]:
+    problems = list(dict.fromkeys(found))
+    if errors := [problem for problem in problems if problem.severity == "error"]:
+        raise ConfigError(*errors)
+    return problems
