@@ -48,9 +48,8 @@ def shared_checkpoints(plan: Plan, shares_a_job: bool) -> Iterator[Problem]:
                     pair = f"the {'stages' if stage else 'points'} `{owner.label}` and `{task.label}`"
                     change = (name, value, wanted.replace("_RUN_", "_UNIT_") if stage else wanted)
                     cause = "launch.stages" if stage else "launch.sweep"
-                    yield from training.refusal(
-                        _CODE, f"{pair} would both keep checkpoints in {folder}", cause, [change]
-                    ).problems
+                    message = f"{pair} would both keep checkpoints in {folder}"
+                    yield from training.refusal(_CODE, message, cause, [change]).problems
                     return
 
 

@@ -222,9 +222,8 @@ def _trainer_resumes(training: Training) -> Iterator[Problem]:
         changes.append(("overwrite_output_dir", overwrite, "false"))
     if changes or is_fixed:
         message = "when the job is requeued, the Trainer would not go on from its checkpoint"
-        yield from training.refusal(
-            "no-resume", message, "launch.requeue", changes, *[_TRAINER_RESUMES] * is_fixed
-        ).problems
+        advice = [_TRAINER_RESUMES] if is_fixed else []
+        yield from training.refusal("no-resume", message, "launch.requeue", changes, *advice).problems
 
 
 def checkpoint_folders(training: Training, is_packed: bool = False) -> list[Change]:

@@ -33,7 +33,7 @@ def inputs(config: ResolvedConfig, processes: int) -> str:
         "workdir": _path(config, "workdir", None),
         "module": launch.module,
         "command": _words(launch.command),
-        "args": _words([*config.flags, *launch.args]),
+        "args": _words(_arguments(config)),
         "launcher_args": _words(launch.launcher_args),
         "processes": processes,
         "vars": {name: _words([value]) for name, value in env.vars.items() if value is not None},
@@ -93,6 +93,15 @@ def _words(words: Iterable[Word]) -> list[str]:
         )
 
     return [repr(float(found)) if _NUMBER.fullmatch(found) else found for found in map(text, words)]
+
+
+def _arguments(config: ResolvedConfig) -> list[Word]:
+    """Without the overrides that a composed config shows, which count the same as those of the command line."""
+    hydra, composed = config.hydra, []
+    if hydra and hydra.composed is not None and hydra.app.inspectable and "--multirun" not in hydra.arguments.flags:
+        given = (*hydra.arguments.before, *hydra.arguments.after)
+        composed = [item for item in given if not re.search(r"^[+~]*hydra[./]|\$\{", shown(item))]
+    return [*config.flags, *(item for item in config.settings.launch.args if item not in composed)]
 
 
 def _config(config: ResolvedConfig) -> dict[str, Any]:
