@@ -7,9 +7,10 @@ from functools import cache
 from pathlib import Path
 
 from expcompile.errors import ConfigError, Location
+from expcompile.files import read_text
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
-from expcompile.runs.folder import RunFolder, read_text
+from expcompile.runs.folder import RunFolder
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, to_python
 from expcompile.yaml.reader import parse
 
@@ -17,14 +18,14 @@ _SAVED = ("hydra/.hydra/config.yaml", "hydra/.hydra/rank0/config.yaml")
 
 
 def ran_another_config(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, str], bool]:
-    """Tells it for a step and a task's folder. A fingerprint misses an edit that a job saw and that was then undone."""
+    """Asked for each task. A fingerprint misses an edit that a job saw and that was then undone."""
 
     @cache
     def was_edited(folder: Path) -> bool:
-        return any(path.lstat().st_ctime > run.record["created"] for path in folder.rglob("*.yaml"))
+        return any(path.lstat().st_ctime > run.record.created for path in folder.rglob("*.yaml"))
 
-    def differs(step: LaunchPlan, folder: str) -> bool:
-        hydra = step.config.hydra
+    def differs(launch_plan: LaunchPlan, folder: str) -> bool:
+        hydra = launch_plan.config.hydra
         if not (hydra and hydra.composed and hydra.app.inspectable and hydra.app.config_dir):
             return False
         saved = _saved(folder) if was_edited(hydra.app.config_dir) else None

@@ -8,8 +8,9 @@ import signal
 import time
 from typing import NamedTuple
 
+from expcompile.files import read_text
 from expcompile.phrases import counted
-from expcompile.runs.folder import read_text
+from expcompile.runs.folder import StatusFile
 from expcompile.runs.tracebacks import ending, exception, last_raised, last_words
 
 TAIL_BYTES = 32 * 1024
@@ -64,9 +65,9 @@ def state_in_log(stem: str, since: float) -> str | None:
     return "OUT_OF_MEMORY" if _OUT_OF_MEMORY.search(log) else None
 
 
-def explain_failure(folder: str, own: dict[str, str]) -> str:
-    """For a unit that ended by itself, with what it wrote in its status."""
-    log, said = tail(error_log(f"{folder}/log")), own.get("cause", "")
+def explain_failure(folder: str, own: StatusFile) -> str:
+    """For a task that ended by itself."""
+    log, said = tail(error_log(f"{folder}/log")), own.cause
     if said == "preflight failed":
         findings: list[str] = list(dict.fromkeys(re.findall(r"(?m)^preflight: .*", log))) or [said]
         return findings[0] + (f" (and {len(findings) - 1} more)" if findings[1:] else "")
@@ -74,7 +75,7 @@ def explain_failure(folder: str, own: dict[str, str]) -> str:
         return said
     if _OUT_OF_MEMORY.search(log):
         return "out of memory"
-    status = int(own.get("exit", 0))
+    status = own.exit or 0
     return _rank_at_fault(folder) or exception(log, status) or last_words(log, status)
 
 

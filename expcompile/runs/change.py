@@ -10,11 +10,13 @@ import contextlib
 import json
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from expcompile.errors import UsageError
-from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STATUS, RunFolder, file_mode, read_text, write_atomic
+from expcompile.files import read_text, write_atomic
+from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STATUS, RunFolder, file_mode, reason_of, write_record
 
+OLD_OUTPUT = ".old"  # beside the run folders
 _LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", CANCELLED, CLAIM)
 _STAGING = ".change"
 _JOURNAL = f"{_STAGING}/journal.json"
@@ -27,37 +29,30 @@ class Change:
 
     def __init__(self, run: RunFolder) -> None:
         self.run = run
-        self._attempt = len(run.record["attempts"])
+        self._attempt = len(run.record.attempts)
         self._aside: dict[str, dict[str, None]] = {}  # names, by the folder that holds them
         self._moves: dict[str, str] = {}
-        self._files: dict[str, tuple[str | bytes, int]] = {}
-        self._links: dict[str, str] = {}
+        self._files: dict[str, str | bytes] = {}
+        self.made: list[str] = []  # folders elsewhere, which only this change needs
 
-    def set_aside(self, folders: Iterable[str], names: Iterable[str] | None = _LEFT_BY_AN_ATTEMPT) -> None:
-        """Moves these into each folder's `attempts/N`. None stands for all that the folder holds."""
-        listed = None if names is None else list(names)
-        for folder in folders:
-            if os.path.isdir(folder):
-                wanted = sorted(set(os.listdir(folder)) - {"attempts"}) if listed is None else listed
-                found = dict.fromkeys(name for name in wanted if os.path.lexists(f"{folder}/{name}"))
-                self._aside.setdefault(os.path.relpath(folder, self.run.folder), {}).update(found)
+    def set_aside(self, folders: Iterable[str], names: Sequence[str] = _LEFT_BY_AN_ATTEMPT) -> None:
+        """Moves these into each folder's `attempts/N`."""
+        for folder in filter(os.path.isdir, folders):
+            found = dict.fromkeys(name for name in names if os.path.lexists(f"{folder}/{name}"))
+            self._aside.setdefault(os.path.relpath(folder, self.run.folder), {}).update(found)
 
     def move(self, path: str, target: str) -> None:
-        """Moves a file or a whole folder, if it is there. Nothing within it is then set aside on its own."""
-        if os.path.lexists(path):
-            self._moves[os.path.relpath(path, self.run.folder)] = os.path.relpath(target, self.run.folder)
+        """Both are given from the run folder. Nothing within a folder that moves is set aside on its own."""
+        if os.path.lexists(f"{self.run.folder}/{path}"):
+            self._moves[path] = target
 
     def _is_moved(self, path: str) -> bool:
         parts = os.path.normpath(path).split("/")
         return any("/".join(parts[:end]) in self._moves for end in range(1, len(parts) + 1))
 
-    def write(self, name: str, data: str | bytes, mode: int | None = None) -> None:
+    def write(self, name: str, data: str | bytes) -> None:
         self.set_aside([self.run.folder], [name])
-        self._files[name] = data, mode or file_mode(name, self.run.record)
-
-    def link(self, name: str, target: str) -> None:
-        self.set_aside([self.run.folder], [name])
-        self._links[name] = target
+        self._files[name] = data
 
     def apply(self, check: Callable[[], None]) -> None:
         """`check` may refuse. It runs once `attempts/N` is there, which keeps that attempt's jobs from starting."""
@@ -66,7 +61,8 @@ class Change:
             folders, moves = self._prepare()
             write_atomic(f"{root}/{_JOURNAL}", json.dumps({"folders": folders, "moves": moves}))
             for folder in folders:
-                os.mkdir(f"{root}/{folder}")
+                is_shared = folder == f"../{OLD_OUTPUT}"  # the others are as closed as the run folder
+                os.mkdir(f"{root}/{folder}", 0o777 if is_shared else os.stat(root).st_mode & 0o777)
             check()
             for source, target in moves:
                 os.rename(f"{root}/{source}", f"{root}/{target}")
@@ -75,19 +71,20 @@ class Change:
         except BaseException as error:
             self.undo()
             if isinstance(error, OSError) or str(error).startswith("cannot write"):
-                reason = error.strerror if isinstance(error, OSError) else str(error).rpartition(": ")[2]
-                raise UsageError(f"cannot write in {root}: {reason}. The run is as it was.") from None
+                raise UsageError(f"cannot write in {root}: {reason_of(error)}. The run is as it was.") from None
             raise
 
     def undo(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.rename(f"{self.run.folder}/{_DONE}", f"{self.run.folder}/{_JOURNAL}")
         clear_up(self.run.folder)
+        for folder in self.made:
+            _remove(folder)
         self.run.reload()
 
     def _prepare(self) -> tuple[list[str], list[tuple[str, str]]]:
         """Writes the new files, and gives the folders to make and the renames, relative to the run folder."""
-        root, is_new_attempt = self.run.folder, len(self.run.record["attempts"]) > self._attempt
+        root, is_new_attempt = self.run.folder, len(self.run.record.attempts) > self._attempt
         moves, targets = list(self._moves.items()), []
         for folder, listed in self._aside.items():
             names = [name for name in listed if not self._is_moved(f"{folder}/{name}")]
@@ -102,12 +99,9 @@ class Change:
                 targets.append(archive)
         moves.sort(key=lambda move: -os.path.normpath(move[0]).count("/"))  # what is within a folder, before the folder
         write_atomic(f"{root}/{_OLD_RECORD}", read_text(f"{root}/{RECORD}") or "", file_mode(RECORD, self.run.record))
-        self.run.save(f"{_STAGING}/{RECORD}")
-        for number, name in enumerate([*self._files, *self._links]):
-            if name in self._links:
-                os.symlink(self._links[name], f"{root}/{_STAGING}/{number}")
-            else:
-                write_atomic(f"{root}/{_STAGING}/{number}", *self._files[name])
+        write_record(f"{root}/{_STAGING}/{RECORD}", self.run.record)
+        for number, (name, data) in enumerate(self._files.items()):
+            write_atomic(f"{root}/{_STAGING}/{number}", data, file_mode(name, self.run.record))
             moves.append((f"{_STAGING}/{number}", name))
         missing = set()
         for folder in {os.path.normpath(path) for path in (*targets, *(os.path.dirname(to) for _, to in moves))}:
@@ -138,8 +132,6 @@ def clear_up(root: str) -> None:
     """Undoes a change that is half done, and drops what is left of a whole one. Call it with the lock held."""
     if not os.path.exists(f"{root}/{_STAGING}"):
         return
-    import shutil
-
     if text := read_text(f"{root}/{_JOURNAL}"):
         journal = json.loads(text)
         with contextlib.suppress(FileNotFoundError):
@@ -152,4 +144,10 @@ def clear_up(root: str) -> None:
             with contextlib.suppress(OSError):
                 os.rmdir(f"{root}/{folder}")
         os.unlink(f"{root}/{_JOURNAL}")
-    shutil.rmtree(f"{root}/{_STAGING}", ignore_errors=True)
+    _remove(f"{root}/{_STAGING}")
+
+
+def _remove(folder: str) -> None:
+    import shutil  # `status` seldom gets here
+
+    shutil.rmtree(folder, ignore_errors=True)

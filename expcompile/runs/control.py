@@ -11,145 +11,112 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from expcompile.errors import ExpcompileError, JobFailedError, SlurmError, SlurmUnreachableError, UsageError
+from expcompile.files import read_text, write_atomic
 from expcompile.plan.tasks import Task
+from expcompile.record import Attempt
 from expcompile.runs.change import Change, await_change, clear_up
-from expcompile.runs.folder import CANCELLED, UNITS, RunFolder, read_text, write_atomic
-from expcompile.runs.states import ENDED, UNKNOWN, RunStatus, State
-from expcompile.runs.status import OUTLIVED, status_of, unit_status
+from expcompile.runs.folder import CANCELLED, TABLE, RunFolder
+from expcompile.runs.states import UNKNOWN, RunStatus, TaskStatus
+from expcompile.runs.status import status_of
 from expcompile.runs.variables import note_retry
-from expcompile.schedulers.local import processes, procfs
-from expcompile.schedulers.slurm import commands
-from expcompile.schedulers.slurm.job_queue import array_of, cluster_of, clusters_of
-from expcompile.schedulers.slurm.sbatch import Notify, queue_run
+from expcompile.schedulers import Notify, Scheduler, StartOptions, scheduler_of
+from expcompile.schedulers.local.procfs import HOST
 from expcompile.settings.slurm_conf import cluster_name
 
 
-def new_attempt(where: str) -> dict[str, object]:
-    attempt = {"where": where, "started": time.time(), "host": procfs.HOST, "starting": True, "jobs": []}
-    if where == "local":
-        return attempt
-    commands.time_limit()  # a mistake there is refused before anything is written
-    return attempt | {"cluster": cluster_name()}
+def new_attempt(scheduler: Scheduler) -> Attempt:
+    cluster = cluster_name() if scheduler.has_queue else None
+    return Attempt(scheduler.name, time.time(), HOST, by_hand=False, starting=True, cluster=cluster)
 
 
-def launch(
-    run: RunFolder, waiting: list[Task], lock: int, notify: Notify, after: Sequence[str] = (), attached: bool = False
-) -> None:
+def launch(run: RunFolder, waiting: Sequence[Task], lock: int, options: StartOptions) -> None:
     """Carries out the record's last attempt. What went wrong is recorded too."""
-    attempt = run.attempt
-    attempt.update(folder=run.folder, units=(read_text(f"{run.folder}/{UNITS}") or "").count("\n"))
+    count, quoted = (read_text(f"{run.folder}/{TABLE}") or "").count("\n"), shlex.quote(run.folder)
+    run.attempt = run.attempt._replace(folder=run.folder, task_count=count)
     try:
-        if attempt["where"] == "local":
-            processes.start(run, attached)
-        else:
-            queue_run(run, waiting, after, lock, notify)
+        scheduler_of(run).submit(run, waiting, lock, options)
     except (ExpcompileError, OSError) as error:
-        attempt["error"] = str(error)
-        quoted = shlex.quote(run.folder)
-        queued = [job["id"] for job in attempt["jobs"] if job["id"]]
-        if any(not job["id"] for job in attempt["jobs"]) and isinstance(error, SlurmError):
+        run.attempt = run.attempt._replace(error=str(error))
+        ids = [job.id for job in run.attempt.jobs]
+        if not all(ids) and isinstance(error, SlurmError):
             note = f"Slurm may yet accept it: `expcompile status {quoted}` will tell, and `retry` never doubles it."
-        elif queued:
-            note = f"Already queued: {', '.join(queued)}. `expcompile retry {quoted}` queues the rest."
+        elif any(ids):
+            note = f"Already queued: {', '.join(filter(None, ids))}. `expcompile retry {quoted}` queues the rest."
         else:
             note = f"Nothing was started. The run is kept in {run.folder}."
         raise (type(error) if isinstance(error, SlurmError) else UsageError)(f"{error}\n{note}") from None
     finally:
-        attempt["starting"] = False
+        run.attempt = run.attempt._replace(starting=False)
         try:
             run.save()
         except UsageError as error:
-            notify(f"{error}; `expcompile status {shlex.quote(run.folder)}` will still find the job")
+            options.notify(f"{error}; `expcompile status {quoted}` will still find the job")
 
 
 def settled_status(run: RunFolder) -> RunStatus:
-    """The run's status, with an error if it cannot be known. Call it with the lock held."""
+    """For a command that will change the run: an error if the status is unknown, and `run` learns its jobs' ids."""
     if not run.is_locked():
         await_change(run)
     status = status_of(run, strict=True)
     if status.overall.state == UNKNOWN:
         raise _unknown(status.overall)
+    run.attempt = run.attempt._replace(jobs=list(status.jobs))
     return status
 
 
-def _unknown(state: State) -> ExpcompileError:
-    return (SlurmUnreachableError if _is_silence(state) else UsageError)(state.detail)
+def require_ended(status: RunStatus) -> None:
+    if not status.overall.has_ended:
+        raise UsageError(f"{status.run.id} is {status.overall.state}; wait for it, or cancel it first")
 
 
-def _is_silence(state: State) -> bool:
-    return state.state == UNKNOWN and state.detail.startswith("Slurm is out of reach")
-
-
-def _live_jobs(status: RunStatus) -> dict[str, list[str]]:
-    """By cluster. Among them may be jobs that the record lacks."""
-    return {
-        cluster: live
-        for cluster, jobs in status.jobs.items()
-        if (live := sorted({array_of(id) for id, job in jobs.items() if job.state not in ENDED}, key=int))
-    }
+def _unknown(status: TaskStatus) -> ExpcompileError:
+    return (SlurmUnreachableError if status.is_out_of_reach else UsageError)(status.detail)
 
 
 def start_again(
-    run: RunFolder,
-    where: str,
-    waiting: list[Task],
-    lock: int,
-    notify: Notify,
-    after: Sequence[str] = (),
-    attached: bool = False,
-    change: Change | None = None,
+    change: Change, scheduler: Scheduler, waiting: Sequence[Task], lock: int, options: StartOptions
 ) -> None:
     """Starts a new attempt, with `change` and the record as it is in memory. If nothing starts, nothing is changed."""
-    change = change or Change(run)
-    folders = [f"{run.folder}/{unit.folder}" for unit in waiting]
-    stages = {os.path.dirname(f"{run.folder}/{unit.folder}") for unit in waiting if unit.folder.count("/") == 2}
-    change.set_aside([run.folder, *folders, *stages])
-    run.attempt.update({"starting": False} if "starting" in run.attempt else {})
-    run.record["attempts"].append(new_attempt(where))
+    run = change.run
+    parents = {f"{run.folder}/{task.parent}" for task in waiting if task.parent}
+    change.set_aside([run.folder, *map(run.folder_of, waiting), *parents])
+    run.attempt = run.attempt._replace(starting=False)
+    run.record = run.record._replace(attempts=[*run.record.attempts, new_attempt(scheduler)])
 
-    def refuse_unless_ended(status: RunStatus) -> None:
-        if not status.overall.has_ended:
-            raise UsageError(f"{run.id} is {status.overall.state}; wait for it, or cancel it first")
-        if live := next(iter(_live_jobs(status).values()), None):
+    def require_no_job(status: RunStatus) -> None:
+        require_ended(status)
+        if live := next(iter(status.live_jobs.values()), None):
             raise UsageError(f"job {live[0]} of {run.id} is still in the queue; wait for it, or cancel the run first")
 
-    _apply_and_launch(change, refuse_unless_ended, lambda: launch(run, waiting, lock, notify, after, attached))
+    _apply_and_launch(change, require_no_job, waiting, lock, options)
 
 
-def _apply_and_launch(change: Change, check: Callable[[RunStatus], None], start: Callable[[], None]) -> None:
+def _apply_and_launch(
+    change: Change, check: Callable[[RunStatus], None], waiting: Sequence[Task], lock: int, options: StartOptions
+) -> None:
     """The status is taken anew, after `change` has listed the claims that it frees: their jobs must be gone."""
-    run, queued = change.run, len(change.run.attempt["jobs"])
+    run, jobs = change.run, change.run.attempt.jobs
 
     def look() -> None:
         status = settled_status(RunFolder(run.folder))
         check(status)
-        if others := {array_of(id) for jobs in status.jobs.values() for id in jobs} - set(run.job_ids()):
-            run.attempt["earlier_jobs"] = sorted(others)
+        queued = {id.partition("_")[0] for entries in status.queued.values() for id in entries}
+        run.attempt = run.attempt._replace(earlier_jobs=sorted(queued - set(run.job_ids())))
 
     change.apply(look)
     try:
-        start()
+        launch(run, waiting, lock, options)
     except BaseException:
-        if len(run.attempt["jobs"]) == queued and (run.attempt["where"] == "slurm" or "pid" not in run.attempt):
+        if run.attempt.jobs == jobs and not run.attempt.pid:
             change.undo()
         raise
     finally:
         clear_up(run.folder)
 
 
-def unfinished(run: RunFolder, units: list[Task]) -> list[Task]:
-    """What is left to run. Once a stage runs again, so do all after it, since they read its output."""
-    waiting = [u for u in units if unit_status(run, u).get("state") != "COMPLETED"]
-    if run.record["kind"] != "pipeline" or not waiting:
-        return waiting
-    first = waiting[0].launch_id
-    last_of_first = max(index for index, unit in enumerate(units) if unit.launch_id == first)
-    return [*(unit for unit in waiting if unit.launch_id == first), *units[last_of_first + 1 :]]
-
-
 def retry(run: RunFolder, notify: Notify, attached: bool = False) -> bool:
-    """Runs the recorded scripts again, for what failed or never ran. False if there is nothing to run."""
-    from expcompile.snapshot import store
+    """Runs the saved scripts again, for what failed or never ran. False if there is nothing to run."""
+    from expcompile.runs.code_copies import renew_code
 
     with run.lock() as lock:
         status = settled_status(run)
@@ -157,46 +124,41 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False) -> bool:
             return False
         for note in _edits_since_compiling(run):
             notify(note)
-        if status.overall.has_ended:
-            units = run.units()
-            if run.record["kind"] == "sweep":  # Slurm may know of an end that a point could not record
-                units = [unit for unit, state in zip(units, status.units, strict=True) if state.state != "COMPLETED"]
-            note_retry(run, waiting := unfinished(run, units), notify)
-            store.renew(change := Change(run), notify)
-            start_again(run, run.attempt["where"], waiting, lock, notify, (), attached, change)
-            return True
-        if run.record["kind"] != "sweep" or run.attempt["where"] != "slurm":
-            raise UsageError(f"{run.id} is {status.overall.state}; wait for it, or cancel it first")
-        return _retry_points(status, lock, notify)
+        tasks, options = run.tasks(), StartOptions(notify, attached=attached)
+        if not status.overall.has_ended and run.has_independent_jobs:
+            return _retry_while_others_run(status, lock, options)
+        require_ended(status)
+        left = {task.folder for task in status.tasks if task.has_stopped}
+        stopped = {task.parent or task.folder for task in tasks if run.folder_of(task) in left}
+        # What comes after a task that runs again has read its output, so it runs again too.
+        waiting = [task for task in tasks if run.folder_of(task) in left or stopped.intersection(task.after)]
+        note_retry(run, waiting, notify)
+        renew_code(change := Change(run), notify)
+        start_again(change, scheduler_of(run), waiting, lock, options)
+        return True
 
 
-def _retry_points(status: RunStatus, lock: int, notify: Notify) -> bool:
-    """A sweep's other points go on; these join the same attempt."""
-    from expcompile.snapshot import store
+def _retry_while_others_run(status: RunStatus, lock: int, options: StartOptions) -> bool:
+    """The tasks that have stopped join the attempt that is under way."""
+    from expcompile.runs.code_copies import renew_code
 
     run = status.run
     if os.path.exists(f"{run.folder}/{CANCELLED}"):
         raise UsageError(f"{run.id} is being cancelled; wait for its end")
-
-    def stopped(status: RunStatus) -> set[str]:
-        return {state.folder for state in status.units if state.has_ended and state.state != "COMPLETED"}
-
-    if not (folders := stopped(status)):
+    if not (folders := {task.folder for task in status.tasks if task.has_stopped}):
         return False
 
-    def refuse_unless_stopped(status: RunStatus) -> None:
-        if not folders <= stopped(status):
+    def require_stopped(status: RunStatus) -> None:
+        if not folders <= {task.folder for task in status.tasks if task.has_stopped}:
             raise UsageError(f"a point of {run.id} has just started again; try once more")
 
-    waiting = [unit for unit in run.units() if f"{run.folder}/{unit.folder}" in folders]
+    waiting = [task for task in run.tasks() if run.folder_of(task) in folders]
     change = Change(run)
     change.set_aside(folders)
-    note_retry(run, waiting, notify)
-    store.renew(change, notify, [unit.folder for unit in waiting])
-    run.attempt["jobs"] = [job for job in run.attempt["jobs"] if job["id"]]
-    run.attempt.pop("error", None)
-    run.attempt["starting"] = True
-    _apply_and_launch(change, refuse_unless_stopped, lambda: launch(run, waiting, lock, notify))
+    note_retry(run, waiting, options.notify)
+    renew_code(change, options.notify, [task.folder for task in waiting])
+    run.attempt = run.attempt._replace(jobs=[job for job in run.attempt.jobs if job.id], error="", starting=True)
+    _apply_and_launch(change, require_stopped, waiting, lock, options)
     return True
 
 
@@ -207,10 +169,10 @@ def _edits_since_compiling(run: RunFolder) -> Iterator[str]:
         except OSError:
             return False
 
-    resume = f"`expcompile {'run' if run.attempt['where'] == 'local' else 'submit'} --resume {shlex.quote(run.folder)}`"
-    if (source := run.record.get("source")) and is_newer(source):
+    resume = f"`expcompile {scheduler_of(run).command} --resume {shlex.quote(run.folder)}`"
+    if (source := run.record.source) and is_newer(source):
         yield f"{source} was saved after this run was compiled; `retry` ignores that, and {resume} does not"
-    places = map(Path, run.record.get("config_paths", ()))
+    places = map(Path, run.record.config_paths)
     configs = (path for place in places for path in (sorted(place.glob("*.yaml")) if place.is_dir() else [place]))
     if edited := next((path for path in configs if str(path) != source and is_newer(path)), None):
         yield (
@@ -219,67 +181,29 @@ def _edits_since_compiling(run: RunFolder) -> Iterator[str]:
         )
 
 
-def cancel(run: RunFolder, unit_folder: str | None = None) -> bool:
-    """Ends the run, or one point of it. False if it had already ended."""
+def cancel(run: RunFolder, task_folder: str | None = None) -> bool:
+    """Ends the run, or one task of it. False if it had already ended."""
     with run.lock():
-        status = status_of(run, strict=True)
-        state = next((s for s in status.units if s.folder == unit_folder), status.overall)
-        if state.state == UNKNOWN and not _is_silence(state):
-            raise _unknown(state)
-        is_local, marker = run.attempt["where"] == "local", f"{unit_folder or run.folder}/{CANCELLED}"
-        if is_local and unit_folder and not state.has_ended:
+        status, scheduler = status_of(run, strict=True), scheduler_of(run)
+        target = next((task for task in status.rows if task.folder == task_folder), status.overall)
+        if target.state == UNKNOWN and not target.is_out_of_reach:
+            raise _unknown(target)
+        if task_folder and not target.has_ended and not scheduler.has_queue:
             raise UsageError("the points of a local sweep are cancelled together: cancel the run")
         # The marker also stops a job that Slurm has accepted but does not show yet.
-        is_unlisted = not unit_folder and not all(job["id"] for job in run.attempt["jobs"])
-        marks = (is_unlisted or not state.has_ended) and not os.path.exists(marker)
+        marker = f"{task_folder or run.folder}/{CANCELLED}"
+        is_unlisted = not task_folder and not all(job.id for job in status.jobs)
+        marks = (is_unlisted or not target.has_ended) and not os.path.exists(marker)
         if marks:
             with contextlib.suppress(UsageError):  # a full disk must not keep a job alive
                 write_atomic(marker, "")
         try:
-            _cancel_jobs(status, state)
+            scheduler.cancel(status, target)
         except SlurmError:
             with contextlib.suppress(OSError):
                 os.unlink(marker if marks else "")
             raise
-        if not unit_folder and (is_local or not state.has_ended):
-            _stop_processes(status)
-        return not state.has_ended
-
-
-def _cancel_jobs(status: RunStatus, state: State) -> None:
-    """Later jobs first, or cancelling an earlier one would let them start."""
-    run, is_whole = status.run, state is status.overall
-    if run.attempt["where"] == "local":
-        return
-    live = _live_jobs(status) if is_whole else {}
-    active = [s for s in (status.units if is_whole else ()) if not s.has_ended] or [state] * (not state.has_ended)
-    ids = {array_of(id) if is_whole else id for s in active for id in s.job.split(",") if id}
-    jobs = {job["id"]: job for job in run.attempt["jobs"]}
-    groups: dict[tuple[str, str], list[str]] = {}
-    for id in sorted(ids, key=lambda id: -int(array_of(id))):
-        job = jobs.get(array_of(id))
-        # Where squeue cannot say whose the id is today, scancel checks the name.
-        name = run.record["parts"][job["part"]]["options"].get("job-name", "") if job and _is_silence(state) else ""
-        groups.setdefault((cluster_of(run, job) if job else min(clusters_of(run)), name), []).append(id)
-    for cluster, others in live.items():
-        groups.setdefault((cluster, ""), []).extend(id for id in reversed(others) if id not in ids)
-    for (cluster, name), group in groups.items():
-        if group:
-            commands.cancel(group, cluster, name)
-
-
-def _stop_processes(status: RunStatus) -> None:
-    """Those of a local run, and those on this machine that have outlived their Slurm job."""
-    run = status.run
-    if not run.is_at(run.origin):
-        return  # a copy
-    if run.attempt["where"] == "local":
-        processes.stop(
-            run.paths_of(run.folder), processes.shell_of(run) if run.attempt["host"] == procfs.HOST else None
-        )
-    for state in (status.overall, *status.units):
-        if state.detail == OUTLIVED:
-            processes.stop(run.paths_of(state.folder))
+        return not target.has_ended
 
 
 def wait(run: RunFolder, each_time: Callable[[], None] = lambda: None, timeout: float | None = None) -> RunStatus:
@@ -288,8 +212,7 @@ def wait(run: RunFolder, each_time: Callable[[], None] = lambda: None, timeout: 
     while True:
         each_time()
         waited = time.monotonic() - started
-        is_here = run.attempt["where"] == "local" and run.attempt["host"] == procfs.HOST
-        had_shell, has_shell = has_shell, is_here and bool(processes.shell_of(run))
+        had_shell, has_shell = has_shell, bool(scheduler_of(run).shell_of(run))
         if waited >= next_look or (had_shell and not has_shell):
             status = status_of(run)
             if status.overall.has_ended or (timeout is not None and waited >= timeout):
@@ -298,7 +221,7 @@ def wait(run: RunFolder, each_time: Callable[[], None] = lambda: None, timeout: 
             if status.overall.state == UNKNOWN and status.overall.detail != said:
                 print(f"expcompile: still waiting; {(said := status.overall.detail)}", file=sys.stderr)
             next_look = min(waited + poll_interval(waited), timeout or float("inf"))
-        time.sleep(0.01 if is_here and waited < 2 else 0.1)
+        time.sleep(0.01 if has_shell and waited < 2 else 0.1)
 
 
 def poll_interval(waited: float) -> float:
@@ -307,17 +230,10 @@ def poll_interval(waited: float) -> float:
 
 
 def dependencies(run: RunFolder) -> list[str]:
-    """The jobs to wait for so as to start after `run` has succeeded, as `ID` or `ID;CLUSTER`."""
+    """The jobs to wait for, so as to start after `run` has succeeded."""
     status = status_of(run)
-    states = [status.overall, *status.units]
-    if failed := next((s for s in states if s.has_ended and s.state != "COMPLETED"), None):
+    if failed := next((task for task in (status.overall, *status.tasks) if task.has_stopped), None):
         raise JobFailedError(f"{run.id} did not succeed ({failed.state}), so nothing can start after it")
     if status.overall.state == UNKNOWN:
         raise _unknown(status.overall)
-    if run.attempt["where"] == "local" and not status.overall.has_ended:
-        raise UsageError(f"{run.id} runs outside Slurm; wait for it first: `expcompile wait {shlex.quote(run.folder)}`")
-    active = [s for s in status.units or states if not s.has_ended] or [s for s in states if not s.has_ended]
-    if not all(state.job for state in active):
-        raise UsageError(f"{run.id} is still being submitted; try again in a moment")
-    cluster = min(clusters_of(run))
-    return list(dict.fromkeys(array_of(state.job) + (f";{cluster}" if cluster else "") for state in active))
+    return scheduler_of(run).jobs_to_wait_for(status)

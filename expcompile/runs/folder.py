@@ -8,64 +8,62 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 from expcompile.errors import ExpcompileError, UsageError
-from expcompile.plan.tasks import RECORD_FORMAT, Task
+from expcompile.files import IGNORE_ALL, make_ignored, read_text, write_atomic
+from expcompile.plan.tasks import Task
+from expcompile.record import RECORD_FORMAT, Attempt, Record, as_json, record_from_json
 from expcompile.runs.lock import Lock, is_locked, take_lock
-from expcompile.runs.output_folder import IGNORE_ALL, make_ignored
 
 RECORD = "record.json"
 STATUS = "status.txt"
-UNITS = "units.tsv"
+TABLE = "units.tsv"
+STARTED = "started.txt"
 CLAIM = "claim"
 CANCELLED = "cancelled"
-_REQUIRED: dict[str, Any] = {"name": str, "kind": str, "created": (int, float), "parts": list, "attempts": list}
 
 
 class DamagedRunError(ExpcompileError):
     """A run's record cannot be read."""
 
 
-def read_text(path: str) -> str | None:
+class StatusFile(NamedTuple):
+    """What a task's script wrote into status.txt. Its `state` is empty if the task has not started."""
+
+    state: str = ""
+    fingerprint: str = ""
+    job: str = ""
+    nodes: str = ""
+    cause: str = ""
+    pid: int = 0
+    start: float | None = None
+    end: float | None = None
+    exit: int | None = None
+    restarts: int = 0
+    earlier: float = 0  # seconds that it ran before its last restart
+
+
+_STATUS_TYPES = dict(zip(StatusFile._fields, [str] * 5 + [int, float, float, int, int, float], strict=True))
+
+
+def read_status(folder: str) -> StatusFile:
+    pairs = (line.partition("=") for line in (read_text(f"{folder}/{STATUS}") or "").split("\n"))
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.read().decode(errors="surrogateescape")
-    except OSError:
-        return None
+        return StatusFile(**{key: _STATUS_TYPES[key](text) for key, _, text in pairs if text and key in _STATUS_TYPES})
+    except ValueError:
+        raise DamagedRunError(f"{folder}/{STATUS} is damaged") from None
 
 
-def write_atomic(path: str | Path, data: str | bytes, mode: int = 0o666) -> None:
-    """By rename, so that no reader sees half a file."""
-    draft = f"{path}.{os.getpid()}.tmp"
-    try:
-        os.makedirs(os.path.dirname(os.path.abspath(path)), exist_ok=True)
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-            file.write(data if isinstance(data, bytes) else data.encode(errors="surrogateescape"))
-        os.replace(draft, path)
-    except OSError as error:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        raise UsageError(f"cannot write {path}: {error.strerror}") from None
-
-
-def file_mode(name: str, record: Mapping[str, Any]) -> int:
+def file_mode(name: str, record: Record) -> int:
     """A run's files are no more open than the files that it was compiled from."""
-    return (0o777 if name.endswith(".sh") else 0o666) & ~int(record.get("closed", 0))
+    return (0o777 if name.endswith(".sh") else 0o666) & ~record.closed
 
 
-def read_status(folder: str) -> dict[str, str]:
-    """What a unit wrote about itself; empty if it has not started."""
-    lines = (read_text(f"{folder}/{STATUS}") or "").split("\n")
-    return {key: value for key, _, value in (line.partition("=") for line in lines) if value}
-
-
-def read_claim(folder: str) -> str:
-    """The id of the job that has taken this unit, or a local shell's `HOST:PID`."""
-    try:
-        return "".join(os.listdir(f"{folder}/{CLAIM}")[:1])
-    except OSError:
-        return ""
+def write_record(path: str, record: Record) -> str:
+    text = json.dumps(as_json(record), indent=1) + "\n"
+    write_atomic(path, text, file_mode(path, record))
+    return text
 
 
 class RunFolder:
@@ -90,20 +88,28 @@ class RunFolder:
         return os.path.basename(self.folder)
 
     @property
-    def attempt(self) -> dict[str, Any]:
-        return self.record["attempts"][-1]  # type: ignore[no-any-return]
+    def attempt(self) -> Attempt:
+        """The latest."""
+        return self.record.attempts[-1]
+
+    @attempt.setter
+    def attempt(self, attempt: Attempt) -> None:
+        self.record = self.record._replace(attempts=[*self.record.attempts[:-1], attempt])
 
     @property
     def origin(self) -> str:
-        """The path that the last attempt's jobs were given. It may since have been moved, or this be a copy."""
-        return str(self.attempt.get("folder") or self.folder)
+        """The path that the latest attempt's jobs were given. The folder may have been moved or copied since."""
+        return self.attempt.folder or self.folder
 
     @property
-    def owner(self) -> int:
-        try:
-            return os.stat(self.folder).st_uid
-        except OSError:
-            return os.getuid()
+    def has_one_job(self) -> bool:
+        """One job, or one local shell, runs all tasks. It writes the run's own status and log."""
+        return self.record.scripts[0].mode == "whole"
+
+    @property
+    def has_independent_jobs(self) -> bool:
+        """Its tasks have jobs of their own, and none waits for another."""
+        return not self.has_one_job and not self.record.stages
 
     def is_at(self, path: str) -> bool:
         """Whether `path` is this folder, or was before it was moved."""
@@ -117,24 +123,30 @@ class RunFolder:
         return {folder, self.origin + folder.removeprefix(self.folder)}
 
     def is_copy_of(self, other: RunFolder) -> bool:
-        return all(self.record[key] == other.record[key] for key in ("name", "created"))
+        return (self.record.name, self.record.created) == (other.record.name, other.record.created)
 
-    def _read(self) -> dict[str, Any]:
+    def _read(self) -> Record:
         self._text = read_text(f"{self.folder}/{RECORD}") or ""
         try:
-            record = json.loads(self._text, strict=False)  # bash leaves a path's control characters as they are
-            if record["format"] > RECORD_FORMAT:
-                raise DamagedRunError(f"{self.folder}: a newer expcompile wrote this run (format {record['format']})")
-            if not all(isinstance(record[key], kind) for key, kind in _REQUIRED.items()):
+            if not self._text and os.path.exists(f"{self.folder}/{STARTED}"):
+                from expcompile.runs.by_hand import first_record
+
+                return first_record(self.folder)
+            data = json.loads(self._text, strict=False)
+            if data["format"] > RECORD_FORMAT:
+                raise DamagedRunError(f"{self.folder}: a newer expcompile wrote this run (format {data['format']})")
+            if data["format"] == 1:
+                from expcompile.runs.format_1 import migrated
+
+                data = migrated(data, self.folder)
+            record = record_from_json(data)
+            if max((job.script for job in record.attempts[-1].jobs), default=0) >= len(record.scripts):
                 raise ValueError
-            for job in record["attempts"][-1]["jobs"]:
-                record["parts"][job["part"]]["pack"], job["id"], job["table"], record["attempts"][-1]["where"]
         except (ValueError, LookupError, TypeError):
-            cause = (
-                "is missing or damaged" if os.path.isdir(self.folder) else "is gone: its folder was moved or deleted"
-            )
+            is_there = os.path.isdir(self.folder)
+            cause = "is missing or damaged" if is_there else "is gone: its folder was moved or deleted"
             raise DamagedRunError(f"{self.folder}/{RECORD} {cause}") from None
-        return record  # type: ignore[no-any-return]
+        return record
 
     def reload(self) -> RunFolder:
         self.record = self._read()
@@ -146,34 +158,52 @@ class RunFolder:
             return (read_text(f"{self.folder}/{RECORD}") or "") != self._text and bool(self.reload())
         return False
 
-    def save(self, name: str = RECORD) -> None:
-        text = json.dumps(self.record, indent=1) + "\n"
-        write_atomic(f"{self.folder}/{name}", text, file_mode(name, self.record))
-        self._text = text
+    def save(self) -> None:
+        self._text = write_record(f"{self.folder}/{RECORD}", self.record)
 
-    def units(self, table: str = UNITS) -> list[Task]:
-        if self.record["kind"] == "single":
-            return []
+    def tasks(self, table: str = TABLE) -> list[Task]:
+        """All of the run's tasks, or those in one job's `table`."""
+        record = self.record
+        if record.fingerprint:
+            return [Task("", record.scripts[0].launch_ids[0], record.fingerprint, "", "")]
         try:
             *rows, unfinished_row = read_text(f"{self.folder}/{table}").split("\n")  # type: ignore[union-attr]
-            units = [Task.from_row(row) for row in rows if row]
+            tasks = [Task.from_row(row) for row in rows if row]
         except (AttributeError, ValueError):
             raise DamagedRunError(f"{self.folder}/{table} is missing or damaged") from None
-        if unfinished_row or (table == UNITS and self._lacks_rows(units)):
-            raise DamagedRunError(f"{self.folder}/{table} has been cut short: it ends after row {len(units)}")
-        return units
+        if unfinished_row or (table == TABLE and self._lacks_rows(tasks)):
+            raise DamagedRunError(f"{self.folder}/{table} has been cut short: it ends after row {len(tasks)}")
+        return [self._in_its_stage(task) for task in tasks] if record.stages else tasks
 
-    def _lacks_rows(self, units: list[Task]) -> bool:
-        steps = {step for part in self.record["parts"] for step in part["steps"]}
-        if "units" in self.attempt or not steps:  # a shell file lists its points as it runs
-            return len(units) < int(self.attempt.get("units", 0))
-        if any("compiled_as" in attempt for attempt in self.record["attempts"]):
-            return not units
+    def _in_its_stage(self, task: Task) -> Task:
+        stages, above = self.record.stages, os.path.dirname(task.folder)
+        parent = above if above in stages else ""
+        return task._replace(parent=parent, after=tuple(stages.get(parent or task.folder, ())))
+
+    def _lacks_rows(self, tasks: list[Task]) -> bool:
+        if self.attempt.task_count is not None or self.record.pass_fingerprint:
+            return len(tasks) < (self.attempt.task_count or 0)
+        launch_ids = {id for script in self.record.scripts for id in script.launch_ids}
         started = {str(path.relative_to(self.path)) for path in self.path.glob("points/*")}
-        return bool(steps - {unit.launch_id for unit in units} or started - {unit.folder for unit in units})
+        return bool(launch_ids - {task.launch_id for task in tasks} or started - {task.folder for task in tasks})
+
+    def is_point(self, task: Task) -> bool:
+        """It has a folder of its own and belongs to no stage, so it stands apart from the other tasks."""
+        return bool(task.folder) and (task.parent or task.folder) not in self.record.stages
+
+    def folder_of(self, task: Task) -> str:
+        return f"{self.folder}/{task.folder}" if task.folder else self.folder
+
+    def status_file(self, task: Task) -> StatusFile:
+        """What the task wrote, if that was with today's values. A skipped stage speaks for its workers."""
+        own = read_status(self.folder_of(task))
+        if own.fingerprint != task.fingerprint and task.parent:
+            own = read_status(f"{self.folder}/{task.parent}")
+            own = own if own.state == "COMPLETED" else StatusFile()
+        return own if own.fingerprint == task.fingerprint else StatusFile()
 
     def job_ids(self) -> list[str]:
-        return [job["id"] for attempt in self.record["attempts"] for job in attempt["jobs"] if job["id"]]
+        return [job.id for attempt in self.record.attempts for job in attempt.jobs if job.id]
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[int]:
@@ -191,35 +221,41 @@ class RunFolder:
         return is_locked(self.folder)
 
 
-def create_run(prefix: str, files: Mapping[str, str | bytes], record: dict[str, Any]) -> RunFolder:
+def create_run(prefix: str, files: Mapping[str, str | bytes], record: Record) -> RunFolder:
     """A new folder `PREFIX_STAMP`, which appears whole or not at all, and already locked: enter its `lock` next."""
     import shutil
 
     parent, stamp = os.path.dirname(prefix), time.strftime("%Y%m%d-%H%M%S")
     draft = f"{parent}/.new-{os.urandom(6).hex()}"
     try:
-        try:
-            make_ignored(parent)
-            os.mkdir(draft, 0o777 & ~record.get("closed", 0))
-        except OSError as error:
-            raise UsageError(error.strerror or "") from None
-        for name, data in {**files, ".gitignore": IGNORE_ALL, RECORD: json.dumps(record, indent=1) + "\n"}.items():
+        make_ignored(parent)
+        os.mkdir(draft, 0o777 & ~record.closed)
+        for name, data in {**files, ".gitignore": IGNORE_ALL}.items():
             write_atomic(f"{draft}/{name}", data, file_mode(name, record))
+        write_record(f"{draft}/{RECORD}", record)
         held = take_lock(draft)
         number = 1
-        while True:
-            folder = f"{prefix}_{stamp}" + (f"-{number}" if number > 1 else "")
+        while not _renamed(draft, folder := f"{prefix}_{stamp}" + (f"-{number}" if number > 1 else "")):
             number += 1
-            try:
-                if not os.path.lexists(folder):
-                    os.rename(draft, folder)
-                    break
-            except OSError as error:
-                if not os.path.lexists(folder):
-                    raise UsageError(f"cannot write {folder}: {error.strerror}") from None
-    except UsageError as error:
-        reason = str(error).rpartition(": ")[2]
-        raise UsageError(f"cannot make a run folder in {parent}: {reason}. Nothing was started.") from None
+    except (OSError, UsageError) as error:
+        raise UsageError(f"cannot make a run folder in {parent}: {reason_of(error)}. Nothing was started.") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return RunFolder(folder, held)
+
+
+def _renamed(draft: str, folder: str) -> bool:
+    """False if the name is taken."""
+    try:
+        if not os.path.lexists(folder):
+            os.rename(draft, folder)
+            return True
+    except OSError:
+        if not os.path.lexists(folder):
+            raise
+    return False
+
+
+def reason_of(error: BaseException) -> str:
+    """Why a file could not be written."""
+    return str(error.strerror) if isinstance(error, OSError) else str(error).rpartition(": ")[2]

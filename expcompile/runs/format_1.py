@@ -1,8 +1,10 @@
-"""The fingerprints of run folders of format 1, which were hashes of Python's `repr` of a command.
+"""All that knows of run folders of format 1: their record, their fingerprints and their saved scripts.
 
-They are worked out again from today's values. If one is in the folder, that work had exactly these values, and it
-keeps its stored fingerprint. The names and spellings in this file are part of the format, so they never change.
+A fingerprint was a hash of Python's `repr` of a command. It is worked out again from today's values. If it is in the
+folder, that work had exactly these values. The names and spellings here are part of the format, so they never change.
 """
+
+from __future__ import annotations
 
 import hashlib
 import os
@@ -10,19 +12,102 @@ import re
 from collections import namedtuple
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.files import read_text
+from expcompile.record import RECORD_FORMAT
+from expcompile.runs.folder import TABLE, RunFolder, read_status
 from expcompile.settings.secrets import is_secret
 from expcompile.yaml import words
 from expcompile.yaml.nodes import to_python
 from expcompile.yaml.words import Word, expanded, filled, literal, variables, word
 from expcompile.yaml.writer import to_template
 
+if TYPE_CHECKING:
+    from expcompile.plan.launch.launch_plan import LaunchPlan
+    from expcompile.plan.plan import Plan
+
 Var = namedtuple("Var", "name default dashed")
 Program = namedtuple("Program", "target arguments is_python")
 _UNIT_DIR = words.Var("EXPCOMPILE_UNIT_DIR")
 _OF_THE_JOB = re.compile(r"(SLURMD?|EXPCOMPILE|MASTER)_.*|TMPDIR|HOSTNAME")
+_CLAIM = """\
+claim_run=$1 claim_attempt=$3 claimed=''
+claim_task() { # FOLDER: the first job to come for it does the work. A claim covers the tasks within it.
+    local PATH=$first_path mine=$1/claim/${batch_job:-$HOSTNAME:$$}
+    [[ -f $claim_run/record.json ]] || fail 2 "the run folder $claim_run has been moved or deleted"
+    [[ -d $1 ]] || mkdir -p "$1" || fail 1 "cannot make $1"
+    [[ -z $claimed ]] || return 0
+    grep -qsx state=COMPLETED "$1/status.txt" && exit 0
+    [[ ! -e $claim_run/attempts/$claim_attempt && ! -e $claim_run/cancelled ]] || exit 1
+    mkdir "$1/claim" 2>/dev/null && [[ ! -e $1/status.txt ]] || [[ ! -d $1/claim || -e $mine ]] || exit 1
+    : >>"$mine" || fail 1 "cannot write $1/claim"
+    exec {claimed}<"$1/claim"
+}
+
+"""
+
+
+def migrated(old: dict[str, Any], folder: str) -> dict[str, Any]:
+    """A record as today's JSON. It is saved that way at the run's next retry or resume."""
+    attempts, rows = [], (read_text(f"{folder}/{TABLE}") or "") if old["kind"] == "pipeline" else ""
+    for attempt in old["attempts"]:
+        jobs = [job | {"script": job["part"]} for job in attempt["jobs"]]
+        attempt |= {"jobs": jobs, "by_hand": "starting" not in attempt, "pid": None if jobs else attempt.get("pid")}
+        attempts.append(attempt | {"compiled_as": attempt.get("compiled_as") and _compiled(attempt["compiled_as"])})
+    if any(attempt["compiled_as"] for attempt in attempts):
+        attempts[-1]["task_count"] = 1  # a resume may have left out points whose folders are still there
+    started = [f"stages/{path.name}" for path in sorted(Path(folder).glob("stages/*"))] if rows else []
+    order = list(dict.fromkeys([*re.findall(r"(?m)^stages/[^/\t]+", rows), *started]))
+    # Only the first stage's number shows that `--from` was given, unless `when` may have left the others out.
+    first = re.match(r"stages/([^/\t]+)\S*\tstage_(?!1_)", rows)
+    is_chosen = first and "when" not in (read_text(f"{folder}/config.yaml") or "")
+    return _compiled(old) | {
+        "attempts": attempts,
+        "stages": {stage: order[:index] for index, stage in enumerate(order)},
+        "from_stage": first[1] if first and is_chosen else None,
+    }
+
+
+def _compiled(old: dict[str, Any]) -> dict[str, Any]:
+    parts = old["parts"]
+    return old | {
+        "format": RECORD_FORMAT,
+        "scripts": [p | {"file": p["script"], "launch_ids": p["steps"], "calls_srun": p["srun"]} for p in parts],
+        "fingerprint": parts[0]["fingerprint"],
+        "pass_fingerprint": "" if parts[0]["steps"] else "unknown",
+        "format_1_scripts": True,
+        "format_1_configs": old.get("composed"),
+    }
+
+
+def with_claim(script: str) -> str:
+    """A saved script does not claim its work, so two jobs for one task would both run it."""
+    return re.sub(
+        r"(?m)^begin_unit\(\) \{.*\n", lambda line: f'{_CLAIM}{line[0]}    claim_task "$1"\n', script, count=1
+    )
+
+
+def with_stored_fingerprints(plan: Plan, run: RunFolder) -> Plan:
+    """Work that was started with today's values keeps the fingerprint that its status has."""
+    record, stored = run.record, {task.folder: task.fingerprint for task in run.tasks()}
+    known = record.format_1_fingerprints
+    if record.format_1_scripts:
+        old = {"workdir": record.workdir, "env_read": record.env_read, "composed": record.format_1_configs}
+        known = stored_fingerprints(plan.launch_plans, old, plan.config.program.workdir)
+
+    def kept(folder: str, fingerprint: str) -> str:
+        was = stored.get(folder) or read_status(f"{run.folder}/{folder}").fingerprint
+        return was if known.get(was) == fingerprint else fingerprint
+
+    folders = {task.launch_id: task.folder for task in plan.tasks}
+    return plan._replace(
+        launch_plans=[
+            step._replace(fingerprint=kept(folders.get(step.id, ""), step.fingerprint)) for step in plan.launch_plans
+        ],
+        tasks=[task._replace(fingerprint=kept(task.folder, task.fingerprint)) for task in plan.tasks],
+        remembered=plan.remembered | {"format_1_fingerprints": known},
+    )
 
 
 def stored_fingerprints(steps: list[LaunchPlan], record: Mapping[str, Any], workdir: Word) -> dict[str, str]:

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
 from expcompile.errors import UsageError, did_you_mean
+from expcompile.files import read_text
 from expcompile.phrases import path_to_paste
 from expcompile.runs.causes import tail
-from expcompile.runs.folder import RunFolder, read_status, read_text
+from expcompile.runs.folder import RunFolder, read_status
 
 
 class Choice(NamedTuple):
@@ -38,38 +39,35 @@ def _rank_nodes(folder: str) -> dict[tuple[int, str], str]:
     try:
         ranks = sorted(int(name[:-5]) for name in os.listdir(f"{folder}/ranks") if name.endswith(".node"))
     except OSError:
-        own = read_status(folder)  # one process, whose log is the unit's
-        return {(0, f"{folder}/log"): own["nodes"]} if "nodes" in own else {}
+        own = read_status(folder)  # one process, whose log is the task's
+        return {(0, f"{folder}/log"): own.nodes} if own.nodes else {}
     return {(r, f"{folder}/ranks/{r}"): (read_text(f"{folder}/ranks/{r}.node") or "").strip() for r in ranks}
 
 
 def _folders(run: RunFolder, choice: Choice) -> list[str]:
-    units = run.units()
-    if choice.point:
-        point = choice.point
-        units = [
-            u for u in units if u.folder.startswith(f"points/{point}") or set(point.split()) <= set(u.label.split())
-        ]
-        if not units:
-            raise UsageError(
-                f"{run.id} has no point `{point}`; `expcompile status {path_to_paste(run.folder)}` lists them"
-            )
+    tasks, stage = run.tasks(), f"stages/{choice.stage}"
+    if point := choice.point:
+        words = set(point.split())
+        tasks = [task for task in tasks if task.folder.startswith(f"points/{point}") or words <= {*task.label.split()}]
+        if not tasks:
+            listing = f"expcompile status {path_to_paste(run.folder)}"
+            raise UsageError(f"{run.id} has no point `{point}`; `{listing}` lists them")
     if choice.stage:
-        names = list(dict.fromkeys(unit.folder.split("/")[1] for unit in units if unit.folder.startswith("stages/")))
-        if choice.stage not in names:
+        listed = {task.parent or task.folder for task in tasks}
+        if stage not in listed:
+            names = [os.path.basename(folder) for folder in run.record.stages if folder in listed]
             hint = did_you_mean(choice.stage, names, f"Its stages are {', '.join(names) or 'none'}.")
             raise UsageError(f"{run.id} has no stage `{choice.stage}`. {hint}")
-        units = [unit for unit in units if unit.folder.split("/")[1] == choice.stage]
+        tasks = [task for task in tasks if stage in (task.folder, task.parent)]
     if choice.worker is not None:
-        units = [unit for unit in units if unit.folder.endswith(f"/worker_{choice.worker}")]
-        if not units:
+        tasks = [task for task in tasks if task.parent and task.params["worker"] == choice.worker]
+        if not tasks:
             raise UsageError(f"{run.id} has no worker {choice.worker}{f' in `{choice.stage}`' if choice.stage else ''}")
-    has_own_log = run.record["parts"][0]["mode"] == "whole"
-    if not units or (has_own_log and choice == Choice()):
+    if not tasks or (run.has_one_job and choice == Choice()):
         return [run.folder]
-    folders = [f"{run.folder}/{unit.folder}" for unit in units]
-    stage = f"{run.folder}/stages/{choice.stage}"  # a sharded stage's own log holds its set-up
-    return list(dict.fromkeys([stage, *folders])) if choice.stage and choice.worker is None else folders
+    # The log of a stage with workers holds its set-up.
+    first = [f"{run.folder}/{stage}"] if choice.stage and choice.worker is None else []
+    return list(dict.fromkeys([*first, *map(run.folder_of, tasks)]))
 
 
 def last_lines(folder: str, count: int = 30) -> str:

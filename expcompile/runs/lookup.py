@@ -66,7 +66,7 @@ def list_runs(output_dir: str | Path | None = None) -> tuple[list[RunFolder], li
             except DamagedRunError as error:
                 if _looks_like_run(folder):
                     damaged.append(error)
-    return sorted(runs, key=lambda run: (run.record["created"], run.folder)), damaged
+    return sorted(runs, key=lambda run: (run.record.created, run.folder)), damaged
 
 
 def _looks_like_run(folder: str) -> bool:
@@ -83,13 +83,13 @@ def find_run(text: str | Path | None = None, output_dir: str | Path | None = Non
         if text and f"/{text}/{RECORD}" in str(error):
             raise error
     for run in reversed(runs):
-        if text in ("", run.id, run.record["name"]) or text.partition("_")[0] in run.job_ids():
+        if text in ("", run.id, run.record.name) or text.partition("_")[0] in run.job_ids():
             return run
     if (id := text.partition("_")[0]).isdigit():
         for run in reversed(runs):
             if id in known_job_ids(run):
                 return run
     where = output_dir or "./outputs"
-    hint = did_you_mean(text, {name for run in runs[-200:] for name in (run.id, run.record["name"])})
+    hint = did_you_mean(text, {name for run in runs[-200:] for name in (run.id, run.record.name)})
     hint = hint or "Give a run's folder, or --output-dir. A script given to plain sbatch has none until it starts."
     raise UsageError(f"no run `{text}` in {where}. {hint}" if text else f"no run in {where}. {hint}")

@@ -7,10 +7,12 @@ from collections.abc import Callable
 from functools import cache
 
 from expcompile.errors import ConfigError, Location
+from expcompile.files import read_text
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
-from expcompile.runs.folder import RunFolder, read_status, read_text
+from expcompile.runs.code_versions import code_run_by
+from expcompile.runs.folder import RunFolder, read_status
 from expcompile.yaml.nodes import strings, to_python
 from expcompile.yaml.reader import parse
 from expcompile.yaml.words import expanded
@@ -19,12 +21,11 @@ _SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".gi
 
 
 def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task], bool]:
-    """Tells it for a task. No fingerprint can: only running shows which of these files are output."""
+    """Asked for each task. No fingerprint can: only running shows which of these files are output."""
     store = f"{os.path.dirname(run.folder)}/.snapshots"
-    versions = run.record.get("code_versions", ())
-    copies = {v["digest"]: f"{store}/{os.path.basename(v['snapshot'])}" for v in versions if v["snapshot"]}
-    now, then = map(os.path.realpath, (expanded(plan.config.program.workdir), run.record.get("workdir", "/")))
-    names = {step.id: _names(step) for step in plan.launch_plans}
+    copies = {v.digest: f"{store}/{os.path.basename(v.snapshot)}" for v in run.record.code_versions if v.snapshot}
+    now, then = map(os.path.realpath, (expanded(plan.config.program.workdir), run.record.workdir))
+    names = {launch_plan.id: _names(launch_plan) for launch_plan in plan.launch_plans}
 
     @cache
     def written(copy: str) -> set[str]:
@@ -33,10 +34,10 @@ def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task],
     @cache
     def times() -> list[tuple[float, float]]:
         """When the tasks ran whose writes a snapshot does not see, since they need not be Python."""
-        if not any(step.config.settings.launch.command for step in plan.launch_plans):
+        if not any(launch_plan.config.settings.launch.command for launch_plan in plan.launch_plans):
             return []
-        found = (read_status(f"{run.folder}/{folder}") for folder in [unit.folder for unit in run.units()] or [""])
-        return [(float(own["start"]), float(own.get("end", own["start"])) + 1) for own in found if "start" in own]
+        found = (read_status(run.folder_of(task)) for task in run.tasks())
+        return [(own.start, (own.end or own.start) + 1) for own in found if own.start]
 
     @cache
     def was_edited(copy: str, workdir: str, name: str) -> bool:
@@ -49,24 +50,21 @@ def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task],
         is_own = path == os.path.realpath(plan.config.document.file)
         return not is_own and not any(start <= os.path.getmtime(path) <= end for start, end in times())
 
-    def differs(step: LaunchPlan, unit: Task) -> bool:
-        if not (own := [*names[step.id], *(value for value in unit.values if value.endswith(_SUFFIXES))]):
+    def differs(launch_plan: LaunchPlan, task: Task) -> bool:
+        if not (own := [*names[launch_plan.id], *(value for value in task.values if value.endswith(_SUFFIXES))]):
             return False
-        folder = f"{run.folder}/{unit.folder}"
-        # Workers that share a job note it in their stage's folder.
-        starts = read_text(f"{folder}/code.txt") or read_text(f"{os.path.dirname(folder)}/code.txt") or " "
-        copy, workdir = copies.get(starts.splitlines()[-1].partition(" ")[0]), step.config.program.workdir
+        copy, workdir = copies.get(code_run_by(run, task)), launch_plan.config.program.workdir
         return copy is not None and any(was_edited(copy, expanded(workdir), name) for name in own)
 
     return differs
 
 
-def _names(step: LaunchPlan) -> list[str]:
-    experiment = step.config
-    launch, hydra = experiment.settings.launch, experiment.hydra
-    texts = list(map(expanded, (*launch.command, *experiment.flags, *launch.args, *launch.launcher_args)))
-    if experiment.program.style in ("file", "hydra"):
-        texts += [node.text for _, node in strings((hydra and hydra.composed) or experiment.content)]
+def _names(launch_plan: LaunchPlan) -> list[str]:
+    config = launch_plan.config
+    launch, hydra = config.settings.launch, config.hydra
+    texts = list(map(expanded, (*launch.command, *config.flags, *launch.args, *launch.launcher_args)))
+    if config.program.style in ("file", "hydra"):
+        texts += [node.text for _, node in strings((hydra and hydra.composed) or config.content)]
     return [text.rpartition("=")[2] for text in texts if text.endswith(_SUFFIXES) and "\0" not in text]
 
 

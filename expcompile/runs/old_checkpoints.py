@@ -9,6 +9,7 @@ from string import Template
 
 from expcompile.lint.trainers import checkpoint_folders, training_of
 from expcompile.plan.plan import Plan
+from expcompile.plan.tasks import Task
 from expcompile.runs.folder import RunFolder
 from expcompile.yaml.words import expanded
 
@@ -19,21 +20,18 @@ def old_checkpoints(run: RunFolder, plan: Plan, clean: Collection[str]) -> list[
     They are given from the run folder. One that holds more than those tasks' own files is refused.
     """
     found, others = {}, {os.path.realpath(run.folder), os.path.realpath(expanded(plan.config.program.workdir))}
-    tasks: dict[str, list[tuple[str, tuple[str, ...]]]] = {
-        step.id: [] if plan.tasks else [("", ())] for step in plan.launch_plans
-    }
-    for unit in plan.tasks:
-        tasks[unit.launch_id].append((unit.folder, unit.values))
-    for step in plan.launch_plans if clean else ():
-        training = training_of(step.config, "shared-checkpoints", step.variable_names)
+    tasks: dict[str, list[Task]] = {}
+    for task in plan.tasks:
+        tasks.setdefault(task.launch_id, []).append(task)
+    known = {name: value for name, value in os.environ.items() if not name.startswith("EXPCOMPILE_")}
+    for launch in plan.launch_plans if clean else ():
+        training = training_of(launch.config, "shared-checkpoints", launch.variable_names)
         for change in checkpoint_folders(training) if training else ():
-            for folder, values in tasks[step.id]:
-                known = {name: value for name, value in os.environ.items() if not name.startswith("EXPCOMPILE_")}
-                text = Template(change[1].text or "").safe_substitute(
-                    known | dict(zip(step.variable_names, values, strict=False))
-                )
+            for task in tasks[launch.id]:
+                values = dict(zip(launch.variable_names, task.values, strict=False))
+                text = Template(change[1].text or "").safe_substitute(known | values)
                 path = os.path.realpath(os.path.expanduser(text))
-                if folder not in clean:
+                if task.folder not in clean:
                     others.add(path)
                 elif not Path(path).is_relative_to(os.path.realpath(run.folder)) and _is_written_since(path, run):
                     found[path] = training, change
@@ -51,6 +49,6 @@ def old_checkpoints(run: RunFolder, plan: Plan, clean: Collection[str]) -> list[
 def _is_written_since(path: str, run: RunFolder) -> bool:
     try:
         with os.scandir(path) as entries:
-            return any(entry.stat(follow_symlinks=False).st_mtime >= run.record["created"] - 1 for entry in entries)
+            return any(entry.stat(follow_symlinks=False).st_mtime >= run.record.created - 1 for entry in entries)
     except OSError:
         return False

@@ -1,68 +1,67 @@
-"""What a resume leaves as it is, what it runs, and what it puts aside so that changed work starts clean."""
+"""What a resume leaves as it is, what it runs, and what it moves away so that changed work starts clean."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from expcompile.errors import SlurmError, UsageError
+from expcompile.files import IGNORE_ALL
 from expcompile.phrases import counted
 from expcompile.plan.fingerprint import job_variables
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
 from expcompile.runs import control
 from expcompile.runs.app_configs import ran_another_config
-from expcompile.runs.folder import STATUS, RunFolder, read_status
+from expcompile.runs.change import OLD_OUTPUT
+from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STARTED, STATUS, TABLE, RunFolder, read_status
 from expcompile.runs.named_configs import read_other_files
 from expcompile.runs.old_checkpoints import old_checkpoints
 from expcompile.runs.resume_plan import Resume
-from expcompile.runs.status import unit_status
 from expcompile.runs.variables import variables_of
-from expcompile.script.record import variable_digests
+from expcompile.script.record import stages_of, variable_digests
 from expcompile.yaml.words import expanded
 
-REBUILD = ".rebuild"  # holds a file for each stage whose `creates` paths are out of date
-_EARLIER = "earlier"  # in place of a step, for a finished task that today's scripts do not hold
-_BOOKKEEPING = {"record.json", "ended.json", ".gitignore", ".change", "attempts", "claim", "cancelled", STATUS, REBUILD}
-_BOOKKEEPING |= {"code", "code.tsv", "config.yaml", "gpu_utility.sh", "log.out", "log.err"}
-_OF_TASKS = ("units.tsv", "queue", "slurm", "points", "stages")
+_REBUILD = ".rebuild"  # holds a file for each stage whose `creates` paths are out of date
+_EARLIER = "earlier"  # the launch id of a finished task that today's scripts do not hold
+_BOOKKEEPING = {RECORD, STATUS, STARTED, CLAIM, CANCELLED, _REBUILD, "ended.json", ".gitignore", ".change", "attempts"}
+_BOOKKEEPING |= {"code", "code.tsv", "config.yaml", "git.txt", "gpu_utility.sh", "task.sh", "log.out", "log.err"}
+_OF_TASKS = (TABLE, "queue", "slurm", "points", "stages")
 
 
 class Work(NamedTuple):
-    table: Sequence[Task] = ()  # every task that the run lists from now on
-    waiting: Sequence[Task] = ()
-    clean: Collection[str] = ()  # the folders of the tasks that must find no old output
-    outdated: Sequence[str] = ()  # files and folders to put aside, from the run folder
-    rebuilt: Sequence[str] = ()  # the folders of stages whose `creates` paths no longer count
-    notes: Sequence[str] = ()
-    checkpoints: Mapping[str, str] = {}  # the new name of each outdated folder that lies outside the run folder
+    """Paths are given from the run folder."""
+
+    table: Sequence[Task]  # every task that the run has from now on
+    waiting: Sequence[Task]
+    moves: Mapping[str, str]  # where old output goes
+    notes: Sequence[str]
+    stages: dict[str, list[str]]  # for the record
+    files: Mapping[str, str]  # to write besides the scripts
 
 
 def left_to_run(resume: Resume, plan: Plan) -> Work | None:
     """None if the run has already finished with these values. It changes nothing."""
     run = resume.run
-    status = control.settled_status(run).overall
-    if not status.has_ended:
-        raise UsageError(f"{run.id} is {status.state}; wait for it, or cancel it first")
-    if resume.overrides is not None and run.record["overrides"] not in (resume.overrides, plan.remembered["overrides"]):
+    status = control.settled_status(run)
+    control.require_ended(status)
+    if resume.overrides is not None and run.record.overrides not in (resume.overrides, plan.remembered["overrides"]):
         raise UsageError(f"{run.id} has been resumed with other overrides meanwhile; try again")
-    was, now = _kind(run.record["kind"], run.record["parts"][0]["steps"]), _kind(plan.kind, plan.launch_plans)
-    if was != now:
+    was = "shell file's" if run.record.pass_fingerprint else run.record.kind
+    if was != (now := plan.kind if plan.launch_plans else "shell file's"):
         raise UsageError(f"{run.id} is a {was} run, so a {now} one cannot resume it")
-    variables = _changed_variables(run, plan)
-    work = {"single": _single, "sweep": _sweep, "pipeline": _pipeline}.get(now, _passes)(resume, plan)
-    is_idle = bool(plan.launch_plans) and not (work.waiting or work.outdated)
+    if run.record.pass_fingerprint:
+        return _passes(run, plan)
+    notes, listed = _changed_variables(run, plan), {task.folder: task for task in run.tasks()}
+    changed = set(map(_top, _changed(run, plan, listed)))
+    unnamed = changed - resume.chosen if resume.chosen is not None else set()
+    spared = {folder for folder in unnamed if folder in listed and _is_done(run, listed[folder])}
     # A point that finished and then left the table comes back into it.
-    is_listed = {unit.folder for unit in work.table} <= {unit.folder for unit in run.units()}
-    if is_idle and is_listed and status.state == "COMPLETED":
+    if changed == spared and status.overall.state == "COMPLETED" and all(task.folder in listed for task in plan.tasks):
         return None
-    renamed = {
-        path: f"{path}.{run.id}-{len(run.record['attempts'])}" for path in old_checkpoints(run, plan, work.clean)
-    }
-    notes = [f"old checkpoints go to {os.path.realpath(f'{run.folder}/{new}')}" for new in list(renamed.values())[:3]]
-    notes += [f"and likewise for {counted(len(renamed) - 3, 'more folder')}"] if len(renamed) > 3 else []
-    return work._replace(checkpoints=renamed, notes=[*variables, *work.notes, *notes])
+    work = _work(run, plan, listed, changed - spared, spared)
+    return work._replace(notes=[*notes, *work.notes])
 
 
 def has_finished(resume: Resume, plan: Plan) -> bool:
@@ -72,151 +71,141 @@ def has_finished(resume: Resume, plan: Plan) -> bool:
         return False  # resuming reports it
 
 
-def _kind(kind: str, steps: Collection[Any]) -> str:
-    return kind if steps else "shell file's"
-
-
 def _changed_variables(run: RunFolder, plan: Plan) -> list[str]:
     """A new shell that lacks one would give the program its default, and so another experiment."""
-    then = run.record.get("variables", {})
-    names = sorted({name for step in plan.launch_plans for name in job_variables(step.config)} & then.keys())
+    then = run.record.variables
+    names = sorted({name for launch in plan.launch_plans for name in job_variables(launch.config)} & then.keys())
     if not plan.force and (unset := [name for name in names if then[name] and name not in os.environ]):
         raise UsageError(f"{run.id} got {', '.join(unset)} from your shell. Export the same here, or the new value.")
     now = variable_digests(names, expanded(plan.config.program.workdir))
     return [f"{name} has changed since {run.id} was started" for name in names if now[name] != then[name]]
 
 
-def _changed(run: RunFolder, plan: Plan, units: list[Task], listed: dict[str, str]) -> set[str]:
-    """The folders of the tasks that were given other values, whether or not they got to start."""
-    steps, workdir = {step.id: step for step in plan.launch_plans}, expanded(plan.config.program.workdir)
-    names = {id: [n for s in (*step.upstream, step) for n in job_variables(s.config)] for id, step in steps.items()}
+def _changed(run: RunFolder, plan: Plan, listed: Mapping[str, Task]) -> Iterator[Task]:
+    """The tasks that were given other values, whether or not they got to start."""
+    launches, workdir = {one.id: one for one in plan.launch_plans}, expanded(plan.config.program.workdir)
+    names = {id: [n for s in (*one.upstream, one) for n in job_variables(s.config)] for id, one in launches.items()}
     digests = {id: variable_digests(own, workdir) for id, own in names.items()}
     of_app, of_files = ran_another_config(run, plan), read_other_files(run, plan)
 
-    def has_changed(unit: Task) -> bool:
-        folder, then = f"{run.folder}/{unit.folder}", variables_of(run, unit.folder)
-        was = read_status(folder).get("fingerprint") or listed.get(unit.folder)
-        if was is None:
+    def has_changed(task: Task) -> bool:
+        folder, launch, then = run.folder_of(task), launches[task.launch_id], variables_of(run.record, task)
+        was = read_status(folder).fingerprint or (task.folder in listed and listed[task.folder].fingerprint)
+        if not was:
             return os.path.exists(folder)
-        if was != unit.fingerprint or any(then.get(name, now) != now for name, now in digests[unit.launch_id].items()):
+        if was != task.fingerprint or any(then.get(name, now) != now for name, now in digests[launch.id].items()):
             return True
-        return of_app(steps[unit.launch_id], folder) or of_files(steps[unit.launch_id], unit)
+        return of_app(launch, folder) or of_files(launch, task)
 
-    return {unit.folder for unit in units if plan.force or has_changed(unit)}
-
-
-def _is_done(run: RunFolder, unit: Task) -> bool:
-    return unit_status(run, unit).get("state") == "COMPLETED"
+    return (task for task in plan.tasks if plan.force or has_changed(task))
 
 
-def _single(resume: Resume, plan: Plan) -> Work:
-    run, step = resume.run, plan.launch_plans[0]
-    whole = Task("", step.id, step.fingerprint, "", "")
-    if not _changed(run, plan, [whole], {"": run.record["parts"][0]["fingerprint"]}):
-        return Work()
-    return Work(clean=[""], outdated=[STATUS, *_output(run)], notes=[_put_aside(run, plan, "the run")])
+def _is_done(run: RunFolder, task: Task) -> bool:
+    return run.status_file(task).state == "COMPLETED"
 
 
-def _sweep(resume: Resume, plan: Plan) -> Work:
-    run, listed = resume.run, {unit.folder: unit for unit in resume.run.units()}
-    changed = _changed(run, plan, plan.tasks, {folder: unit.fingerprint for folder, unit in listed.items()})
-    planned = {unit.folder: unit for unit in plan.tasks}
-    spared = changed - resume.chosen if resume.chosen is not None else set()
-    others = [unit for folder, unit in listed.items() if folder not in planned or folder in spared]
-    kept = {unit.folder: unit._replace(launch_id=_EARLIER) for unit in others if _is_done(run, unit)}
-    changed -= kept.keys()
-    rows = planned | kept
-    table = [rows[folder] for folder in listed | planned if folder in rows]
-    waiting = [unit for unit in table if unit.folder in changed or not _is_done(run, unit)]
-    outdated = [folder for folder in changed if os.path.exists(f"{run.folder}/{folder}")]
-    notes = [_put_aside(run, plan, counted(len(outdated), "point"))] if outdated else []
-    if (stale := len(spared & kept.keys())) and not plan.force:
-        notes.append(
-            f"{counted(stale, 'point')} that you did not name finished with other values, and stay as they are"
-        )
-    if dropped := [unit.label for folder, unit in listed.items() if folder not in rows]:
+def _top(task: Task) -> str:
+    """Tasks with one parent start clean together."""
+    return task.parent or task.folder
+
+
+def _work(run: RunFolder, plan: Plan, listed: dict[str, Task], changed: set[str], spared: set[str]) -> Work:
+    """A changed task starts clean. So does all that comes after a task that runs, since it has read the old output."""
+    planned, stages = {_top(task) for task in plan.tasks}, stages_of(plan)
+    # Stages that today's plan does not reach come after those that it does.
+    stages |= {top: sorted({*stages, *after}) for top, after in run.record.stages.items() if top not in stages}
+    tasks = [task for task in plan.tasks if task.folder not in spared]
+    left = {task.folder for task in tasks if not _is_done(run, task)}
+    running = changed | {_top(task) for task in tasks if task.folder in left}
+    clean = changed | {top for top, after in stages.items() if running.intersection(after)}
+
+    others = (task for task in listed.values() if _top(task) in spared or _top(task) not in planned)
+    kept = [task._replace(launch_id=_EARLIER) for task in others if _top(task) not in clean and _is_done(run, task)]
+    rows = {task.folder: task for task in (*tasks, *kept)}
+    table = [rows[folder] for folder in listed | rows if folder in rows]
+    table.sort(key=lambda task: len(stages.get(_top(task), ())))
+    waiting = [task for task in table if task.folder in left or _top(task) in clean]
+
+    outdated = [top for top in {**stages, **dict.fromkeys(clean)} if top in clean and (run.path / top).exists()]
+    causes = {*changed, *outdated}
+    rebuilt = [top for top, after in stages.items() if top in causes or causes.intersection(after)]
+    staying = {*map(_top, table), *(top for top in stages if (run.path / top).exists())} - clean
+    moves = _moves(run, [*filter(None, outdated), *_shared_output(run, stages, outdated, staying)])
+    # A new or changed task that follows another may be meant to read that one's checkpoints.
+    fresh = changed | (planned - set(map(_top, listed.values())))
+    unused = {t.folder for t in waiting if _top(t) in outdated or (_top(t) in fresh and not t.after)}
+    renamed = {path: f"{path}.{run.id}-{len(run.record.attempts)}" for path in old_checkpoints(run, plan, unused)}
+
+    notes = [_starting_clean(run, plan, _names(now, stages))] if (now := [t for t in outdated if t in planned]) else []
+    if later := [top for top in outdated if top not in planned]:
+        notes.append(f"{_names(later, stages)} read the old output: put aside, and left for the next `--resume`")
+    if spared and not plan.force:
+        notes.append(f"{_names(spared, stages)} that you did not name finished with other values, and stay as they are")
+    if dropped := [task.label for task in listed.values() if task.folder not in rows and run.is_point(task)]:
         notes.append(f"leaving out {counted(len(dropped), 'unfinished point')}, such as {dropped[0]}")
-    shared = _output(run) if outdated and len(changed) == len(table) else []
-    return Work(table, waiting, changed | (planned.keys() - listed.keys()), [*outdated, *shared], notes=notes)
+    notes += [f"old checkpoints go to {os.path.realpath(f'{run.folder}/{new}')}" for new in [*renamed.values()][:3]]
+    notes += [f"and likewise for {counted(len(renamed) - 3, 'more folder')}"] if len(renamed) > 3 else []
+    files = {f"{_REBUILD}/{os.path.basename(top)}": "" for top in rebuilt} | (_ignore_file(run) if moves else {})
+    return Work(table, waiting, moves | renamed, notes, stages, files)
 
 
-def _passes(resume: Resume, plan: Plan) -> Work:
-    """A shell file's loops list their passes as they run, so only the finished ones are listed before."""
-    run, listed = resume.run, resume.run.units()
-    if not plan.force and all(unit.fingerprint == plan.remembered["pass_fingerprint"] for unit in listed):
-        done = {unit.folder: unit for unit in listed if _is_done(run, unit)}
-        return Work(list(done.values()), [unit for unit in listed if unit.folder not in done])
-    return Work(outdated=["points", *_output(run)], notes=[_put_aside(run, plan, "every pass")])
+def _passes(run: RunFolder, plan: Plan) -> Work:
+    """A shell file's loops list their tasks as they run, so only the finished ones are listed before."""
+    listed = run.tasks()
+    if not plan.force and all(task.fingerprint == plan.remembered["pass_fingerprint"] for task in listed):
+        done = {task.folder: task for task in listed if _is_done(run, task)}
+        return Work(list(done.values()), [task for task in listed if task.folder not in done], {}, [], {}, {})
+    moves = _moves(run, ["points", *_output(run, 0)])
+    return Work([], [], moves, [_starting_clean(run, plan, "every pass")], {}, _ignore_file(run))
 
 
-def _pipeline(resume: Resume, plan: Plan) -> Work:
-    """Once a stage runs again, all after it start clean, since they read its output."""
-    run, listed = resume.run, resume.run.units()
-    changed = set(map(_stage, _changed(run, plan, plan.tasks, {unit.folder: unit.fingerprint for unit in listed})))
-    started = [f"stages/{path.name}" for path in sorted(run.path.glob("stages/*"))]
-    planned = dict.fromkeys(_stage(unit.folder) for unit in plan.tasks)
-    in_file = [
-        f"stages/{step.stage.name}" for step in (*plan.launch_plans[-1].upstream, plan.launch_plans[-1]) if step.stage
-    ]
-    order = list(dict.fromkeys([*in_file, *(_stage(unit.folder) for unit in listed), *started]))
-    left = [unit for unit in plan.tasks if _stage(unit.folder) in changed or not _is_done(run, unit)]
-    unfinished = {unit.folder for unit in left}
-    rest = order[order.index(_stage(left[0].folder)) :] if left else []
-    clean = [stage for stage in rest if stage in changed or stage != rest[0]]
-
-    others = (unit for unit in listed if _stage(unit.folder) not in planned and _stage(unit.folder) not in clean)
-    kept = [unit._replace(launch_id=_EARLIER) for unit in others if _is_done(run, unit)]
-    table = sorted([*kept, *plan.tasks], key=lambda unit: order.index(_stage(unit.folder)))
-    waiting = [unit for unit in plan.tasks if _stage(unit.folder) in clean or unit.folder in unfinished]
-    outdated = [stage for stage in clean if read_status(f"{run.folder}/{stage}") or _has_workers(run, stage)]
-    first_new = next((index for index, stage in enumerate(clean) if stage in changed or stage in outdated), len(clean))
-    if not outdated:
-        return Work(table, waiting, rebuilt=clean[first_new:])
-    ends = (path for stage in started if stage not in clean for path in (run.path / stage).glob(f"**/{STATUS}"))
-    output = _output(run, max((path.stat().st_mtime_ns for path in ends), default=0))
-    now = [stage for stage in outdated if stage in planned]
-    notes = [_put_aside(run, plan, ", ".join(map(os.path.basename, now)))] if now else []
-    if later := [os.path.basename(stage) for stage in outdated if stage not in planned]:
-        notes.append(f"{', '.join(later)} read the old output: put aside, and left for the next `--resume`")
-    folders = {unit.folder for unit in waiting if _stage(unit.folder) in outdated}
-    return Work(table, waiting, folders, [*outdated, *output], clean[first_new:], notes)
+def _names(tops: Collection[str], stages: Collection[str]) -> str:
+    if "" in tops:
+        return "the run"
+    return ", ".join(map(os.path.basename, tops)) if stages else counted(len(tops), "point")
 
 
-def _stage(folder: str) -> str:
-    return "/".join(folder.split("/")[:2])
+def _old_output(run: RunFolder) -> str:
+    """Outside the run folder, or a program that searches its folder would find the old checkpoints."""
+    return f"../{OLD_OUTPUT}/{run.id}-{len(run.record.attempts)}"
 
 
-def _has_workers(run: RunFolder, stage: str) -> bool:
-    return any(path.is_dir() for path in (run.path / stage).iterdir()) if (run.path / stage).is_dir() else False
+def _moves(run: RunFolder, paths: Sequence[str]) -> dict[str, str]:
+    return {path: f"{_old_output(run)}/{path}" for path in paths}
 
 
-def _output(run: RunFolder, since: int = 0) -> list[str]:
-    """What programs wrote into the run folder itself. Stages share it, so theirs is told apart by its time."""
-    scripts = [part["script"] for part in run.record["parts"]]
-    own = {*_BOOKKEEPING, *scripts}
-    own.update(_OF_TASKS if run.record["kind"] != "single" else ["hydra_config.yaml"])
-    paths = (
-        f"{run.folder}/{name}"
-        for name in sorted(os.listdir(run.folder))
-        if name not in own and not name.startswith(".lock")
-    )
-    return [os.path.relpath(new, run.folder) for path in paths for new in _written_since(path, since)]
+def _ignore_file(run: RunFolder) -> dict[str, str]:
+    return {f"{_old_output(run)}/.gitignore": IGNORE_ALL}
+
+
+def _starting_clean(run: RunFolder, plan: Plan, what: str) -> str:
+    place = os.path.realpath(f"{run.folder}/{_old_output(run)}")
+    return f"starting {what} clean ({'--force' if plan.force else 'other values'}); the old output goes to {place}"
+
+
+def _shared_output(
+    run: RunFolder, stages: Mapping[str, list[str]], outdated: list[str], staying: set[str]
+) -> list[str]:
+    """What the outdated tasks wrote into the run folder itself. Only its time tells it from other tasks' files."""
+    if not outdated or not staying <= {earlier for top in outdated for earlier in stages.get(top, ())}:
+        return []
+    ends = (path.stat().st_mtime_ns for top in staying for path in (run.path / top).glob(f"**/{STATUS}"))
+    return _output(run, max(ends, default=0))
+
+
+def _output(run: RunFolder, since: int) -> list[str]:
+    own = {*_BOOKKEEPING, *(script.file for script in run.record.scripts)}
+    own.update(["hydra_config.yaml"] if run.record.fingerprint else _OF_TASKS)
+    names = (name for name in sorted(os.listdir(run.folder)) if name not in own and not name.startswith(".lock"))
+    return [os.path.relpath(new, run.folder) for name in names for new in _written_since(f"{run.folder}/{name}", since)]
 
 
 def _written_since(path: str, since: int) -> Iterator[str]:
     """A folder as a whole if all in it is new."""
-    inside = sorted(f"{path}/{name}" for name in os.listdir(path)) if since and _is_folder(path) else []
+    is_folder = os.path.isdir(path) and not os.path.islink(path)
+    inside = sorted(f"{path}/{name}" for name in os.listdir(path)) if since and is_folder else []
     new = [found for one in inside for found in _written_since(one, since)]
     if new != inside:
         yield from new
     elif inside or not since or os.lstat(path).st_mtime_ns > since:
         yield path
-
-
-def _is_folder(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
-
-
-def _put_aside(run: RunFolder, plan: Plan, what: str) -> str:
-    why = "--force" if plan.force else "other values"
-    return f"starting {what} clean ({why}); the old output goes to {run.folder}/attempts/{len(run.record['attempts'])}"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, UsageError, did_you_mean
+from expcompile.files import read_text
 from expcompile.hydra_app.overrides import parse_override
 from expcompile.lint.shared_checkpoints import require_own_checkpoints
 from expcompile.plan.plan import Plan
@@ -16,7 +17,7 @@ from expcompile.plan.planner import make_plan
 from expcompile.plan.sweep.overrides import may_sweep
 from expcompile.plan.sweep.points import bare
 from expcompile.plan.sweep.union import union
-from expcompile.runs.folder import RECORD, RunFolder, read_status, read_text
+from expcompile.runs.folder import RECORD, RunFolder
 from expcompile.runs.lookup import find_run, list_runs
 from expcompile.script.quoting import quote
 from expcompile.settings.experiment_file import Document, from_bytes, from_file, override_location
@@ -36,7 +37,7 @@ def earlier_run(resume: bool | str, document: Document, compile_plan: Callable[[
     if isinstance(resume, str) and os.path.exists(f"{resume}/{RECORD}"):
         return RunFolder(resume)
     try:
-        experiment = compile_plan().config
+        config = compile_plan().config
     except ConfigError:  # the file may need the run's overrides
         if isinstance(resume, str):
             return find_run(resume)
@@ -44,12 +45,12 @@ def earlier_run(resume: bool | str, document: Document, compile_plan: Callable[[
             return run
         raise
     try:
-        return find_run(resume if isinstance(resume, str) else experiment.settings.name, experiment.output_dir)
+        return find_run(resume if isinstance(resume, str) else config.settings.name, config.output_dir)
     except UsageError:
         if isinstance(resume, str):
             return find_run(resume)
-        if experiment.at("name").origin != "override":
-            for place in (experiment.output_dir, None):
+        if config.at("name").origin != "override":
+            for place in (config.output_dir, None):
                 if run := _latest_of_file(document, place, lambda run: _is_renamed(run, document)):
                     return run
         raise
@@ -60,9 +61,9 @@ def own_file(resume: bool | str) -> tuple[str, Document]:
     if not resume:
         raise UsageError("give an experiment file, or --resume a run")
     run = find_run(None if resume is True else resume)
-    source, copy = recorded_path(run, "source"), f"{run.folder}/config.yaml"
+    source, copy = moved_path(run, run.record.source), f"{run.folder}/config.yaml"
     # The web page can start a text that was never saved. A script that was started by hand keeps no exact copy.
-    is_by_hand = "starting" not in run.record["attempts"][0]
+    is_by_hand = run.record.attempts[0].by_hand
     if os.path.isfile(source) and (is_by_hand or os.path.getctime(source) >= os.path.getmtime(copy)):
         return run.folder, from_file(source)
     if source and (is_by_hand or not os.path.isdir(os.path.dirname(source))):
@@ -72,21 +73,23 @@ def own_file(resume: bool | str) -> tuple[str, Document]:
 
 def _latest_of_file(document: Document, output_dir: str | None, fits: Callable[[RunFolder], bool]) -> RunFolder | None:
     file = os.path.realpath(document.file)
-    runs = (run for run in reversed(list_runs(output_dir)[0]) if run.record.get("source"))
-    return next((run for run in runs if fits(run) and os.path.realpath(recorded_path(run, "source")) == file), None)
+    runs = (run for run in reversed(list_runs(output_dir)[0]) if run.record.source)
+    return next(
+        (run for run in runs if fits(run) and os.path.realpath(moved_path(run, run.record.source)) == file), None
+    )
 
 
 def _is_renamed(run: RunFolder, document: Document) -> bool:
-    keys = (document.meta_key(_key(override)) for override in run.record.get("overrides", ()))
+    keys = (document.meta_key(_key(override)) for override in run.record.overrides)
     return any(key in (["name"], ["launch", "output_dir"]) for key in keys)
 
 
-def recorded_path(run: RunFolder, key: str) -> str:
+def moved_path(run: RunFolder, path: str | None) -> str:
     """A path of the record, which moves along if the project was moved or copied with its runs in it."""
-    path, workdir = run.record.get(key) or "", run.record.get("workdir", "/")
+    path, workdir = path or "", run.record.workdir
     if not path or Path(os.path.realpath(run.folder)).is_relative_to(os.path.realpath(workdir)):
         return path
-    landmark = os.path.relpath(run.record.get("source") or run.record.get("code", workdir), workdir)
+    landmark = os.path.relpath(run.record.source or run.record.code or workdir, workdir)
     is_own = not landmark.startswith("..") or not os.path.exists(workdir)
     new = next((up for up in run.path.parents if is_own and (up / landmark).is_file()), None)
     moved = os.path.normpath(new / os.path.relpath(path, workdir)) if new else path
@@ -95,7 +98,7 @@ def recorded_path(run: RunFolder, key: str) -> str:
 
 def in_its_folder(run: RunFolder, document: Document) -> Document:
     """The program runs where it ran before, wherever the command is typed."""
-    workdir = Path(recorded_path(run, "workdir"))
+    workdir = Path(moved_path(run, run.record.workdir))
     if not workdir.is_absolute() or not workdir.is_dir():
         return document
     return document._replace(cwd=workdir, folder=workdir if document.file.startswith("<") else document.folder)
@@ -118,34 +121,29 @@ def resumed_plan(
     document = document._replace(site=document.site or _site(run, document, overrides))
     chosen = None
     try:
-        if record["kind"] == "sweep":
+        if any(map(run.is_point, run.tasks())):
             plan, chosen = _sweep(run, forget, document, own, overrides, multirun, force)
         else:
-            first = _first_stage(run)
+            first = record.from_stage
             plan = make_plan(document, everything, multirun, start if start or only else first, only, force)
-            if not first or any(step.stage and step.stage.name == first for step in plan.launch_plans[0].upstream):
+            if not first or any(
+                launch.stage and launch.stage.name == first for launch in plan.launch_plans[0].upstream
+            ):
                 plan = plan._replace(remembered={**plan.remembered, "from_stage": first})
     except ConfigError as error:
         raise _with_way_out(error, [override for override in everything if override not in overrides]) from None
     kept = [quote(override) for override in everything if override not in overrides]
     notes = [f"{run.id} keeps its overrides: {' '.join(kept)}"] if kept else []
     plan = plan._replace(remembered={**plan.remembered, "overrides": everything})
-    return _with_stored_fingerprints(plan, run), Resume(
-        run, chosen, (*notes, *_changed_variables(run, plan)), record.get("overrides")
-    )
+    if record.format_1_scripts or record.format_1_fingerprints:
+        from expcompile.runs.format_1 import with_stored_fingerprints
 
-
-def _first_stage(run: RunFolder) -> str | None:
-    """The stage that `--from` or `--only` named. In format 1 only its number shows it, unless `when` may be why."""
-    if run.record["format"] > 1 or "when" in (read_text(f"{run.folder}/config.yaml") or ""):
-        return run.record.get("from_stage")
-    return next(
-        (unit.folder.split("/")[1] for unit in run.units()[:1] if not unit.launch_id.startswith("stage_1_")), None
-    )
+        plan = with_stored_fingerprints(plan, run)
+    return plan, Resume(run, chosen, (*notes, *_changed_variables(run, plan)), record.overrides)
 
 
 def own_overrides(run: RunFolder, forget: Collection[str]) -> list[str]:
-    own = run.record.get("overrides", [])
+    own = run.record.overrides
     keys = list(map(_key, own))
     for key in (key for key in forget if _key(key) not in keys):
         hint = did_you_mean(key, keys, f"Its overrides are: {' '.join(map(quote, own)) or 'none'}.")
@@ -181,15 +179,15 @@ def _without(overrides: Sequence[str], keys: Iterable[str]) -> list[str]:
 
 def _site(run: RunFolder, document: Document, overrides: Sequence[str]) -> str | None:
     """The run's, unless `launch.site` names the same one, or was changed since."""
-    site = run.record.get("site")
+    site = run.record.site
     if any(document.meta_key(_key(override)) == ["launch", "site"] for override in overrides):
         return None
     named = getattr(find(document.meta, ("launch", "site")), "text", None)
     if named and (Path(named).stem == site or named not in (read_text(f"{run.folder}/config.yaml") or "")):
-        own = (document.meta_key(_key(override)) for override in run.record.get("overrides", ()))
+        own = (document.meta_key(_key(override)) for override in run.record.overrides)
         if ["launch", "site"] not in own:
             return None
-    file = recorded_path(run, "site_file")
+    file = moved_path(run, run.record.site_file)
     return file if os.path.isfile(file) else site
 
 
@@ -203,14 +201,15 @@ def _sweep(
     force: bool,
 ) -> tuple[Plan, frozenset[str] | None]:
     """The run's points, and those that the new overrides add. The record keeps each set of swept overrides."""
-    record, units = run.record, run.units()
+    record, tasks = run.record, run.tasks()
     values: dict[str, set[str]] = {}
-    for unit in units:
-        for cell in re.split(r" (?=[^\s=]+=)", unit.label):
+    for task in tasks:
+        for cell in re.split(r" (?=[^\s=]+=)", task.label):
             values.setdefault(_key(cell), set()).add(cell)
     sweep = document.meta.section("launch").section("sweep")
     in_file = [".".join(bare(str(key)) for key in path) for path, _ in walk(sweep.without("max_parallel", "pack"))]
-    is_multirun = multirun or record.get("multirun", not sweep.entries or any(_key(o) in values for o in own))
+    was_multirun = not sweep.entries or any(_key(override) in values for override in own)  # if the record does not say
+    is_multirun = multirun or (was_multirun if record.multirun is None else record.multirun)
 
     def has_several(override: str) -> bool:
         try:
@@ -224,43 +223,45 @@ def _sweep(
 
     def adds_points(override: str) -> bool:
         """One value takes the place of another that all points share."""
-        is_varied = len(values.get(_key(override), ())) > 1 or (multirun and len(units) == 1)
+        is_varied = len(values.get(_key(override), ())) > 1 or (multirun and len(tasks) == 1)
         return is_varied or has_several(override)
 
     swept = [override for override in new if is_swept(override)]
     shared = [override for override in swept if not adds_points(override)]
-    earlier = record.get("sweeps") or [list(filter(is_swept, own))]
+    earlier = record.sweeps or [list(filter(is_swept, own))]
     earlier = [layered(_without(one, map(_key, forget)), shared) for one in earlier]
     asked = [layered(one, swept) for one in earlier]
     keys = {_key(override) for one in asked for override in one}
     base = document.with_overrides(_without(layered(own, new), keys))._replace(overrides=())
     sets = {frozenset(one): one for one in (*earlier, *asked)}
     plans = [make_plan(base, one, is_multirun, force=force) for one in sets.values()]
-    if any(plan.kind != "sweep" for plan in plans):
+    if any(not plan.is_swept for plan in plans):
         return plans[-1], None
-    plan, folders = union(plans, {unit.folder for unit in units})
+    plan, folders = union(plans, {task.folder for task in tasks})
     require_own_checkpoints(plan, shares_a_job=False)
     named = [own for key, own in zip(sets, folders, strict=True) if key in map(frozenset, asked)]
     plan = plan._replace(remembered={**plan.remembered, "sweeps": list(sets.values())})
-    if elsewhere := _points_elsewhere(run, {unit.folder for unit in units}):
-        here = [unit for unit in plan.tasks if unit.folder not in elsewhere]
-        if not (steps := {unit.launch_id for unit in here}):
+    if elsewhere := _points_elsewhere(run, {task.folder for task in tasks}):
+        here = [task for task in plan.tasks if task.folder not in elsewhere]
+        if not (launch_ids := {task.launch_id for task in here}):
             raise UsageError(
                 f"none of these points belongs to {run.id}; the sweep's other scripts have run folders too"
             )
         remembered = plan.remembered | {"points_elsewhere": sorted(elsewhere)}
         plan = plan._replace(
-            tasks=here, launch_plans=[step for step in plan.launch_plans if step.id in steps], remembered=remembered
+            tasks=here,
+            launch_plans=[launch for launch in plan.launch_plans if launch.id in launch_ids],
+            remembered=remembered,
         )
     return plan, frozenset().union(*named) if swept else None
 
 
 def _points_elsewhere(run: RunFolder, own: set[str]) -> set[str]:
     """A sweep that `sbatch -o` wrote as several scripts has a run folder for each, and each holds the whole file."""
-    if "starting" in run.record["attempts"][0] or any("compiled_as" in one for one in run.record["attempts"]):
-        return set(run.record.get("points_elsewhere", ()))
+    if not run.record.attempts[0].by_hand or any(attempt.compiled_as for attempt in run.record.attempts):
+        return set(run.record.points_elsewhere)
     try:
-        whole = {unit.folder for unit in make_plan(from_file(f"{run.folder}/config.yaml")).tasks}
+        whole = {task.folder for task in make_plan(from_file(f"{run.folder}/config.yaml")).tasks}
     except ConfigError:
         return set()
     return whole - own if own <= whole else set()
@@ -278,8 +279,8 @@ def _with_way_out(error: ConfigError, own: list[str]) -> ConfigError:
 
 
 def _changed_variables(run: RunFolder, plan: Plan) -> list[str]:
-    then = run.record.get("env_read", {})
-    now = {name: value for step in plan.launch_plans for name, value in step.config.env_read.items()}
+    then = run.record.env_read
+    now = {name: value for launch in plan.launch_plans for name, value in launch.config.env_read.items()}
 
     def shown(value: str | None) -> str:
         return "not set" if value is None else quote(value)
@@ -289,28 +290,3 @@ def _changed_variables(run: RunFolder, plan: Plan) -> list[str]:
         for name, value in (plan.config.env_read | now).items()
         if then.get(name, value) != value
     ]
-
-
-def _with_stored_fingerprints(plan: Plan, run: RunFolder) -> Plan:
-    """Work that a run of format 1 started keeps the fingerprint that its status has."""
-    stored = {unit.folder: unit.fingerprint for unit in run.units()} or {"": run.record["parts"][0].get("fingerprint")}
-    known = run.record.get("format_1_fingerprints")
-    if run.record["format"] == 1:
-        from expcompile.runs.format_1 import stored_fingerprints
-
-        known = stored_fingerprints(plan.launch_plans, run.record, plan.config.program.workdir)
-    if not known:
-        return plan
-
-    def kept(folder: str, fingerprint: str) -> str:
-        was = stored.get(folder) or read_status(f"{run.folder}/{folder}").get("fingerprint", "")
-        return was if known.get(was) == fingerprint else fingerprint
-
-    folders = {unit.launch_id: unit.folder for unit in plan.tasks}
-    return plan._replace(
-        launch_plans=[
-            step._replace(fingerprint=kept(folders.get(step.id, ""), step.fingerprint)) for step in plan.launch_plans
-        ],
-        tasks=[unit._replace(fingerprint=kept(unit.folder, unit.fingerprint)) for unit in plan.tasks],
-        remembered={**plan.remembered, "format_1_fingerprints": known},
-    )

@@ -1,24 +1,36 @@
-"""The state of a run or of one of its units, under Slurm's names."""
+"""The status of a run and of its tasks. States have Slurm's names."""
 
 from __future__ import annotations
 
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from expcompile.phrases import counted
+from expcompile.record import Job, as_json
 from expcompile.runs.causes import BY_STATE
 from expcompile.runs.code_versions import versions_run
 from expcompile.runs.folder import RunFolder
-from expcompile.schedulers.slurm.commands import Job
 
 ENDED = frozenset({"COMPLETED", "FAILED", *BY_STATE})
 UNKNOWN = "UNKNOWN"
+OUT_OF_REACH = "Slurm is out of reach"
 
 
-class State(NamedTuple):
-    """Of a whole run, or of one unit. `detail` is why it waits, or why it failed."""
+class QueueEntry(NamedTuple):
+    """What a scheduler lists of one job."""
+
+    state: str
+    nodes: str = ""
+    reason: str = ""
+    start: str = ""
+    name: str = ""
+    script: str = ""
+
+
+class TaskStatus(NamedTuple):
+    """Of one task, or of a run as a whole. `detail` is why it waits, or why it failed."""
 
     state: str
     folder: str
@@ -35,37 +47,68 @@ class State(NamedTuple):
 
     @property
     def has_ended(self) -> bool:
+        """Whether nothing more will run."""
         return self.state in ENDED
 
     @property
+    def has_stopped(self) -> bool:
+        """Whether it ended without finishing its work."""
+        return self.has_ended and self.state != "COMPLETED"
+
+    @property
+    def is_out_of_reach(self) -> bool:
+        """Whether the state is unknown because Slurm does not answer."""
+        return self.state == UNKNOWN and self.detail.startswith(OUT_OF_REACH)
+
+    @property
     def elapsed(self) -> float | None:
+        """How many seconds it has run, over all restarts. None if that is not known."""
         end = self.end if self.has_ended else time.time() if self.state not in ("PENDING", UNKNOWN) else None
         return None if self.start is None or end is None else self.earlier + max(0, end - self.start)
 
     @property
     def elapsed_text(self) -> str:
+        """The same as `H:MM:SS`."""
         seconds = int(self.elapsed or 0)
         return "" if self.elapsed is None else f"{seconds // 3600}:{seconds // 60 % 60:02}:{seconds % 60:02}"
 
     @property
     def remarks(self) -> str:
+        """`detail`, the expected start and the number of restarts, in one line."""
         start = f"expected start {self.expected_start}" if self.expected_start else ""
         restarts = f"restarted {counted(self.restarts, 'time')}" if self.restarts else ""
         return "; ".join(filter(None, (self.detail, start, restarts)))
 
     def as_json(self) -> dict[str, Any]:
+        """Its fields and `elapsed`, as `expcompile status --json` prints them."""
         return {**self._asdict(), "elapsed": self.elapsed}
 
 
 class RunStatus(NamedTuple):
     run: RunFolder
-    overall: State
-    units: list[State]
-    jobs: Mapping[str, Mapping[str, Job]] = {}  # by cluster and id: all in the queue that run this folder's scripts
+    overall: TaskStatus
+    tasks: list[TaskStatus]  # in the order of `run.tasks()`
+    jobs: Sequence[Job] = ()  # the latest attempt's, with the ids and clusters that only the queue can tell
+    queued: Mapping[str, Mapping[str, QueueEntry]] = {}  # by cluster and id: all that run this folder's scripts
+    origin: str = ""  # the folder that its jobs write to, if the queue knows better than the record
+
+    @property
+    def rows(self) -> list[TaskStatus]:
+        """The tasks to list below the run: all that are not the run itself."""
+        return [task for task in self.tasks if task.folder != self.run.folder]
+
+    @property
+    def live_jobs(self) -> dict[str, list[str]]:
+        """By cluster. Among them may be jobs that the record lacks."""
+        live = {
+            cluster: {id.partition("_")[0] for id, entry in entries.items() if entry.state not in ENDED}
+            for cluster, entries in self.queued.items()
+        }
+        return {cluster: sorted(ids, key=int) for cluster, ids in live.items() if ids}
 
     @property
     def counts(self) -> dict[str, int]:
-        return dict(Counter(unit.state for unit in self.units))
+        return dict(Counter(task.state for task in self.rows))
 
     @property
     def remarks(self) -> str:
@@ -74,41 +117,43 @@ class RunStatus(NamedTuple):
 
     def as_json(self) -> dict[str, Any]:
         record = self.run.record
-        about = {"run": self.run.id, "name": record["name"], "kind": record["kind"], "created": record["created"]}
-        units = {"counts": self.counts, "units": [unit.as_json() for unit in self.units]}
-        about |= {"different_code": versions} if (versions := versions_run(self.run)) else {}
-        return {**about, "where": self.run.attempt["where"], **self.overall.as_json(), **units}
+        about: dict[str, Any] = {"run": self.run.id, "name": record.name, "kind": record.kind}
+        about |= {"created": record.created, "where": self.run.attempt.where}
+        if versions := versions_run(self.run):
+            about["different_code"] = [as_json(version) | {"tasks": count} for version, count in versions]
+        tasks = {"counts": self.counts, "units": [task.as_json() for task in self.rows]}
+        return about | self.overall.as_json() | tasks
 
 
-def failures(units: list[State]) -> str:
-    """The first failure's cause, and who else failed."""
-    failed = [unit for unit in units if unit.has_ended and unit.state not in ("COMPLETED", "CANCELLED")]
+def failures(tasks: list[TaskStatus]) -> str:
+    """The first failure's cause, and which other tasks failed."""
+    failed = [task for task in tasks if task.has_stopped and task.state != "CANCELLED"]
     if not failed:
         return ""
-    others = ", ".join(unit.label for unit in failed[1:4]) + (f" and {len(failed) - 4} more" if failed[4:] else "")
+    others = ", ".join(task.label for task in failed[1:4]) + (f" and {len(failed) - 4} more" if failed[4:] else "")
     return f"{failed[0].label}: {failed[0].detail}" + (f"; also failed: {others}" if others else "")
 
 
-def summed(run: RunFolder, units: list[State]) -> State:
-    """The state of a run whose units have jobs of their own."""
-    states = {unit.state for unit in units}
-    active = [unit for unit in units if not unit.has_ended]
+def summed(run: RunFolder, tasks: list[TaskStatus], jobs: Sequence[Job]) -> TaskStatus:
+    """The status of a run whose tasks have jobs of their own."""
+    states = {task.state for task in tasks}
+    active = [task for task in tasks if not task.has_ended]
     if UNKNOWN in states:
         state = UNKNOWN
     elif active:
-        state = "PENDING" if all(unit.state == "PENDING" for unit in active) else "RUNNING"
+        state = "PENDING" if all(task.state == "PENDING" for task in active) else "RUNNING"
     elif states <= {"COMPLETED", "CANCELLED"}:
         state = "CANCELLED" if "CANCELLED" in states else "COMPLETED"
     else:
         state = "FAILED"
-    first = next((unit for unit in units if unit.state == state != "COMPLETED"), None)
-    return State(
+    first = next((task for task in tasks if task.state == state != "COMPLETED"), None)
+    return TaskStatus(
         state,
         run.folder,
-        failures(units) or (first.detail if first else ""),
-        ",".join(job["id"] for job in run.attempt["jobs"] if job["id"]),
-        ",".join(sorted({unit.nodes for unit in active or units if unit.nodes})),
-        min((unit.start for unit in units if unit.start), default=None),
-        max((unit.end for unit in units if unit.end), default=None),
+        failures(tasks) or (first.detail if first else ""),
+        ",".join(job.id for job in jobs if job.id),
+        ",".join(sorted({task.nodes for task in active or tasks if task.nodes})),
+        min((task.start for task in tasks if task.start), default=None),
+        max((task.end for task in tasks if task.end), default=None),
         expected_start=first.expected_start if first else "",
     )

@@ -3,85 +3,121 @@
 from __future__ import annotations
 
 import os
+import shutil
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import UsageError
 from expcompile.plan.launch.directives import folder_name
-from expcompile.plan.plan import JobScript, Plan
-from expcompile.plan.planner import local_job_script, slurm_job_scripts
-from expcompile.plan.tasks import Task, table
+from expcompile.plan.plan import Plan
+from expcompile.plan.tasks import table
+from expcompile.record import Record
 from expcompile.runs import control
-from expcompile.runs.folder import UNITS, RunFolder, create_run
+from expcompile.runs.change import Change
+from expcompile.runs.code_copies import NEWER, return_output, with_code
+from expcompile.runs.folder import TABLE, RunFolder, create_run
 from expcompile.runs.lookup import remember
-from expcompile.schedulers.slurm.sbatch import Notify
-from expcompile.script.record import equivalent_file, fixed_record
+from expcompile.runs.variables import earlier_variables
+from expcompile.schedulers import Notify, StartOptions, scheduler_named
+from expcompile.script.record import equivalent_file, plan_record
 from expcompile.script.scripts import Layout, render_script
 from expcompile.snapshot import store
+from expcompile.snapshot.permissions import close_folder
 from expcompile.yaml.words import shown
 
 if TYPE_CHECKING:
+    from expcompile.runs.resume import Work
     from expcompile.runs.resume_plan import Resume
 
 
-class Compiled(NamedTuple):
-    """What goes into a run folder. `units` is None when the script lists them itself, as it runs."""
+class CompiledRun(NamedTuple):
+    """What goes into a run folder."""
 
     plan: Plan
     files: dict[str, str | bytes]
-    record: dict[str, Any]
-    units: list[Task] | None
+    record: Record
 
 
-def compile_run(plan: Plan, where: str, templates: str | None) -> Compiled:
-    if not any(step.checks for step in plan.launch_plans):
+def compile_run(plan: Plan, where: str, templates: str | None) -> CompiledRun:
+    if not any(launch.checks for launch in plan.launch_plans):
         plan = plan._replace(remembered={**plan.remembered, "no_preflight": True})
-    plan = store.for_run(plan)
-    parts = slurm_job_scripts(plan, chained=True) if where == "slurm" else [local_job_script(plan)]
-    step = next((step for step in plan.launch_plans if step.srun), None)
-    if step and where == "local" and "SLURM_JOB_ID" not in os.environ:
-        need = f"{step.layout.nodes} nodes" if step.layout.nodes > 1 else "srun"
-        is_choice = step.layout.nodes == 1 and step.layout.launcher == "srun"
-        key = ".".join(
-            (*plan.config.document.meta_path, "launch", *(["stages", step.stage.name] if step.stage else []))
-        )
-        instead = f". To run it here, pass {key}.launcher=torchrun" if is_choice else ""
-        fix = "give the same arguments to `expcompile submit`, or run it inside `salloc`"
-        raise UsageError(f"this experiment needs {need}: {fix}{instead}")
-    record = fixed_record(plan, parts) | ({"templates": os.path.abspath(templates)} if templates else {})
-    return Compiled(plan, _files(plan, parts, where, templates), record, plan.table_rows)
+    plan, scheduler = store.for_run(plan), scheduler_named(where)
+    scripts = scheduler.job_scripts(plan)
+    layout = Layout(scheduler.has_queue, standalone=not plan.table_rows)
+    files: dict[str, str | bytes] = {one.script: render_script(plan, one, layout, templates) for one in scripts}
+    files["config.yaml"] = plan.config.document.data or equivalent_file(plan, with_content=True)
+    if plan.table_rows:
+        files[TABLE] = table(plan.table_rows)
+    elif plan.launch_plans[0].config_text:
+        files["hydra_config.yaml"] = shown(plan.launch_plans[0].config_text)
+    return CompiledRun(
+        plan, files, plan_record(plan, scripts)._replace(templates=templates and os.path.abspath(templates))
+    )
 
 
 def start(
-    compiled: Compiled,
+    compiled: CompiledRun,
     where: str,
     notify: Notify,
     resume: Resume | None = None,
     after: Sequence[str] = (),
     attached: bool = False,
 ) -> RunFolder:
-    experiment, record = compiled.plan.config, compiled.record
-    name, output_dir = experiment.settings.name, experiment.output_dir
-    if resume:
-        from expcompile.runs.restart import restart
+    plan, scheduler, options = compiled.plan, scheduler_named(where), StartOptions(notify, after, attached)
+    record = compiled.record._replace(snapshot_follows=plan.config.settings.launch.snapshot is None)
+    if not resume:
+        run = _create(plan, compiled.files, record._replace(attempts=[control.new_attempt(scheduler)]))
+        with run.lock() as lock:
+            control.launch(run, plan.tasks, lock, options)
+        return run
 
-        return restart(resume, compiled, where, notify, after, attached)
-    store.begin(record, compiled.plan)
-    record |= {"created": time.time(), "attempts": [control.new_attempt(where)]}
-    run = create_run(os.path.join(output_dir, folder_name(name)), compiled.files, record)
-    remember(os.path.dirname(run.folder))
-    with run.lock() as lock:
-        control.launch(run, compiled.units or [], lock, notify, after, attached)
+    from expcompile.runs.resume import left_to_run
+
+    with (run := resume.run).lock() as lock:
+        if (work := left_to_run(resume, plan)) is None:
+            notify(f"{run.id} has already finished with these values")
+            return run
+        control.start_again(
+            _compile_into(run, compiled._replace(record=record), work), scheduler, work.waiting, lock, options
+        )
+    for note in work.notes:
+        notify(note)
     return run
 
 
-def _files(plan: Plan, parts: list[JobScript], where: str, templates: str | None) -> dict[str, str | bytes]:
-    layout = Layout(where == "slurm", standalone=plan.kind == "single")
-    files: dict[str, str | bytes] = {part.script: render_script(plan, part, layout, templates) for part in parts}
-    files["config.yaml"] = plan.config.document.data or equivalent_file(plan, with_content=True)
-    if plan.kind != "single":
-        files[UNITS] = table(plan.tasks)
-    if plan.kind == "single" and plan.launch_plans[0].config_text:
-        files["hydra_config.yaml"] = shown(plan.launch_plans[0].config_text)
-    return files
+def _create(plan: Plan, files: dict[str, str | bytes], record: Record) -> RunFolder:
+    made: list[str] = []
+    record = with_code(record, plan.snapshot, 1, made)._replace(created=time.time())
+    try:
+        run = create_run(os.path.join(plan.config.output_dir, folder_name(record.name)), files, record)
+    except UsageError:
+        for copy in made:
+            shutil.rmtree(copy, ignore_errors=True)
+        raise
+    remember(os.path.dirname(run.folder))
+    return run
+
+
+def _compile_into(run: RunFolder, compiled: CompiledRun, work: Work) -> Change:
+    """The change that puts today's scripts and record into an earlier run's folder."""
+    change, old, new = Change(run), run.record, compiled.record
+    return_output(run)
+    close_folder(run.folder, new.closed)
+    for path, target in work.moves.items():
+        change.move(path, target)
+    change.set_aside([run.folder], [NEWER, *(script.file for script in old.scripts)])
+    new = new._replace(
+        created=old.created,
+        attempts=[*old.attempts[:-1], run.attempt._replace(compiled_as=old._replace(attempts=[], code_versions=[]))],
+        stages=work.stages,
+        closed=new.closed or old.closed,
+        templates=new.templates or old.templates,
+        clusters_variable=old.clusters_variable,
+        earlier_variables=earlier_variables(old, new.variables, work.table, work.waiting),
+        code_versions=old.code_versions,
+    )
+    run.record = with_code(new, compiled.plan.snapshot, len(old.attempts) + 1, change.made)
+    for name, data in {**compiled.files, **work.files}.items():
+        change.write(name, table(work.table) if name == TABLE else data)
+    return change

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable
 
 from expcompile.plan.tasks import Task
+from expcompile.record import Digests, Record
 from expcompile.runs.folder import RunFolder
-
-Digests = Mapping[str, str | None]
-
-
-def variables_of(run: RunFolder, folder: str) -> Digests:
-    """As the task in this folder got them."""
-    found: Digests = run.record.get("earlier_variables", {}).get(folder) or run.record.get("variables", {})
-    return found
+from expcompile.schedulers import Notify
 
 
-def record_variables(run: RunFolder, now: Digests, untouched: Iterable[str]) -> None:
-    """The tasks that start next get `now`; those in the `untouched` folders keep what they had."""
-    earlier = {folder: then for folder in untouched if (then := variables_of(run, folder)) and then != now}
-    if now or "variables" in run.record:
-        run.record |= {"variables": now, "earlier_variables": earlier}
+def variables_of(record: Record, task: Task) -> Digests:
+    """As the task got them."""
+    return record.earlier_variables.get(task.folder) or record.variables
 
 
-def note_retry(run: RunFolder, retried: Iterable[Task], notify: Callable[[str], None]) -> None:
+def earlier_variables(
+    record: Record, now: Digests, tasks: Iterable[Task], started: Iterable[Task]
+) -> dict[str, Digests]:
+    """The `started` tasks get `now`. These are the other tasks that had other values."""
+    folders = {task.folder for task in started}
+    others = {task.folder: variables_of(record, task) for task in tasks if task.folder not in folders}
+    return {folder: then for folder, then in others.items() if then and then != now}
+
+
+def note_retry(run: RunFolder, retried: Iterable[Task], notify: Notify) -> None:
     """Records what the retried tasks get from this shell, and says what differs."""
-    if not (then := run.record.get("variables")):
+    if not (then := run.record.variables):
         return
     from expcompile.script.record import variable_digests
 
-    now, folders = variable_digests(then, run.record["workdir"]), {unit.folder for unit in retried}
-    record_variables(run, now, (unit.folder for unit in run.units() if unit.folder not in folders))
+    now = variable_digests(then, run.record.workdir)
+    earlier = earlier_variables(run.record, now, run.tasks(), retried)
+    run.record = run.record._replace(variables=now, earlier_variables=earlier)
     for name in (name for name in now if now[name] != then[name]):
         notify(f"{name} has changed since {run.id} was started; the retry gets it as it is here")

@@ -1,88 +1,93 @@
-"""One unit's state, from what it wrote about itself and what its scheduler says."""
+"""A task's status, from what its script wrote and what its scheduler says."""
 
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import NamedTuple
 
+from expcompile.plan.tasks import Task
 from expcompile.runs import causes
-from expcompile.runs.folder import CANCELLED, RunFolder
-from expcompile.runs.states import ENDED, UNKNOWN, State
-from expcompile.schedulers.slurm.commands import Job
+from expcompile.runs.folder import CANCELLED, RunFolder, StatusFile
+from expcompile.runs.states import ENDED, UNKNOWN, QueueEntry, RunStatus, TaskStatus, failures
 
 Verdict = tuple[str, str]  # a state, and why
 BY_ITSELF = ("COMPLETED", "FAILED")  # the program ended with no signal from outside, so Slurm will not start it again
+OUTLIVED = "its script was killed, but the program still runs"
+_NO_EXIT_STATUS = (
+    "the exit status is unknown: the script recorded none. Likely causes: SIGKILL, a node failure or a full disk"
+)
 
 
-class View(NamedTuple):
-    """What the scheduler says of a job. `job` is None if it has no such job; `silence` says why it cannot be asked."""
+class JobState(NamedTuple):
+    """What the scheduler says of the job, or the local shell, that has a task."""
 
     id: str = ""
-    job: Job | None = None
-    silence: str = ""
-    accounted: str = ""  # how sacct says that it ended
-    outlived: str = ""  # said of a program that runs on without its shell
+    entry: QueueEntry | None = None  # None if it lists no such job
+    silence: str = ""  # why it cannot be asked
+    accounted: str = ""  # how sacct says that the job ended
+    outlived: bool = False  # the program runs on without its script
+    is_queued: bool = True  # the job waits its turn, and can be started again after a signal
 
 
 class Evidence(NamedTuple):
     run: RunFolder
     folder: str
-    own: dict[str, str]  # its status file
-    view: View
-    shared: bool  # the job runs other units too, so its end need not be this one's
+    own: StatusFile
+    job: JobState
+    shared: bool  # the job runs other tasks too, so its end need not be this task's
     strict: bool  # a cancelled program may still be saving, so only the scheduler can say that it has ended
 
-    @property
-    def written(self) -> str:
-        return self.own.get("state", "")
-
-    def state(self) -> State:
+    def status(self, label: str = "") -> TaskStatus:
         state, detail = self._from_its_own_end() or self._while_the_job_lives() or self._after_the_job()
-        own, job, waits = self.own, self.view.job, state == "PENDING"
-        return State(
+        own, entry, waits = self.own, self.job.entry, state == "PENDING"
+        return TaskStatus(
             state,
             self.folder,
             detail,
-            self.view.id or own.get("job", ""),
-            "" if waits else own.get("nodes") or (job.nodes if job and not self.shared else ""),
-            float(own["start"]) if "start" in own else None,
-            float(own["end"]) if "end" in own else None,
-            int(own["exit"]) if "exit" in own and state in ENDED else None,
-            int(own.get("restarts", 0)),
-            job.start if job and waits and job.start[:1].isdigit() else "",
-            earlier=float(own.get("earlier", 0)),
+            self.job.id or own.job,
+            "" if waits else own.nodes or (entry.nodes if entry and not self.shared else ""),
+            own.start,
+            own.end,
+            own.exit if state in ENDED else None,
+            own.restarts,
+            entry.start if entry and waits and entry.start[:1].isdigit() else "",
+            label,
+            own.earlier,
         )
 
     def _from_its_own_end(self) -> Verdict | None:
-        job = self.view.job
-        if self.written == "COMPLETED" and (self.shared or not job or job.state in ENDED):
-            return self.written, self.own.get("cause", "")
-        if self.written == "FAILED" and self.shared:
-            return self.written, causes.explain_failure(self.folder, self.own)
+        entry, written = self.job.entry, self.own.state
+        if written == "COMPLETED" and (self.shared or not entry or entry.state in ENDED):
+            return written, self.own.cause
+        if written == "FAILED" and self.shared:
+            return written, causes.explain_failure(self.folder, self.own)
         return None
 
     def _while_the_job_lives(self) -> Verdict | None:
-        job, written = self.view.job, self.written
-        if job and job.state not in ENDED:
-            if self.shared and job.state == "RUNNING" and written != "RUNNING":
+        entry, written = self.job.entry, self.own.state
+        if entry and entry.state not in ENDED:
+            if self.shared and entry.state == "RUNNING" and written != "RUNNING":
                 if written in ENDED and self.strict:
                     return "COMPLETING", ""
                 return written if written in ENDED else "PENDING", ""
-            return job.state, self.view.outlived if job.state == "RUNNING" or job.reason == "None" else job.reason
-        if self.view.silence and not self._has_surely_ended():
-            return UNKNOWN, self.view.silence + (f"; its last word was {written}" if written else "")
+            has_reason = entry.state != "RUNNING" and entry.reason != "None"
+            return entry.state, entry.reason if has_reason else OUTLIVED * self.job.outlived
+        if self.job.silence and not self._has_surely_ended():
+            return UNKNOWN, self.job.silence + (f"; the job last recorded {written}" if written else "")
         return None
 
     def _has_surely_ended(self) -> bool:
         """The TERM that a script records as a cancel also comes when Slurm is about to requeue the job."""
-        if self.written in BY_ITSELF or self.written not in ENDED or self.run.attempt["where"] == "local":
-            return self.written in ENDED
-        is_final = self._was_cancelled() or self.written != "CANCELLED" or self._notice() in ("CANCELLED", "TIMEOUT")
+        written = self.own.state
+        if written in BY_ITSELF or written not in ENDED or not self.job.is_queued:
+            return written in ENDED
+        is_final = self._was_cancelled() or written != "CANCELLED" or self._notice() in ("CANCELLED", "TIMEOUT")
         return is_final and not self.strict
 
     def _after_the_job(self) -> Verdict:
-        written, ending = self.written, self._how_slurm_ended_it()
-        if not written and (self.shared or not self.view.id):
+        written, ending = self.own.state, self._how_slurm_ended_it()
+        if not written and (self.shared or not self.job.id):
             return self._never_started()
         if ending in causes.BY_STATE:
             is_dependency = not written and ending == "CANCELLED" and self._waited_in_vain()
@@ -90,44 +95,64 @@ class Evidence(NamedTuple):
         if written == "FAILED":
             return written, causes.explain_failure(self.folder, self.own)
         if written in ENDED:
-            return written, self.own.get("cause") or causes.BY_STATE[written]
+            return written, self.own.cause or causes.BY_STATE[written]
         if self._was_cancelled():
             return "CANCELLED", "cancelled"
         if ending == "COMPLETED" and not self.shared:
             return ending, "according to Slurm; the job could not record its own end"
         if written:
-            return "FAILED", "it ended without a word: it was killed outright, lost its node or filled the disk"
-        reason = self.view.job.reason if self.view.job else "Slurm no longer knows the job"
+            return "FAILED", _NO_EXIT_STATUS
+        reason = self.job.entry.reason if self.job.entry else "Slurm no longer knows the job"
         return "FAILED", f"it left no status: {reason}"
 
     def _how_slurm_ended_it(self) -> str | None:
         """From squeue; failing that from Slurm's notice in the log; and last from sacct."""
-        id, job = self.view.id, self.view.job
-        if not id or (job and job.state != "FAILED"):
-            return job.state if job else None
+        entry = self.job.entry
+        if not self.job.id or (entry and entry.state != "FAILED"):
+            return entry.state if entry else None
         ending = self._notice()
         if ending in ENDED:
             return ending
-        return "FAILED" if job else None if self.written in ENDED else self.view.accounted
+        return "FAILED" if entry else None if self.own.state in ENDED else self.job.accounted
 
     def _notice(self) -> str | None:
-        is_whole = self.run.record["parts"][0]["mode"] == "whole"
         # Only a restarted job's log can hold older notices, whose times are in the node's time zone.
-        since = float(self.own["start"]) - 1 if self.own.get("restarts", "0") != "0" else 0
-        return causes.state_in_log(f"{self.run.folder}/{'log' if is_whole else f'slurm/{self.view.id}'}", since)
+        since = (self.own.start or 1) - 1 if self.own.restarts else 0
+        log = "log" if self.run.has_one_job else f"slurm/{self.job.id}"
+        return causes.state_in_log(f"{self.run.folder}/{log}", since)
 
     def _never_started(self) -> Verdict:
-        attempt = self.run.attempt
-        if self.shared and (self.view.id or attempt["where"] == "local"):
+        if self.shared and (self.job.id or not self.job.is_queued):
             return "CANCELLED", "never ran"
         if self._was_cancelled():
             return "CANCELLED", "cancelled"
-        return "FAILED", "not started: " + (attempt.get("error") or "the launch was interrupted").splitlines()[0]
+        return "FAILED", "not started: " + (self.run.attempt.error or "the launch was interrupted").splitlines()[0]
 
     def _was_cancelled(self) -> bool:
         return any(os.path.exists(f"{place}/{CANCELLED}") for place in (self.run.folder, self.folder))
 
     def _waited_in_vain(self) -> bool:
-        array = self.view.id.partition("_")[0]
-        waited = any(job["id"] == array and job.get("after") for job in self.run.attempt["jobs"])
-        return waited and not self._was_cancelled()
+        array = self.job.id.partition("_")[0]
+        return any(job.id == array and job.after for job in self.run.attempt.jobs) and not self._was_cancelled()
+
+
+def status_in_one_job(whole: Evidence, has_died: Callable[[str, StatusFile], bool] = lambda *_: False) -> RunStatus:
+    """Of a run whose tasks all belong to one job or shell. `has_died` tells of a task that is gone while that lives."""
+    run, overall, tasks = whole.run, whole.status(), whole.run.tasks()
+
+    def within(task: Task) -> TaskStatus:
+        folder, own, job = run.folder_of(task), run.status_file(task), whole.job
+        if own.state == "COMPLETED" and own.job != job.id:
+            job = JobState()  # an earlier attempt finished it
+        elif job.entry and own.state == "RUNNING" and has_died(folder, own):
+            job, own = JobState(), run.status_file(task)  # it may have ended since that was read
+        return Evidence(run, folder, own, job, True, whole.strict).status(task.label)
+
+    inner = [within(task) for task in tasks if task.folder]
+    # A shell file's loops may have had more to list, and a stage checks what its workers have made.
+    is_all_work = not run.record.pass_fingerprint and not any(task.parent for task in tasks)
+    if overall.state == "FAILED" and (failed := failures(inner)):
+        overall = overall._replace(detail=failed)
+    elif overall.state == "FAILED" and is_all_work and {task.state for task in inner} == {"COMPLETED"}:
+        overall = overall._replace(state="COMPLETED", detail="", exit_status=None)  # they outlived the script
+    return RunStatus(run, overall, [overall for task in tasks if not task.folder] + inner)

@@ -10,11 +10,10 @@ from typing import Any
 
 import submitit
 
+from expcompile.files import make_ignored, write_atomic
 from expcompile.plan.launch.directives import GPU_OPTIONS, folder_name
 from expcompile.plan.launch.environment import MASKS
 from expcompile.plan.launch.launch_plan import LaunchPlan, digest
-from expcompile.runs.folder import write_atomic
-from expcompile.runs.output_folder import make_ignored
 from expcompile.script.quoting import quote
 from expcompile.script.scripts import render_environment
 from expcompile.settings.sbatch_options import seconds
@@ -39,9 +38,9 @@ _GPU_GRES = re.compile(r"(gres/)?(gpu|dcu|npu)(:[^:]*[^:\d][^:]*)?(?=(:\d+)?$)")
 class ExperimentExecutor(submitit.AutoExecutor):
     """What `update_parameters` is given lies over the file's values."""
 
-    def __init__(self, folder: str, cluster: str, step: LaunchPlan, command: list[str]) -> None:
+    def __init__(self, folder: str, cluster: str, launch_plan: LaunchPlan, command: list[str]) -> None:
         super().__init__(folder, cluster=cluster)
-        self._step, self._command = step, command
+        self._launch_plan, self._command = launch_plan, command
         self._given: Parameters = {}
         self._lay_over_file()
 
@@ -54,18 +53,21 @@ class ExperimentExecutor(submitit.AutoExecutor):
             self._lay_over_file()
 
     def _lay_over_file(self) -> None:
-        step, command = self._step, self._command
-        limit = seconds(str(step.directives.get("time", ""))) or math.inf
+        launch_plan, command = self._launch_plan, self._command
+        limit = seconds(str(launch_plan.directives.get("time", ""))) or math.inf
         minutes = math.ceil(min(limit / 60, 525_600))
         if self.cluster == "slurm":
-            options = {name.replace("-", "_"): value for name, value in step.directives.items()}
+            options = {name.replace("-", "_"): value for name, value in launch_plan.directives.items()}
             parameters = _slurm_parameters(options | {"time": minutes}, self._given)
         else:
-            launch = step.config.settings.launch
+            launch = launch_plan.config.settings.launch
             parameters = {"timeout_min": minutes, "gpus_per_node": launch.num_gpus}
-            parameters |= {"nodes": step.layout.nodes, "tasks_per_node": step.layout.tasks_per_node} | self._given
+            parameters |= {
+                "nodes": launch_plan.layout.nodes,
+                "tasks_per_node": launch_plan.layout.tasks_per_node,
+            } | self._given
             self._executor._internal_update_parameters(**parameters)  # which refuses several nodes
-            command = ["env", *_masks(step, parameters["gpus_per_node"]), *command]
+            command = ["env", *_masks(launch_plan, parameters["gpus_per_node"]), *command]
         self.parameters = self._executor.parameters = parameters
         self._executor.python = " ".join(map(quote, command))  # type: ignore[attr-defined]
 
@@ -98,9 +100,9 @@ def _slurm_parameters(options: Parameters, given: Parameters) -> Parameters:
     return parameters
 
 
-def _masks(step: LaunchPlan, count: int) -> list[str]:
+def _masks(launch_plan: LaunchPlan, count: int) -> list[str]:
     """submitit would take the machine's first GPUs, even those that the caller's mask hides."""
-    launch = step.config.settings.launch
+    launch = launch_plan.config.settings.launch
     mask = MASKS.get(launch.device, MASKS["cuda"])
     is_within_rocr = mask != MASKS["cuda"] and "ROCR_VISIBLE_DEVICES" in os.environ
     callers = os.environ.get(mask, None if is_within_rocr else os.environ.get(MASKS["cuda"]))
@@ -108,12 +110,14 @@ def _masks(step: LaunchPlan, count: int) -> list[str]:
     return [f"{name}={','.join(devices[:count])}" for name in sorted({mask, MASKS["cuda"]})]
 
 
-def make_executor(step: LaunchPlan, where: str, folder: str | None, templates: str | None) -> submitit.AutoExecutor:
-    experiment, environment = step.config, step.environment
+def make_executor(
+    launch_plan: LaunchPlan, where: str, folder: str | None, templates: str | None
+) -> submitit.AutoExecutor:
+    experiment, environment = launch_plan.config, launch_plan.environment
     folder = folder or os.path.join(experiment.output_dir, ".submitit", folder_name(experiment.settings.name))
     # The number of GPUs can still change, and with it their mask.
     exports = [pair for pair in environment.exports if pair != (environment.mask, environment.default_mask)]
-    text = render_environment(step._replace(environment=environment._replace(exports=exports)), templates)
+    text = render_environment(launch_plan._replace(environment=environment._replace(exports=exports)), templates)
     text += 'exec "$@"\n'
     script = os.path.join(experiment.output_dir, ".submitit", f"environment-{digest(text)}.sh")
     make_ignored(experiment.output_dir)
@@ -122,4 +126,4 @@ def make_executor(step: LaunchPlan, where: str, folder: str | None, templates: s
     python = experiment.settings.launch.python
     if python == word("python") and not any(item.kind != "code" for item in environment.set_up):
         python = word(sys.executable)  # the function was pickled by this one
-    return ExperimentExecutor(folder, where, step, ["bash", script, expanded(python)])
+    return ExperimentExecutor(folder, where, launch_plan, ["bash", script, expanded(python)])

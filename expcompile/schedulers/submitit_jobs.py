@@ -17,12 +17,14 @@ import submitit
 from submitit.core.utils import FailedJobError, JobPaths
 
 from expcompile.errors import ExpcompileError, JobFailedError
+from expcompile.files import read_text
 from expcompile.runs import control
 from expcompile.runs.causes import error_log
-from expcompile.runs.folder import DamagedRunError, RunFolder, read_text
+from expcompile.runs.folder import DamagedRunError, RunFolder
 from expcompile.runs.logs import last_lines
-from expcompile.runs.states import State
+from expcompile.runs.states import TaskStatus
 from expcompile.runs.status import status_of, statuses
+from expcompile.schedulers import scheduler_of
 
 
 class FailedRunError(JobFailedError, FailedJobError):
@@ -36,11 +38,11 @@ class _Watcher:
 
     def __init__(self, run: RunFolder) -> None:
         self.run, self.created = run, time.time()
-        self.states: dict[str, State] = {}
+        self.states: dict[str, TaskStatus] = {}
         self.expires = 0.0
         self.everyone.add(self)
 
-    def state(self, folder: str, fresh: bool = False) -> State:
+    def state(self, folder: str, fresh: bool = False) -> TaskStatus:
         if fresh or time.time() >= self.expires:
             self._look()
         return self.states[folder]
@@ -57,18 +59,18 @@ class _Watcher:
             raise damaged[0]
         for status in found:
             watcher, now = watchers[status.run], time.time()
-            watcher.states = {state.folder: state for state in (status.overall, *status.units)}
+            watcher.states = {state.folder: state for state in (status.overall, *status.tasks)}
             watcher.expires = now + max(control.poll_interval(now - watcher.created), 4 * (now - started))
 
 
 class _Paths(JobPaths):
     def __init__(self, folder: str, job_id: str) -> None:
         super().__init__(folder, job_id, 0)
-        self._unit = folder
+        self._task = folder
 
     @property
     def folder(self) -> Path:
-        return Path(self._unit)
+        return Path(self._task)
 
     @property
     def stdout(self) -> Path:
@@ -76,7 +78,7 @@ class _Paths(JobPaths):
 
     @property
     def stderr(self) -> Path:
-        return Path(error_log(f"{self._unit}/log"))
+        return Path(error_log(f"{self._task}/log"))
 
     @property
     def submission_file(self) -> Path:
@@ -141,10 +143,10 @@ class RunJob(submitit.Job[int]):
 
     def _get_logs_string(self, name: str) -> str | None:
         run = self._watcher.run
-        units = [f"{run.folder}/{unit.folder}/log" for unit in run.units()] if self._folder == run.folder else []
+        tasks = run.tasks() if self._folder == run.folder else []
         # A local sweep's own log has only its progress.
-        has_own_log = self.paths.stdout.exists() and run.record["kind"] != "sweep"
-        stems = units if units and not has_own_log else [f"{self._folder}/log"]
+        has_own_log = self.paths.stdout.exists() and not any(map(run.is_point, tasks))
+        stems = [f"{run.folder_of(task)}/log" for task in tasks if not has_own_log] or [f"{self._folder}/log"]
         paths = (f"{stem}.out" if name == "stdout" else error_log(stem) for stem in stems)
         texts = [text for path in paths if (text := read_text(path)) is not None]
         return "".join(texts) if texts else None
@@ -158,20 +160,19 @@ class SlurmRunJob(RunJob, submitit.SlurmJob[int]):
     pass
 
 
-def _job(watcher: _Watcher, state: State) -> RunJob:
-    attempt = watcher.run.attempt
-    if attempt["where"] == "slurm":
+def _job(watcher: _Watcher, state: TaskStatus) -> RunJob:
+    if scheduler_of(watcher.run).has_queue:
         return SlurmRunJob(watcher, state.folder, state.job.rpartition(",")[2])
     point = "" if state.folder == watcher.run.folder else f"_{os.path.basename(state.folder)}"
-    return RunJob(watcher, state.folder, f"{attempt.get('pid', 0)}{point}")
+    return RunJob(watcher, state.folder, f"{watcher.run.attempt.pid or 0}{point}")
 
 
 def run_job(run: RunFolder) -> RunJob:
-    ids = [job["id"] for job in run.attempt["jobs"]]
-    state = State("", run.folder, job=",".join(ids)) if all(ids) else status_of(run).overall
+    ids = [job.id for job in run.attempt.jobs]
+    state = TaskStatus("", run.folder, job=",".join(ids)) if all(ids) else status_of(run).overall
     return _job(_Watcher(run), state)
 
 
 def point_jobs(run: RunFolder) -> list[RunJob]:
     watcher, status = _Watcher(run), status_of(run)
-    return [_job(watcher, state) for state in (status.units if run.record["kind"] == "sweep" else [status.overall])]
+    return [_job(watcher, state) for state in ([status.overall] if run.record.stages else status.tasks)]

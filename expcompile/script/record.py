@@ -1,4 +1,4 @@
-"""What a run's record says before the run starts. Python and the script both write it from here."""
+"""What a run's record says before the run starts, and the comment in which a printed script carries it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Any
 from expcompile.plan.fingerprint import job_variables, portable
 from expcompile.plan.launch.launch_plan import digest
 from expcompile.plan.plan import JobScript, Plan
-from expcompile.plan.tasks import RECORD_FORMAT
+from expcompile.record import COMMENT, RECORD_FORMAT, Digests, Record, SavedScript, as_json
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.meta_keys import WRAPPER
 from expcompile.sites.profiles import BUNDLED
@@ -35,87 +35,86 @@ from expcompile.yaml.words import Var, Word, expanded
 from expcompile.yaml.writer import to_yaml
 
 
-def fixed_record(plan: Plan, parts: list[JobScript]) -> dict[str, Any]:
-    experiment = plan.config
-    document = experiment.document
-    return {
-        "format": RECORD_FORMAT,
-        "name": experiment.settings.name,
-        "kind": plan.kind,
-        "source": None if document.file.startswith("<") else os.path.abspath(document.file),
-        "overrides": list(document.overrides),
-        "site": experiment.profile.name,
-        **({} if experiment.profile.path.parent == BUNDLED else {"site_file": str(experiment.profile.path)}),
-        "workdir": expanded(experiment.program.workdir),
-        "code": str(code_folder(experiment)),
-        "snapshot": str(plan.snapshot.copy) if plan.snapshot else None,
-        **_closed(plan),
-        "max_array_size": experiment.profile.site.max_array_size,
-        "env_read": {k: v for e in (experiment, *(s.config for s in plan.launch_plans)) for k, v in e.env_read.items()},
-        **_app_configs(plan),
-        **({"variables": found} if (found := _variables(plan)) else {}),
-        **plan.remembered,
-        "parts": [
-            {
-                "script": part.script,
-                "steps": [step.id for step in part.launch_plans],
-                "mode": part.mode,
-                "pack": part.pack,
-                "max_parallel": part.max_parallel,
-                "fingerprint": part.launch_plans[0].fingerprint if plan.kind == "single" else "",
-                "srun": any(step.srun or plan.kind == "sweep" for step in part.launch_plans),  # the script calls it
-                "options": part.directives,
-            }
-            for part in parts
-        ],
-    }
+def plan_record(plan: Plan, scripts: list[JobScript]) -> Record:
+    config, document = plan.config, plan.config.document
+    configs, workdir = [config, *(launch.config for launch in plan.launch_plans)], expanded(config.program.workdir)
+    apps = filter(None, (one.hydra for one in configs[1:] if not config.settings.launch.snapshot))
+    record = Record(
+        RECORD_FORMAT,
+        config.settings.name,
+        plan.kind,
+        [_saved(script, plan) for script in scripts],
+        source=None if document.file.startswith("<") else os.path.abspath(document.file),
+        overrides=list(document.overrides),
+        site=config.profile.name,
+        site_file=None if config.profile.path.parent == BUNDLED else str(config.profile.path),
+        workdir=workdir,
+        config_paths=sorted({path for app in apps for path in app.config_paths}),
+        env_read={name: value for one in configs for name, value in one.env_read.items()},
+        variables=variable_digests(sorted({name for one in configs[1:] for name in job_variables(one)}), workdir),
+        closed=closed_for(configs, config.output_dir),
+        max_array_size=config.profile.site.max_array_size,
+        fingerprint="".join(task.fingerprint for task in plan.tasks[:1] if not task.folder),
+        stages=stages_of(plan),
+        code=str(code_folder(config)),
+        snapshot=str(plan.snapshot.copy) if plan.snapshot else None,
+    )
+    return record._replace(**plan.remembered)
 
 
-def _app_configs(plan: Plan) -> dict[str, Any]:
-    apps = (step.config.hydra for step in plan.launch_plans if not plan.config.settings.launch.snapshot)
-    paths = {path for hydra in apps if hydra for path in hydra.config_paths}
-    return {"config_paths": sorted(paths)} if paths else {}
+def fixed_record(plan: Plan, scripts: list[JobScript]) -> dict[str, Any]:
+    record = plan_record(plan, scripts)
+    return {**as_json(record, brief=True), "code": record.code}
 
 
-def _variables(plan: Plan) -> dict[str, str | None]:
-    names = {name for step in plan.launch_plans for name in job_variables(step.config)}
-    return variable_digests(sorted(names), expanded(plan.config.program.workdir))
+def _saved(script: JobScript, plan: Plan) -> SavedScript:
+    ids, calls_srun = (
+        [one.id for one in script.launch_plans],
+        any(one.srun or plan.is_swept for one in script.launch_plans),
+    )
+    return SavedScript(script.script, ids, script.mode, script.pack, script.max_parallel, calls_srun, script.directives)
 
 
-def variable_digests(names: Iterable[str], workdir: str) -> dict[str, str | None]:
+def stages_of(plan: Plan) -> dict[str, list[str]]:
+    """The folder of each stage up to the last one that runs, with those of the stages that come before it."""
+    order = [folder for last in plan.tasks[-1:] if plan.stages for folder in (*last.after, last.parent or last.folder)]
+    return {folder: order[:index] for index, folder in enumerate(order)}
+
+
+def record_comment(record: Record, settings: str) -> str:
+    """The end of a printed script. `runs/by_hand.py` makes record.json from it, and config.yaml from `settings`."""
+    text = json.dumps(as_json(record, brief=True) | {"settings": settings}, separators=(",", ":"))
+    return "\n".join(COMMENT + line for line in re.findall(r".{0,149}\S|.{150}", text))  # editors strip final spaces
+
+
+def variable_digests(names: Iterable[str], workdir: str) -> Digests:
     """What these variables hold here. The values stay out of the record, which a printed script carries."""
     values = {name: os.environ.get(name) for name in names}
     return {name: value and digest(portable(json.dumps(value), workdir)) for name, value in values.items()}
 
 
-def _closed(plan: Plan) -> dict[str, int]:
-    """The permission bits that the run's files go without, if its sources are private."""
-    closed = closed_for([plan.config, *(step.config for step in plan.launch_plans)], plan.config.output_dir)
-    return {"closed": closed} if closed else {}
-
-
 def equivalent_file(plan: Plan, with_content: bool) -> str:
     """The experiment as a file that means the same wherever it is saved, with the overrides applied."""
-    experiment = plan.config
-    document = experiment.document
-    meta = _as_read(document.meta, (), experiment) if plan.kind != "sweep" else document.meta
+    config = plan.config
+    document = config.document
+    meta = _as_read(document.meta, (), config) if plan.kind != "sweep" else document.meta
     assert isinstance(meta, Map)
-    program, hydra = experiment.program, experiment.hydra
-    fixed: dict[str, Any] = {"workdir": _as_setting(program.workdir), "site": _site_reference(experiment)}
-    if program.script and not experiment.old_form and "script" not in meta.section("launch").entries:
+    program, hydra = config.program, config.hydra
+    fixed: dict[str, Any] = {"workdir": _as_setting(program.workdir), "site": _site_reference(config)}
+    if program.script and not config.old_form and "script" not in meta.section("launch").entries:
         fixed["script"] = _as_setting(program.script)
     if hydra and hydra.changes and plan.kind == "single":
         fixed["args"] = list(map(_as_setting, hydra.arguments.around((change.text,) for change in hydra.changes)))
-    top = map_of({"name": escape(experiment.settings.name), "launch": fixed}, meta.at)
+    top = map_of({"name": escape(config.settings.name), "launch": fixed}, meta.at)
     meta = merged(merged(top, _with_absolute_scripts(meta, document.folder)), top)
     root = with_value(Map({}, meta.at, {}), [WRAPPER], meta) if document.wrapped else meta
-    content = document.content if plan.kind == "sweep" or hydra else experiment.content
+    content = document.content if plan.kind == "sweep" or hydra else config.content
     return to_yaml(merged(root, content) if with_content else root)
 
 
-def _site_reference(experiment: ResolvedConfig) -> str:
+def _site_reference(config: ResolvedConfig) -> str:
     """A profile that was named by its file cannot be found by its name."""
-    profile = experiment.profile
+    profile = config.profile
     return escape(profile.name if profile.path.parent == BUNDLED else str(profile.path))
 
 
@@ -128,11 +127,11 @@ def _with_absolute_scripts(meta: Map, folder: Path) -> Map:
     return meta
 
 
-def _as_read(node: Node, path: KeyPath, experiment: ResolvedConfig) -> Node:
+def _as_read(node: Node, path: KeyPath, config: ResolvedConfig) -> Node:
     """Values in their one spelling, so that the script does not depend on how they were typed."""
-    value = experiment.values.get(dotted(path))
+    value = config.values.get(dotted(path))
     if isinstance(node, Map):
-        return node._replace(entries={k: _as_read(v, (*path, k), experiment) for k, v in node.entries.items()})
+        return node._replace(entries={k: _as_read(v, (*path, k), config) for k, v in node.entries.items()})
     if path[-2:-1] == ("setup",) or path[-1:] in (("description",), ("setup",)):
         return node if isinstance(node, Seq) else from_python(node.text, node.at)
     if isinstance(value, str | int | float):
@@ -140,7 +139,7 @@ def _as_read(node: Node, path: KeyPath, experiment: ResolvedConfig) -> Node:
     if path == ("env", "modules") and value:
         return from_python([escape(module) for module in value], node.at)
     if isinstance(node, Seq):
-        return Seq([_as_read(item, (*path, index), experiment) for index, item in enumerate(node.items)], node.at)
+        return Seq([_as_read(item, (*path, index), config) for index, item in enumerate(node.items)], node.at)
     return node
 
 

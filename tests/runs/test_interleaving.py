@@ -90,7 +90,7 @@ class Interleaving:
     def kill(self):
         if running := self.drill.running():
             *_, program, shell = self.random.choice(running)
-            self.drill.kill(self.random.choice([program, shell, self.record()["attempts"][-1].get("pid", shell)]))
+            self.drill.kill(self.random.choice([program, shell, self.record()["attempts"][-1]["pid"] or shell]))
             self.excuse()
 
     def excuse(self):

@@ -15,7 +15,6 @@ import expcompile
 TRAIN = """
 echo "$*" >>ran
 checkpoint=$(find "$EXPCOMPILE_RUN_DIR" -name "$1.ckpt" | sort | tail -n 1)
-[[ -n $EXPCOMPILE_SWEEP_DIR || $checkpoint != */attempts/* ]] || checkpoint=
 [[ -z $checkpoint ]] || echo "$1 found $(cat "$checkpoint")" >>ran
 mkdir -p "$EXPCOMPILE_RUN_DIR/saved"
 echo "$*" >"$EXPCOMPILE_RUN_DIR/saved/$1.ckpt"
@@ -107,7 +106,9 @@ def test_changed_or_forced_work_starts_clean_and_its_output_is_kept(project, run
     run("e.yaml", *sweep)
     assert run("e.yaml", *sweep, "lr=0.5", "--resume") == ["seed1 0.5"]
     assert run("e.yaml", *sweep, "lr=0.5", "--resume", "--force") == ["seed1 0.5"]
-    saved = sorted(path.read_text() for path in project.runs()[0].rglob("seed1.ckpt"))
+    [folder] = project.runs()
+    places = [*(folder.parent / f".old/{folder.name}-{attempt}" for attempt in (1, 2)), folder]
+    saved = [path.read_text() for place in places for path in place.rglob("seed1.ckpt")]
     assert saved == ["seed1 0.1\n", "seed1 0.5\n", "seed1 0.5\n"]
 
 

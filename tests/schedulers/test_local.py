@@ -37,7 +37,7 @@ def test_a_run_streams_its_output_and_keeps_everything_in_its_folder(project):
     printed = project.quick("script", "x.yaml", "lr=2", "launch.snapshot=true").stdout
     launch_part = re.compile(r"# Launch\n.*?\n}", re.S)
     assert launch_part.search((run / "submit.sh").read_text())[0] == launch_part.search(printed)[0]
-    assert (record["format"], record["overrides"], record["site"]) == (1, ["lr=2"], "generic")
+    assert (record["format"], record["overrides"], record["site"]) == (2, ["lr=2"], "generic")
     assert project.calls()[0]["env"]["EXPCOMPILE_RUN_DIR"] == str(run)
     assert project.cli("logs").stdout == "out\nerr\n"
     assert project.cli("logs", "x", "--rank", "0").stdout == "out\nerr\n"
@@ -123,15 +123,18 @@ def test_preflight_lists_every_failure_and_starts_nothing(project):
     project.write(
         "x.yaml",
         """
-        launch: {script: gone.py, preflight: [/no/a, "${NO_ROOT}/b", {path: /no/c, when: job}, "calls/s-{0..9}.tar"]}
         data: {splits: {train: {src: /no/d}}}
         todo: ??
         other: ${NO_TOKEN}
+        launch:
+          script: gone.py
+          config_style: file
+          preflight: [/no/a, "${NO_ROOT}/b", {path: /no/c, when: job}, "calls/s-{0..9}.tar"]
         """,
     )
     said = project.cli("run", "x.yaml", code=3).stderr
-    assert "x.yaml:2:30: error: missing path /no/d" in said
-    assert "x.yaml:3:7: error: `todo` is not filled in" in said
+    assert "x.yaml:1:30: error: missing path /no/d" in said
+    assert "x.yaml:2:7: error: `todo` is not filled in" in said
     assert all(part in said for part in ("gone.py", "/no/a", "NO_ROOT is not set", "NO_TOKEN is not set", "s-{0..9}"))
     assert "missing path /no/c" not in said
     assert not (project.path / "outputs").exists()
@@ -247,7 +250,7 @@ def test_slurms_notice_of_an_out_of_memory_kill_is_the_cause(project):
 
 def test_retry_runs_what_was_recorded(project):
     write(project, "assert os.path.exists('fixed'), 'not yet'", lr=1)
-    assert "AssertionError: not yet" in project.cli("run", "x.yaml", code=1).stderr.splitlines()[-2]
+    assert "AssertionError: not yet" in project.cli("run", "x.yaml", code=1).stderr.partition("\nNext:")[0].splitlines()[-1]
     project.write("x.yaml", "broken: [")
     project.write("fixed", "")
     project.cli("retry")

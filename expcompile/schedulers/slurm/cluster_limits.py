@@ -20,7 +20,7 @@ class Breach(NamedTuple):
     fix: str = ""
 
 
-class Job(NamedTuple):
+class JobRequest(NamedTuple):
     """An empty account or QOS is left to Slurm's default."""
 
     request: Request
@@ -33,20 +33,20 @@ def _breach(excess: Excess, owner: str, fix: str = "") -> Breach:
     return Breach(excess.keys, f"the job asks for {excess.asked}, but {owner} {excess.limit}", fix)
 
 
-def association(cluster: Cluster, job: Job, partition: str) -> Association | None:
+def association(cluster: Cluster, job: JobRequest, partition: str) -> Association | None:
     """The one that Slurm would charge: that for the partition, before that for any."""
     own = (cluster.associations or []) if cluster.enforces("associations") else []
     own = [a for a in own if (a.account == job.account.lower() if job.account else a.is_default)]
     return next((a for name in (partition.lower(), "") for a in own if a.partition.lower() == name), None)
 
 
-def _qos_name(job: Job, own: Association | None) -> str:
+def _qos_name(job: JobRequest, own: Association | None) -> str:
     if job.qos or not own:
         return job.qos.lower()
     return own.default_qos or (own.qos[0] if len(own.qos) == 1 else "normal")
 
 
-def quotas(cluster: Cluster, job: Job, partition: Partition) -> list[Quota]:
+def quotas(cluster: Cluster, job: JobRequest, partition: Partition) -> list[Quota]:
     """In Slurm's order: the first that sets a limit decides it."""
     if not cluster.enforces("limits") or not cluster.qos:
         return []
@@ -57,7 +57,7 @@ def quotas(cluster: Cluster, job: Job, partition: Partition) -> list[Quota]:
     return [quota for quota in (*both, own and own.quota) if quota]
 
 
-def policy_breaches(cluster: Cluster, job: Job, partition: Partition) -> Iterator[Breach]:
+def policy_breaches(cluster: Cluster, job: JobRequest, partition: Partition) -> Iterator[Breach]:
     """Limits that many clusters enforce only by leaving the job in the queue for ever."""
     yield from _admission_breaches(cluster, job, partition)
     request, limits, ruling = job.request, partition.limits, quotas(cluster, job, partition)
@@ -81,7 +81,7 @@ def policy_breaches(cluster: Cluster, job: Job, partition: Partition) -> Iterato
             yield _breach(excess, quota.owner)
 
 
-def access_breaches(cluster: Cluster, job: Job, partition: Partition) -> Iterator[Breach]:
+def access_breaches(cluster: Cluster, job: JobRequest, partition: Partition) -> Iterator[Breach]:
     where, own = f"the partition `{partition.name}`", association(cluster, job, partition.name)
     if (state := partition.fields.get("State")) in ("DRAIN", "INACTIVE"):
         yield Breach(("slurm.partition",), f"{where} takes no jobs now: its state is {state}")
@@ -95,7 +95,7 @@ def access_breaches(cluster: Cluster, job: Job, partition: Partition) -> Iterato
         yield Breach(("slurm.qos",), f"the account `{own.account}` cannot use the QOS `{job.qos}`", fix)
 
 
-def _admission_breaches(cluster: Cluster, job: Job, partition: Partition) -> Iterator[Breach]:
+def _admission_breaches(cluster: Cluster, job: JobRequest, partition: Partition) -> Iterator[Breach]:
     where, own = f"the partition `{partition.name}`", association(cluster, job, partition.name)
     if own is None or cluster.rewrites_jobs:  # a plug-in may give the job another account or QOS
         return
@@ -107,7 +107,7 @@ def _admission_breaches(cluster: Cluster, job: Job, partition: Partition) -> Ite
         yield Breach(("slurm.qos", "slurm.partition"), f"{where} does not take the QOS `{qos}`")
 
 
-def hardware_breaches(cluster: Cluster, job: Job, partition: Partition) -> Iterator[Breach]:
+def hardware_breaches(cluster: Cluster, job: JobRequest, partition: Partition) -> Iterator[Breach]:
     if cluster.nodes is None or partition.name not in cluster.nodes:
         return
     request, where, every = job.request, f"the partition `{partition.name}`", cluster.nodes[partition.name]
@@ -145,7 +145,7 @@ def _is_large_enough(nodes: Nodes, request: Request) -> bool:
     return has_resources and request.cpus <= nodes.cpus and request.memory <= nodes.memory
 
 
-def all_breaches(cluster: Cluster, job: Job, partition: Partition) -> list[Breach]:
+def all_breaches(cluster: Cluster, job: JobRequest, partition: Partition) -> list[Breach]:
     checks = (access_breaches, policy_breaches, hardware_breaches)
     found: dict[tuple[str, ...], Breach] = {}
     for breach in (breach for check in checks for breach in check(cluster, job, partition)):
@@ -153,7 +153,7 @@ def all_breaches(cluster: Cluster, job: Job, partition: Partition) -> list[Breac
     return list(found.values())
 
 
-def where_it_fits(cluster: Cluster, job: Job) -> str:
+def where_it_fits(cluster: Cluster, job: JobRequest) -> str:
     if not cluster.partitions or not cluster.nodes:
         return ""
     candidates = (p for p in cluster.partitions.values() if p.is_open and cluster.nodes.get(p.name))

@@ -6,9 +6,9 @@ import os
 import re
 import subprocess
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 from expcompile.errors import SlurmError, SlurmUnreachableError, UsageError
+from expcompile.runs.states import QueueEntry
 from expcompile.settings.sbatch_options import seconds
 from expcompile.settings.slurm_conf import array_size
 
@@ -35,15 +35,6 @@ _FOREIGN = (
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 # Variables that would change what a command prints or returns, or which cluster it asks.
 _RESHAPING = ("SLURM_CLUSTERS", "SLURM_BITSTR_LEN", "SLURM_EXIT_ERROR", "SLURM_DEBUG_FLAGS", "SLURM_JSON", "SLURM_YAML")
-
-
-class Job(NamedTuple):
-    state: str
-    nodes: str = ""
-    reason: str = ""
-    start: str = ""
-    name: str = ""
-    script: str = ""
 
 
 def clean_environment() -> dict[str, str]:
@@ -106,14 +97,14 @@ def _not_an_answer(done: subprocess.CompletedProcess[str], text: str) -> SlurmUn
     return SlurmUnreachableError(f"`{done.args[0]}` gave no proper answer: {' '.join(text.split())[:200]}")
 
 
-def queue(users: Iterable[int], cluster: str = "") -> dict[str, Job]:
+def queue(users: Iterable[int], cluster: str = "") -> dict[str, QueueEntry]:
     """Every job of these users that the controller remembers, by id; an array's tasks as `ID_INDEX`."""
     fields = _SEPARATOR.join(("%i", "%T", "%N", "%r", "%S", "%j", "%o"))
     options = ["--noheader", "--all", "--array", "--states=all", f"--user={','.join(map(str, users))}"]
     done = call(["squeue", *options, *_on(cluster), f"--format={fields}"])
     lines = [line for line in done.stdout.split("\n") if line.strip() and not line.startswith("CLUSTER: ")]
     rows = [line.split(_SEPARATOR) for line in lines]
-    jobs = {row[0]: Job(*row[1:]) for row in rows if len(row) == 7 and re.fullmatch("[A-Z_]+", row[1])}
+    jobs = {row[0]: QueueEntry(*row[1:]) for row in rows if len(row) == 7 and re.fullmatch("[A-Z_]+", row[1])}
     # A site's wrapper may add a banner to a list. Where there is no list, other text is all that was said.
     if not jobs and (lines or re.search(r"(?i)error|fail|fatal|denied", done.stderr) or _NO_ANSWER.search(done.stderr)):
         raise _not_an_answer(done, " ".join(lines) or done.stderr)

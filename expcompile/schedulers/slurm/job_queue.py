@@ -6,14 +6,14 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Sequence
 
 from expcompile.errors import SlurmError, UsageError
-from expcompile.runs.folder import RunFolder, read_text, write_atomic
-from expcompile.runs.states import ENDED, UNKNOWN
+from expcompile.files import read_text, write_atomic
+from expcompile.record import Job
+from expcompile.runs.folder import RunFolder
+from expcompile.runs.states import ENDED, OUT_OF_REACH, UNKNOWN, QueueEntry
 from expcompile.schedulers.slurm import commands
-from expcompile.schedulers.slurm.commands import Job
 from expcompile.settings.slurm_conf import cluster_name
 
 _MAY_RESTART = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED")
@@ -23,18 +23,16 @@ def array_of(id: str) -> str:
     return id.partition("_")[0]
 
 
-def cluster_of(run: RunFolder, job: dict[str, Any] | None) -> str:
+def cluster_of(run: RunFolder, job: Job) -> str:
     """Job ids are per cluster. Empty for this machine's own, which can be asked without a database."""
-    if job and job.get("cluster"):
-        return str(job["cluster"])
-    there = run.attempt.get("cluster", "").lower()
-    return there if there and cluster_name().lower() not in ("", there) else ""
+    there = (run.attempt.cluster or "").lower()
+    return job.cluster or (there if there and cluster_name().lower() not in ("", there) else "")
 
 
-def clusters_of(run: RunFolder) -> set[str]:
-    """Those to ask about it. A format 1 record does not say whether SLURM_CLUSTERS sent the job elsewhere."""
-    known = {cluster_of(run, job) for job in run.attempt["jobs"] or [None]}
-    guess = os.environ.get("SLURM_CLUSTERS") if "folder" not in run.attempt else None
+def clusters_of(run: RunFolder, jobs: Sequence[Job]) -> set[str]:
+    """Those to ask about the run. If its record names none, SLURM_CLUSTERS may have sent the job elsewhere."""
+    known = {cluster_of(run, job) for job in jobs or [Job()]}
+    guess = os.environ.get("SLURM_CLUSTERS") if run.attempt.cluster is None else None
     return known | {guess} if guess else known
 
 
@@ -43,12 +41,12 @@ class Queue:
 
     def __init__(self, cluster: str, users: Collection[int]) -> None:
         self.cluster, self.users = cluster, users
-        self.jobs: dict[str, Job] = {}
+        self.jobs: dict[str, QueueEntry] = {}
         self.silence = ""
         try:
             self.jobs = commands.queue(users, cluster)
         except SlurmError as error:
-            self.silence = f"Slurm is out of reach: {str(error).splitlines()[-1]}"
+            self.silence = f"{OUT_OF_REACH}: {str(error).splitlines()[-1]}"
         self._ids: dict[str, list[str]] = {}
         for id, job in self.jobs.items():
             self._ids.setdefault(job.script, []).append(id)
@@ -57,26 +55,26 @@ class Queue:
             for name in set(script.split("/")):
                 self._scripts.setdefault(name, []).append(script)
 
-    def jobs_of(self, run: RunFolder) -> dict[str, Job]:
+    def jobs_of(self, run: RunFolder) -> dict[str, QueueEntry]:
         """Those that run one of this folder's scripts, however its path was spelt."""
-        found: dict[str, Job] = {}
+        found: dict[str, QueueEntry] = {}
         for name in {run.id, os.path.basename(run.origin), os.path.basename(os.path.realpath(run.folder))}:
             for script in self._scripts.get(name, ()):
                 if (folder := script_folder(script)) and run.is_at(folder):
                     found |= {id: self.jobs[id] for id in self._ids[script]}
         return found
 
-    def unrecorded_job(self, run: RunFolder, job: dict[str, Any]) -> str | None:
+    def unrecorded_job(self, run: RunFolder, job: Job) -> str:
         """The id that sbatch gave to `job`, if its submitter did not get to record it."""
-        script = f"/{run.record['parts'][job['part']]['script']}"
-        known = {*run.job_ids(), *run.attempt.get("earlier_jobs", ())}
+        script = f"/{run.record.scripts[job.script].file}"
+        known = {*run.job_ids(), *run.attempt.earlier_jobs}
         ids = {
             array_of(id)
             for id, found in self.jobs_of(run).items()
             # Some versions of Slurm show the script's arguments too.
-            if found.script.endswith(script) or (f"{script} " in found.script and (job["table"] or "") in found.script)
+            if found.script.endswith(script) or (f"{script} " in found.script and job.table in found.script)
         }
-        return max(ids - known, key=int, default=None)
+        return max(ids - known, key=int, default="")
 
     def endings(self, ids: Collection[str]) -> dict[str, str | None]:
         """How jobs that squeue left out have ended: empty if nobody knows, None if sacct may yet tell.

@@ -19,7 +19,7 @@ from expcompile.plan.planner import slurm_job_scripts
 from expcompile.plan.request import read_request
 from expcompile.schedulers.slurm import cluster_limits
 from expcompile.schedulers.slurm.cluster_info import Cluster
-from expcompile.schedulers.slurm.cluster_limits import Breach, Job
+from expcompile.schedulers.slurm.cluster_limits import Breach, JobRequest
 from expcompile.schedulers.slurm.sbatch import refusal, sbatch_environment
 from expcompile.script.quoting import directive
 from expcompile.settings.sbatch_options import seconds, setting_of
@@ -46,61 +46,63 @@ class _Trial(NamedTuple):
 
 def check_live(plan: Plan) -> Live:
     try:
-        parts = slurm_job_scripts(plan, chained=True)
+        scripts = slurm_job_scripts(plan, chained=True)
     except ConfigError as error:
         return Live(list(error.problems), [])
     cluster, problems, trials = Cluster(), [], []
     tried = set()
-    for part in parts:
-        request = (part.mode == "array", *(item for item in part.directives.items() if item[0] not in _NO_BEARING))
+    for script in scripts:
+        request = (script.mode == "array", *(item for item in script.directives.items() if item[0] not in _NO_BEARING))
         if request not in tried:
             tried.add(request)
-            trial = _try(cluster, part)
-            problems += _problems(cluster, part, trial)
+            trial = _try(cluster, script)
+            problems += _problems(cluster, script, trial)
             trials.append(trial)
-    counts = _job_counts(plan, parts)
+    counts = _job_counts(plan, scripts)
     notes = []
     if not any(problem.severity == "error" for problem in problems):
-        problems += _queue_warnings(cluster, parts[0], trials[0], sum(counts))
-        notes += [*_start_note(plan, trials), *_array_note(cluster, parts, counts)]
+        problems += _queue_warnings(cluster, scripts[0], trials[0], sum(counts))
+        notes += [*_start_note(plan, trials), *_array_note(cluster, scripts, counts)]
         notes += _cost_note(plan, sum(counts))
     notes += cluster.notes()
     return Live(list({(problem.message, problem.at): problem for problem in problems}.values()), notes)
 
 
-def _try(cluster: Cluster, part: JobScript) -> _Trial:
-    lines = [f"#SBATCH {directive(*option)}\n" for option in part.directives.items() if option[0] != "quiet"]
-    command = ["sbatch", "--test-only", *(["--array=0"] if part.mode == "array" else [])]
+def _try(cluster: Cluster, script: JobScript) -> _Trial:
+    lines = [f"#SBATCH {directive(*option)}\n" for option in script.directives.items() if option[0] != "quiet"]
+    command = ["sbatch", "--test-only", *(["--array=0"] if script.mode == "array" else [])]
     try:
-        said = cluster.call("`sbatch --test-only`", command, _environment(part), f"#!/bin/bash\n{''.join(lines)}:\n")[1]
+        said = cluster.call("`sbatch --test-only`", command, _environment(script), f"#!/bin/bash\n{''.join(lines)}:\n")[
+            1
+        ]
     except SlurmError as error:
         return _Trial(refusal=error)
     start, partition = re.search(r"to start at (\S+)", said), re.search(r"in partition (\S+)", said)
     return _Trial(start[1] if start else "", partition[1] if partition else "")
 
 
-def _environment(part: JobScript) -> dict[str, str]:
-    return sbatch_environment(part.directives, lambda message: None) | {"SLURM_TIME_FORMAT": "standard"}
+def _environment(script: JobScript) -> dict[str, str]:
+    return sbatch_environment(script.directives, lambda message: None) | {"SLURM_TIME_FORMAT": "standard"}
 
 
-def _option(part: JobScript, name: str) -> str:
-    return str(part.directives.get(name) or _environment(part).get(f"SBATCH_{name.upper()}", ""))
+def _option(script: JobScript, name: str) -> str:
+    return str(script.directives.get(name) or _environment(script).get(f"SBATCH_{name.upper()}", ""))
 
 
-def _job(part: JobScript, trial: _Trial) -> Job:
-    request = read_request(part.directives, part.gpus)
-    if not trial.refusal and (least := seconds(_option(part, "time-min"))):
+def _job(script: JobScript, trial: _Trial) -> JobRequest:
+    request = read_request(script.directives, script.gpus)
+    if not trial.refusal and (least := seconds(_option(script, "time-min"))):
         request = request._replace(time=least)
-    return Job(request, *(_option(part, name) for name in ("account", "qos", "constraint")))
+    return JobRequest(request, *(_option(script, name) for name in ("account", "qos", "constraint")))
 
 
-def _problems(cluster: Cluster, part: JobScript, trial: _Trial) -> list[Problem]:
-    experiment, job = part.launch_plans[0].config, _job(part, trial)
-    is_here = "clusters" not in part.directives  # the queries describe only this cluster
-    breaches = list(_breaches(cluster, part, job, trial)) if is_here else []
+def _problems(cluster: Cluster, script: JobScript, trial: _Trial) -> list[Problem]:
+    experiment, job = script.launch_plans[0].config, _job(script, trial)
+    is_here = "clusters" not in script.directives  # the queries describe only this cluster
+    breaches = list(_breaches(cluster, script, job, trial)) if is_here else []
     said = f"sbatch says: {trial.refusal}" if trial.refusal else ""
     if trial.refusal and not breaches:
-        at = place_of(experiment, *_keys_named_in(str(trial.refusal), part))
+        at = place_of(experiment, *_keys_named_in(str(trial.refusal), script))
         if _PASSING.search(said) or (_MAY_PASS.search(said) and (not is_here or _has_outage(cluster))):
             message = "the job could not start on the nodes that are in service now"
             return [warning("live-unavailable", message, at, said)]
@@ -118,8 +120,8 @@ def _problems(cluster: Cluster, part: JobScript, trial: _Trial) -> list[Problem]
     return problems
 
 
-def _keys_named_in(said: str, part: JobScript) -> list[str]:
-    named = (name for name in part.directives if re.search(rf"\b{re.escape(name)}\b", said, re.IGNORECASE))
+def _keys_named_in(said: str, script: JobScript) -> list[str]:
+    named = (name for name in script.directives if re.search(rf"\b{re.escape(name)}\b", said, re.IGNORECASE))
     return [key for name in named for key in (setting_of(name), f"slurm.extra.{name}")]
 
 
@@ -136,13 +138,13 @@ def _has_outage(cluster: Cluster) -> bool:
     return is_down or not all(kind.in_service for kinds in cluster.nodes.values() for kind in kinds)
 
 
-def _breaches(cluster: Cluster, part: JobScript, job: Job, trial: _Trial) -> Iterator[Breach]:
-    if part.mode == "array" and cluster.max_array_size == 0:  # any other size only makes `submit` split the array
+def _breaches(cluster: Cluster, script: JobScript, job: JobRequest, trial: _Trial) -> Iterator[Breach]:
+    if script.mode == "array" and cluster.max_array_size == 0:  # any other size only makes `submit` split the array
         yield Breach(_ARRAY_KEYS, "this needs a job array, but the cluster allows none (MaxArraySize is 0)")
     partitions = cluster.partitions
     if partitions is None:
         return
-    names = [name for name in _option(part, "partition").split(",") if name]
+    names = [name for name in _option(script, "partition").split(",") if name]
     if trial.partition and len(names) < 2:
         names = [trial.partition]
     elif not names and cluster.default_partition and not cluster.rewrites_jobs:
@@ -165,18 +167,20 @@ def _is_confirmed(breach: Breach, said: str) -> bool:
     return len(breach.keys) > 1 or bool(re.search(word.get(breach.keys[0], ""), said))
 
 
-def _job_counts(plan: Plan, parts: list[JobScript]) -> list[int]:
+def _job_counts(plan: Plan, scripts: list[JobScript]) -> list[int]:
     units = Counter(unit.launch_id for unit in plan.tasks)
-    return [max(1, math.ceil(sum(units[step.id] for step in part.launch_plans) / part.pack)) for part in parts]
+    return [max(1, math.ceil(sum(units[step.id] for step in script.launch_plans) / script.pack)) for script in scripts]
 
 
-def _queue_warnings(cluster: Cluster, part: JobScript, trial: _Trial, jobs: int) -> Iterator[Problem]:
+def _queue_warnings(cluster: Cluster, script: JobScript, trial: _Trial, jobs: int) -> Iterator[Problem]:
     """Only a warning, since a resumed run queues fewer."""
-    if jobs > 1 and "clusters" not in part.directives and (found := (cluster.partitions or {}).get(trial.partition)):
-        quota = next((q for q in cluster_limits.quotas(cluster, _job(part, trial), found) if "jobs" in q.totals), None)
+    if jobs > 1 and "clusters" not in script.directives and (found := (cluster.partitions or {}).get(trial.partition)):
+        quota = next(
+            (q for q in cluster_limits.quotas(cluster, _job(script, trial), found) if "jobs" in q.totals), None
+        )
         if quota and jobs > quota.totals["jobs"]:
             message = f"this makes {jobs:,} jobs, but {quota.owner} lets you queue {quota.totals['jobs']:,.0f}"
-            at = part.launch_plans[0].config.at(*_ARRAY_KEYS)
+            at = script.launch_plans[0].config.at(*_ARRAY_KEYS)
             yield warning("live-queue", message, at, "`launch.sweep.pack` puts several points in one job.")
 
 
@@ -188,8 +192,8 @@ def _start_note(plan: Plan, trials: list[_Trial]) -> Iterator[str]:
         yield f"expected start: {first.start.replace('T', ' ')}{where}"
 
 
-def _array_note(cluster: Cluster, parts: list[JobScript], counts: list[int]) -> Iterator[str]:
-    largest = max((count for part, count in zip(parts, counts, strict=True) if part.mode == "array"), default=0)
+def _array_note(cluster: Cluster, scripts: list[JobScript], counts: list[int]) -> Iterator[str]:
+    largest = max((count for script, count in zip(scripts, counts, strict=True) if script.mode == "array"), default=0)
     if (size := cluster.max_array_size) and largest > size:
         yield f"an array holds {size:,} jobs here, so `submit` splits these {largest:,} into several"
 

@@ -1,0 +1,150 @@
+"""A run's record.json. It is read here, and written by `RunFolder` alone. No script writes it."""
+# ruff: noqa: RUF012 (a record is replaced, never changed)
+
+import functools
+import typing
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+RECORD_FORMAT = 2  # covers record.json, units.tsv and status.txt
+COMMENT = "# record: "  # begins each line of the comment in which a printed script carries its record
+Digests = dict[str, str | None]  # of variables' values, by name; None for one that is not set
+
+
+class Commit(NamedTuple):
+    commit: str
+    dirty: bool  # a tracked file differs from the commit
+
+
+class CodeVersion(NamedTuple):
+    """The code that an attempt got."""
+
+    attempt: int
+    git: Commit | None = None
+    snapshot: str | None = None
+    digest: str = ""
+
+
+class SavedScript(NamedTuple):
+    """A `JobScript`, as it lies in the run folder."""
+
+    file: str = "submit.sh"
+    launch_ids: list[str] = []
+    mode: str = "whole"
+    pack: int = 1
+    max_parallel: int | None = None
+    calls_srun: bool = False
+    options: dict[str, str | bool] = {}  # sbatch's
+
+
+class Job(NamedTuple):
+    """One call of sbatch. It is recorded before the call, so it has no `id` until sbatch has answered."""
+
+    id: str = ""
+    script: int = 0  # its place in the record's `scripts`
+    table: str = ""  # the file that lists its tasks
+    after: list[str] = []  # the jobs that must succeed first
+    cluster: str = ""
+
+
+class Attempt(NamedTuple):
+    """One start of a run: the first, a retry or a resume."""
+
+    where: str  # the scheduler's name
+    started: float
+    host: str
+    by_hand: bool = True  # plain sbatch or bash started the script
+    starting: bool = False
+    folder: str = ""  # the run folder's path then
+    task_count: int | None = None
+    error: str = ""  # why it did not start
+    cluster: str | None = None
+    jobs: list[Job] = []
+    earlier_jobs: list[str] = []  # in the queue for this folder before the attempt began
+    pid: int | None = None
+    pid_start: int | None = None
+    compiled_as: "Record | None" = None  # the record that a resume replaced
+
+
+class Record(NamedTuple):
+    format: int
+    name: str
+    kind: str  # only a word to show: single, sweep or pipeline
+    scripts: list[SavedScript]
+    created: float = 0
+    # What it was compiled from
+    source: str | None = None
+    overrides: list[str] = []
+    site: str | None = None
+    site_file: str | None = None
+    templates: str | None = None
+    workdir: str = "/"
+    config_paths: list[str] = []  # that a Hydra app reads in place
+    env_read: dict[str, str | None] = {}  # the variables that compiling read
+    variables: Digests = {}  # those that its jobs read
+    earlier_variables: dict[str, Digests] = {}  # by the folder of each task that got other values
+    closed: int = 0  # the permission bits that its files go without
+    max_array_size: int = 1001
+    clusters_variable: str = ""  # SLURM_CLUSTERS, for a retry from another shell
+    # Its tasks
+    fingerprint: str = ""  # if the run is its own only task; otherwise units.tsv lists the tasks
+    stages: dict[str, list[str]] = {}  # each stage's folder, with those of the stages that come before it
+    pass_fingerprint: str = ""  # if a shell file's loops list the tasks as they run
+    # What a resume asks for again
+    multirun: bool | None = None
+    sweeps: list[list[str]] = []  # each set of swept overrides
+    points_elsewhere: list[str] = []
+    from_stage: str | None = None
+    only_stage: str | None = None
+    no_preflight: bool = False
+    # Its code
+    code: str | None = None
+    git: Commit | None = None
+    snapshot: str | None = None
+    snapshot_of: dict[str, list[str]] = {}
+    snapshot_follows: bool = False  # a retry copies the code anew
+    code_versions: list[CodeVersion] = []
+    # See runs/format_1.py
+    format_1_scripts: bool = False
+    format_1_configs: dict[str, str] = {}
+    format_1_fingerprints: dict[str, str] = {}
+    attempts: list[Attempt] = []
+
+
+def as_json(value: Any, brief: bool = False) -> Any:
+    """`brief` leaves out the fields that have their defaults."""
+    if isinstance(value, list):
+        return [as_json(item, brief) for item in value]
+    if not hasattr(value, "_fields"):
+        return value
+    defaults = value._field_defaults if brief else {}
+    fields = value._asdict().items()
+    return {name: as_json(item, brief) for name, item in fields if name not in defaults or item != defaults[name]}
+
+
+def record_from_json(data: object) -> Record:
+    """Raises TypeError if a field is missing or has the wrong type."""
+    record: Record = _reader(Record)(data)
+    return record
+
+
+@functools.cache
+def _reader(kind: Any) -> Callable[[Any], Any]:
+    """Turns JSON into that type. A null counts as a missing field, so `X | None` is read as `X`."""
+    origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
+    if origin is list:
+        return lambda data: list(map(_reader(arguments[0]), _checked(list, data)))
+    if type(None) in arguments:
+        return _reader(arguments[0])
+    if hasattr(kind, "_fields"):
+        fields = typing.get_type_hints(kind)
+        return lambda data: kind(
+            **{k: _reader(fields[k])(v) for k, v in _checked(dict, data).items() if v is not None and k in fields}
+        )
+    return functools.partial(_checked, int | float if kind is float else origin)
+
+
+def _checked(kind: Any, data: Any) -> Any:
+    if not isinstance(data, kind):
+        raise TypeError(f"{data!r} is no {kind}")
+    return data

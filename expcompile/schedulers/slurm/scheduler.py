@@ -1,0 +1,73 @@
+"""Slurm as a scheduler."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from expcompile.errors import UsageError
+from expcompile.plan.tasks import Task
+from expcompile.runs.folder import RunFolder
+from expcompile.runs.states import RunStatus, TaskStatus
+from expcompile.runs.verdict import OUTLIVED
+from expcompile.schedulers import StartOptions
+from expcompile.schedulers.local import processes
+from expcompile.schedulers.slurm import commands
+from expcompile.schedulers.slurm.job_queue import array_of, cluster_of, clusters_of
+from expcompile.schedulers.slurm.job_states import states
+from expcompile.schedulers.slurm.sbatch import queue_tasks
+
+if TYPE_CHECKING:
+    from expcompile.plan.plan import JobScript, Plan
+
+
+class Slurm:
+    name, command, has_queue = "slurm", "submit", True
+    states = staticmethod(states)
+
+    def job_scripts(self, plan: Plan) -> list[JobScript]:
+        from expcompile.plan.planner import slurm_job_scripts
+
+        commands.time_limit()  # a mistake there is refused before anything is written
+        return slurm_job_scripts(plan, chained=True)
+
+    def submit(self, run: RunFolder, tasks: Sequence[Task], lock: int, options: StartOptions) -> None:
+        queue_tasks(run, tasks, options.after, lock, options.notify)
+
+    def cancel(self, status: RunStatus, target: TaskStatus) -> None:
+        """Later jobs first, or cancelling an earlier one would let them start."""
+        run, is_whole = status.run, target is status.overall
+        active = [task for task in (status.tasks if is_whole else ()) if not task.has_ended]
+        active = active or [target] * (not target.has_ended)
+        ids = {array_of(id) if is_whole else id for task in active for id in task.job.split(",") if id}
+        jobs = {job.id: job for job in status.jobs}
+        groups: dict[tuple[str, str], list[str]] = {}
+        for id in sorted(ids, key=lambda id: -int(array_of(id))):
+            job = jobs.get(array_of(id))
+            # Where squeue cannot say whose the id is today, scancel checks the name.
+            options = run.record.scripts[job.script].options if job and target.is_out_of_reach else {}
+            cluster = cluster_of(run, job) if job else min(clusters_of(run, status.jobs))
+            groups.setdefault((cluster, str(options.get("job-name", ""))), []).append(id)
+        for cluster, live in status.live_jobs.items() if is_whole else ():
+            groups.setdefault((cluster, ""), []).extend(id for id in reversed(live) if id not in ids)
+        for (cluster, name), group in groups.items():
+            if group:
+                commands.cancel(group, cluster, name)
+        for task in (target, *status.rows) if is_whole and run.is_at(run.origin) else ():
+            if task.detail == OUTLIVED:
+                processes.stop(run.paths_of(task.folder))
+
+    def jobs_to_wait_for(self, status: RunStatus) -> list[str]:
+        """As `ID`, or `ID;CLUSTER`."""
+        active = [task for task in status.tasks if not task.has_ended]
+        active = active or [status.overall] * (not status.overall.has_ended)
+        if not all(task.job for task in active):
+            raise UsageError(f"{status.run.id} is still being submitted; try again in a moment")
+        cluster = min(clusters_of(status.run, status.jobs))
+        return list(dict.fromkeys(array_of(task.job) + (f";{cluster}" if cluster else "") for task in active))
+
+    def shell_of(self, run: RunFolder) -> None:
+        return None
+
+
+SCHEDULER = Slurm()
