@@ -83,11 +83,11 @@ def load(
 
 
 def _resumed(resume: bool | StrPath, given: _Given, templates: str | None, forget: Sequence[str] = ()) -> Experiment:
-    from expcompile.runs.resume_plan import earlier_run, recorded_path, resumed_plan
+    from expcompile.runs.resume_plan import earlier_run, moved_path, resumed_plan
 
     run = earlier_run(resume if isinstance(resume, bool) else os.fspath(resume), given[0], lambda: make_plan(*given))
     plan, resumes = resumed_plan(run, forget, *given)
-    experiment = Experiment(plan, templates or recorded_path(run, "templates") or None)
+    experiment = Experiment(plan, templates or moved_path(run, run.record.templates) or None)
     experiment._given, experiment.resumes = given, resumes
     return experiment
 
@@ -288,14 +288,13 @@ class Experiment:
     def _write(self, files: Mapping[Path, str]) -> None:
         """What a printed command refers to."""
         if files:
-            from expcompile.runs import folder
-            from expcompile.runs.output_folder import make_ignored
+            from expcompile.files import make_ignored, write_atomic
             from expcompile.snapshot.permissions import closed_for
 
             with contextlib.suppress(OSError):  # writing says why
                 make_ignored(self.plan.config.output_dir)
             for path, text in files.items():
-                folder.write_atomic(path, text, 0o666 & ~closed_for([self.plan.config], str(path.parent)))
+                write_atomic(path, text, 0o666 & ~closed_for([self.plan.config], str(path.parent)))
 
     def without_checks(self) -> Experiment:
         """The same experiment, with no preflight in its scripts."""
@@ -406,8 +405,6 @@ class Experiment:
 
 
 def chosen_cluster(name: str | None) -> str:
-    import shutil
+    from expcompile.schedulers import scheduler_named
 
-    if name not in (None, "slurm", "local"):
-        raise UsageError(f"`cluster` must be `slurm` or `local`, not {name!r}")
-    return name or ("slurm" if shutil.which("srun") else "local")
+    return scheduler_named(name).name

@@ -7,8 +7,10 @@ import re
 from typing import Any
 
 from expcompile.api.run import Status
-from expcompile.runs.folder import RunFolder, read_text
-from expcompile.runs.states import State
+from expcompile.files import read_text
+from expcompile.runs.folder import RunFolder
+from expcompile.runs.states import TaskStatus
+from expcompile.schedulers import scheduler_of
 from expcompile.script.quoting import quote
 from expcompile.settings.sbatch_options import clock, megabytes, seconds
 
@@ -18,10 +20,10 @@ _OF_THE_SET_UP = re.compile(r"cannot (activate|load the module)|env\.setup faile
 def next_steps(run: RunFolder, status: Status) -> list[str]:
     overall, failed, reference = status.overall, status.failed_tasks, status.run.reference
     retry, resume = f"expcompile retry {reference}", _resume_command(run, reference)
-    if more := _doubled_limits(run, [overall] if run.record["parts"][0]["mode"] == "whole" else failed):
+    if more := _doubled_limits(run, [overall] if run.has_one_job else failed):
         return [f"Next: {resume} {' '.join(map(quote, more))}", f"Or, with the same limits: {retry}"]
     # A run of the Hydra launcher, or of a mapping, has no file to edit.
-    after_edit = [f"Or, after editing the experiment file: {resume}"] if run.record.get("source") else []
+    after_edit = [f"Or, after editing the experiment file: {resume}"] if run.record.source else []
     if overall.state == "CANCELLED":
         return [f"Next: {retry}"]
     if "not started" in overall.detail or overall.state != "FAILED":
@@ -36,19 +38,17 @@ def next_steps(run: RunFolder, status: Status) -> list[str]:
 
 def _resume_command(run: RunFolder, reference: str) -> str:
     """With the variables that compiling read, which the shell that it is pasted into may lack."""
-    variables = [
-        f"{name}={quote(value)}" for name, value in run.record.get("env_read", {}).items() if value is not None
-    ]
-    flags = ["--only", quote(stage)] if (stage := run.record.get("only_stage")) else []
-    flags += ["--no-preflight"] if run.record.get("no_preflight") else []
-    command = "run" if run.attempt["where"] == "local" else "submit"
+    variables = [f"{name}={quote(value)}" for name, value in run.record.env_read.items() if value is not None]
+    flags = ["--only", quote(stage)] if (stage := run.record.only_stage) else []
+    flags += ["--no-preflight"] if run.record.no_preflight else []
+    command = scheduler_of(run).command
     return " ".join([*variables, "expcompile", command, "--resume", reference, *flags])
 
 
-def _doubled_limits(run: RunFolder, states: list[State]) -> list[str]:
+def _doubled_limits(run: RunFolder, states: list[TaskStatus]) -> list[str]:
     """Overrides that give twice the time or memory to the jobs that ran out of it."""
-    steps = {f"{run.folder}/{task.folder}": task for task in run.units()}
-    parts = {step: script for script in run.record["parts"] for step in script["steps"]}
+    steps = {f"{run.folder}/{task.folder}": task for task in run.tasks() if task.folder}
+    scripts = {id: script for script in run.record.scripts for id in script.launch_ids}
     wrapper = (
         "expcompile."
         if re.search(r"(?m)^['\"]?expcompile['\"]? *:", read_text(f"{run.folder}/config.yaml") or "")
@@ -57,8 +57,8 @@ def _doubled_limits(run: RunFolder, states: list[State]) -> list[str]:
     wanted: dict[str, float] = {}
     for state in states:
         task = steps.get(state.folder)
-        script = parts.get(task.launch_id, {}) if task else run.record["parts"][0]
-        option, limit = _limit(state, script.get("options", {}))
+        script = scripts.get(task.launch_id) if task else run.record.scripts[0]
+        option, limit = _limit(state, script.options if script else {})
         if not option or not 0 < limit < math.inf or (task and f"slurm.{option}=" in task.label):
             continue
         stage = task.folder.split("/")[1] if task and task.folder.startswith("stages/") else None
@@ -75,7 +75,7 @@ def _doubled_limits(run: RunFolder, states: list[State]) -> list[str]:
     ]
 
 
-def _limit(state: State, options: dict[str, Any]) -> tuple[str, float]:
+def _limit(state: TaskStatus, options: dict[str, Any]) -> tuple[str, float]:
     if state.state == "TIMEOUT":
         return "time", seconds(str(options.get("time", ""))) or 60 * math.ceil((state.elapsed or 0) / 60)
     option = next((name for name in ("mem", "mem-per-cpu", "mem-per-gpu") if name in options), "")
@@ -84,7 +84,7 @@ def _limit(state: State, options: dict[str, Any]) -> tuple[str, float]:
     return "", 0
 
 
-def _log_choice(overall: State, failed: list[State]) -> str:
+def _log_choice(overall: TaskStatus, failed: list[TaskStatus]) -> str:
     if not failed:
         return f" --rank {rank[1]}" if (rank := re.match(r"rank (\d+)", overall.detail)) else ""
     *_, parent, name = failed[0].folder.split("/")

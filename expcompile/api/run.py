@@ -8,21 +8,21 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
 from expcompile.errors import ExpcompileError, NotStartedError, UsageError
 from expcompile.phrases import path_to_paste, say
 from expcompile.runs import code_versions, control, logs, lookup
 from expcompile.runs.causes import tail as tail
 from expcompile.runs.folder import RECORD, RunFolder
-from expcompile.runs.states import RunStatus, State
+from expcompile.runs.states import RunStatus
+from expcompile.runs.states import TaskStatus as TaskStatus
 from expcompile.runs.status import status_of, statuses
 
 if TYPE_CHECKING:
     from expcompile.schedulers.submitit_jobs import RunJob
 
 StrPath = str | os.PathLike[str]
-TaskStatus = State
 _PATIENCE = 5  # seconds; a run that is already there must not wait long for a silent controller
 
 
@@ -49,12 +49,12 @@ class Run:
     @property
     def name(self) -> str:
         """The experiment's name."""
-        return str(self._run.record["name"])
+        return self._run.record.name
 
     @property
     def kind(self) -> str:
         """`single`, `sweep` or `pipeline`."""
-        return str(self._run.record["kind"])
+        return self._run.record.kind
 
     @property
     def folder(self) -> str:
@@ -74,44 +74,44 @@ class Run:
     @property
     def source(self) -> str | None:
         """The file that it was compiled from. None if it was compiled from a mapping or standard input."""
-        from expcompile.runs.resume_plan import recorded_path
+        from expcompile.runs.resume_plan import moved_path
 
-        return recorded_path(self._run, "source") or None
+        return moved_path(self._run, self._run.record.source) or None
 
     @property
     def is_shell_sweep(self) -> bool:
         """Whether that file is a shell file with loops."""
-        return not self._run.record["parts"][0]["steps"]
+        return bool(self._run.record.pass_fingerprint)
 
     @property
     def created(self) -> float:
         """When it was first started, in seconds since 1970."""
-        return float(self._run.record["created"])
+        return self._run.record.created
 
     @property
     def attempts(self) -> int:
         """How often it has been started. Each retry or resume adds one."""
-        return len(self._run.record["attempts"])
+        return len(self._run.record.attempts)
 
     @property
     def started(self) -> float:
         """When the last attempt was started, in seconds since 1970."""
-        return float(self._run.attempt["started"])
+        return self._run.attempt.started
 
     @property
     def cluster(self) -> str:
         """Where the last attempt runs: `slurm` or `local`."""
-        return str(self._run.attempt["where"])
+        return self._run.attempt.where
 
     @property
     def job_ids(self) -> list[str]:
         """The Slurm jobs of the last attempt."""
-        return [job["id"] for job in self._run.attempt["jobs"]]
+        return [job.id for job in self._run.attempt.jobs]
 
     @property
     def pid(self) -> int | None:
         """The process id of the last attempt, if it is local."""
-        return self._run.attempt.get("pid")
+        return self._run.attempt.pid
 
     def status(self) -> Status:
         """Its state at this moment."""
@@ -119,8 +119,7 @@ class Run:
 
     def tasks(self) -> list[TaskStatus]:
         """The state of each point, stage or worker. A single run has one task."""
-        status = self.status()
-        return status.tasks or [status.overall]
+        return status_of(self._run).tasks
 
     def wait(self, timeout: float | None = None, *, each_time: Callable[[], Any] = lambda: None) -> Status:
         """Waits until it has ended, or for `timeout` seconds. `each_time` is called about ten times a second."""
@@ -188,7 +187,7 @@ class Status:
 
     def __init__(self, status: RunStatus) -> None:
         self._status = status
-        self.run, self.overall, self.tasks = Run(status.run), status.overall, status.units
+        self.run, self.overall, self.tasks = Run(status.run), status.overall, status.rows
 
     def __repr__(self) -> str:
         return f"<Status {self.run.id!r} {self.state}{self.remarks and ': '}{self.remarks}>"
@@ -206,7 +205,7 @@ class Status:
     @property
     def failed_tasks(self) -> list[TaskStatus]:
         """The tasks that ended, but neither completed nor were cancelled."""
-        return [task for task in self.tasks if task.has_ended and task.state not in ("COMPLETED", "CANCELLED")]
+        return [task for task in self.tasks if task.has_stopped and task.state != "CANCELLED"]
 
     @property
     def remarks(self) -> str:
@@ -216,8 +215,8 @@ class Status:
     @property
     def can_retry(self) -> bool:
         """Whether `Run.retry` has something to run now. On Slurm, a point need not wait for the others."""
-        fell_short = any(task.has_ended and task.state != "COMPLETED" for task in (self.overall, *self.tasks))
-        return fell_short and (self.has_ended or (self.run.kind == "sweep" and self.run.cluster == "slurm"))
+        fell_short = any(task.has_stopped for task in (self.overall, *self.tasks))
+        return fell_short and (self.has_ended or self._status.run.has_independent_jobs)
 
     def notes(self, *, brief: bool = False) -> list[str]:
         """Whether tasks ran different code; unless `brief`, also where a killed task left its files."""
@@ -226,8 +225,7 @@ class Status:
 
     def log_ends(self) -> list[str]:
         """The last lines of each unfinished stage that had a job of its own, and so is in no log of the whole run."""
-        record = self._status.run.record
-        if record["kind"] != "pipeline" or record["parts"][0]["mode"] == "whole":
+        if self._status.run.has_one_job or self._status.run.has_independent_jobs:
             return []
         return [
             f"{task.label} {task.state}; the end of its log, {task.folder}/log.out:"

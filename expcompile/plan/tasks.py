@@ -6,8 +6,6 @@ import json
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
-RECORD_FORMAT = 2  # covers record.json, units.tsv and status.txt
-
 
 class Task(NamedTuple):
     """One thing to run, with a status of its own: a single run, a sweep's point, a stage or a worker."""

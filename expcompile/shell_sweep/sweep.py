@@ -9,16 +9,17 @@ import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from expcompile.errors import Location, UsageError, bad_input
 from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.shared_machine import dispatcher_settings
+from expcompile.record import as_json
 from expcompile.resolve.config import resolve
 from expcompile.script.jinja import library, render
 from expcompile.script.library import Library
-from expcompile.script.record import equivalent_file, fixed_record
+from expcompile.script.record import equivalent_file, plan_record
 from expcompile.script.scripts import privately
 from expcompile.settings import experiment_file
 from expcompile.shell_sweep.blocks import parse_blocks
@@ -69,10 +70,9 @@ class ShellSweep:
         found = experiment_file.from_mapping(meta)._replace(site=site, cwd=cwd or Path.cwd(), folder=cwd or Path.cwd())
         experiment = resolve(found.with_overrides(overrides))
         self.plan = Plan("sweep", experiment, [], [], None, remembered={"pass_fingerprint": self.loops.fingerprint})
-        self.record: dict[str, Any] = fixed_record(self.plan, [JobScript("submit.sh", [], {}, 0)]) | {
-            "source": os.path.abspath(file)
-        }
-        self.record |= {"closed": closed} if (closed := closed_bits([file], experiment.output_dir)) else {}
+        record = plan_record(self.plan, [JobScript("submit.sh", [], {}, 0)])
+        closed = closed_bits([file], experiment.output_dir) or record.closed
+        self.record = record._replace(source=os.path.abspath(file), closed=closed)
         self.run_prefix = os.path.join(experiment.output_dir, folder_name(experiment.settings.name))
 
     def _helpers(self, also_called: str) -> str:
@@ -81,7 +81,7 @@ class ShellSweep:
 
     def script(self, dispatcher_beside: bool = False, copy: str | None = None) -> str:
         """With `copy`, the passes run the code of that snapshot."""
-        experiment, prefix = self.plan.config, privately(int(self.record.get("closed", 0)))
+        experiment, prefix = self.plan.config, privately(self.record.closed)
         return render(
             "blocks.sh.j2",
             self.templates,
@@ -95,7 +95,7 @@ class ShellSweep:
             run_prefix=self.run_prefix,
             settings_yaml=equivalent_file(self.plan, with_content=False),
             record=self.record,
-            record_json=json.dumps(self.record)[:-1],
+            record_json=json.dumps(as_json(self.record, brief=True))[:-1],
             helpers=self._helpers(prefix + "enter_snapshot" * bool(copy)),
             privately=prefix,
             copy=copy,
@@ -122,15 +122,15 @@ class ShellSweep:
 
     def _start(self, resume: Resume | None, force: bool, attached: bool) -> RunFolder:
         from expcompile.runs import submission
-        from expcompile.runs.folder import UNITS
+        from expcompile.runs.folder import TABLE
         from expcompile.snapshot import store
         from expcompile.snapshot.paths import keep_hook
 
         settings = equivalent_file(self.plan, with_content=False)
         plan = store.for_run(self.plan)._replace(force=force)
         script = keep_hook(self.script(copy=plan.snapshot.copy)) if plan.snapshot else self.script()
-        files: dict[str, str | bytes] = {"submit.sh": script, "config.yaml": settings, UNITS: ""}
-        compiled = submission.Compiled(plan, files, dict(self.record), None)
+        files: dict[str, str | bytes] = {"submit.sh": script, "config.yaml": settings, TABLE: ""}
+        compiled = submission.CompiledRun(plan, files, self.record)
         return submission.start(compiled, "local", _say, resume, attached=attached)
 
 

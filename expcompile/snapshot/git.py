@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 import shutil
 
+from expcompile.record import Commit
 from expcompile.snapshot.code_files import Tree, git
 
 
-def git_state(folder: str) -> dict[str, object] | None:
-    """`dirty` means that a tracked file differs from the commit."""
+def git_state(folder: str) -> Commit | None:
     if (commit := git(folder, "rev-parse", "HEAD")) is None:
         return None
-    return {"commit": commit.strip(), "dirty": bool(git(folder, "status", "--porcelain", "-uno"))}
+    return Commit(commit.strip(), bool(git(folder, "status", "--porcelain", "-uno")))
 
 
 def pin_commit(tree: Tree, work_tree: str, copy: str) -> None:

@@ -1,28 +1,21 @@
-"""Copying a run's code, copying it anew for a retry, and telling which code its tasks ran."""
+"""Copying a run's code."""
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import shutil
-import subprocess
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from expcompile.bundled import TEMPLATES
 from expcompile.errors import UsageError
+from expcompile.files import make_ignored, read_text, write_atomic
 from expcompile.plan.plan import Plan
-from expcompile.runs.change import Change
-from expcompile.runs.code_versions import copies_in_use
-from expcompile.runs.folder import RunFolder, read_text, write_atomic
-from expcompile.runs.output_folder import make_ignored
 from expcompile.script.quoting import quote
 from expcompile.snapshot.code_files import Snapshot, Sources, Tree, parents, survey
-from expcompile.snapshot.git import git_state, pin_commit
+from expcompile.snapshot.git import pin_commit
 from expcompile.snapshot.paths import keep_hook, sources_of, with_snapshot
 
-NEWER = "code.tsv"
 # Several people may share an output folder.
 _WRITTEN = f".written-{os.getuid()}"  # the files that jobs have written, which are output and not config
 _LATEST = f".latest-{os.getuid()}"  # names the copy that the next one shares files with
@@ -35,13 +28,13 @@ def for_run(plan: Plan) -> Plan:
     """
     if plan.config.settings.launch.snapshot is False:
         return plan
-    return with_snapshot(plan, plan.snapshot or _surveyed(sources_of(plan), _store(plan)))
+    return with_snapshot(plan, plan.snapshot or surveyed(sources_of(plan), _store(plan)))
 
 
 def for_script(plan: Plan, write: bool) -> Plan:
     """The plan for a printed script. The copy is named by its contents, so the same code gives the same script."""
-    snapshot = _surveyed(sources_of(plan), _store(plan))
-    copy = f"{os.path.dirname(snapshot.copy)}/{_copy_files(snapshot.tree)}"
+    snapshot = surveyed(sources_of(plan), _store(plan))
+    copy = f"{os.path.dirname(snapshot.copy)}/{copy_files(snapshot.tree)}"
     if write:
         take(snapshot._replace(copy=copy))
     return with_snapshot(plan, snapshot._replace(copy=copy))
@@ -54,7 +47,7 @@ def _store(plan: Plan) -> str:
     return f"{folder}/.snapshots"
 
 
-def _surveyed(sources: Sources, store: str) -> Snapshot:
+def surveyed(sources: Sources, store: str) -> Snapshot:
     written = (read_text(f"{store}/{_WRITTEN}") or "").split("\n")
     return Snapshot(f"{store}/{os.urandom(6).hex()}", sources, survey(sources, written))
 
@@ -74,7 +67,7 @@ def take(snapshot: Snapshot) -> str:
         os.mkdir(f"{own}/empty")
         for folder in sorted(tree.folders):
             _make_folder(draft + folder, os.stat(folder))
-        digest = _copy_files(tree, draft, f"{store}/{read_text(f'{store}/{_LATEST}')}")
+        digest = copy_files(tree, draft, f"{store}/{read_text(f'{store}/{_LATEST}')}")
         for path, real in tree.links.items():
             is_copied = real != path and (real in tree.files or real in tree.folders)
             os.symlink(os.path.relpath(real, os.path.dirname(path)) if is_copied else path, draft + path)
@@ -116,7 +109,7 @@ def _make_folder(path: str, source: os.stat_result) -> None:
         os.chmod(path, made.st_mode & (0o7700 | _no_more_open(source, made.st_gid)))
 
 
-def _copy_files(tree: Tree, draft: str | None = None, earlier: str = "") -> str:
+def copy_files(tree: Tree, draft: str | None = None, earlier: str = "") -> str:
     """Gives their digest, which is all that it does without a `draft`."""
     digest, group = hashlib.sha256(), os.stat(draft).st_gid if draft else 0
     shared = {path for path in (read_text(f"{earlier}/.expcompile/contents") or "").split("\n") if path.endswith(".py")}
@@ -180,56 +173,3 @@ def _write_helpers(own: str, snapshot: Snapshot, digest: str) -> None:
     for name in ("task.sh", "sitecustomize.py", "expcompile_links.py"):
         shutil.copyfile(TEMPLATES / "snapshot" / name, f"{own}/{name}")
     _write(f"{own}/taken", [])
-
-
-def begin(record: dict[str, Any], plan: Plan, earlier: RunFolder | None = None) -> None:
-    """Takes the snapshot for a new run, or for one that is resumed."""
-    if earlier:
-        _return_output(earlier)
-        record["code_versions"] = earlier.record.get("code_versions", [])
-    record["snapshot_follows"] = plan.config.settings.launch.snapshot is None
-    _record_code(record, plan.snapshot, len(earlier.record["attempts"]) + 1 if earlier else 1)
-
-
-def _record_code(record: dict[str, Any], snapshot: Snapshot | None, attempt: int) -> None:
-    """Takes the snapshot, and notes in the record which code this attempt gets."""
-    record["git"] = git_state(record["code"])
-    code: dict[str, Any] = {"attempt": attempt, "git": record["git"], "snapshot": None}
-    if snapshot:
-        code |= {"snapshot": snapshot.copy, "digest": take(snapshot)}
-        record |= {"snapshot": snapshot.copy, "snapshot_of": snapshot.sources._asdict()}
-    record["code_versions"] = [*record.get("code_versions", ()), code]
-
-
-def renew(change: Change, notify: Callable[[str], None], points: Iterable[str] | None = None) -> None:
-    """Gives a retry the code as it is now: the whole run, or only these points' folders while the others go on."""
-    run = change.run
-    record, attempt = run.record, len(run.record["attempts"]) + (points is None)
-    if record.get("snapshot") and not record.get("snapshot_follows"):
-        notify("`launch.snapshot` is true, so this is the code as first submitted; --resume takes it as it is now")
-        return
-    if not record.get("snapshot"):
-        if "code" in record:
-            _record_code(record, None, attempt)
-        return
-    if points is None:
-        _return_output(run)
-    snapshot = _surveyed(Sources(**record["snapshot_of"]), os.path.dirname(record["snapshot"]))
-    last = record["code_versions"][-1]
-    if os.path.isdir(last["snapshot"]) and last["digest"] == _copy_files(snapshot.tree):
-        record["code_versions"].append(last | {"attempt": attempt})
-    else:
-        _record_code(record, snapshot, attempt)
-        notify("the code has changed; this attempt runs it as it is now")
-    rows = [f"{task}\t{os.path.basename(record['snapshot'])}\n" for task in (["all"] if points is None else points)]
-    earlier = "" if points is None else read_text(f"{run.folder}/{NEWER}") or ""
-    change.write(NEWER, earlier + "".join(rows))
-
-
-def _return_output(run: RunFolder) -> None:
-    """For a run that has ended: a task that was killed outright has left its output in the copy."""
-    for copy in copies_in_use(run):
-        shutil.rmtree(f"{copy}/.expcompile/users", ignore_errors=True)
-        code = 'source "$EXPCOMPILE_CODE/.expcompile/task.sh" && return_output'
-        with contextlib.suppress(OSError):
-            subprocess.run(["bash", "-c", code], env={**os.environ, "EXPCOMPILE_CODE": copy}, stdin=subprocess.DEVNULL)

@@ -28,8 +28,8 @@ def test_the_demos_run_under_the_detected_profile(project, need):
     runs = [expcompile.load(demos / f"{name}.yaml", on_a_gpu.get(name)).start("slurm") for name in names]
     for run in runs:
         project.cli("wait", run.folder)
-        assert run._run.record["site"] == "lab"
-    request = runs[-1]._run.record["parts"][0]["options"]
+        assert run._run.record.site == "lab"
+    request = runs[-1]._run.record.scripts[0].options
     assert (request["partition"], request["gres"]) == ("gpu", "gpu:1")
 
 
