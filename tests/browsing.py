@@ -1,5 +1,9 @@
 """Using the web page through Playwright."""
 
+import shutil
+
+CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")  # the first draws no browser window
+
 
 def expect(locator):
     from playwright.sync_api import expect

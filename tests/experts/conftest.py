@@ -1,9 +1,9 @@
 from __future__ import annotations
 
 import json
-import shutil
 
 import pytest
+from browsing import CHROMIUM
 
 
 class Rows:
@@ -78,7 +78,7 @@ def chromium():
     playwright = pytest.importorskip("playwright.sync_api")
     with playwright.sync_playwright() as driver:
         try:
-            browser = driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu"])
+            browser = driver.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
         except playwright.Error as error:
             pytest.skip(f"no Chromium: {error.message.splitlines()[0]}")
         yield browser

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import pytest
+from browsing import CHROMIUM
 from project import Project
 
 # The browser can reach nothing but loopback, where the test's own server is.
@@ -83,13 +84,13 @@ def served(kept, need, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def page(need, kept):
     """A tab of a laptop's size. A test fails if its page throws, or asks any other host for anything."""
-    need("playwright", "chromium")
+    need("playwright", CHROMIUM or "chromium")
     from playwright.sync_api import expect, sync_playwright
 
     expect.set_options(timeout=PATIENCE_MS)
     if not kept.browser:
         chromium = kept.stack.enter_context(sync_playwright()).chromium
-        kept.browser = chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
+        kept.browser = chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS)
         kept.stack.callback(kept.browser.close)
     context = kept.browser.new_context(viewport={"width": 1366, "height": 768}, reduced_motion="reduce")
     context.set_default_timeout(PATIENCE_MS)
