@@ -3,8 +3,6 @@
 Compiling follows only those that it needs. This looks at them all, and runs none of the program's resolvers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from graphlib import CycleError, TopologicalSorter
 

@@ -1,7 +1,5 @@
 """Every problem of an experiment at once."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -49,16 +47,15 @@ def check(
     """Every problem of a file or mapping, in the order of its lines. Bad input is reported, never raised.
 
     The arguments are those of `load`. `app` lets a Hydra program compose its own config, and is the only way that
-    the user's code is run. `live` holds the request against the cluster.
+    the user's code is run. `live` asks the cluster whether the request fits.
     """
-    return report(source, overrides, site, text=text, app=app, live=live, multirun=multirun).problems
+    return report(source, overrides, site, text, app, live, multirun).problems
 
 
 def report(
     source: Source,
     overrides: Sequence[str] = (),
     site: str | None = None,
-    *,
     text: str | bytes | None = None,
     app: bool = False,
     live: bool = False,

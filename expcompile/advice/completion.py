@@ -1,7 +1,5 @@
 """What can come next on a command line. The shells' scripts only pass the line here and show the answer."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import shlex

@@ -1,7 +1,5 @@
 """The bundled demos, to be copied into a project."""
 
-from __future__ import annotations
-
 import re
 from pathlib import Path
 

@@ -1,6 +1,4 @@
-"""Compiling past errors: each faulty value is taken out, or a misspelt key mended, and the rest compiled again."""
-
-from __future__ import annotations
+"""Compiling past errors: each faulty value is taken out, or a misspelt key corrected, and the rest compiled again."""
 
 import re
 from collections import defaultdict
@@ -17,7 +15,7 @@ from expcompile.yaml.nodes import KeyPath, Map, dotted, find, from_python, walk,
 from expcompile.yaml.reader import parse_mapping
 
 MAX_ROUNDS = 40
-MAX_MENDED = 200  # in one round; each copies a part of the tree
+MAX_CORRECTED = 200  # in one round; each copies a part of the tree
 
 _PROGRAM = ("missing-program", "unknown-override", "bad-override", "unknown-group")
 _SET_UP = ("missing-program", "unset-variable")
@@ -43,7 +41,7 @@ class _Place(NamedTuple):
 
 
 def parse_past_errors(text: str, file: str, problems: list[Problem]) -> Map:
-    """The tree, with odd colons, spaces and tabs mended where it is clear what they mean. `problems` gets those."""
+    """The tree, with odd colons, spaces and tabs corrected where it is clear what they mean. `problems` gets those."""
     for _ in range(MAX_ROUNDS):
         warnings: list[Problem] = []
         try:
@@ -75,7 +73,7 @@ def split_past_errors(root: Map, file: str, data: bytes | None, problems: list[P
         except ConfigError as error:
             wrapper, problem = root.section(WRAPPER), error.problems[0]
             path = next(((WRAPPER, key) for key in wrapper.entries if wrapper.where(key) == problem.at), None)
-            if path is None or error.problems[MAX_MENDED:]:
+            if path is None or error.problems[MAX_CORRECTED:]:
                 raise
             problems.append(problem)
             root, _ = _respelt(root, path, problem) or (with_value(root, path, None), path)
@@ -102,12 +100,12 @@ class ErrorRecovery:
                 problems = error.problems
             places = _places(self._document)
             self.problems += [p for p in problems if not self.caused(p) and not self._holds_change(places[p.at])]
-            if problems[MAX_MENDED:] or any(problem.code == "too-large" for problem in problems):
+            if problems[MAX_CORRECTED:] or any(problem.code == "too-large" for problem in problems):
                 return
             before = self._document, list(self._overrides)
             # From the end, so that taking an item out of a list moves none that is still to go.
             for problem in sorted(problems, key=_position, reverse=True):
-                self._mend(problem, places.pop(problem.at, []))
+                self._correct(problem, places.pop(problem.at, []))
             if before == (self._document, self._overrides):
                 return
 
@@ -125,7 +123,7 @@ class ErrorRecovery:
             for changed in self._changed
         )
 
-    def _mend(self, problem: Problem, places: list[_Place]) -> None:
+    def _correct(self, problem: Problem, places: list[_Place]) -> None:
         at = problem.at
         if culprits := [override for override in self._overrides if override_location(override) == at]:
             self._overrides = [override for override in self._overrides if override not in culprits]
@@ -137,10 +135,10 @@ class ErrorRecovery:
             self._in_doubt.update(_IN_DOUBT["site"])
         for place in reversed(places):
             tree: Map = getattr(self._document, place.tree)
-            mended = _respelt(tree, place.path, problem)
-            if mended is None:
+            corrected = _respelt(tree, place.path, problem)
+            if corrected is None:
                 self._note_removed(place.path, is_meta=place.tree == "meta")
-            tree, path = mended or (with_value(tree, place.path, None), place.path)
+            tree, path = corrected or (with_value(tree, place.path, None), place.path)
             self._changed.append(place._replace(path=path))
             self._document = self._document._replace(**{place.tree: tree})  # type: ignore[arg-type]
 

@@ -1,7 +1,5 @@
 """For a form that edits meta keys: what each key takes, and the way between YAML and what is typed into a box."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections.abc import Iterator, Sequence

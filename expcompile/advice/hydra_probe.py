@@ -1,7 +1,5 @@
 """Asking a Hydra app to compose its own config, with `--cfg job`. This imports the app, but does not call its main."""
 
-from __future__ import annotations
-
 import os
 import re
 import signal

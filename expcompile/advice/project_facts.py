@@ -1,7 +1,5 @@
 """What a project's files say about it. Its code is read, never run."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator

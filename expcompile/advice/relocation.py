@@ -1,7 +1,5 @@
 """Saving an experiment into another folder, so that it still runs the same program in the same place."""
 
-from __future__ import annotations
-
 import os
 import re
 

@@ -1,7 +1,5 @@
 """JSON Schemas for editors, made from the declarations that validate files."""
 
-from __future__ import annotations
-
 from expcompile.settings.field_types import Schema
 from expcompile.settings.meta_keys import WRAPPER, Settings
 from expcompile.settings.sections import Record, Section

@@ -1,7 +1,5 @@
 """A first experiment file that fits a project."""
 
-from __future__ import annotations
-
 import ast
 import os
 import re
@@ -176,7 +174,7 @@ def _flag_key(flag: str) -> str:
 
 
 def _hydra_hints(app: HydraApp) -> Iterator[str]:
-    yield f"# Every key from here on is laid over the app's config{f' `{app.config_name}`' if app.config_name else ''}."
+    yield f"# Every key from here on goes into the app's config{f' `{app.config_name}`' if app.config_name else ''}."
     primary = text_of(app.config_dir / f"{app.config_name}.yaml") if app.config_dir and app.config_name else ""
     chosen = re.findall(r"(?m)^ *- +([\w/]+): *([\w.?-]+)", primary)
     groups = [(group, option, group_options(app, group)) for group, option in chosen if group != "hydra"]

@@ -1,7 +1,5 @@
 """Whether the paths, programs and variables that a job needs are here, found out without running the user's code."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import shutil

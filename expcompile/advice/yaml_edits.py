@@ -1,7 +1,5 @@
 """Changing one value in a YAML text. Every other byte stays, so comments, order and spelling survive."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Sequence

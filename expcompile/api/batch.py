@@ -1,7 +1,5 @@
 """One command, run once for each set of variables. The Hydra launcher starts its jobs this way."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any

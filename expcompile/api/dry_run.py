@@ -32,12 +32,12 @@ def dry_run(experiment: Experiment, on_slurm: bool) -> DryRun:
             notes = [f"warning: --resume would fail now: {error}"]
         else:
             if work is None:
-                nothing: Any = [] if experiment.points() else {"env": {}, "commands": []}
+                nothing: Any = [] if plan.is_swept else {"env": {}, "commands": []}
                 return DryRun("", nothing, [f"{resume.run.id} has already finished with these values"])
             tasks, notes = list(work.waiting), [*resume.notes, *work.notes]
-    if experiment.points():
+    if plan.is_swept:
         return DryRun(point_lines(tasks), [{"id": task.point_id, "values": task.label} for task in tasks], notes)
-    if experiment.stages():
+    if plan.stages:
         command = "\n".join(line.text for line in pipeline_commands(plan, tasks))
         wanted = {task.launch_id for task in tasks}
         scripts = [script for script in scripts if any(one.id in wanted for one in script.launch_plans)]

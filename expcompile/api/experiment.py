@@ -152,14 +152,14 @@ class Experiment:
 
     @property
     def _launch_plan(self) -> LaunchPlan:
-        if self.kind != "pipeline":
+        if not self.plan.stages:
             return self.plan.launch_plans[0]
         whole = self.plan.config
         return self.plan.launch_plans[0]._replace(config=whole, environment=plan_environment(whole))
 
     def command(self, hydra_config: StrPath | None = None, *, write: bool = True) -> str:
         """The launch command. Unless a config's path is given, the content is written so that it runs as it is."""
-        if self.kind == "pipeline":
+        if self.plan.stages:
             commands = list(previews.pipeline_commands(self.plan, self.plan.tasks))
         else:
             values = previews.sample_values(self.plan, self._launch_plan)
@@ -195,8 +195,8 @@ class Experiment:
         return previews.env_args(self._launch_plan)
 
     def slurm(self) -> dict[str, str]:
-        part = slurm_job_scripts(self.plan, chained=False)[0]
-        return previews.slurm_values(part.directives, part.gpus)
+        script = slurm_job_scripts(self.plan, chained=False)[0]
+        return previews.slurm_values(script.directives, script.gpus)
 
     def slurm_lines(self) -> str:
         """The same as `KEY=value` lines for the shell."""
@@ -216,8 +216,7 @@ class Experiment:
 
     def points(self) -> dict[str, str]:
         """A sweep's points: each id, with its values as `key=value` words."""
-        units = self.plan.tasks if self.kind == "sweep" else []
-        return {unit.point_id: unit.label for unit in units}
+        return {task.point_id: task.label for task in self.plan.tasks} if self.plan.is_swept else {}
 
     def stages(self) -> list[StageSummary]:
         """A pipeline's stages, each with its `name`, `launcher`, `nodes`, `gpus` and `workers`."""
@@ -236,7 +235,7 @@ class Experiment:
                 fix = "Create it first: Slurm fails a job whose log it cannot open, and leaves no message."
                 at = self.plan.config.at(f"slurm.{option}")
                 found.append(warning("log-folder", f"the folder {folder} is missing", at, fix))
-        if self.stages():
+        if self.plan.stages:
             from expcompile.plan.pipeline.allocation import ignored_in_one_allocation
 
             found += ignored_in_one_allocation(self.plan)
@@ -265,7 +264,7 @@ class Experiment:
 
     def script_files(self, *, write: bool = True) -> dict[str, str]:
         """The same by name, with a sweep's dispatcher as `gpu_utility.sh`."""
-        return self._local_files(beside=self.kind == "sweep", write=write)
+        return self._local_files(beside=self.plan.is_swept, write=write)
 
     def _local_files(self, beside: bool, write: bool) -> dict[str, str]:
         from expcompile.script.jinja import library
@@ -367,7 +366,7 @@ class Experiment:
         return has_finished(self.resumes, self.plan)
 
     def raise_for_preflight(self, live: bool = False) -> None:
-        """With `live`, the request is also held against the cluster."""
+        """Raises `PreflightError` if a check fails. With `live`, it also asks the cluster whether the request fits."""
         self._raise_errors(self.preflight(), PreflightError)
         if live:
             from expcompile.schedulers.slurm.live_check import check_live
@@ -399,7 +398,7 @@ class Experiment:
         """A submitit executor with this file's resources and environment, for Python functions."""
         from expcompile.schedulers.submitit_executor import make_executor
 
-        if self.kind != "single":
+        if self.plan.table_rows:
             raise UsageError(f"a {self.kind} has no one set of resources; load the file without it")
         return make_executor(self._launch_plan, chosen_cluster(cluster), _path(folder), self.templates)
 

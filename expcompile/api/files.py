@@ -1,7 +1,5 @@
 """Reading the user's files, and writing what is made from them."""
 
-from __future__ import annotations
-
 import os
 
 from expcompile.files import write_atomic

@@ -1,7 +1,5 @@
 """Site profiles: those that can be used here, and one for the live cluster."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The command line. Each command is a module with `configure(parser)` and `run(args)`, imported when called."""
 
-from __future__ import annotations
-
 import argparse
 import gc
 import importlib
@@ -15,16 +13,16 @@ from expcompile.errors import ConfigError, ExpcompileError, UsageError, did_you_
 
 COMMANDS = {
     "run": "run the experiment on this machine",
-    "submit": "hand it to Slurm and return",
+    "submit": "send the experiment to Slurm and return",
     "sbatch": "print a self-contained script for Slurm",
     "script": "print a self-contained script for a machine without Slurm",
     "command": "print the launch command",
     "env": "print the export lines",
     "env-args": "print the conda environment (- for none) and the modules",
     "data-files": "print the paths that preflight checks",
-    "preflight": "make the checks here",
-    "slurm": "print the request as KEY=value lines",
-    "name": "print the name",
+    "preflight": "run the job's start-up checks on this machine",
+    "slurm": "print the Slurm request as KEY=value lines",
+    "name": "print the experiment's name",
     "hydra-config": "print the content without the meta keys",
     "check": "report every problem in one or more files",
     "explain": "show each setting and where it came from",
@@ -36,12 +34,12 @@ COMMANDS = {
     "logs": "print a run's logs",
     "wait": "wait for a run; exit 0 only if it succeeded",
     "cancel": "end a run",
-    "retry": "run again what failed or never ran, as it was recorded",
+    "retry": "rerun what failed or never ran, ignoring edits to the file",
     "ui": "open the web page",
     "experts": "report expert load from profiler rows",
     "completion": "print shell completion for bash, zsh or fish",
 }
-_MODULES = {"import": "import_script", "sbatch": "script"}
+_MODULES = {"import": "import_script", "sbatch": "script", "run": "start", "submit": "start"}
 _MODULES |= dict.fromkeys(("name", "env", "env-args", "data-files", "slurm"), "values")
 
 

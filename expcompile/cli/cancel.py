@@ -1,7 +1,5 @@
 """`expcompile cancel`"""
 
-from __future__ import annotations
-
 import argparse
 
 from expcompile import find_run

@@ -1,7 +1,5 @@
 """`expcompile check`"""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os
@@ -20,10 +18,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep overrides that have several values")
     parser.add_argument("--site", help="the site profile, by name or file")
     parser.add_argument("--app", action="store_true", help="also let a Hydra program compose its config; runs its code")
-    parser.add_argument("--live", action="store_true", help="also hold the request against the cluster")
+    parser.add_argument("--live", action="store_true", help="also ask the cluster whether the request fits")
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument(
-        "--ignore", action="append", default=[], metavar="CODES", help="leave out these codes, parted by commas"
+        "--ignore", action="append", default=[], metavar="CODES", help="leave out these codes, separated by commas"
     )
     parser.add_argument(
         "--experiments-only",

@@ -1,7 +1,5 @@
 """`expcompile completion`"""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

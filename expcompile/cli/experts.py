@@ -1,7 +1,5 @@
 """Report which experts and ranks of a mixture-of-experts run were overloaded."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

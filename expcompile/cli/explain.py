@@ -1,7 +1,5 @@
 """`expcompile explain`"""
 
-from __future__ import annotations
-
 import argparse
 import json
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """The arguments that name an experiment, shared by every command that compiles one."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 
@@ -41,7 +39,7 @@ def load_experiment(
         raise UsageError(f"`{others[-1]}` is not an override; write KEY=VALUE")
     if others and not takes_config and makes_job:
         fix = "Give one experiment file, and change its values with KEY=VALUE."
-        raise UsageError(f"`{others[0]}` is a second file, and would not be laid over {args.file}. {fix}")
+        raise UsageError(f"`{others[0]}` is a second file, and would not be merged with {args.file}. {fix}")
     args.config_path = others[0] if others else None
     experiment = load(
         args.file,

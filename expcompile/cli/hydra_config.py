@@ -1,7 +1,5 @@
 """`expcompile hydra-config`"""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

@@ -1,7 +1,5 @@
 """`expcompile import`"""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

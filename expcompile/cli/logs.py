@@ -1,7 +1,5 @@
 """`expcompile logs`"""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

@@ -1,7 +1,5 @@
 """Printing a result as text or as JSON."""
 
-from __future__ import annotations
-
 import argparse
 import json
 

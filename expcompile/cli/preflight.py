@@ -1,7 +1,5 @@
 """`expcompile preflight`"""
 
-from __future__ import annotations
-
 import argparse
 
 from expcompile.cli.file_options import add_experiment, load_experiment

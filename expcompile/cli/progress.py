@@ -1,7 +1,5 @@
 """Following a run to its end, and reporting how it went."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import signal

@@ -1,7 +1,5 @@
 """The arguments that name a run."""
 
-from __future__ import annotations
-
 import argparse
 
 

@@ -1,7 +1,5 @@
 """`expcompile schema`"""
 
-from __future__ import annotations
-
 import argparse
 import json
 

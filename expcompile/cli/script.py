@@ -1,7 +1,5 @@
 """`expcompile sbatch` and `expcompile script`"""
 
-from __future__ import annotations
-
 import argparse
 import os
 import sys

@@ -1,7 +1,5 @@
 """`expcompile ui`"""
 
-from __future__ import annotations
-
 import argparse
 from importlib.util import find_spec
 

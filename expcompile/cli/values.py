@@ -1,7 +1,5 @@
 """`expcompile name`, `env`, `env-args`, `data-files` and `slurm`: each prints one thing, as text or as JSON."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable
 

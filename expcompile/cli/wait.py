@@ -1,7 +1,5 @@
 """`expcompile wait`"""
 
-from __future__ import annotations
-
 import argparse
 import json
 import time

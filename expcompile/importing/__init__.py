@@ -1,7 +1,5 @@
 """An sbatch script as an experiment file. The script is only read, never run."""
 
-from __future__ import annotations
-
 import os
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Compiling the result, so that an import never hands over a file that the other commands refuse."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The `#SBATCH` lines, read as sbatch reads them."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The shell's quoting and expansions, followed as far as they can be without running anything."""
 
-from __future__ import annotations
-
 import ast
 import operator
 import os

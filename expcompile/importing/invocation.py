@@ -1,7 +1,5 @@
 """The line that starts the program, peeled from the outside in: srun, container, prefix, launcher, program."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """A job array as a sweep over its indices."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

@@ -1,7 +1,5 @@
 """An invocation as `launch` keys and `env.container`. Values still have their holes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ A compiled script enters `workdir`, then takes modules, the Python environment a
 exports `env.vars` last. A step is moved to its setting only where that change of order cannot matter.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace

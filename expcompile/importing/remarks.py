@@ -1,7 +1,5 @@
 """Accounting for every statement that the experiment does not carry as it stood."""
 
-from __future__ import annotations
-
 import re
 
 from expcompile.importing.directives import Directives

@@ -1,7 +1,5 @@
 """What an import has to say about the script's lines."""
 
-from __future__ import annotations
-
 from expcompile.errors import Location, Problem, warning
 from expcompile.phrases import one_line
 

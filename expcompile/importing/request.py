@@ -1,7 +1,5 @@
 """The job's request: the counts that become `launch` keys, and the `slurm` keys that remain."""
 
-from __future__ import annotations
-
 import re
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Reading a whole script: its request, the line that launches, and the steps before that line."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

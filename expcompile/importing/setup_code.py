@@ -1,7 +1,5 @@
 """The lines of `env.setup`: the script's own, in its order, and those that pass values on to the launch."""
 
-from __future__ import annotations
-
 import re
 
 from expcompile.importing.report import Untranslatable

@@ -1,7 +1,5 @@
 """What each statement before the launch is for."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field, replace
 

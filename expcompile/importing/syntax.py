@@ -1,7 +1,5 @@
 """Shell text to statements, with tree-sitter. Nothing is ever run."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """A script that has been read, as the meta keys of an experiment."""
 
-from __future__ import annotations
-
 import os
 from itertools import dropwhile
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What a shell word comes to when the script is only read: text, with holes for what the job alone can know."""
 
-from __future__ import annotations
-
 import re
 from enum import IntEnum
 from typing import NamedTuple

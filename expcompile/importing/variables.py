@@ -1,7 +1,5 @@
 """What is known of a script's variables at one statement."""
 
-from __future__ import annotations
-
 import os
 import re
 from itertools import count

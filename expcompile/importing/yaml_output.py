@@ -1,7 +1,5 @@
 """Settings as YAML that a person would like to edit."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

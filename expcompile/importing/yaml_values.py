@@ -1,7 +1,5 @@
 """Values as an experiment file spells them. What `${NAME}` cannot say is worked out by a line of `env.setup`."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """One run of the Streamlit script: finds this tab's draft, and draws the page that was asked for."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """What stands between the socket and Streamlit: without the token, no request gets through."""
 
-from __future__ import annotations
-
 import secrets
 
 from starlette.datastructures import Headers, MutableHeaders

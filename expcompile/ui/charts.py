@@ -1,7 +1,5 @@
 """Pictures of states: a grid of a run's points or stages, and a timeline."""
 
-from __future__ import annotations
-
 import heapq
 import itertools
 from collections.abc import Callable, Sequence

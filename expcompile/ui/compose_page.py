@@ -1,7 +1,5 @@
 """Compose: the form, the editor, and what the text compiles to."""
 
-from __future__ import annotations
-
 import streamlit as st
 
 from expcompile import ExpcompileError

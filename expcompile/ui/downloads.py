@@ -3,8 +3,6 @@
 Streamlit's own button gives a file that was made before it.
 """
 
-from __future__ import annotations
-
 import base64
 import io
 import secrets

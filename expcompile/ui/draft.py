@@ -177,5 +177,5 @@ def _compile(name: str, text: str) -> CheckedText:
         return CheckedText(expcompile.load(name, text=text), problems)
     except ExpcompileError as error:
         return CheckedText(None, problems or [Problem("cannot-check", str(error))])
-    except Exception as error:  # the editor must stay, or the text that caused it could not be mended
+    except Exception as error:  # the editor must stay, or the text that caused it could not be corrected
         return CheckedText(None, [Problem("cannot-check", f"internal error: {error!r}", fix="Please report it.")])

@@ -1,7 +1,5 @@
 """A text editor with line numbers and marks. Streamlit's own reports a change only when it loses the focus."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

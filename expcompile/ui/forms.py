@@ -1,7 +1,5 @@
 """Controls for meta keys. They hold nothing: each shows what the text says, and a change is an edit of the text."""
 
-from __future__ import annotations
-
 import re
 import time
 from collections.abc import Callable, Sequence

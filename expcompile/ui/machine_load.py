@@ -1,7 +1,5 @@
 """How busy this machine is. GPUs are read by the dispatcher's own function, so the page shows what it will see."""
 
-from __future__ import annotations
-
 import subprocess
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The ways to start: a demo, a file of the project, an upload, or a pasted script."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """What an experiment compiles to, a tab for each. Only the open tab is worked out, and nothing is written."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import itertools
@@ -21,9 +19,11 @@ HEIGHT = 470
 def draw(compiled: CheckedText) -> None:
     experiment, problems = compiled
     # Half-typed text does not compile, and must not close the tab that is being watched.
-    kind = st.session_state["kind"] = experiment.kind if experiment else st.session_state.get("kind", "")
+    if experiment:
+        st.session_state["has_tab"] = {"Points": bool(experiment.points()), "Stages": bool(experiment.stages())}
+    has_tab = st.session_state.get("has_tab", {})
     views = {"sbatch": _sbatch, "Command": _command, "Environment": _environment, "Checks": _checks, "Config": _config}
-    views |= {"sweep": {"Points": _points}, "pipeline": {"Stages": _stages}}.get(kind, {})
+    views |= {name: view for name, view in {"Points": _points, "Stages": _stages}.items() if has_tab.get(name)}
     for tab, view in zip(st.tabs(list(views), key="preview", on_change="rerun"), views.values(), strict=True):
         if not tab.open:
             continue

@@ -1,7 +1,5 @@
 """The page's only way to open or save a file: YAML, under the project, with links followed first."""
 
-from __future__ import annotations
-
 import os
 from collections import deque
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Resuming a run that has ended, with today's file and the run's own overrides."""
 
-from __future__ import annotations
-
 import shlex
 
 import streamlit as st

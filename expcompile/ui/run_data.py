@@ -1,7 +1,5 @@
 """What the Runs page reads from run folders. All of it is bounded, or remembered, so that a refresh stays cheap."""
 
-from __future__ import annotations
-
 import os
 import time
 

@@ -1,7 +1,5 @@
 """Runs: a table that refreshes itself, and one run in detail."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Putting users' text on the page. Most of Streamlit's elements read Markdown, so it reaches only these."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import re

@@ -1,7 +1,5 @@
 """Starting the server: on loopback, behind the token, with nothing sent anywhere."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import getpass

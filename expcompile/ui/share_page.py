@@ -1,7 +1,5 @@
 """Share a machine: the `launch.local` settings, what the machine is doing now, and the scripts that come of them."""
 
-from __future__ import annotations
-
 import socket
 from collections.abc import Mapping
 

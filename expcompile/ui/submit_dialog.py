@@ -1,7 +1,5 @@
 """Submitting or running the draft, after a confirmation."""
 
-from __future__ import annotations
-
 import shutil
 import socket
 

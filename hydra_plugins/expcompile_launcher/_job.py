@@ -1,7 +1,5 @@
 """One job of a sweep. It starts the app as the sweep was started, and runs its own point in place of the sweeper."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

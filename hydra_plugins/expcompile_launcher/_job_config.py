@@ -1,7 +1,5 @@
 """A batch of Hydra's jobs as an experiment, in which each point starts the app again, as it was called."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

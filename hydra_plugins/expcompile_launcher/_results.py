@@ -1,7 +1,5 @@
 """Carries what the app's function returned from its job back to the sweeper."""
 
-from __future__ import annotations
-
 import os
 import pickle
 from pathlib import Path
