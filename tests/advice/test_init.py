@@ -113,7 +113,7 @@ def test_an_active_venv_runs_the_program_though_a_conda_environment_is_declared(
 def test_an_environment_that_cannot_be_activated_is_not_met_with_retry(project):
     project.write("e.yaml", "launch: {num_gpus: 0}\nenv: {conda_env: never_made}")
     advice = project.cli("run", "e.yaml", code=1).stderr
-    assert "mend `env`" in advice
+    assert "correct `env`" in advice
     assert "expcompile retry" not in advice
 
 
