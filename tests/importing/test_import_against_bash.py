@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from generated_scripts import FILES, OUTER, Generator
+from importing.generated_scripts import FILES, OUTER, Generator
 
 import expcompile
 from expcompile.errors import ConfigError

@@ -105,7 +105,7 @@ def test_a_two_node_job_checkpoints_requeues_and_gets_the_same_result(project, n
     need("torch")
     straight = project.cli("run", DEMOS / "requeue.yaml", "launch.procs_per_node=2", "pause=0", "steps=60").stdout
     job = expcompile.load(
-        DEMOS / "requeue.yaml", ["launch.num_nodes=2", "launch.procs_per_node=1", "steps=60"]
+        DEMOS / "requeue.yaml", ["launch.num_nodes=2", "launch.procs_per_node=1", "steps=60", "pause=0.2"]
     ).submit()
     until(lambda: "starting at step 0" in (job.stdout() or ""))
     sh("scancel", "--batch", "--signal=USR1", job.job_id)

@@ -4,7 +4,7 @@ import json
 import re
 
 import pytest
-from advice.codes_in_source import codes_in_source
+from lint.codes_in_source import codes_in_source
 from project import ROOT
 
 from expcompile.advice.check import check
