@@ -123,6 +123,16 @@ def test_a_program_that_has_cleared_its_environment_outlives_its_shell(project, 
     assert drill.running() == []
 
 
+def test_a_program_that_ends_after_its_shell_was_killed_has_no_known_exit_status(project, drill):
+    drill.start("single", "local")
+    [[*_, shell]] = drill.until_running()
+    drill.kill(shell)
+    drill.tell("a")
+    status = drill.until_ended()
+    assert (status["state"], status["exit_status"], len(drill.ledger("done"))) == ("FAILED", None, 1)
+    assert status["detail"].startswith("the exit status is unknown")
+
+
 def test_a_local_run_lives_through_a_jump_of_the_clock(project, drill, monkeypatch):
     drill.start("single", "local")
     drill.until_running()
@@ -260,11 +270,12 @@ def test_a_retry_or_resume_on_a_full_disk_changes_nothing(project, drill, where)
 @cluster
 def test_a_retry_or_resume_that_slurm_refuses_changes_nothing(project, drill):
     failed(drill, "sweep", "slurm")
-    before = drill.files()
+    before, beside = drill.files(), sorted(project.path.glob("outputs/.*/[!.]*"))
     drill.fault("sbatch", SBATCH["refuses"])
+    project.write("edited.py", "")  # so the retry too makes a new copy of the code
     for words in (["retry"], [*drill.command("slurm"), "v=1", "--resume"]):
         assert "QOS" in project.quick(*words, code=4).stderr
-        assert drill.files() == before
+        assert (drill.files(), sorted(project.path.glob("outputs/.*/[!.]*"))) == (before, beside)
 
 
 def test_a_resume_that_is_killed_at_any_rename_is_undone(project, drill, monkeypatch):

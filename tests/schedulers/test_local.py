@@ -219,23 +219,14 @@ def test_a_traceback_is_not_the_whole_cause_if_the_program_went_on(project, then
     assert project.status()["detail"] == cause
 
 
-def test_a_detached_run_outlives_its_caller_until_it_is_cancelled(project):
-    write(project, SPAWN_AND_HANG)
-    project.cli("run", "x.yaml", "--detach")
-    until((project.path / "ready").exists)
-    assert project.status()["state"] == "RUNNING"
-    assert "RUNNING" in project.cli("retry", code=2).stderr
-    project.cli("cancel")
-    assert project.processes() == []
-    assert project.status()["state"] == "CANCELLED"
-
-
 def test_a_run_that_is_killed_outright_runs_until_its_program_has_ended(project):
     write(project, SPAWN_AND_HANG)
     pid = json.loads(project.cli("run", "x.yaml", "--detach", "--json").stdout)["pid"]
     until((project.path / "ready").exists)
     os.kill(pid, signal.SIGKILL)
-    assert until(lambda: "program lives" in (status := project.status())["detail"] and status)["state"] == "RUNNING"
+    assert (
+        until(lambda: "program still runs" in (status := project.status())["detail"] and status)["state"] == "RUNNING"
+    )
     assert "RUNNING" in project.quick("retry", code=2).stderr
     project.quick("cancel")
     assert (project.processes(), project.status()["state"], len(project.calls())) == ([], "CANCELLED", 1)
@@ -250,7 +241,8 @@ def test_slurms_notice_of_an_out_of_memory_kill_is_the_cause(project):
 
 def test_retry_runs_what_was_recorded(project):
     write(project, "assert os.path.exists('fixed'), 'not yet'", lr=1)
-    assert "AssertionError: not yet" in project.cli("run", "x.yaml", code=1).stderr.partition("\nNext:")[0].splitlines()[-1]
+    report = project.cli("run", "x.yaml", code=1).stderr.partition("\nNext:")[0]
+    assert "AssertionError: not yet" in report.splitlines()[-1]
     project.write("x.yaml", "broken: [")
     project.write("fixed", "")
     project.cli("retry")
@@ -285,7 +277,8 @@ def test_runs_in_another_output_folder_are_found(project, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "damage", [b"", b'{"format": 1, "na', b"[]", b'{"format": 1}', b"\xff\x00", b'{"format": 2}', None]
+    "damage",
+    [b"", b'{"format": 1, "na', b"[]", b'{"format": 1}', b"\xff\x00", b'{"format": 2}', b'{"format": 3}', None],
 )
 def test_a_damaged_record_is_named_and_the_others_are_listed(project, damage):
     for name in "ab":

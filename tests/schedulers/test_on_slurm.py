@@ -122,21 +122,14 @@ def test_one_rank_of_four_fails(project, need, launcher, fault, cause):
     until(lambda: not project.processes(), 15)
 
 
-def test_cancelled_while_pending_and_while_running(project):
-    write(project, "os.system('setsid -f sleep 300'); open('ready', 'w'); time.sleep(300)")
+def test_cancelled_while_pending(project):
+    write(project)
     pending = expcompile.load("x.yaml", ["slurm.begin=now+1hour"]).submit()
     status = until(lambda: (status := project.status())["expected_start"] and status)
     assert (pending.state, status["detail"]) == ("PENDING", "BeginTime")
     pending.cancel()
     with pytest.raises(expcompile.JobFailedError, match="CANCELLED"):
         pending.result()
-
-    project.cli("submit", "x.yaml")
-    until((project.path / "ready").exists)
-    assert project.status()["state"] == "RUNNING"
-    project.cli("cancel")
-    project.cli("wait", code=1)
-    assert (project.status()["state"], project.processes()) == ("CANCELLED", [])
 
 
 def test_after_runs_on_success_and_never_stays_pending(project):

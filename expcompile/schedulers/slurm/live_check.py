@@ -70,11 +70,10 @@ def check_live(plan: Plan) -> Live:
 
 def _try(cluster: Cluster, script: JobScript) -> _Trial:
     lines = [f"#SBATCH {directive(*option)}\n" for option in script.directives.items() if option[0] != "quiet"]
+    text = f"#!/bin/bash\n{''.join(lines)}:\n"
     command = ["sbatch", "--test-only", *(["--array=0"] if script.mode == "array" else [])]
     try:
-        said = cluster.call("`sbatch --test-only`", command, _environment(script), f"#!/bin/bash\n{''.join(lines)}:\n")[
-            1
-        ]
+        _, said = cluster.call("`sbatch --test-only`", command, _environment(script), text)
     except SlurmError as error:
         return _Trial(refusal=error)
     start, partition = re.search(r"to start at (\S+)", said), re.search(r"in partition (\S+)", said)
