@@ -1,28 +1,17 @@
 """Every problem code, and what it means. A code keeps its meaning from release to release."""
 
-from __future__ import annotations
-
+from functools import partial
 from typing import NamedTuple
 
 
-class Entry(NamedTuple):
+class CatalogueRow(NamedTuple):
     severity: str  # as `check` reports it, or the command that has it
     meaning: str
 
 
-def _error(meaning: str) -> Entry:
-    return Entry("error", meaning)
+_error, _warning, _either = (partial(CatalogueRow, severity) for severity in ("error", "warning", "either"))
 
-
-def _warning(meaning: str) -> Entry:
-    return Entry("warning", meaning)
-
-
-def _either(meaning: str) -> Entry:
-    return Entry("either", meaning)
-
-
-GROUPS: dict[str, dict[str, Entry]] = {
+GROUPS: dict[str, dict[str, CatalogueRow]] = {
     "The file": {
         "unreadable-file": _error("The file is missing, or cannot be read."),
         "encoding": _error("The file is not UTF-8, nor UTF-16 with a byte-order mark."),

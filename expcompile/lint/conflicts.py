@@ -1,7 +1,5 @@
 """Requests that contradict themselves. Every compile comes through here, so each check is cheap."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

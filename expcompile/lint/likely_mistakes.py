@@ -1,7 +1,5 @@
 """What is allowed, but is rarely meant. These are warnings, and each asks for evidence beyond a key's name."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

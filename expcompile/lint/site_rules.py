@@ -1,7 +1,5 @@
 """Holding a request to what the site profile requires, forbids and limits."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterator, Sequence

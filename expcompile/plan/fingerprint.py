@@ -1,6 +1,6 @@
-"""What a step computes, as canonical JSON: the program and its values, but not where it runs or with how much.
+"""What a launch computes, as canonical JSON: the program and its values, but not where it runs or with how much.
 
-Run folders store a digest of this. A change to what it gives for some file makes `--resume` run that file's work again.
+A fingerprint is a hash of this text. If the text changes for a file, `--resume` runs that file's work again.
 """
 
 import json

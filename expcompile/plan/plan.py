@@ -1,4 +1,4 @@
-"""What a whole experiment comes to: its steps, the units that run them, and the scripts that hold them."""
+"""What a whole experiment comes to: its launch plans, the tasks that run them, and the scripts that hold them."""
 
 import math
 from collections import Counter
@@ -28,7 +28,6 @@ class JobScript(NamedTuple):
     mode: str = "whole"
     pack: int = 1
     max_parallel: int | None = None
-    after: tuple[str, ...] = ()  # the scripts whose jobs must succeed first
 
     @property
     def on_slurm(self) -> bool:
@@ -98,7 +97,7 @@ class Plan(NamedTuple):
         return total
 
     def early_checks(self, launch_plan: LaunchPlan) -> list[Check]:
-        """A step's checks before queueing. One that holds a sweep's value is made for each point."""
+        """The checks to make before queueing. One that holds a sweep's value is made for each point."""
         checks = [check for check in launch_plan.checks if check.early]
         varying = [check for check in checks if launch_plan.varies(check.arguments)]
         result = dict.fromkeys(check for check in checks if check not in varying)
@@ -107,7 +106,7 @@ class Plan(NamedTuple):
         return list(result)
 
     def point_values(self, launch_plan: LaunchPlan, used_in: Iterable[Word]) -> Iterable[dict[str, str]]:
-        """What each of a step's points fills its holes with; one empty set if these words have none of them."""
+        """The sweep variables' values at each point; one empty set if these words read none of them."""
         if not launch_plan.varies(used_in):
             return [{}]
         variable_names = launch_plan.variable_names

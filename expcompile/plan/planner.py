@@ -1,7 +1,5 @@
 """From a document to a plan, and from a plan to the scripts that each destination needs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from expcompile.errors import Location, UsageError, bad_input
@@ -22,27 +20,25 @@ def make_plan(
     only: str | None = None,
     force: bool = False,
 ) -> Plan:
+    """`multirun` sweeps the overrides that have several values; `start` and `only` name a stage."""
     document = base.with_overrides(overrides)
     stages = find(document.meta, ("launch", "stages"))
     if not is_null(stages) and not (isinstance(stages, Seq) and not stages.items):
-        from expcompile.hydra_app.composition import composing_once
-        from expcompile.plan.pipeline.planner import Selection, plan_pipeline
+        from expcompile.plan.pipeline.planner import plan_pipeline
 
         if multirun:
-            raise bad_input("unsupported", "a pipeline cannot be swept", Location(base.file), "Run it once a value.")
-        with composing_once():
-            plan = plan_pipeline(document, Selection(start, only, force))
+            fix = "Run it once for each value."
+            raise bad_input("unsupported", "a pipeline cannot be swept", Location(base.file), fix)
+        plan = plan_pipeline(document, start, only, force)
         return plan._replace(remembered={"from_stage": start or only, "only_stage": only}) if start or only else plan
     if start or only:
         raise UsageError("--from and --only are for a file with `launch.stages`")
     if stages:
         base, document = (d.with_meta(("launch", "stages"), None) for d in (base, document))
     if multirun or not is_null(find(document.meta, ("launch", "sweep"))):
-        from expcompile.hydra_app.composition import composing_once
         from expcompile.plan.sweep.planner import plan_sweep
 
-        with composing_once():
-            return plan_sweep(base, overrides, multirun)._replace(force=force, remembered={"multirun": multirun})
+        return plan_sweep(base, overrides, multirun)._replace(force=force, remembered={"multirun": multirun})
     config = resolve(document)
     if config.hydra and config.hydra.asks_for_sweep:
         return make_plan(base, overrides, multirun=True, force=force)

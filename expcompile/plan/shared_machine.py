@@ -1,7 +1,5 @@
 """How one machine is shared: the settings that the dispatcher reads."""
 
-from __future__ import annotations
-
 from expcompile.plan.plan import Plan
 from expcompile.settings.meta_keys import Launch
 

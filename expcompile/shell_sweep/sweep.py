@@ -124,11 +124,11 @@ class ShellSweep:
         from expcompile.runs import submission
         from expcompile.runs.folder import TABLE
         from expcompile.snapshot import store
-        from expcompile.snapshot.paths import keep_hook
+        from expcompile.snapshot.shell_code import in_snapshot
 
         settings = equivalent_file(self.plan, with_content=False)
         plan = store.for_run(self.plan)._replace(force=force)
-        script = keep_hook(self.script(copy=plan.snapshot.copy)) if plan.snapshot else self.script()
+        script = in_snapshot(self.script(copy=plan.snapshot.copy), ()) if plan.snapshot else self.script()
         files: dict[str, str | bytes] = {"submit.sh": script, "config.yaml": settings, TABLE: ""}
         compiled = submission.CompiledRun(plan, files, self.record)
         return submission.start(compiled, "local", _say, resume, attached=attached)

@@ -1,7 +1,5 @@
 """Which of a project's files are code or config. A snapshot copies those, and links to the rest."""
 
-from __future__ import annotations
-
 import os
 import re
 import stat
@@ -55,6 +53,7 @@ class Tree(NamedTuple):
     files: set[str]
     links: dict[str, str]  # to the real path of what each stands for
     tracked: dict[str, list[str]]  # by git work tree, the files that git tracks there
+    base_names: set[str]  # of the files, and of the links to them
 
 
 class Snapshot(NamedTuple):
@@ -114,7 +113,7 @@ def survey(sources: Sources, written: Iterable[str] = ()) -> Tree:
 
 class _Survey:
     def __init__(self, sources: Sources, written: Iterable[str]) -> None:
-        self.tree = Tree([], {}, set(), set(), {}, {})
+        self.tree = Tree([], {}, set(), set(), {}, {}, set())
         self.outputs, self.written = set(map(os.path.realpath, sources.outputs)), set(written)
         self.tracked: set[str] = set()
         self.sources_in_data = 0
@@ -145,6 +144,8 @@ class _Survey:
                 self._link_neighbours(folder)
         for path in (*self.tree.folders, *self.tree.files):
             self.tree.links.pop(path, None)
+        linked = (path for path, real in self.tree.links.items() if real in self.tree.files)
+        self.tree.base_names.update(path.rpartition("/")[2] for path in (*self.tree.files, *linked))
 
     def _add_parents(self, path: str) -> None:
         for folder in reversed(parents(path)):

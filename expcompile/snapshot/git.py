@@ -1,7 +1,5 @@
 """Which commit the code is, and a `.git` for its copy that keeps saying so."""
 
-from __future__ import annotations
-
 import os
 import shutil
 

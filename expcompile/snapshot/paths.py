@@ -1,7 +1,5 @@
 """Pointing a finished plan at a snapshot of its code. Fingerprints and the program's arguments stay as they are."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -13,15 +11,14 @@ from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.plan import Plan
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Sources, Tree, is_small_file, suffix
+from expcompile.snapshot.shell_code import called_files, calling_copies
 from expcompile.yaml.nodes import strings
 from expcompile.yaml.words import Expression, Var, Word, expanded, filled, literal, shown, word
 
 CODE = Var("EXPCOMPILE_CODE")  # the copy of /a/b is $EXPCOMPILE_CODE/a/b
 _PYTHON_PATH = word(CODE, "/.expcompile", Expression("${PYTHONPATH:+:$PYTHONPATH}"))
 _OUTPUT_FLAG = re.compile(r"-o|--?[\w-]*(out|save|log|result|dest)[\w-]*")
-_NEW_PYTHON_PATH = re.compile(r"(?m)^[ \t]*(?:(?:export|env|\w+=\S*) +)*PYTHONPATH=(?=\S)(?!.*\$\{?PYTHONPATH)")
 _STARTS_PYTHON = re.compile(r"\.py\b|\s-m\s|\bpython[\d.]*\s")
-_SOURCED = re.compile(r"(?m)((?:^|[;&|])\s*(?:source|\.|bash|sh) +)([\w./-]+)(?=$|[\s;&|])")
 
 
 def sources_of(plan: Plan) -> Sources:
@@ -64,7 +61,7 @@ def _file_names(config: ResolvedConfig, swept: Iterable[str]) -> Iterator[str]:
     content = (hydra and hydra.composed) or config.content
     texts = [node.value for _, node in strings(content)]
     texts += map(expanded, (*launch.command, *launch.args, *launch.launcher_args, *launch.wrapper, *launch.prefix))
-    texts += (found[2] for code in config.settings.env.setup for found in _SOURCED.finditer(code))
+    texts += (file for code in config.settings.env.setup for file in called_files(code))
     names = (str(text).rpartition("=")[2] for text in (*texts, *swept))
     return filter(_is_file_name, names)
 
@@ -73,13 +70,8 @@ def _is_file_name(text: str) -> bool:
     return suffix(text) in SOURCE or suffix(text) in CONFIG
 
 
-def keep_hook(code: str) -> str:
-    """Shell code in which a line that replaces PYTHONPATH keeps the snapshot's folder on it."""
-    return _NEW_PYTHON_PATH.sub(rf'\g<0>"${CODE.name}/.expcompile":', code)
-
-
 def _with_hook(value: Word) -> Word:
-    """The same for `env PYTHONPATH=...` in a command."""
+    """`env PYTHONPATH=...` in a command keeps the snapshot's folder on the path."""
     first = value[0] if value else ""
     if isinstance(first, str) and first.startswith("PYTHONPATH=") and value != ("PYTHONPATH=",):
         return word("PYTHONPATH=", CODE, "/.expcompile:", first.partition("=")[2], *value[1:])
@@ -128,25 +120,22 @@ def _copied_words(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> Iterator[t
 
 
 def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
-    moved, workdir = dict(_copied_words(plan, launch_plan, tree)), expanded(launch_plan.config.program.workdir)
+    moved = dict(_copied_words(plan, launch_plan, tree))
 
     def replaced(values: Iterable[Word]) -> list[Word]:
         return [moved.get(value) or _with_hook(value) for value in values]
-
-    def sourcing_the_copy(code: Word) -> Word:
-        found = r'\1"$(submitted \2)"'  # a function of templates/snapshot/task.sh
-        return word(
-            _SOURCED.sub(
-                lambda match: match.expand(found) if _copy_of(match[2], workdir, tree) else match[0], expanded(code)
-            )
-        )
 
     def is_of_a_copied_file(check: Check) -> bool:
         """The project may have lost that file by the time that the job starts."""
         return check.kind in ("script", "program") and check.arguments[0] in moved
 
     environment, container = launch_plan.environment, launch_plan.container
-    set_up = [i._replace(value=sourcing_the_copy(i.value)) if i.kind == "code" else i for i in environment.set_up]
+    set_up = [
+        item._replace(value=word(calling_copies(expanded(item.value), tree.base_names)))
+        if item.kind == "code"
+        else item
+        for item in environment.set_up
+    ]
     first = next((n for n, i in enumerate(set_up) if i.kind == "code" and _STARTS_PYTHON.search(expanded(i.value))), -1)
     if first >= 0:  # that program must find the copy too
         set_up.insert(first, set_up[first]._replace(value=word(f'export PYTHONPATH="{shown(_PYTHON_PATH)}"')))

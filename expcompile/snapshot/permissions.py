@@ -1,7 +1,5 @@
 """A copy is no more open than its source."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 

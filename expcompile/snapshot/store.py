@@ -1,7 +1,5 @@
 """Copying a run's code."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shutil
@@ -11,10 +9,10 @@ from expcompile.bundled import TEMPLATES
 from expcompile.errors import UsageError
 from expcompile.files import make_ignored, read_text, write_atomic
 from expcompile.plan.plan import Plan
-from expcompile.script.quoting import quote
 from expcompile.snapshot.code_files import Snapshot, Sources, Tree, parents, survey
 from expcompile.snapshot.git import pin_commit
-from expcompile.snapshot.paths import keep_hook, sources_of, with_snapshot
+from expcompile.snapshot.paths import sources_of, with_snapshot
+from expcompile.snapshot.shell_code import in_snapshot
 
 # Several people may share an output folder.
 _WRITTEN = f".written-{os.getuid()}"  # the files that jobs have written, which are output and not config
@@ -122,7 +120,7 @@ def copy_files(tree: Tree, draft: str | None = None, earlier: str = "") -> str:
         digest.update(data)
         mode = _no_more_open(source, group)
         if path.endswith((".sh", ".bash")):
-            data = os.fsencode(keep_hook(os.fsdecode(data)))
+            data = os.fsencode(in_snapshot(os.fsdecode(data), tree.base_names))
         if draft and not (path in shared and _share(earlier + path, draft + path, data, mode)):
             descriptor = os.open(draft + path, os.O_WRONLY | os.O_CREAT, mode)
             try:
@@ -165,11 +163,8 @@ def _write_helpers(own: str, snapshot: Snapshot, digest: str) -> None:
     # A config that appears after submission is not let in.
     _write(f"{own}/open", (folder for folder in whole if folder not in tree.config_folders))
     _write(f"{own}/digest", [digest])
-    exports = []
     workdirs = [place for f in map(os.path.realpath, snapshot.sources.workdirs) for place in (f, *parents(f))]
-    if work_tree := next((place for place in (*workdirs, *tree.roots) if place in tree.tracked), None):
-        exports.append(f'[[ -n ${{WANDB_GIT_ROOT-}} ]] || export WANDB_GIT_ROOT="$EXPCOMPILE_CODE"{quote(work_tree)}')
-    _write(f"{own}/exports.sh", exports)
-    for name in ("task.sh", "sitecustomize.py", "expcompile_links.py"):
+    _write(f"{own}/git_root", [place for place in (*workdirs, *tree.roots) if place in tree.tracked][:1])
+    for name in ("task.sh", "submitted.sh", "sitecustomize.py", "expcompile_links.py"):
         shutil.copyfile(TEMPLATES / "snapshot" / name, f"{own}/{name}")
     _write(f"{own}/taken", [])

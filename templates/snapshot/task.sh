@@ -1,15 +1,11 @@
 # shellcheck shell=bash
 # Part of a snapshot by expcompile. The copy of /a/b is $EXPCOMPILE_CODE/a/b; what is not code is a link.
 
-submitted() { # FILE: prints the path of its copy
-    printf '%s\n' "$EXPCOMPILE_CODE$(readlink -m -- "$1")"
-}
-
 join_snapshot() { # when a task starts
-    local own=$EXPCOMPILE_CODE/.expcompile
+    local own=$EXPCOMPILE_CODE/.expcompile git_root
     snapshot_shell=$BASHPID snapshot_user=$own/users/$(cksum <<<"$EXPCOMPILE_UNIT_DIR")
-    # shellcheck source=/dev/null
-    source "$own/exports.sh"
+    git_root=$(<"$own/git_root")
+    [[ -n ${WANDB_GIT_ROOT-} || -z $git_root ]] || export WANDB_GIT_ROOT=$EXPCOMPILE_CODE$git_root
     printf '%s %s\n' "$(<"$own/digest")" "$EXPCOMPILE_CODE" >>"$EXPCOMPILE_UNIT_DIR/code.txt"
     { mkdir -p "$snapshot_user" || mkdir -p "$snapshot_user"; } 2>/dev/null # the last task to leave removes users/
     (link_new_data) 2>/dev/null

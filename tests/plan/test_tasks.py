@@ -3,7 +3,6 @@
 import pytest
 
 import expcompile
-from expcompile.plan.planner import slurm_job_scripts
 from expcompile.plan.tasks import Task
 
 LAUNCH = {"command": ["true"], "config_style": "file"}
@@ -26,7 +25,7 @@ def test_params_keep_their_types_through_the_table(project):
     assert repr([task.params for task in tasks]) == repr([{"a": value, "b": "x"} for value in values])
 
 
-def test_stages_and_their_jobs_say_what_they_wait_for(project):
+def test_stages_and_workers_say_what_they_wait_for(project):
     plan = plan_of(stages=[{"name": "a"}, {"name": "b", "workers": 2}, {"name": "c"}])
     assert [(task.folder, task.params, task.parent, task.after) for task in plan.tasks] == [
         ("stages/a", {}, "", ()),
@@ -34,7 +33,6 @@ def test_stages_and_their_jobs_say_what_they_wait_for(project):
         ("stages/b/worker_1", {"worker": 1}, "stages/b", ("stages/a",)),
         ("stages/c", {}, "", ("stages/a", "stages/b")),
     ]
-    assert [job.after for job in slurm_job_scripts(plan, chained=True)] == [(), ("submit_a.sh",), ("submit_b.sh",)]
 
 
 def test_two_words_for_one_boolean_are_not_silently_one_point(project):

@@ -1,7 +1,5 @@
 """What the job asks of Slurm: its `#SBATCH` options, and those of its srun."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

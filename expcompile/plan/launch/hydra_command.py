@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from expcompile.resolve.config import ResolvedConfig
     from expcompile.resolve.hydra_content import HydraContent
 
-# The last two holes of a sweep's point. They say where it stands, and nothing about what it computes.
+# The last two sweep variables of a point. They say where it stands, and nothing about what it computes.
 JOB_NUM, JOB_FOLDER = Var("point_hydra_num"), Var("point_hydra_folder")
 _UNIT_DIR, _SWEEP_DIR = "${oc.env:EXPCOMPILE_UNIT_DIR}", "${oc.env:EXPCOMPILE_SWEEP_DIR}"
 

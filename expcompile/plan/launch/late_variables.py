@@ -1,6 +1,4 @@
-"""Leaving some of a command's holes to be filled later than the rest: in a rank, or in a container."""
-
-from __future__ import annotations
+"""Leaving some of a command's variables to be filled later than the rest: in a rank, or in a container."""
 
 from collections.abc import Collection
 from itertools import groupby

@@ -1,8 +1,5 @@
 """What a pipeline asks of Slurm: one allocation for all its stages, or a job for each."""
 
-from __future__ import annotations
-
-import itertools
 import math
 import re
 from collections.abc import Iterator
@@ -120,8 +117,7 @@ def ignored_in_one_allocation(plan: Plan) -> Iterator[Problem]:
 
 def stage_job_scripts(plan: Plan) -> list[JobScript]:
     """A job for each stage, which is an array if it has workers."""
-    jobs = [_own_job(launch_plan) for launch_plan in plan.launch_plans]
-    return [jobs[0], *(job._replace(after=(before.script,)) for before, job in itertools.pairwise(jobs))]
+    return list(map(_own_job, plan.launch_plans))
 
 
 def _own_job(launch_plan: LaunchPlan) -> JobScript:

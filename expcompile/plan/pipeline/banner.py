@@ -1,7 +1,5 @@
 """The lines that show a pipeline's resolved settings before it starts."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 
 from expcompile.errors import ConfigError

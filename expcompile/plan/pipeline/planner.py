@@ -3,9 +3,9 @@
 import fnmatch
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Problem, UsageError, bad_input, did_you_mean
+from expcompile.hydra_app.composition import composing_once
 from expcompile.plan.launch.launch_plan import LaunchPlan, digest
 from expcompile.plan.launch.planner import plan_one_launch
 from expcompile.plan.launch.preflight_checks import Check, path_check
@@ -22,19 +22,14 @@ from expcompile.yaml.words import Word, shown, variables, word
 _OF_THE_JOB = re.compile(r"(SLURMD?|EXPCOMPILE|MASTER)_.*|TMPDIR|HOSTNAME")
 
 
-class Selection(NamedTuple):
-    start: str | None = None
-    only: str | None = None
-    force: bool = False
-
-
-def plan_pipeline(document: Document, selection: Selection) -> Plan:
+@composing_once()
+def plan_pipeline(document: Document, start: str | None, only: str | None, force: bool) -> Plan:
     whole = resolve(document)
     if whole.settings.launch.sweep:
         message = "a pipeline cannot have `sweep`: its points would write to the same `creates` paths and logs"
         raise bad_input("unsupported", message, whole.at("launch.sweep"), "Run it once for each value.")
     stages = read_stages(whole)
-    chosen = _selected(stages, selection)
+    chosen = _selected(stages, start, only)
     planned = {name: launch_plan for name, launch_plan in _plan_stages(whole, stages).items() if name in chosen}
 
     launch_plans: list[LaunchPlan] = []
@@ -47,7 +42,7 @@ def plan_pipeline(document: Document, selection: Selection) -> Plan:
                     checks=_checks(launch_plan, stage, list(planned.values())[len(launch_plans) :], launch_plans)
                 )
             )
-            notes.append(stage_line(launch_plan, selection.force))
+            notes.append(stage_line(launch_plan, force))
         else:
             notes.append(f"stage {name}: {'left out' if stage.keys.when else 'skipped, since `when` is false'}")
     if not launch_plans:
@@ -57,17 +52,17 @@ def plan_pipeline(document: Document, selection: Selection) -> Plan:
         name for config in (whole, *(launch_plan.config for launch_plan in launch_plans)) for name in config.env_read
     }
     tasks = list(_tasks(launch_plans))
-    return Plan("pipeline", whole, launch_plans, tasks, None, (*parameter_lines(whole, used), *notes), selection.force)
+    return Plan("pipeline", whole, launch_plans, tasks, None, (*parameter_lines(whole, used), *notes), force)
 
 
-def _selected(stages: list[Stage], selection: Selection) -> list[str]:
-    names, named = [stage.keys.name for stage in stages], selection.only or selection.start
-    if selection.start and selection.only:
+def _selected(stages: list[Stage], start: str | None, only: str | None) -> list[str]:
+    names, named = [stage.keys.name for stage in stages], only or start
+    if start and only:
         raise UsageError("give --from or --only, not both")
     if named and named not in names:
         hint = did_you_mean(named, names, f"There are {', '.join(names)}.")
         raise UsageError(f"there is no stage `{named}`. {hint}")
-    return [selection.only] if selection.only else names[names.index(named) if named else 0 :]
+    return [only] if only else names[names.index(named) if named else 0 :]
 
 
 def _plan_stages(whole: ResolvedConfig, stages: list[Stage]) -> dict[str, LaunchPlan]:

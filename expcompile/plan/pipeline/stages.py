@@ -71,7 +71,7 @@ def _faults(stage: Stage, earlier: list[Stage]) -> list[Problem]:
     shared = {"creates": keys.creates, "log_dir": [keys.log_dir or ()], "needs": () if keys.workers else keys.needs}
     for key, paths in shared.items():
         if WORKER_VARIABLES.intersection(variables(paths)):
-            fix = "Name a path that is the same for the whole stage. Finished shards are marked without it."
+            fix = "Name a path that is the same for the whole stage. expcompile records each worker's end by itself."
             faults.append((key, f"`{key}` is about the whole stage, so `${{worker:...}}` has no value there", fix))
     return [Problem("bad-stage", message, node.where(key), fix) for key, message, fix in faults]
 

@@ -1,7 +1,5 @@
 """A stage's workers: how many run at once, and on which GPUs."""
 
-from __future__ import annotations
-
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.yaml.words import Var, variables, word
 

@@ -1,7 +1,5 @@
 """Reading what a sweep varies, from `launch.sweep` and from overrides in Hydra's sweep grammar."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence

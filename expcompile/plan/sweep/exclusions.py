@@ -1,7 +1,5 @@
 """A sweep's `exclude`, as a test whose cost does not grow with the number of entries."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Collection

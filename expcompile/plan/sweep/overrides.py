@@ -1,7 +1,5 @@
 """What the command line's overrides make of a sweep."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Sequence
 

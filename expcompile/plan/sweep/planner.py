@@ -1,17 +1,15 @@
-"""A sweep as a few steps and a table.
+"""A sweep as a few launch plans and a table.
 
-Plain numbers and words are left as holes that the script fills from the table, so a step is compiled once for
-all of them. Any other value changes what is compiled, and gets a step of its own.
+Plain numbers and words become shell variables that the script fills from the table, so one launch plan serves them
+all. Any other value changes what is compiled, and gets a launch plan of its own.
 """
-
-from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
 from expcompile.errors import Location, bad_input
-from expcompile.hydra_app.composition import group_options, is_group
+from expcompile.hydra_app.composition import composing_once, group_options, is_group
 from expcompile.hydra_app.detection import HydraApp
 from expcompile.plan.launch.directives import plan_directives
 from expcompile.plan.launch.launch_plan import LaunchPlan
@@ -44,6 +42,7 @@ from expcompile.yaml.words import Var, variables, word
 MAX_LAUNCH_PLANS = 2000
 
 
+@composing_once()
 def plan_sweep(base: Document, overrides: Sequence[str], multirun: bool) -> Plan:
     """`base` has no overrides yet; with `multirun`, those that have several values become axes."""
 
@@ -161,7 +160,7 @@ def _refuse_second_word(point: Point, label: str) -> None:
 
 
 def _require_early_values(launch_plan: LaunchPlan) -> None:
-    """A hole cannot stand where the program is looked at, nor reach a check by way of `env.vars`."""
+    """A sweep variable cannot stand where the program is looked at, nor reach a check by way of `env.vars`."""
     program, checked = launch_plan.config.program, {name for check in launch_plan.checks for name in check.variables}
     early = [program.script or (), *(value for name, value in launch_plan.environment.exports if name in checked)]
     if needed := set(launch_plan.variable_names).intersection(variables([program.workdir, *early])):

@@ -1,7 +1,5 @@
 """Several sweeps of one file as one sweep, in which each piece of work is one point."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 
 from expcompile.plan.fingerprint import inputs, with_values
