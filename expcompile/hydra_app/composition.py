@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
+from expcompile.files import write_atomic
 from expcompile.hydra_app.check_command import CHECK_APP
 from expcompile.hydra_app.detection import GLOBAL_PACKAGE, GROUP, PRIMARY, HydraApp, package_folder, primary_config
 from expcompile.hydra_app.overrides import Change, first_missing, hydra_quoted, unknown_key
 from expcompile.settings.secrets import hide_secrets
-from expcompile.yaml.nodes import Map, Node, Scalar, Seq, child, find, map_of, strings, walk
+from expcompile.yaml.nodes import Map, Node, Scalar, child, find, map_of, mapped, strings, walk
 from expcompile.yaml.writer import to_yaml
 
 
@@ -100,7 +101,7 @@ def _ask_hydra(app: HydraApp, content: Map | None, whole: bool, changes: Sequenc
         name, overrides = PRIMARY if whole else app.config_name, [change.text for change in changes]
         overrides[:0] = _search_path(app, content if whole and content else primary_config(app), changes)
         if content is not None:
-            _write(
+            write_atomic(
                 Path(scratch, f"{PRIMARY}.yaml" if whole else f"{GROUP}/run.yaml"), GLOBAL_PACKAGE + to_yaml(content)
             )
             overrides += [] if whole else [f"+{GROUP}=run"]
@@ -115,7 +116,7 @@ def _ask_hydra(app: HydraApp, content: Map | None, whole: bool, changes: Sequenc
                 may_lack = r"[\w-]+(/[\w-]+)*" if partly and not app.inspectable else r"hydra(/[\w-]+)+"
                 if not re.fullmatch(may_lack, missing) or stub.exists():
                     raise _missing_config(app, missing, content, changes) from None
-                _write(stub, "{}")
+                write_atomic(stub, "{}")
             except (HydraException, OmegaConfBaseException, YAMLError, ValueError) as error:
                 raise _refusal(error, app, content, whole, changes, partly) from None
             except KeyError as error:
@@ -136,9 +137,7 @@ def _with_lines(composed: Node, written: Node | None) -> Node:
     """Where a value is the file's own, its node is too, so that messages can give the line."""
     if written is None or isinstance(composed, Scalar):
         return written if isinstance(written, Scalar) and repr(written.value) == repr(composed[0]) else composed
-    if isinstance(composed, Seq):
-        return Seq([_with_lines(item, child(written, index)) for index, item in enumerate(composed.items)], written.at)
-    return Map({key: _with_lines(item, child(written, key)) for key, item in composed.entries.items()}, written.at, {})
+    return mapped(composed, lambda key, item: _with_lines(item, child(written, key)))._replace(at=written.at)
 
 
 def _search_path(app: HydraApp, primary: Map, changes: Sequence[Change]) -> list[str]:
@@ -163,11 +162,6 @@ def _search_folder(app: HydraApp, entry: str) -> Path | None:
         with contextlib.suppress(OmegaConfBaseException):
             return Path(OmegaConf.create([entry])[0].removeprefix("file://"))
     return package_folder(entry, (app.source or Path()).parent)
-
-
-def _write(path: Path, text: str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, encoding="utf-8")
 
 
 def _load(app: HydraApp, scratch: str, name: str | None, overrides: list[str], partly: bool) -> Any:

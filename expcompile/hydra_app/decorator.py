@@ -29,13 +29,13 @@ def find_decorator(module: Module, roots: Sequence[Path]) -> Decorator | None:
     calls = [d if isinstance(d, ast.Call) else ast.Call(d, [], []) for d in decorators]
     # A short script may only call an app that is defined elsewhere.
     calls += [c for c in module.calls if not c.args or _is_main(module, c) or _names_config(c)]
-    found = (_follow(module, call, _constants(module), roots, _MOST_STEPS) for call in calls)
+    found = (_follow(module, call, module.constants, roots, _MOST_STEPS) for call in calls)
     if decorator := next(filter(None, found), None):
         return decorator
     # The wrapper's package may be installed only where the job runs.
     for call in calls[: len(decorators)]:
         if "hydra" in module.full_name(call.func).lower() and _names_config(call):
-            given = _bound(call, _constants(module), (), _PARAMETERS)
+            given = _bound(call, module.constants, (), _PARAMETERS)
             return Decorator({"config_path": ast.Constant("."), **given, None: call}, module.path, module.path)
     return None
 
@@ -59,11 +59,11 @@ def _follow(module: Module, call: ast.Call, names: Names, roots: Sequence[Path],
         return Decorator(given, module.path, module.path)
     home, definition = _definition(module, name, roots, _MOST_STEPS) if steps else (module, None)
     if isinstance(definition, ast.Call):
-        inner = _follow(home, definition, _constants(home), roots, steps - 1)
+        inner = _follow(home, definition, home.constants, roots, steps - 1)
         return inner and Decorator(inner.arguments | _bound(call, names, (), ()), module.path, inner.call_file)
     if not isinstance(definition, ast.FunctionDef) or "hydra" not in home.text:
         return None
-    inside = {**_constants(home), **_parameters(definition, call, names)}
+    inside = {**home.constants, **_parameters(definition, call, names)}
     for node in (node for node in ast.walk(definition) if isinstance(node, ast.Call)):
         if inner := _follow(home, node, inside, roots, steps - 1):
             return inner if node in definition.decorator_list else inner._replace(task_file=module.path)
@@ -107,20 +107,6 @@ def _parameters(function: ast.FunctionDef, call: ast.Call, names: Names) -> dict
     return values
 
 
-def _statements(module: Module) -> list[ast.stmt]:
-    return module.nodes[0].body if module.nodes and isinstance(module.nodes[0], ast.Module) else []
-
-
-def _constants(module: Module) -> dict[str, ast.expr]:
-    return {
-        target.id: statement.value
-        for statement in _statements(module)
-        if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value
-        for target in (statement.targets if isinstance(statement, ast.Assign) else [statement.target])
-        if isinstance(target, ast.Name)
-    }
-
-
 def _inlined(expression: ast.expr, names: Names) -> ast.expr:
     class Inliner(ast.NodeTransformer):
         def visit_Name(self, node: ast.Name) -> ast.expr:
@@ -135,8 +121,8 @@ def _definition(module: Module, name: str, roots: Sequence[Path], steps: int) ->
     """What a full name is defined as, and where."""
     origin, _, own = name.rpartition(".")
     if "." not in name:
-        functions = (s for s in _statements(module) if isinstance(s, ast.FunctionDef) and s.name == name)
-        return module, next(functions, None) or _constants(module).get(name)
+        functions = (s for s in module.statements if isinstance(s, ast.FunctionDef) and s.name == name)
+        return module, next(functions, None) or module.constants.get(name)
     if not steps or origin.partition(".")[0] in (*sys.stdlib_module_names, "hydra"):
         return module, None
     home = read_module(next(filter(os.path.isfile, _module_files(origin, module.path, roots)), None))

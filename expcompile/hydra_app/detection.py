@@ -68,14 +68,12 @@ def inspect_source(source: Path | None, workdir: Path | None = None) -> HydraApp
     speaks_of_hydra = (re.search("hydra|config_name", other.text) for other in program_modules(source, workdir))
     if len(module.text) > _SHORT and not any(speaks_of_hydra):
         return None
+    from expcompile.hydra_app.config_store import read_store
     from expcompile.hydra_app.decorator import find_decorator
 
-    if (
-        decorator := find_decorator(module, [source.parent, *import_places("", workdir), source.parent.parent])
-    ) is None:
+    decorator = find_decorator(module, [source.parent, *import_places("", workdir), source.parent.parent])
+    if decorator is None:
         return None
-    from expcompile.hydra_app.config_store import read_store
-
     given, task_file, call_file = decorator
     path, name = _strings(given.get("config_path")), _strings(given.get("config_name"))
     if "config_path" not in given and "version_base" not in given:
@@ -93,14 +91,10 @@ def inspect_source(source: Path | None, workdir: Path | None = None) -> HydraApp
     )
     config_name = name[0].removesuffix(".yaml") if len(name) == 1 else None
     modules = {other.path: other for file in {source, task_file} for other in program_modules(file, workdir)}
-    keywords = (keyword for call in module.calls for keyword in call.keywords if _names_config(call))
-    schema = next((keyword.value for keyword in keywords if keyword.arg == "schema"), None)
+    given_to = ({keyword.arg: keyword.value for keyword in call.keywords} for call in module.calls)
+    schema = next((named["schema"] for named in given_to if {"config_name", "schema"} <= named.keys()), None)
     store = read_store(list(modules.values()), config_name, schema)
     return HydraApp(source, folder, config_name, not unclear and store is None, store)
-
-
-def _names_config(call: ast.Call) -> bool:
-    return any(keyword.arg == "config_name" for keyword in call.keywords)
 
 
 def _strings(node: ast.AST | None) -> list[str]:

@@ -16,6 +16,7 @@ from expcompile.yaml.nodes import (
     Node,
     Scalar,
     Seq,
+    bracketed,
     child,
     dotted,
     find,
@@ -26,6 +27,8 @@ from expcompile.yaml.nodes import (
     walk,
     with_value,
 )
+
+_PLAIN = r"(?!(?i:true|false|null|inf|nan)\Z)[A-Za-z_][\w./-]*"
 
 
 class Change(NamedTuple):
@@ -46,17 +49,13 @@ def hydra_quoted(text: str) -> str:
 
 
 def hydra_value(node: Node) -> str:
-    if isinstance(node, Map):
-        return "{" + ",".join(f"{key}:{hydra_value(item)}" for key, item in node.entries.items()) + "}"
-    if isinstance(node, Seq):
-        return "[" + ",".join(map(hydra_value, node.items)) + "]"
+    return bracketed(node, _hydra_scalar)
+
+
+def _hydra_scalar(node: Scalar) -> str:
     if not isinstance(node.value, str):
         return from_python(node.value, node.at).text or ""
-    plain = re.fullmatch(r"[A-Za-z_][\w./-]*", node.value, re.ASCII)
-    return node.value if plain and node.value.lower() not in _KEYWORDS else hydra_quoted(node.value)
-
-
-_KEYWORDS = ("true", "false", "null", "inf", "nan")
+    return node.value if re.fullmatch(_PLAIN, node.value, re.ASCII) else hydra_quoted(node.value)
 
 
 @cache

@@ -18,7 +18,7 @@ from expcompile.settings.field_types import Reader, Text
 from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER, Settings
 from expcompile.settings.secrets import SecretOverride, left_to_hydra
-from expcompile.sites.profiles import Profile
+from expcompile.sites.profiles import SiteProfile
 from expcompile.source.frameworks import recognise
 from expcompile.yaml.nodes import Map, dotted
 from expcompile.yaml.words import Word, expanded, variables
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 class ResolvedConfig(NamedTuple):
     document: Document
-    profile: Profile
+    profile: SiteProfile
     settings: Settings
     meta: Map  # every layer, as nodes
     origins: dict[str, Location]  # by dotted name, for each setting that some layer gives
@@ -140,8 +140,7 @@ def _translated(document: Document, provided: Mapping[str, Word]) -> Document:
     content = layers.content.tree
     if layers.content.problems:
         raise ConfigError(*layers.content.problems)
-    follow = layers.early_reader().interpolator.follow
-    meta = train_args.translate(document, content, layers.peek(Text(), "name"), follow)
+    meta = train_args.translate(document, content, layers.peek(Text(), "name"), layers.early_reader().interpolator)
     return document._replace(meta=meta, content=content, content_overrides=())
 
 

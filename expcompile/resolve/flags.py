@@ -9,7 +9,7 @@ from expcompile.settings.arguments import Arguments, followed, with_values
 from expcompile.settings.field_types import JobText, Reader
 from expcompile.settings.interpolation import NeedsValue
 from expcompile.source.parsers import Option, Parser, Words
-from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, is_null
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, children, is_null
 from expcompile.yaml.words import Part, Var, Word, literal, word, words
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -97,9 +97,8 @@ class ProgramArguments(Arguments):
     def _encoded(self, reader: Reader, node: Node, name: str, path: KeyPath, form: str) -> Iterator[Part]:
         node, path = followed(reader, node, name, path)
         if not isinstance(node, Scalar):
-            items = node.entries.items() if isinstance(node, Map) else enumerate(node.items)
             yield "{" if isinstance(node, Map) else "["
-            for index, (key, item) in enumerate(items):
+            for index, (key, item) in enumerate(children(node)):
                 yield ", " * bool(index) + (f"{_quoted(str(key))}: " if isinstance(node, Map) else "")
                 yield from self._encoded(reader, item, f"{name}.{key}", (*path, key), form)
             yield "}" if isinstance(node, Map) else "]"

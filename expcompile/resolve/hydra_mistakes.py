@@ -1,7 +1,5 @@
 """Where the content does something other than was meant to a Hydra app's config."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Sequence
 

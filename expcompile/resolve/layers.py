@@ -13,7 +13,7 @@ from expcompile.settings.experiment_file import Document
 from expcompile.settings.field_types import Kind, Reader, Text
 from expcompile.settings.interpolation import Interpolator, NeedsValue, is_template
 from expcompile.settings.meta_keys import ALTERNATIVES, WRAPPER, Launch
-from expcompile.sites.profiles import Profile, choose_profile
+from expcompile.sites.profiles import SiteProfile, choose_profile
 from expcompile.yaml.nodes import Map, Node, find, from_python, is_null, map_of, merged, with_value
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Word
@@ -100,15 +100,10 @@ class Layers:
 
     def peek(self, kind: Kind, *path: str, node: Node | None = None) -> Any:
         node = node or find(self.meta, path)
-        if node is None:
-            return None
-        reader = self.early_reader()
-        value = reader.read(kind, node, ".".join(path), (*self.document.meta_path, *path))
-        reader.raise_problems()
-        return value
+        return node and self.early_reader().checked(kind, node, ".".join(path), (*self.document.meta_path, *path))
 
 
-def stack(document: Document, provided: Mapping[str, Word] | None = None) -> tuple[Layers, Profile]:
+def stack(document: Document, provided: Mapping[str, Word] | None = None) -> tuple[Layers, SiteProfile]:
     """Each layer is chosen by those that are already there: the file picks the site, and both pick the site's rules."""
     content = overridden_content(document)
 

@@ -12,7 +12,7 @@ from expcompile.resolve.layers import Layers
 from expcompile.settings.interpolation import NeedsValue
 from expcompile.settings.meta_keys import PROGRAM_KEYS, ProgramKeys
 from expcompile.settings.sections import Record
-from expcompile.source.modules import Module, program_modules
+from expcompile.source.modules import Module, program_modules, read_module
 from expcompile.yaml.nodes import Map, is_null
 from expcompile.yaml.words import Word, absolute, expanded, variables, word
 
@@ -89,15 +89,16 @@ def _style_for_content(launch: Map, script: Word | None, source: Path | None, na
         return "file", "`launch.config_flag` is set"
     if swept := [name for name in variables([script or ()]) if name.startswith("point_")]:
         raise NeedsValue(swept[0])
-    try:
-        code = source.read_bytes() if source and os.path.isfile(source) else None
-    except OSError:
-        code = None
-    if code is None and named and (node := launch.entries[named[0]]).text not in ("??", "???"):
+    module = read_module(source)
+    if not os.path.isfile(source or "") and named and (node := launch.entries[named[0]]).text not in ("??", "???"):
         message = f"`{source or node.text}` is not found here, so it is not known how it takes its config"
         fix = "Correct the name. If it is only on the cluster, set `launch.config_style` to hydra, flags or file."
         raise PreflightError(Problem("missing-program", message, node.at, fix))
-    if code and re.search(rb"(HfArgumentParser|TrlParser)\(", code) and not re.search(rb"['\"]-c['\"]", code):
+    if (
+        module
+        and re.search(r"(HfArgumentParser|TrlParser)\(", module.text)
+        and not re.search(r"['\"]-c['\"]", module.text)
+    ):
         return "flags", "the program's source uses HfArgumentParser"
     return "file", "there is content, and no @hydra.main in the program"
 

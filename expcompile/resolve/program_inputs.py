@@ -26,32 +26,32 @@ class Value(NamedTuple):
 
 
 class Received:
-    """`provided` holds the holes that the script fills. They, and variables, stay in a value's text as `${NAME}`."""
+    """`provided` holds the values that the script fills in. These and variables stay in a text as `${NAME}`."""
 
-    def __init__(self, experiment: ResolvedConfig, provided: Mapping[str, Word]) -> None:
-        self.experiment, self.provided = experiment, provided
-        self.modules = list(modules_of(experiment.program, experiment.settings.launch.command))
-        self.is_complete = not experiment.hydra or experiment.hydra.composed is not None
+    def __init__(self, config: ResolvedConfig, provided: Mapping[str, Word]) -> None:
+        self.config, self.provided = config, provided
+        self.modules = list(modules_of(config.program, config.settings.launch.command))
+        self.is_complete = not config.hydra or config.hydra.composed is not None
         self._given: dict[str, Value | tuple[Node, KeyPath]] = {}
-        arguments = list(map(shown, experiment.settings.launch.args))
+        arguments = list(map(shown, config.settings.launch.args))
         for index, text in enumerate(arguments):
             if re.search(r"\.(ya?ml|json)$", text) and (index == 0 or arguments[index - 1] in ("-c", "--config")):
-                self._read_file(expanded(experiment.settings.launch.args[index]))
+                self._read_file(expanded(config.settings.launch.args[index]))
             elif text.startswith("--config="):
-                self._read_file(expanded(experiment.settings.launch.args[index]).removeprefix("--config="))
-        if experiment.program.style != "none":
-            content = (experiment.hydra and experiment.hydra.composed) or experiment.content
-            if experiment.program.style == "flags" and (file := content.entries.get("config")) and file.text:
+                self._read_file(expanded(config.settings.launch.args[index]).removeprefix("--config="))
+        if config.program.style != "none":
+            content = (config.hydra and config.hydra.composed) or config.content
+            if config.program.style == "flags" and (file := content.entries.get("config")) and file.text:
                 self._read_file(file.text)
             self._given |= {_tidy(dotted(path)): (node, path) for path, node in walk(content) if path}
         for text, following in zip(arguments, [*arguments[1:], "--"], strict=False):
             if match := re.fullmatch(r"(?s)(--|\+*)([\w.-]+)(=(.*))?", text):
                 value = match[4] if match[3] else "true" if following.startswith("--") else following
                 if match[3] or match[1] == "--":
-                    self._given[_tidy(match[2])] = Value(_unless_null(value), match[2], experiment.at("launch.args"))
+                    self._given[_tidy(match[2])] = Value(_unless_null(value), match[2], config.at("launch.args"))
 
     def _read_file(self, name: str) -> None:
-        file = os.path.join(expanded(self.experiment.program.workdir), name)
+        file = os.path.join(expanded(self.config.program.workdir), name)
         try:
             root = parse(read_text(file), Location(file), []) if os.path.isfile(file) else None
         except ConfigError:
@@ -74,7 +74,7 @@ class Received:
         return Value(self._text(node, path), dotted(path), node.at if node.at.line else None)
 
     def _text(self, node: Node, path: KeyPath) -> str | None:
-        interpolator = Interpolator(self.experiment.root, self.provided, defer_env=True)
+        interpolator = Interpolator(self.config.root, self.provided, defer_env=True)
         try:
             node, path = interpolator.follow(node, path)
             if isinstance(node, Seq):

@@ -1,7 +1,5 @@
 """Which of a profile's rules hold for an experiment, and the defaults that they come to."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
@@ -10,14 +8,14 @@ from expcompile.errors import ConfigError
 from expcompile.settings.experiment_file import tidy_meta
 from expcompile.settings.sbatch_options import Time, seconds
 from expcompile.sites.profile_format import Terms
-from expcompile.sites.profiles import Profile
+from expcompile.sites.profiles import SiteProfile
 from expcompile.yaml.nodes import Map, Scalar, Seq, find, is_null, merged, with_value
 
 # Gives the text of a setting, with its interpolations filled in, when the file lies over the given defaults.
 Peek = Callable[[Map, Sequence[str]], "str | None"]
 
 
-def site_defaults(profile: Profile, own: Map, peek: Peek) -> tuple[Map, Profile]:
+def site_defaults(profile: SiteProfile, own: Map, peek: Peek) -> tuple[Map, SiteProfile]:
     """The layer that goes under the file's `own` meta keys. Each rule sees the defaults of those before it."""
     under = _defaults(profile.site, own)
     applied = []
@@ -61,7 +59,7 @@ def _value(under: Map, own: Map, key: str, peek: Peek) -> str | None:
     return text.strip().lower() if key in ("launch.device", "launch.launcher") else text
 
 
-def _within_time_limit(under: Map, profile: Profile) -> Map:
+def _within_time_limit(under: Map, profile: SiteProfile) -> Map:
     """Nobody should be refused for a time that they did not choose."""
     for path, terms in profile.layers().items():
         default = find(under, ("slurm", "time"))

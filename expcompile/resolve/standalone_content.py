@@ -1,14 +1,12 @@
 """Making the content stand alone: meta values filled in, and `${NAME}` made resolvable."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from expcompile.errors import ConfigError, Location, bad_input
 from expcompile.settings.interpolation import Found, Interpolator, NeedsValue, is_template
-from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, from_python
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, bracketed, dotted, from_python, mapped
 from expcompile.yaml.reader import MAX_DEPTH, MAX_VALUES
 from expcompile.yaml.references import (
     CALL,
@@ -40,19 +38,15 @@ class Filler:
         self._copied = 0
 
     def tree(self, content: Map) -> Map:
-        filled = self.node(content, ())
-        assert isinstance(filled, Map)
-        return filled
+        return mapped(content, lambda key, item: self.node(item, (key,)))
 
     def node(self, node: Node, path: KeyPath, trail: Trail = ()) -> Node:
         self._copied += bool(trail)
         if self._copied > MAX_VALUES or len(trail) > MAX_DEPTH:
             message = f"references to meta keys go over {MAX_DEPTH} levels or {MAX_VALUES:,} values"
             raise bad_input("too-large", message, node.at, "Refer to the value more directly.")
-        if isinstance(node, Map):
-            return node._replace(entries={k: self.node(v, (*path, k), trail) for k, v in node.entries.items()})
-        if isinstance(node, Seq):
-            return node._replace(items=[self.node(v, (*path, i), trail) for i, v in enumerate(node.items)])
+        if not isinstance(node, Scalar):
+            return mapped(node, lambda key, item: self.node(item, (*path, key), trail))
         if trail:
             self.interpolator.count(len(node.text), node.at)
             if isinstance(typed := self.typed.get(dotted(path)), str | int | float):
@@ -94,8 +88,7 @@ class Filler:
             self._texts[filled.path] = self.node(*filled, (*trail, filled.path))
         value = self._texts[filled.path]
         assert isinstance(value, Scalar)
-        if slot := re.fullmatch(r"\$\{point:(\w+)\}", value.text):
-            raise NeedsValue(f"point_{slot[1]}")
+        _refuse_swept(value)
         self.interpolator.count(len(value.text), node.at)
         return split(value)
 
@@ -130,7 +123,7 @@ class Filler:
             before = reference.body[:start].partition(":")[2].rstrip()[-1:]
             is_alone = not is_quoted and before in "[," and reference.body[end:].lstrip()[:1] in "],"
             if is_alone and CALL.match(body):
-                text.append(_as_argument(self.node(*filled, (*trail, filled.path))))
+                text.append(bracketed(self.node(*filled, (*trail, filled.path)), _as_argument))
             else:
                 text.append(_within_argument(self._joined(inner, node, path, trail), reference.body[:start]))
         return Reference("".join([*text, reference.body[done:]]))
@@ -151,16 +144,16 @@ class Filler:
         return found
 
 
-def _as_argument(value: Node) -> str:
+def _refuse_swept(value: Scalar) -> None:
+    if swept := re.fullmatch(r"\$\{point:(\w+)\}", value.text):
+        raise NeedsValue(f"point_{swept[1]}")
+
+
+def _as_argument(value: Scalar) -> str:
     """A value as a resolver's argument, with its type."""
-    if isinstance(value, Map):
-        return "{" + ",".join(f"{key}:{_as_argument(item)}" for key, item in value.entries.items()) + "}"
-    if isinstance(value, Seq):
-        return "[" + ",".join(map(_as_argument, value.items)) + "]"
     if not isinstance(value.value, str):
         return from_python(value.value, value.at).text or ""
-    if slot := re.fullmatch(r"\$\{point:(\w+)\}", value.text):
-        raise NeedsValue(f"point_{slot[1]}")
+    _refuse_swept(value)
     return value.text if PLAIN.fullmatch(value.text) else written(split(value), quoted=True)
 
 

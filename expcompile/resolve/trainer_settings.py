@@ -42,11 +42,11 @@ def cli_setting(received: Received, key: str) -> Value:
 
 
 def variable(received: Received, framework: str, name: str) -> Value:
-    experiment, key = received.experiment, _VARIABLES[framework] + name.upper()
-    if any(key in code for code in experiment.settings.env.setup):
+    config, key = received.config, _VARIABLES[framework] + name.upper()
+    if any(key in code for code in config.settings.env.setup):
         return Value(None)
-    text = shown(experiment.settings.env.vars.get(key) or ())
-    return Value(text, f"env.vars.{key}", experiment.origins.get(f"env.vars.{key}"))
+    text = shown(config.settings.env.vars.get(key) or ())
+    return Value(text, f"env.vars.{key}", config.origins.get(f"env.vars.{key}"))
 
 
 def _of_lightning_cli(received: Received, name: str) -> list[Value]:
@@ -71,7 +71,7 @@ def _of_transformers(received: Received, name: str) -> list[Value]:
     if calls := received.calls("TrainingArguments|Config", _TRAINING_ARGUMENTS):
         position = 0 if name == "output_dir" else None
         return [value for m, call in calls for value in received.argument(m, call, name, position) or [Value("")]]
-    if received.mentions(r"(HfArgumentParser|TrlParser) *[()]") and not received.experiment.hydra:
+    if received.mentions(r"(HfArgumentParser|TrlParser) *[()]") and not received.config.hydra:
         value = received[name]
         has_default = received.mentions(rf"(?m)^\s+{name} *:.*=")  # in a dataclass of the program's own
         return [Value(None) if value.text == "" and has_default else value]

@@ -1,7 +1,5 @@
 """`launch.args`, and content in the `flags` style, as the words of a command line."""
 
-from __future__ import annotations
-
 from expcompile.errors import Problem, bad_input
 from expcompile.settings.field_types import Endless, JobText, Kind, ListOf, Reader, Schema, Switch
 from expcompile.yaml.nodes import BOOLEAN_WORDS, KeyPath, Map, Node, Scalar, Seq, is_null

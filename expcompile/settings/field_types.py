@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you_mean
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, is_null
-from expcompile.yaml.words import Word, with_home
+from expcompile.yaml.words import Word, with_home, word
 
 Schema = dict[str, Any]
 INTERPOLATION: Schema = {"type": "string", "pattern": r"\$\{"}
 
 
-class References(Protocol):
-    """How a tree's `${...}` are followed: an `Interpolator` for an experiment, and not at all for a site."""
+class References:
+    """Takes `${...}` as text, as a site profile does. An `Interpolator` follows it."""
 
     def follow(self, node: Node, path: KeyPath) -> tuple[Node, KeyPath]:
         """The node that `node` stands for, if it is a single reference."""
+        return node, path
 
     def word(self, node: Node, path: KeyPath) -> Word:
         """Text whose environment variables are left to the job."""
+        return word(node.text or "")
 
     def text(self, node: Node, path: KeyPath) -> str:
         """Text whose environment variables are read now."""
+        return node.text or ""
 
 
 class Endless(ConfigError):
@@ -50,6 +53,12 @@ class Reader:
             self.values[name] = None if is_null(node) else kind.read(self, node, name, path)
             return self.values[name]
         return None
+
+    def checked(self, kind: Kind, node: Node, name: str, path: KeyPath) -> Any:
+        """As `read`, but the problems are raised."""
+        value = self.read(kind, node, name, path)
+        self.raise_problems()
+        return value
 
     @contextmanager
     def collecting(self, at: Location | None = None) -> Iterator[None]:
@@ -179,16 +188,16 @@ class Choice(Text):
 
 
 class Raw(Kind):
-    """Kept as a node, for a later step that needs the lines and the interpolations."""
+    """Kept as a node, for later code that needs the lines and the interpolations."""
 
-    def __init__(self, expects: str, schema: Callable[[], Schema]) -> None:
-        self.expects, self._schema = expects, schema
+    def __init__(self, expects: str, *types: str) -> None:
+        self.expects, self.types = expects, types
 
     def read(self, reader: Reader, node: Node, name: str, path: KeyPath) -> Node:
         return node
 
     def schema(self) -> Schema:
-        return self._schema()
+        return {"type": list(self.types)}
 
 
 class ListOf(Kind):

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you_mean
-from expcompile.settings.field_types import Endless
+from expcompile.settings.field_types import Endless, References
 from expcompile.settings.meta_keys import META_KEYS, VARIABLE_NAME, WRAPPER
 from expcompile.settings.secrets import is_secret, is_surely_secret, names_secret
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, child, dotted, find, from_python, is_null, walk
@@ -56,7 +56,7 @@ def _length(value: Word) -> int:
     return sum(len(part[0]) + 3 + _length(part.default or ()) if isinstance(part, Var) else len(part) for part in value)
 
 
-class Interpolator:
+class Interpolator(References):
     """`provided` holds the values that the script fills in, such as `worker:id`.
 
     With `defer_env`, every `oc.env` is left to the job, as it is for paths that are found in the content.

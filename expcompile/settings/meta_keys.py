@@ -1,9 +1,5 @@
 """The meta keys. These declarations validate files, and make the JSON Schema and the key reference."""
 
-from __future__ import annotations
-
-from typing import Any
-
 from expcompile.settings.arguments import Arguments, WordList
 from expcompile.settings.field_types import (
     Choice,
@@ -39,10 +35,6 @@ _GPU_IDS = ListOf(Number(0, 1023), split=r"[,\s]+")
 _PATHS = ListOf(JobPath())
 
 
-def _of_type(*names: str) -> Any:
-    return lambda: {"type": list(names)}
-
-
 class PathCheck(Section):
     path: Word = setting(JobPath(), (), "A file or folder that must exist.")
     when: str = setting(Choice("always", "job", "never"), "always", "`job` checks it only on the job's nodes.")
@@ -65,15 +57,15 @@ class Requeue(Section):
 
 
 class Sweep(Section):
-    grid: Node | None = setting(Raw("a mapping", _of_type("object")), None, "Every combination of these lists.")
-    zip: Node | None = setting(Raw("a mapping", _of_type("object")), None, "Lists of one length, taken in step.")
-    list: Node | None = setting(Raw("a list", _of_type("array")), None, "Points, written out one by one.")
+    grid: Node | None = setting(Raw("a mapping", "object"), None, "Every combination of these lists.")
+    zip: Node | None = setting(Raw("a mapping", "object"), None, "Lists of one length, taken in step.")
+    list: Node | None = setting(Raw("a list", "array"), None, "Points, written out one by one.")
     random: Node | None = setting(
-        Raw("a mapping", _of_type("object")),
+        Raw("a mapping", "object"),
         None,
         "`count` points, drawn with `seed` from each key's `uniform`, `log_uniform` or `choice`.",
     )
-    exclude: Node | None = setting(Raw("a list", _of_type("array", "object")), None, "Leave out matching points.")
+    exclude: Node | None = setting(Raw("a list", "array", "object"), None, "Leave out matching points.")
     max_parallel: int | None = setting(Number(1), None, "The most points that run at once.")
     pack: int = setting(Number(1, 1024), 1, "Points in one Slurm job, which asks for `num_gpus` for each.")
 
@@ -160,11 +152,14 @@ class StageOnly(Section):
     log_dir: Word | None = setting(JobPath(), None, "Where `worker_N.log` goes; by default the run folder.")
 
 
-def _stages_schema() -> Schema:
-    own, launch, meta = (Record(section).schema()["properties"] for section in (StageOnly, StepLaunch, JobSettings))
-    properties = {**own, **launch, **meta}
-    stage = {"type": "object", "properties": properties, "required": ["name"], "additionalProperties": False}
-    return {"type": "array", "items": stage}
+class _Stages(Raw):
+    def schema(self) -> Schema:
+        sections = (StageOnly, StepLaunch, JobSettings)
+        properties = {
+            key: value for section in sections for key, value in Record(section).schema()["properties"].items()
+        }
+        stage = {"type": "object", "properties": properties, "required": ["name"], "additionalProperties": False}
+        return {"type": "array", "items": stage}
 
 
 class Launch(StepLaunch):
@@ -178,10 +173,10 @@ class Launch(StepLaunch):
     )
     sweep: Sweep | None = setting(Record(Sweep), None, "Many runs from one file.")
     local: Local = setting(Record(Local), Local(), "Sharing a machine that has no scheduler.")
-    stages: Node | None = setting(Raw("a list of stages", _stages_schema), None, "A pipeline.")
+    stages: Node | None = setting(_Stages("a list of stages"), None, "A pipeline.")
 
 
-class Container(Section):
+class ContainerKeys(Section):
     runtime: str = setting(Choice("apptainer", "singularity", "pyxis", "shifter"), "apptainer", "What runs it.")
     image: Word = setting(JobPath(), (), "An image file, or a name that the runtime knows.")
     mounts: tuple[Word, ...] = setting(_PATHS, (), "More mounts: `PATH`, or `HOST:INSIDE[:ro]`.")
@@ -199,8 +194,8 @@ class Env(Section):
         (),
         "What comes first, of modules, conda or the venv, and `setup`; by default the site's order.",
     )
-    container: Container | None = setting(
-        Record(Container, shorthand="image", required=("image",)), None, "Run in a container."
+    container: ContainerKeys | None = setting(
+        Record(ContainerKeys, shorthand="image", required=("image",)), None, "Run in a container."
     )
 
 

@@ -1,13 +1,11 @@
 """Resolving as much of a config as can be resolved outside its app."""
 
-from __future__ import annotations
-
 import os
 
 from expcompile.errors import ConfigError, bad_input
 from expcompile.settings.interpolation import Interpolator, is_template
 from expcompile.settings.secrets import is_secret
-from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, from_python
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, from_python, mapped
 from expcompile.yaml.reader import MAX_DEPTH, MAX_VALUES
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Var, expanded, literal
@@ -25,10 +23,8 @@ def resolved(content: Map) -> Map:
             raise bad_input("too-large", message, node.at, "Look at it without --resolve.")
         if depth > 2 * MAX_DEPTH:
             raise bad_input("circular-interpolation", "this refers to a list or mapping that holds it", node.at)
-        if isinstance(node, Map):
-            return node._replace(entries={k: resolve(v, (*path, k), depth + 1) for k, v in node.entries.items()})
-        if isinstance(node, Seq):
-            return node._replace(items=[resolve(v, (*path, i), depth + 1) for i, v in enumerate(node.items)])
+        if not isinstance(node, Scalar):
+            return mapped(node, lambda key, item: resolve(item, (*path, key), depth + 1))
         try:
             found, at = interpolator.follow(node, path)
             value = interpolator.word(node, path) if is_template(found) else None
@@ -43,6 +39,4 @@ def resolved(content: Map) -> Map:
             return node
         return from_python(escape(literal(value) or expanded(value)), node.at)
 
-    result = resolve(content, (), 0)
-    assert isinstance(result, Map)
-    return result
+    return mapped(content, lambda key, item: resolve(item, (key,), 1))

@@ -1,7 +1,5 @@
 """The `slurm` section: sbatch's long options, with times and sizes in Slurm's own spelling."""
 
-from __future__ import annotations
-
 import math
 import re
 

@@ -1,7 +1,5 @@
 """Slurm's own settings. Compiling reads them from its file, since it must not wait for a controller."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

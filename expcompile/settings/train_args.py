@@ -1,24 +1,32 @@
 """Files in the `train_args` / `entrypoint` form, translated to the native one."""
 
-from __future__ import annotations
-
 import os
-from collections.abc import Callable
 from pathlib import Path
 
 from expcompile.errors import ConfigError, bad_input
 from expcompile.settings.arguments import Arguments
 from expcompile.settings.experiment_file import Document
+from expcompile.settings.field_types import References
 from expcompile.settings.meta_keys import PROGRAM_KEYS, Settings
 from expcompile.settings.sections import unknown_key
-from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, from_python, is_null, map_of, merged, with_value
+from expcompile.yaml.nodes import (
+    KeyPath,
+    Map,
+    Node,
+    Scalar,
+    Seq,
+    bracketed,
+    from_python,
+    is_null,
+    map_of,
+    merged,
+    with_value,
+)
 from expcompile.yaml.words import word
 
 KEYS = ("train_args", "entrypoint", "extra_env", "preflight_files")
 _PATH_ARGS = ("train_file", "valid_file", "test_file", "statistics_file", "foundation_model", "pt_train_file")
 _ENTRYPOINT_KEYS = ("script", "args", "data_files")
-
-Follow = Callable[[Node, KeyPath], tuple[Node, KeyPath]]
 
 
 def applies(document: Document) -> bool:
@@ -26,7 +34,7 @@ def applies(document: Document) -> bool:
     return bool(keys) and keys <= set(KEYS) and "config_style" not in document.meta.section("launch").entries
 
 
-def translate(document: Document, content: Map, name: str, follow: Follow) -> Map:
+def translate(document: Document, content: Map, name: str, references: References) -> Map:
     """The meta keys that mean what `content` says."""
     for key in ("train_args", "entrypoint", "extra_env"):
         if not is_null(node := content.entries.get(key)) and not isinstance(node, Map):
@@ -40,11 +48,11 @@ def translate(document: Document, content: Map, name: str, follow: Follow) -> Ma
     if entrypoint.entries:
         script = _find_script(entrypoint, document.folder)
         own = own.without(*PROGRAM_KEYS)
-        launch |= {"script": script, "args": _flags(entrypoint.section("args"), ("entrypoint", "args"), follow)}
+        launch |= {"script": script, "args": _flags(entrypoint.section("args"), ("entrypoint", "args"), references)}
         paths = [*_items(entrypoint.entries.get("data_files")), script]
     else:
         lead = [] if "name" in train.entries else ["--name=" + name.replace("${", "\\${")]
-        launch["args"] = [*lead, *_flags(train, ("train_args",), follow)]
+        launch["args"] = [*lead, *_flags(train, ("train_args",), references)]
         paths = [item for key in _PATH_ARGS for item in _items(train.entries.get(key)) if _is_path(key, item)]
     if not is_null(content.entries.get("preflight_files")):
         paths = _items(content.entries["preflight_files"])
@@ -85,22 +93,16 @@ def _is_path(key: str, node: Node) -> bool:
     return bool(text) and (key != "foundation_model" or "/" in text or "${" in text or bool(Path(text).suffix))
 
 
-def _flags(args: Map, path: KeyPath, follow: Follow) -> list[Node]:
+def _flags(args: Map, path: KeyPath, references: References) -> list[Node]:
     flags: list[Node] = []
     for key, given in args.entries.items():
-        node, _ = follow(given, (*path, key))
+        node, _ = references.follow(given, (*path, key))
         if isinstance(node, Scalar) and (node.value is None or Arguments.is_switch(node)):
             flags += [from_python(f"--{key}", given.at)] if node.value else []
-        else:
-            flags.append(from_python(f"--{key}={node.text if isinstance(node, Scalar) else _literal(node)}", given.at))
+        else:  # these programs read a list or mapping with `ast.literal_eval`
+            text = node.text if isinstance(node, Scalar) else bracketed(node, lambda item: repr(item.value), repr, " ")
+            flags.append(from_python(f"--{key}={text}", given.at))
     return flags
-
-
-def _literal(node: Node) -> str:
-    """As Python writes it, since these programs read such a word with `ast.literal_eval`."""
-    if isinstance(node, Map):
-        return "{" + ", ".join(f"{key!r}: {_literal(item)}" for key, item in node.entries.items()) + "}"
-    return f"[{', '.join(map(_literal, node.items))}]" if isinstance(node, Seq) else repr(node.value)
 
 
 def _find_script(entrypoint: Map, folder: Path) -> Node:

@@ -1,7 +1,5 @@
 """The keys of a site profile."""
 
-from __future__ import annotations
-
 import re
 
 from expcompile.errors import Problem, did_you_mean
@@ -53,7 +51,7 @@ class _Conditions(MappingOf):
         return {key: patterns or ("",) for key, patterns in conditions.items()}
 
 
-_DEFAULTS: Kind = _Defaults("a mapping of meta keys", lambda: {"type": "object"})
+_DEFAULTS: Kind = _Defaults("a mapping of meta keys", "object")
 
 
 class Match(Section):

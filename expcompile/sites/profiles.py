@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
-from expcompile.settings.field_types import Reader, Text
+from expcompile.settings.field_types import Reader, References, Text
 from expcompile.settings.sections import Record
 from expcompile.settings.slurm_conf import cluster_name
 from expcompile.sites.profile_format import Match, Site, Terms
 from expcompile.yaml.files import read_text
-from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, is_null, merged
+from expcompile.yaml.nodes import Map, Scalar, is_null, merged
 from expcompile.yaml.reader import parse, parse_mapping
-from expcompile.yaml.words import Word, word
 
 BUNDLED = Path(__file__).parent
 PROJECT_FOLDER = ".expcompile"
@@ -23,7 +22,7 @@ _MATCH_BLOCK = re.compile(r"(?m)^match:.*(?:\n(?:[ #].*)?$)*")
 _ADDED_UP = ("modules", "srun_options", "rank_srun_options")
 
 
-class Profile(NamedTuple):
+class SiteProfile(NamedTuple):
     name: str
     path: Path
     site: Site
@@ -44,17 +43,6 @@ class Profile(NamedTuple):
             added = {key: (*getattr(result, key), *getattr(layer, key)) for key in _ADDED_UP}
             result = result.replace(**added, **{key: value for key, value in replaced.items() if value})
         return result
-
-
-class _Uninterpolated:
-    def follow(self, node: Node, path: KeyPath) -> tuple[Node, KeyPath]:
-        return node, path
-
-    def text(self, node: Node, path: KeyPath) -> str:
-        return node.text or ""
-
-    def word(self, node: Node, path: KeyPath) -> Word:
-        return word(self.text(node, path))
 
 
 def user_folder() -> Path:
@@ -112,16 +100,13 @@ def _with_ancestors(path: Path, start: Path, seen: tuple[Path, ...] = ()) -> Map
     return merged(inherited.without("match", "status"), tree)
 
 
-def load_profile(name: str, start: Path, at: Location | None = None, reason: str = "") -> Profile:
+def load_profile(name: str, start: Path, at: Location | None = None, reason: str = "") -> SiteProfile:
     path = _locate(name, start, at)
     tree = _with_ancestors(path, start)
-    reader = Reader(_Uninterpolated())
-    site = reader.read(Record(Site), tree, "", ())
-    reader.raise_problems()
-    return Profile(path.stem, path, site, tree, reason)
+    return SiteProfile(path.stem, path, Reader(References()).checked(Record(Site), tree, "", ()), tree, reason)
 
 
-def choose_profile(given: str | None, named: tuple[str, Location] | None, partition: str, start: Path) -> Profile:
+def choose_profile(given: str | None, named: tuple[str, Location] | None, partition: str, start: Path) -> SiteProfile:
     """`given` is from the caller and `named` from `launch.site`."""
     if given:
         return load_profile(given, start, reason="it was asked for with --site")
@@ -152,10 +137,8 @@ def _match_rule(path: Path) -> Match:
         tree = _parse("\n" * text.count("\n", 0, block.start()) + block[0] if block else text, path)
     except ConfigError:
         tree = _parse(text, path)  # it may use an anchor from further up
-    reader = Reader(_Uninterpolated())
-    rule = reader.read(Record(Match), tree.entries["match"], "match", ()) if "match" in tree.entries else None
-    reader.raise_problems()
-    return rule or Match()
+    rule = tree.entries.get("match")
+    return (rule and Reader(References()).checked(Record(Match), rule, "match", ())) or Match()
 
 
 def _why_it_matches(path: Path, partition: str) -> str:

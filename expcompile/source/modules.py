@@ -33,6 +33,21 @@ class Module:
         return sorted((node for node in self.nodes if isinstance(node, ast.Call)), key=lambda call: call.lineno)
 
     @cached_property
+    def statements(self) -> list[ast.stmt]:
+        return self.nodes[0].body if self.nodes and isinstance(self.nodes[0], ast.Module) else []
+
+    @cached_property
+    def constants(self) -> dict[str, ast.expr]:
+        """What is assigned at the top level."""
+        return {
+            target.id: statement.value
+            for statement in self.statements
+            if isinstance(statement, ast.Assign | ast.AnnAssign) and statement.value
+            for target in (statement.targets if isinstance(statement, ast.Assign) else [statement.target])
+            if isinstance(target, ast.Name)
+        }
+
+    @cached_property
     def imported(self) -> dict[str, str]:
         """The full name behind each name that an import binds."""
         names: dict[str, str] = {}

@@ -1,7 +1,5 @@
 """Reading a file that a user wrote."""
 
-from __future__ import annotations
-
 import os
 import re
 import sys

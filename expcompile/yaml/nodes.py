@@ -6,8 +6,8 @@ Trees are never changed in place: aliases share nodes, and a sweep derives many 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 from expcompile.errors import Location
 
@@ -48,6 +48,7 @@ class Map(NamedTuple):
 
 
 Node = Scalar | Seq | Map
+N = TypeVar("N", bound=Seq | Map)
 KeyPath = tuple[Any, ...]
 KEYWORDS = {None: "null", True: "true", False: "false"}
 BOOLEAN_WORDS = ("no", "off", "yes", "on")  # booleans to YAML, but words to a program
@@ -90,6 +91,29 @@ def to_python(node: Node) -> Any:
     if isinstance(node, Seq):
         return [to_python(item) for item in node.items]
     return node.value
+
+
+def children(node: Node) -> Iterable[tuple[Any, Node]]:
+    """With the key or index of each."""
+    return node.entries.items() if isinstance(node, Map) else enumerate(node.items) if isinstance(node, Seq) else ()
+
+
+def mapped(node: N, new: Callable[[Any, Node], Node]) -> N:
+    """A copy of a list or mapping, with what `new` makes of each key and child."""
+    values = {key: new(key, item) for key, item in children(node)}
+    return cast(
+        N, node._replace(entries=values) if isinstance(node, Map) else Seq([*values.values()], node.at, node.text)
+    )
+
+
+def bracketed(node: Node, value: Callable[[Scalar], str], key: Callable[[Any], str] = str, space: str = "") -> str:
+    """On one line, in `[ ]` and `{ }`, as YAML, Python, Hydra and OmegaConf all write it."""
+    if isinstance(node, Scalar):
+        return value(node)
+    items = [(name, bracketed(item, value, key, space)) for name, item in children(node)]
+    if isinstance(node, Seq):
+        return "[" + f",{space}".join(text for _, text in items) + "]"
+    return "{" + f",{space}".join(f"{key(name)}:{space}{text}" for name, text in items) + "}"
 
 
 def _own_key(node: Node, key: Any) -> Any:
@@ -153,9 +177,8 @@ def merged(base: Map, over: Map) -> Map:
 def walk(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Node]]:
     """Every node, in the order of the file."""
     yield path, node
-    if not isinstance(node, Scalar):
-        for key, item in node.entries.items() if isinstance(node, Map) else enumerate(node.items):
-            yield from walk(item, (*path, key))
+    for key, item in children(node):
+        yield from walk(item, (*path, key))
 
 
 def strings(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Scalar]]:

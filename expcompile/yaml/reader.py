@@ -1,7 +1,5 @@
 """YAML text to a tree of nodes, with values as OmegaConf reads them."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

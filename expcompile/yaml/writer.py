@@ -1,14 +1,12 @@
 """A tree back to YAML in which every value means to OmegaConf what it meant in the source."""
 
-from __future__ import annotations
-
 import base64
 import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from expcompile.yaml.nodes import BOOLEAN_WORDS, KEYWORDS, Map, Node, Scalar, Seq
+from expcompile.yaml.nodes import BOOLEAN_WORDS, KEYWORDS, Map, Node, Scalar, Seq, bracketed
 from expcompile.yaml.reader import plain_value
 from expcompile.yaml.words import Part, Word, word
 
@@ -54,12 +52,10 @@ def plain_or_quoted(text: str) -> str:
 
 def inline(node: Node) -> str:
     """A value on one line, spelt as it was typed."""
-    if isinstance(node, Map):
-        return (
-            "{" + ", ".join(f"{plain_or_quoted(str(key))}: {inline(item)}" for key, item in node.entries.items()) + "}"
-        )
-    if isinstance(node, Seq):
-        return "[" + ", ".join(map(inline, node.items)) + "]"
+    return bracketed(node, _as_typed, lambda key: plain_or_quoted(str(key)), " ")
+
+
+def _as_typed(node: Scalar) -> str:
     is_plain = not isinstance(node.value, str) or plain_value(node.text) == node.value
     return "null" if node.value is None else plain_or_quoted(node.text) if is_plain else _quoted(node.text)
 
