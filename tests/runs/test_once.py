@@ -284,9 +284,9 @@ def test_a_resume_that_is_killed_at_any_rename_is_undone(project, drill, monkeyp
     [run], crashes = project.runs(), []
 
     def copy_then_rename(source, target):
-        """The folder as a kill at this moment would leave it."""
+        """The output folder as a kill at this moment would leave it."""
         if str(target).startswith(str(run)):
-            crashes.append(shutil.copytree(run, drill.folder / f"crash{len(crashes)}", symlinks=True))
+            crashes.append(shutil.copytree(run.parent, drill.folder / f"crash{len(crashes)}", symlinks=True))
         rename(source, target)
 
     with monkeypatch.context() as patch:
@@ -295,8 +295,8 @@ def test_a_resume_that_is_killed_at_any_rename_is_undone(project, drill, monkeyp
     project.quick("cancel")
     assert len(crashes) > 5
     for crash in crashes:
-        shutil.rmtree(run)
-        crash.rename(run)
+        shutil.rmtree(run.parent)
+        crash.rename(run.parent)
         for lock in run.glob(".lock.*"):  # its holder, which is this process, would have died
             lock.unlink()
         assert (project.status(), drill.files()) == (shown, before)

@@ -185,6 +185,8 @@ def test_runs_that_differ_only_in_a_variable_are_shown_to_differ(project, monkey
     second = expcompile.load("a.yaml").start("local")
     for run in (first, second):
         run.wait()
-    second._run.record["env_read"]["HF_TOKEN"] = "kept by an older version"
+    second._run.record = second._run.record._replace(
+        env_read={**second._run.record.env_read, "HF_TOKEN": "kept by an older version"}
+    )
     difference = second.diff(first)
     assert "-# variable: LR is not set\n+# variable: HF_TOKEN is hidden\n+# variable: LR=0.5" in difference
