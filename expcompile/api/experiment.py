@@ -123,6 +123,7 @@ class Experiment:
 
     @property
     def name(self) -> str:
+        """The file's `name`."""
         return self.plan.config.settings.name
 
     @property
@@ -132,6 +133,7 @@ class Experiment:
 
     @property
     def warnings(self) -> list[Problem]:
+        """What is likely a mistake, but does not stop the experiment."""
         return [*self.plan.warnings, *self.plan.placeholders]
 
     @property
@@ -184,6 +186,7 @@ class Experiment:
         return result
 
     def env_exports(self) -> str:
+        """The same as `export` lines."""
         return previews.export_lines(self.plan, self._launch_plan)
 
     def env_set_up(self) -> dict[str, Any]:
@@ -192,9 +195,11 @@ class Experiment:
         return {"conda_env": shown(env.conda_env) if env.conda_env else None, "modules": env.modules}
 
     def env_args(self) -> str:
+        """The same in one line, with `-` for no conda environment."""
         return previews.env_args(self._launch_plan)
 
     def slurm(self) -> dict[str, str]:
+        """The main values of the Slurm request, such as `NODES` and `TIME`."""
         script = slurm_job_scripts(self.plan, chained=False)[0]
         return previews.slurm_values(script.directives, script.gpus)
 

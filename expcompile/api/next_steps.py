@@ -8,6 +8,7 @@ from typing import Any
 
 from expcompile.api.run import Status
 from expcompile.files import read_text
+from expcompile.plan.tasks import Task
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.states import TaskStatus
 from expcompile.schedulers import scheduler_of
@@ -18,9 +19,12 @@ _OF_THE_SET_UP = re.compile(r"cannot (activate|load the module)|env\.setup faile
 
 
 def next_steps(run: RunFolder, status: Status) -> list[str]:
-    overall, failed, reference = status.overall, status.failed_tasks, status.run.reference
+    overall, reference = status.overall, status.run.reference
+    tasks = {f"{run.folder}/{task.folder}": task for task in run.tasks()}
+    failed = [(tasks[state.folder], state) for state in status.failed_tasks if state.folder in tasks]
+    whole = Task("", "", "", "", ""), overall
     retry, resume = f"expcompile retry {reference}", _resume_command(run, reference)
-    if more := _doubled_limits(run, [overall] if run.has_one_job else failed):
+    if more := _doubled_limits(run, [whole] if run.has_one_job else failed):
         return [f"Next: {resume} {' '.join(map(quote, more))}", f"Or, with the same limits: {retry}"]
     # A run of the Hydra launcher, or of a mapping, has no file to edit.
     after_edit = [f"Or, after editing the experiment file: {resume}"] if run.record.source else []
@@ -28,8 +32,8 @@ def next_steps(run: RunFolder, status: Status) -> list[str]:
         return [f"Next: {retry}"]
     if "not started" in overall.detail or overall.state != "FAILED":
         return [f"Next: {retry}", *after_edit]
-    logs = f"Next: expcompile logs {reference}{_log_choice(overall, failed)}"
-    first = failed[0] if failed else overall
+    task, first = failed[0] if failed else whole
+    logs = f"Next: expcompile logs {reference}{_log_choice(task, first)}"
     if _OF_THE_SET_UP.search(first.detail) and not first.detail.startswith(("exit status", "rank ")):
         how = "in the experiment file, and" if after_edit else "by adding overrides such as env.conda_env=NAME to"
         return [logs, f"Then correct `env` {how}: {resume}"]
@@ -45,30 +49,18 @@ def _resume_command(run: RunFolder, reference: str) -> str:
     return " ".join([*variables, "expcompile", command, "--resume", reference, *flags])
 
 
-def _doubled_limits(run: RunFolder, states: list[TaskStatus]) -> list[str]:
+def _doubled_limits(run: RunFolder, failed: list[tuple[Task, TaskStatus]]) -> list[str]:
     """Overrides that give twice the time or memory to the jobs that ran out of it."""
-    steps = {f"{run.folder}/{task.folder}": task for task in run.tasks() if task.folder}
-    scripts = {id: script for script in run.record.scripts for id in script.launch_ids}
-    wrapper = (
-        "expcompile."
-        if re.search(r"(?m)^['\"]?expcompile['\"]? *:", read_text(f"{run.folder}/config.yaml") or "")
-        else ""
-    )
+    options = {id: script.options for script in run.record.scripts for id in script.launch_ids}
+    is_wrapped = re.search(r"(?m)^['\"]?expcompile['\"]? *:", read_text(f"{run.folder}/config.yaml") or "")
     wanted: dict[str, float] = {}
-    for state in states:
-        task = steps.get(state.folder)
-        script = scripts.get(task.launch_id) if task else run.record.scripts[0]
-        option, limit = _limit(state, script.options if script else {})
-        if not option or not 0 < limit < math.inf or (task and f"slurm.{option}=" in task.label):
+    for task, state in failed:
+        option, limit = _limit(state, options.get(task.launch_id, run.record.scripts[0].options))
+        if not option or not 0 < limit < math.inf or f"slurm.{option}=" in task.label:
             continue
-        stage = task.folder.split("/")[1] if task and task.folder.startswith("stages/") else None
         # A dot in a stage's name would read as a further key, so such a stage goes by its position.
-        where = (
-            f"launch.stages.{int(task.launch_id.split('_')[1]) - 1 if '.' in stage else stage}."
-            if task and stage
-            else ""
-        )
-        key = f"{wrapper}{where}slurm.{option}"
+        stage = str(int(task.launch_id.split("_")[1]) - 1) if "." in _stage(task) else _stage(task)
+        key = f"{'expcompile.' if is_wrapped else ''}{stage and f'launch.stages.{stage}.'}slurm.{option}"
         wanted[key] = max(wanted.get(key, 0), 2 * limit)
     return [
         f"{key}={clock(limit) if key.endswith('time') else f'{math.ceil(limit)}M'}" for key, limit in wanted.items()
@@ -84,10 +76,12 @@ def _limit(state: TaskStatus, options: dict[str, Any]) -> tuple[str, float]:
     return "", 0
 
 
-def _log_choice(overall: TaskStatus, failed: list[TaskStatus]) -> str:
-    if not failed:
-        return f" --rank {rank[1]}" if (rank := re.match(r"rank (\d+)", overall.detail)) else ""
-    *_, parent, name = failed[0].folder.split("/")
-    if failed[0].label.startswith(f"{parent} worker "):
-        return f" --stage {quote(parent)} --worker {name.removeprefix('worker_')}"
-    return f" --point {name}" if parent == "points" else f" --stage {quote(name)}"
+def _stage(task: Task) -> str:
+    return task.folder.split("/")[1] if task.folder.startswith("stages/") else ""
+
+
+def _log_choice(task: Task, state: TaskStatus) -> str:
+    if not task.folder:
+        return f" --rank {rank[1]}" if (rank := re.match(r"rank (\d+)", state.detail)) else ""
+    worker = f" --worker {task.params['worker']}" if task.parent else ""
+    return f" --stage {quote(_stage(task))}{worker}" if _stage(task) else f" --point {task.point_id}"

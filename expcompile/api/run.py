@@ -183,11 +183,14 @@ class Run:
 
 
 class Status:
-    """A run's state at one moment. `overall` is that of the whole `run`, and `tasks` has its points or stages."""
+    """A run's state at one moment. `overall` is that of the whole `run`, and `tasks` has that of each task.
+
+    `rows` are the tasks that `expcompile status` lists below the run. A single run has none.
+    """
 
     def __init__(self, status: RunStatus) -> None:
         self._status = status
-        self.run, self.overall, self.tasks = Run(status.run), status.overall, status.rows
+        self.run, self.overall, self.tasks, self.rows = Run(status.run), status.overall, status.tasks, status.rows
 
     def __repr__(self) -> str:
         return f"<Status {self.run.id!r} {self.state}{self.remarks and ': '}{self.remarks}>"

@@ -57,9 +57,9 @@ def _chosen(args: argparse.Namespace, on_error: Callable[[ExpcompileError], None
 def _report(found: Sequence[Status], with_tasks: bool) -> Iterator[str]:
     yield from _table("RUN", [_row(status.run.id, status.overall, status.remarks) for status in found])
     for status in found if with_tasks else ():
-        if status.tasks:
+        if status.rows:
             yield f"\n{status.run.id}:"
-            rows = [_row(_task_name(task), task, task.remarks) for task in status.tasks]
+            rows = [_row(_task_name(task), task, task.remarks) for task in status.rows]
             yield from _table(_HEADINGS.get(status.run.kind, "TASK"), rows)
     for status in found:
         yield from status.notes(brief=not with_tasks)

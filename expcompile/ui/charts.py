@@ -32,7 +32,7 @@ def _grid() -> Callable[..., Any]:
 
 def grid(status: Status) -> TaskStatus | None:
     """A cell for each task. Gives the one that was clicked."""
-    tasks, key = status.tasks, f"grid-{status.run.folder.encode(errors='replace').hex()}"
+    tasks, key = status.rows, f"grid-{status.run.folder.encode(errors='replace').hex()}"
     legend = {name: colour(task) for name, task in {state_name(task): task for task in tasks}.items()}
     codes = {state: code for code, state in enumerate(legend)}
     data = {

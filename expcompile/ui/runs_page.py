@@ -83,7 +83,7 @@ def _table(draft: Draft, found: Sequence[Status]) -> None:
 
 def _row(status: Status) -> dict[str, str]:
     state = status.overall
-    counts = Counter(map(charts.state_name, status.tasks))
+    counts = Counter(map(charts.state_name, status.rows))
     summary = ", ".join(f"{count:,} {name.lower()}" for name, count in counts.items())
     row = {
         "Name": status.run.name,
@@ -106,7 +106,7 @@ def _details(draft: Draft, by_folder: dict[str, Status]) -> None:
             _verdict(status.run.name, status.overall)
         _actions(status)
     _show_outcome(status)
-    grid, rest = st.columns([2, 3], gap="medium") if status.tasks else (None, st.container())
+    grid, rest = st.columns([2, 3], gap="medium") if status.rows else (None, st.container())
     task = None
     if grid:
         with grid:
@@ -122,7 +122,7 @@ def _details(draft: Draft, by_folder: dict[str, Status]) -> None:
                 _log(status, task)
         if timeline.open:
             with timeline:
-                charts.timeline(status.tasks or [s.overall._replace(label=s.run.id) for s in by_folder.values()])
+                charts.timeline(status.rows or [s.overall._replace(label=s.run.id) for s in by_folder.values()])
         if compare.open:
             with compare:
                 _compare(status.run, [other.run for other in by_folder.values() if other is not status])
@@ -198,7 +198,7 @@ def _show_outcome(status: Status) -> None:
 def _log(status: Status, task: TaskStatus | None) -> None:
     """Until one is chosen: the first task that failed, else the run's own log, else the first task that started."""
     folder, chosen = st.session_state.get("chosen_log", ("", ""))
-    started = [state for state in status.tasks if state.start]
+    started = [state for state in status.rows if state.start]
     failed = [state for state in started if state.has_ended and state.state not in ("COMPLETED", "CANCELLED")]
     kept = [state for state in (status.overall, *started) if state.folder == folder]
     for state in [task] if task else [*kept, *failed[:1], status.overall, *started[:1]]:
