@@ -17,7 +17,7 @@ def start(name, shell, *args, **launch):
 
 
 def test_a_sweep_is_followed_read_and_retried(project):
-    run = start("three", SAYS, "${n}", sweep={"grid": {"n": [1, 2, 3]}})
+    run = start("three", SAYS, "${n}", sweep={"grid": {"n": [1, 2, 3]}}, local={"constrain_total": False})
     status = run.wait()
     assert (status.state, status.has_ended, status.can_retry) == ("FAILED", True, True)
     assert [task.label for task in status.failed_tasks] == ["n=2"]
