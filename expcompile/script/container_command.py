@@ -2,19 +2,14 @@
 
 from __future__ import annotations
 
-import os
-import re
-
 from expcompile.plan.launch.containers import Container, below
 from expcompile.plan.launch.environment import Environment, inlined
 from expcompile.plan.launch.late_variables import deferred
+from expcompile.script.jinja import ask_bash
 from expcompile.yaml.words import Var, Word, expanded, shown, word, words
-
-_THE_IMAGE_S = r"/((usr|opt|var|usr/local)/)?$|/(usr/(local/)?)?(s?bin|lib[^/]*)/|/(etc|dev|proc|sys)/"
 
 
 def in_container(container: Container, environment: Environment, command: list[Word]) -> list[Word]:
-    """A script has no use for this, since it finds its mounts itself, on each node."""
     command = _with_inner_environment(environment, command)
     listed = [mount.spelled for mount in container.mounts]
     if container.family == "pyxis":
@@ -28,18 +23,12 @@ def in_container(container: Container, environment: Environment, command: list[W
 
 
 def _folders_here(container: Container, command: list[Word]) -> list[Word]:
-    """As `mount_paths` in lib/container.sh would choose on this machine."""
-    paths = [text for text in map(expanded, container.automatic()) if os.path.exists(text)]
-    if any(below(item, container.output_dir) is not None for item in command):
-        paths.append(expanded(container.output_dir))  # the config is about to be written there
-    folders: list[Word] = []
-    for path in (each for given in paths for each in (given, os.path.realpath(given))):
-        folder = os.path.dirname(path) if os.path.isfile(path) and path.count("/") > 2 else path
-        if not re.match(_THE_IMAGE_S, f"{folder.rstrip('/')}/") and all(
-            below(word(folder), f) is None for f in folders
-        ):
-            folders.append(word(folder))
-    return folders
+    code = r'mounts=(); mount_paths "$@"; printf "%s\0" "${mounts[@]}"'
+    paths = [expanded(path) for path in container.automatic()]
+    folders = [word(folder) for folder in ask_bash(["container.sh"], code, *paths)[::3] if folder]
+    reads_config = any(below(item, container.output_dir) is not None for item in command)
+    output = word(expanded(container.output_dir))  # which may not be there yet
+    return [*folders, output] if reads_config and all(below(output, each) is None for each in folders) else folders
 
 
 def _with_inner_environment(environment: Environment, command: list[Word]) -> list[Word]:

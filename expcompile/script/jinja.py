@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterable
 from functools import cache
@@ -14,7 +15,7 @@ import jinja2
 from expcompile.bundled import TEMPLATES
 from expcompile.errors import Location, UsageError, bad_input
 from expcompile.script import quoting
-from expcompile.yaml.words import literal, shown
+from expcompile.yaml.words import shown
 
 
 class _Cache(jinja2.FileSystemBytecodeCache):
@@ -25,21 +26,48 @@ class _Cache(jinja2.FileSystemBytecodeCache):
             super().dump_bytecode(bucket)
 
 
-def _wrapped(names: Iterable[str], width: int, indent: int) -> str:
-    """Shell words over continued lines. Jinja's `wordwrap` imports textwrap, which is 2% of a compile."""
+class _Loader(jinja2.FileSystemLoader):
+    """A `.sh` file is included as it stands, less the lines that are only for linting it alone."""
+
+    def get_source(self, environment: jinja2.Environment, template: str) -> Any:
+        source, *rest = super().get_source(environment, template)
+        if template.endswith(".sh"):
+            source = "{% raw %}" + re.sub(r"\A(# shellcheck .*\n)+", "", source) + "{% endraw %}"
+        return source, *rest
+
+
+def _wrapped(words: Iterable[str], width: int = 100, joint: str = " \\\n    ") -> str:
+    """Jinja's `wordwrap` imports textwrap, which is 2% of a compile."""
     lines: list[str] = []
-    for name in names:
-        fits = lines and len(lines[-1]) + len(name) < width
-        lines.append(f"{lines.pop()} {name}" if fits else name)
-    return (" \\\n" + " " * indent).join(lines)
+    for word in words:
+        fits = lines and len(lines[-1]) + len(word) < width
+        lines.append(f"{lines.pop()} {word}" if fits else word)
+    return joint.join(lines)
+
+
+def _comment_lines(text: str) -> str:
+    return "# " + _wrapped(quoting.comment(text).split(), 158, "\n#   ")
+
+
+def _indented(text: str, depth: int = 1) -> str:
+    """Jinja's own `indent` also breaks lines at characters that are text to the shell."""
+    return re.sub(r"(?m)^(?=.)", "    " * depth, text)
+
+
+def _refuse_unknown_helpers(overrides: str) -> None:
+    folder = f"{overrides}/lib"
+    for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
+        if name.endswith(".sh") and not os.path.exists(f"{TEMPLATES}/lib/{name}"):
+            fix = f"No script would use it. Make your change in a copy of a file from {TEMPLATES}/lib."
+            raise bad_input("template", f"expcompile has no lib/{name} to replace", Location(f"{folder}/{name}"), fix)
 
 
 @cache
 def _environment(overrides: str | None) -> jinja2.Environment:
     if overrides and not os.path.isdir(overrides):
         raise UsageError(f"--templates: {overrides} is not a folder")
-    own = jinja2.FileSystemLoader(TEMPLATES)
-    loaders = [*([jinja2.FileSystemLoader(overrides)] if overrides else []), own]
+    own = _Loader(TEMPLATES)
+    loaders = [*([_Loader(overrides)] if overrides else []), own]
     try:
         # Jinja's own key leaves the Python out, so two that share a checkout would undo each other's work.
         bytecode = _Cache(pattern=f"expcompile_%s.{sys.implementation.cache_tag}.cache")
@@ -54,28 +82,37 @@ def _environment(overrides: str | None) -> jinja2.Environment:
         bytecode_cache=bytecode,
     )
     environment.filters.update(
-        quote=quoting.quote,
+        quote=quoting.script_word,
+        continued=quoting.continued,
+        comment_lines=_comment_lines,
         command=quoting.command,
         comment=quoting.comment,
         here_document=quoting.here_document,
-        literal=literal,
         wrapped=_wrapped,
         shown=shown,
-        # Jinja's own `indent` also breaks lines at characters that are text to the shell.
-        nested=lambda text, width=4: text.replace("\n", "\n" + " " * width),
+        indented=_indented,
     )
-    environment.globals.update(directive=quoting.directive, library=lambda name: library(name, overrides))
+    environment.globals.update(directive=quoting.directive)
     return environment
 
 
 def library(name: str, overrides: str | None = None) -> str:
-    """A file of shell functions, without the line that is only for linting it alone."""
-    own = f"{overrides}/lib/{name}"
-    with open(own if overrides and os.path.isfile(own) else f"{TEMPLATES}/lib/{name}", encoding="utf-8") as file:
-        return file.read().removeprefix("# shellcheck shell=bash\n")
+    """A file of shell functions from templates/lib."""
+    return render(f"lib/{name}", overrides)
+
+
+def ask_bash(names: Iterable[str], code: str, *arguments: str) -> list[str]:
+    """What `code` prints, between NULs, with these files of templates/lib. So a preview decides as the script would."""
+    import subprocess
+
+    script = "fail() { exit; }\n" + "".join(map(library, names)) + code
+    printed = subprocess.run(["bash", "-c", script, "bash", *arguments], stdout=subprocess.PIPE).stdout
+    return os.fsdecode(printed).split("\0")[:-1]
 
 
 def render(template: str, overrides: str | None, **context: Any) -> str:
+    if overrides:
+        _refuse_unknown_helpers(overrides)
     try:
         return _environment(overrides).get_template(template).render(context)
     except jinja2.TemplateError as error:

@@ -6,14 +6,16 @@ import re
 from collections.abc import Iterable
 from itertools import pairwise
 
-from expcompile.yaml.words import Expression, Var, Word, literal
+from expcompile.yaml.words import Expression, Var, Word, literal, shown
 
 _BARE = re.compile(r"[A-Za-z0-9_@%+=:,./-]+")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f]")
 # Neither Slurm nor our own script puts a space or a wildcard in these.
 _ALWAYS_BARE = ("SLURM_NODEID", "SLURM_JOB_ID", "MASTER_ADDR", "MASTER_PORT")
 _KEYWORDS = ("if", "then", "else", "elif", "fi", "case", "esac", "for", "while", "until", "do", "done", "in", "time")
-_WIDTH = 100
+_WIDTH = 100  # of a command that keeps its arguments on one line
+_LONGEST = 152  # of a line before it is indented
+_LOOKS_UNEXPANDED = re.compile(r"\A'~/|\A'.*(\$[\w{(]|`)")
 
 
 def quote(value: Word | str) -> str:
@@ -25,13 +27,21 @@ def quote(value: Word | str) -> str:
     return f'"{inside}"'
 
 
+def script_word(value: Word | str) -> str:
+    """`quote` for a script. shellcheck takes `'$HOME'` for a mistake, and `$'$HOME'` for what it is."""
+    quoted = quote(value)
+    return _escaped(value if isinstance(value, str) else shown(value)) if _LOOKS_UNEXPANDED.match(quoted) else quoted
+
+
+def _escaped(text: str) -> str:
+    escaped = text.replace("\\", "\\\\").replace("'", "\\'").replace("\n", "\\n")
+    return "$'" + _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", escaped) + "'"
+
+
 def _text(text: str) -> str:
     if _BARE.fullmatch(text) and text not in _KEYWORDS:
         return text
-    if _CONTROL.search(text):
-        escaped = text.replace("\\", "\\\\").replace("'", "\\'").replace("\n", "\\n")
-        return "$'" + _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", escaped) + "'"
-    return "'" + text.replace("'", "'\\''") + "'"
+    return _escaped(text) if _CONTROL.search(text) else "'" + text.replace("'", "'\\''") + "'"
 
 
 def _double_quoted(part: str | Var | Expression) -> str:
@@ -61,7 +71,7 @@ def one_line(values: Iterable[Word]) -> str:
 
 def command(values: Iterable[Word], lead: str = "") -> str:
     """A command for a script. A long one gets an argument a line, each flag with its value."""
-    quoted = [quote(value) for value in values]
+    quoted = [script_word(value) for value in values]
     if len(line := " ".join(filter(None, [lead, *quoted]))) <= _WIDTH:
         return line
     lines = [" ".join(filter(None, [lead, quoted[0]]))]
@@ -73,6 +83,14 @@ def command(values: Iterable[Word], lead: str = "") -> str:
         else:
             lines.append(item)
     return " \\\n    ".join(lines)
+
+
+def continued(halves: tuple[str, str]) -> str:
+    """The two halves of a command: on one line if they fit."""
+    first, second = halves
+    if len(first.rpartition("\n")[2]) + len(second) < _LONGEST and "\n" not in second:
+        return f"{first} {second}"
+    return f"{first}\n    {second}" if first.endswith("|") else f"{first} \\\n    {second}"
 
 
 def directive(option: str, value: str | bool) -> str:
@@ -90,7 +108,7 @@ def comment(text: object) -> str:
     return " ".join(_CONTROL.sub(" ", str(text)).split())
 
 
-def here_document(text: Word | str, end: str) -> str:
+def here_document(text: Word | str, end: str, depth: int = 1) -> str:
     """Commands that print `text`, which ends with a newline. Lines with holes are printed on their own."""
     lines: list[list[str | Var | Expression]] = [[]]
     for part in (text,) if isinstance(text, str) else text:
@@ -98,13 +116,13 @@ def here_document(text: Word | str, end: str) -> str:
         lines[-1].append(first)
         lines += [[other] for other in others]
     out: list[str] = []
-    is_open = False
+    is_open, indent = False, "    " * depth
     plain = [literal(tuple(line)) for line in lines[:-1]]
     while end in plain:
         end += "_"
     for line, whole in zip(lines, plain, strict=False):
         if is_open != (whole is not None):
-            out.append(end if is_open else f"    cat <<'{end}'")
+            out.append(end if is_open else f"{indent}cat <<'{end}'")
             is_open = not is_open
-        out.append(f"    printf '%s\\n' {quote(tuple(line))}" if whole is None else whole)
+        out.append(f"{indent}printf '%s\\n' {quote(tuple(line))}" if whole is None else whole)
     return "\n".join([*out, end] if is_open else out)

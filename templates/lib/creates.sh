@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2154  # the stage sets `created` and `created_with`, and unit.sh `first_path`
+# shellcheck disable=SC2154  # the stage sets `created` and `created_with`, and status.sh.j2 `first_path`
 # Each path that a stage creates has a marker, which after a success holds a checksum of the values that made it.
 # It lies beside the run folders, so that a new run does not trust what is half written or was made with other values.
 find_markers() {
@@ -24,8 +24,8 @@ skip_if_created() {
         mark_unfinished
         return
     done
-    unit_cause="skipped, since there is ${created[*]}"
-    echo "$unit_cause" >>"$EXPCOMPILE_UNIT_DIR/log.out"
+    task_cause="skipped, since there is ${created[*]}"
+    echo "$task_cause" >>"$EXPCOMPILE_UNIT_DIR/log.out"
     exit 0
 }
 
@@ -40,7 +40,7 @@ check_created() {
     for path in "${created[@]}"; do
         [[ ! -e $path ]] || continue
         cause="the stage did not create $path"
-        # Any worker may be at fault, so none keeps its mark.
+        # Any worker may be at fault, so none stays COMPLETED.
         for status in "$stage"/worker_*/status.txt; do
             [[ ! -e $status ]] || write_atomic "$status" \
                 printf '%s\n' state=FAILED "$(grep -v '^state=\|^cause=' "$status")" "cause=$cause"

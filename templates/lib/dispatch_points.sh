@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# shellcheck disable=SC2034,SC2154  # shared with gpu_utility.sh and unit.sh
+# shellcheck disable=SC2034,SC2154  # shared with gpu_utility.sh and claim.sh
 dispatch_points() { # TABLE FUNCTION: gives every point that is not done to the dispatcher
     local row folder fingerprint gpus label waiting=()
     while IFS= read -r row; do
@@ -7,8 +7,8 @@ dispatch_points() { # TABLE FUNCTION: gives every point that is not done to the 
         is_done "$EXPCOMPILE_RUN_DIR/$folder" "$fingerprint" || waiting+=("$row")
     done <"$1"
     dispatch_total=${#waiting[@]}
-    trap 'dispatch_stop; unit_state=CANCELLED; exit 130' INT
-    trap 'dispatch_stop; unit_state=CANCELLED; exit 143' TERM HUP
+    trap 'dispatch_stop; task_state=CANCELLED; exit 130' INT
+    trap 'dispatch_stop; task_state=CANCELLED; exit 143' TERM HUP
     for row in "${waiting[@]}"; do
         IFS=$'\t' read -r folder _ _ gpus label _ <<<"$row"
         dispatch "$label" "$EXPCOMPILE_RUN_DIR/$folder/log.out" "$gpus" "$2" "$row"
@@ -23,7 +23,7 @@ dispatch_on_every_node() { # TABLE: inside salloc, each node gets a dispatcher, 
     mkdir -p "$queue" || fail 1 "cannot make $queue"
     supervise srun --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 --export=ALL --wait=0 \
         ${SLURM_CPUS_PER_TASK:+"--cpus-per-task=$SLURM_CPUS_PER_TASK"} \
-        bash "$EXPCOMPILE_RUN_DIR/submit.sh" "$EXPCOMPILE_RUN_DIR" "$1" "$unit_attempt" "$queue"
+        bash "$EXPCOMPILE_RUN_DIR/submit.sh" "$EXPCOMPILE_RUN_DIR" "$1" "$task_attempt" "$queue"
     rm -r "$queue"
     while IFS=$'\t' read -r folder _ fingerprint _; do
         is_done "$EXPCOMPILE_RUN_DIR/$folder" "$fingerprint" || left=$((left + 1))
@@ -32,7 +32,7 @@ dispatch_on_every_node() { # TABLE: inside salloc, each node gets a dispatcher, 
 }
 
 dispatch_on_this_node() { # TABLE QUEUE: one of those dispatchers. It ends the shell.
-    node_queue=$2 unit_claimed=yes
+    node_queue=$2 task_claimed=yes
     [[ -z $local_max_parallel ]] || local_max_parallel=$(((local_max_parallel + SLURM_PROCID) / SLURM_NTASKS))
     dispatch_quietly
     dispatch_points "$1" take_point

@@ -4,7 +4,7 @@ run_packed_points() { # MASK_VARIABLE ROW...: side by side, each on its own shar
     trap 'kill "${pids[@]}" 2>/dev/null; wait; exit 143' TERM
     for row in "${@:2}"; do
         IFS=$'\t' read -r _ _ _ gpus _ <<<"$row"
-        run_point "$row" pin_gpus "$1" "$(seq -s , "$first" $((first + gpus - 1)))" &
+        (run_point "$row" pin_gpus "$1" "$(seq -s , "$first" $((first + gpus - 1)))") &
         pids+=($!) first=$((first + gpus))
     done
     for pid in "${pids[@]}"; do wait "$pid" || status=$?; done

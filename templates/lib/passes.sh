@@ -17,6 +17,7 @@ _pass_loops() {
     while IFS=$'\t' read -r _pass_folder _; do _pass_listed[$_pass_folder]=1; done <"$EXPCOMPILE_RUN_DIR/units.tsv"
     trap : EXIT # or `trap -p` would show the run's own
     # A bare `wait` would make bash forget how the passes ended.
+    # shellcheck disable=SC2317,SC2329  # the blocks call it
     wait() { if (($#)); then builtin wait "$@"; else await_passes && builtin wait; fi; }
     shopt -s lastpipe # `... | while read` then stays in this shell
     "$1"

@@ -14,12 +14,3 @@ pin_gpus() { # MASK_VARIABLE NUMBERS [ids]: within the GPUs that we were given, 
 }
 
 apply_gpu_pin() { export "$pinned_variable=$pinned_gpus"; }
-
-pin_lanes() { # MASK_VARIABLE ids|positions NUMBERS...: the same for each of a stage's lanes
-    local numbers
-    lane_gpus=()
-    for numbers in "${@:3}"; do
-        pin_gpus "$1" "$numbers" "$2"
-        lane_gpus+=("$pinned_gpus")
-    done
-}

@@ -5,7 +5,3 @@ is_done() { # FOLDER FINGERPRINT: it completed, and with the same values
     IFS= read -r -d '' status <"$1/status.txt"
     [[ $status == state=COMPLETED$'\n'*$'\n'"fingerprint=$2"$'\n'* ]]
 }
-
-array_rows() { # TABLE COUNT: the rows that belong to this task of the array
-    sed -n "$((SLURM_ARRAY_TASK_ID * $2 + 1)),$(((SLURM_ARRAY_TASK_ID + 1) * $2))p" "$1"
-}

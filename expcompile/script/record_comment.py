@@ -1,0 +1,27 @@
+"""The comment at the end of a printed script. It holds the run's record and the experiment's settings, as JSON."""
+
+from __future__ import annotations
+
+import json
+import re
+from typing import Any
+
+PREFIX = "# record: "
+_PIECE = re.compile(r".{0,149}\S|.{1,150}")  # an editor would strip a space at the end of a line
+_CONFIG = re.compile(r"(?ms)^ *print_config\(\) \{\n +cat <<'(\w+)'\n(.*?)^\1\n")
+
+
+def record_comment(record: dict[str, Any], settings: str, config_follows: bool = False) -> str:
+    """With `config_follows`, the settings lack the content, which the script holds already."""
+    text = json.dumps({**record, "meta" if config_follows else "yaml": settings}, separators=(",", ":"))
+    return "\n".join(PREFIX + piece for piece in _PIECE.findall(text))
+
+
+def read_record_comment(script: str) -> tuple[dict[str, Any], str]:
+    """The record, and an experiment file that compiles to the script. Raises ValueError if either is damaged."""
+    comments = re.findall(rf"(?m)^\n((?:{PREFIX}.*\n?)+)", script)
+    try:
+        record = json.loads("".join(line.removeprefix(PREFIX) for line in comments[-1].split("\n")))
+        return record, record.pop("yaml") if "yaml" in record else record.pop("meta") + _CONFIG.findall(script)[0][1]
+    except (LookupError, TypeError, AttributeError):
+        raise ValueError("the script has no whole record") from None

@@ -1,0 +1,2 @@
+# shellcheck shell=bash
+check_image() { [[ -e $1 || $1 == *://* ]] || report missing-image "missing image $1"; }

@@ -1,0 +1,9 @@
+# shellcheck shell=bash
+# shellcheck disable=SC2034,SC2154  # shared with workers.sh and gpu_utility.sh
+start_workers() {
+    local id
+    local_max_parallel=$lanes
+    dispatch_quietly
+    for id in "${waiting[@]}"; do dispatch "worker $id" "$stage/worker_$id/log.out" "$worker_gpus" run_worker "$id"; done
+    dispatch_wait
+}
