@@ -16,9 +16,10 @@ from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.planner import local_job_script, slurm_job_scripts
 from expcompile.plan.shared_machine import dispatcher_settings, shares_machine
 from expcompile.plan.tasks import Task, array_range, arrays_of, table
+from expcompile.record import Record
 from expcompile.script import helpers
 from expcompile.script.jinja import library, render
-from expcompile.script.record import equivalent_file, fixed_record
+from expcompile.script.record import equivalent_file, plan_record
 from expcompile.script.record_comment import record_comment
 from expcompile.settings.slurm_conf import array_size, slurm_conf
 from expcompile.snapshot.permissions import closed_for
@@ -63,19 +64,18 @@ def dispatcher_file(templates: str | None) -> dict[str, str]:
 def blocks_script(
     plan: Plan,
     loops: object,
-    file: str,
-    record: dict[str, Any],
+    record: Record,
     templates: str | None,
     dispatcher_beside: bool,
     copy: str | None,
 ) -> str:
     """The script of a shell file that is cut into blocks. With `copy`, its passes run the code of that snapshot."""
     comment = record_comment(record, equivalent_file(plan, with_content=False))
-    private = privately(record.get("closed", 0))
+    private = privately(record.closed)
     names = [*helpers.BLOCKS, *["lib/private.sh"] * bool(private), *["lib/snapshot.sh"] * bool(copy)]
     context = {
-        "path": os.path.abspath(file),
-        "source": os.path.basename(file),
+        "path": record.source,
+        "source": os.path.basename(record.source or ""),
         "loops": loops,
         "config": plan.config,
         "copy": copy,
@@ -105,7 +105,7 @@ def _printed(
     rows: Sequence[Task],
     dispatcher_beside: bool = False,
 ) -> str:
-    record = fixed_record(plan, [job._replace(script="submit.sh")])
+    record = plan_record(plan, [job._replace(script="submit.sh")])
     first = job.launch_plans[0]
     holds_content = not (rows or first.hydra_file) and bool(
         literal(first.config_text or ()) and first.config.content.entries
