@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 RECORD_FORMAT = 2  # covers record.json, units.tsv and status.txt
-COMMENT = "# record: "  # begins each line of the comment in which a printed script carries its record
 Digests = dict[str, str | None]  # of variables' values, by name; None for one that is not set
 
 

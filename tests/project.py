@@ -100,7 +100,9 @@ class Project:
         return sh("sbatch", "--parsable", "submit.sh", cwd=self.path).stdout.strip()
 
     def runs(self):
-        return sorted(path.parent for path in self.path.glob("outputs/[!.]*/record.json"))
+        """A script that was started by hand leaves the record for the first command to write."""
+        files = (path for name in ("record.json", "submit.sh") for path in self.path.glob(f"outputs/[!.]*/{name}"))
+        return sorted({path.parent for path in files})
 
     def status(self, *words):
         """The latest run's status."""

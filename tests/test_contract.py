@@ -14,7 +14,7 @@ from project import sh, until
 import expcompile
 from expcompile.hydra_app.composition import composing_once
 from expcompile.plan.planner import slurm_job_scripts
-from expcompile.script.scripts import Layout, render_script
+from expcompile.script.scripts import saved_files
 from expcompile.snapshot import store
 
 NOTE = "it's epoch=9, s-{000..123}.tar #1 ~/données $HOME"
@@ -116,9 +116,8 @@ def write_experiment(project, case, image_path):
 
 def scripts(case, experiment):
     if case.way == "submit":
-        layout = Layout(slurm=True, standalone=case.kind == "single")
         plan = store.for_run(experiment.plan)
-        return [render_script(plan, part, layout, None) for part in slurm_job_scripts(plan, True)]
+        return ["".join(saved_files(plan, job, True, None).values()) for job in slurm_job_scripts(plan, True)]
     return [experiment.sbatch() if case.way == "sbatch" else experiment.script()]
 
 

@@ -13,7 +13,7 @@ from expcompile.errors import ConfigError, OverLimitError, PreflightError, Probl
 from expcompile.plan.launch.environment import plan_environment
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
-from expcompile.plan.planner import local_job_script, make_plan, slurm_job_scripts
+from expcompile.plan.planner import make_plan, slurm_job_scripts
 from expcompile.script import previews
 from expcompile.settings import experiment_file
 from expcompile.settings.secrets import by_reference, is_secret
@@ -272,14 +272,9 @@ class Experiment:
         return self._local_files(beside=self.plan.is_swept, write=write)
 
     def _local_files(self, beside: bool, write: bool) -> dict[str, str]:
-        from expcompile.script.jinja import library
-        from expcompile.script.scripts import Layout, render_script
+        from expcompile.script.scripts import local_files
 
-        plan = self._printed(write)
-        layout = Layout(slurm=False, dispatcher_beside=beside)
-        script = render_script(plan, local_job_script(plan), layout, self.templates, plan.table_rows)
-        dispatcher = {"gpu_utility.sh": "#!/bin/bash\n" + library("gpu_utility.sh", self.templates)} if beside else {}
-        return {"script.sh": script, **dispatcher}
+        return local_files(self._printed(write), self.templates, beside)
 
     def _printed(self, write: bool) -> Plan:
         """A printed script runs in place, unless the file asks for a snapshot."""

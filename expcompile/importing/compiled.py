@@ -14,7 +14,8 @@ from expcompile.importing.directives import Directives, read_directives
 from expcompile.importing.report import Report, comment
 from expcompile.importing.request import read_request
 from expcompile.plan.sweep.overrides import with_deletions
-from expcompile.script.library import FUNCTION
+from expcompile.script.helpers import function_names
+from expcompile.script.record_comment import PREFIX, read_record_comment
 from expcompile.script.scripts import slurm_scripts
 from expcompile.settings import experiment_file
 from expcompile.settings.experiment_file import Document
@@ -25,25 +26,32 @@ from expcompile.yaml.references import escape, substituted
 from expcompile.yaml.writer import to_yaml
 
 # These say where and from what the script was compiled, or are compared in another way.
-_INCIDENTAL = re.compile(r"\s*(#|$|record_start=|code_folder=|begin_unit )")
+_INCIDENTAL = re.compile(r"\s*(#|$|record_start=|code_folder=|begin_(unit|task) )")
+# It ends on its own line, or at a `}` in the first column.
+_FUNCTION = re.compile(r"(?m)^(\w+)\(\) \{(?:.*; \}(?: #.*)?$|.*\n(?:.*\n)*?\}$)")
 
 
 def is_compiled(text: str) -> bool:
+    return f"\n\n{PREFIX}{{" in text or _is_format_1(text)
+
+
+def _is_format_1(text: str) -> bool:
     return "\nprint_settings() {\n" in text and "\nrecord_start=" in text
 
 
 def recover(report: Report, output: str) -> str:
     text = "\n".join(report.lines)
-    settings, rest = _printed(text, "print_settings", report)
-    if rest.startswith("    print_config\n"):
-        settings += _printed(text, "print_config", report)[0]
-    record = _record(report)
+    line = next(n for n, line in enumerate(report.lines, 1) if line.startswith((PREFIX + "{", "print_settings() {")))
+    try:
+        record, settings = _format_1_record(text, report) if _is_format_1(text) else read_record_comment(text)
+    except (ValueError, IndexError):
+        raise bad_input("syntax", "the script's record cannot be read", report.at(line), "Undo the edit.") from None
     try:
         spellings = dict.fromkeys((_with_short_variables(settings), settings))
         candidates = [experiment_file.from_bytes(one.encode(), output) for one in spellings]
     except ConfigError as error:
         message = f"the settings in this script cannot be read: {error.problems[0].message}"
-        raise bad_input("syntax", message, report.at(report.lines.index("print_settings() {") + 1)) from None
+        raise bad_input("syntax", message, report.at(line)) from None
     found = candidates[-1]
     try:
         if record.get("kind") == "sweep" and '"$EXPCOMPILE_UNIT_DIR/conf/' in text:
@@ -84,12 +92,12 @@ def _printed(text: str, function: str, report: Report) -> tuple[str, str]:
     return match[2], text[match.end() :]
 
 
-def _record(report: Report) -> dict[str, Any]:
-    number, line = next((n, line) for n, line in enumerate(report.lines, 1) if line.startswith("record_start="))
-    try:
-        return dict(json.loads(shlex.split(line.removeprefix("record_start="))[0] + "}"))
-    except (ValueError, IndexError):
-        raise bad_input("syntax", "the script's record cannot be read", report.at(number), "Undo the edit.") from None
+def _format_1_record(text: str, report: Report) -> tuple[dict[str, Any], str]:
+    settings, rest = _printed(text, "print_settings", report)
+    if rest.startswith("    print_config\n"):
+        settings += _printed(text, "print_config", report)[0]
+    start = text.rpartition("\nrecord_start=")[2].partition("\n")[0]
+    return dict(json.loads(shlex.split(start)[0] + "}")), settings
 
 
 def _closest_script(found: Document, output: str, text: str) -> str:
@@ -176,9 +184,10 @@ def _code(lines: list[str]) -> dict[int, str]:
 
 
 def _helpers(lines: list[str]) -> dict[str, range]:
-    """The line numbers of each function that came from the library. They follow the record."""
-    text = "\n".join(lines)
-    found = FUNCTION.finditer(text, text.rfind("\nrecord_start=") + 1)
+    """The line numbers of each function that came from templates/lib. In format 1 they follow the record."""
+    text, ours = "\n".join(lines), function_names("lib/*", "checks/*")
+    start = text.rfind("\nrecord_start=") + 1
+    found = (match for match in _FUNCTION.finditer(text, start) if start or match[1] in ours)
     return {m[1]: range(text.count("\n", 0, m.start(1)) + 1, text.count("\n", 0, m.end()) + 2) for m in found}
 
 

@@ -10,13 +10,16 @@ from typing import Any
 from expcompile.importing.report import Report, Untranslatable
 from expcompile.importing.request import Request
 from expcompile.importing.syntax import Statement
-from expcompile.script.library import Library
+from expcompile.script.helpers import function_names
 
 _DIRECTIVE = re.compile(r"#(!|SBATCH\s)")
 _PLAIN_SET = re.compile(r"set( +([-+][aeuxvoEh]+|pipefail|errexit|nounset|xtrace|allexport))+")
 # What a compiled script uses besides the library's functions
 _OUR_FUNCTIONS = re.compile(r"main|task|preflight|print_\w+")
-_OUR_VARIABLES = re.compile(r"first_path|batch_job|code_folder|record_start|unit_\w+|lenient|point_\w+|EXPCOMPILE_\w+")
+_OUR_VARIABLES = re.compile(
+    r"first_(path|node)|batch_job|run_folder|failed_checks|exit_status|job_info|lenient|(point|EXPCOMPILE)_\w+"
+    r"|task_(cause|state|run|attempt|claimed|fingerprint|descriptor|start|earlier)"
+)
 
 
 def interpreter(report: Report) -> list[str]:
@@ -37,7 +40,7 @@ def refuse_what_needs_one_shell(statements: Sequence[Statement], report: Report)
             raise Untranslatable("this changes the shell's options or arguments", statement.line)
         if re.search(r"\$\{?(\?|_\b|PIPESTATUS|OLDPWD|LINENO)|\bcd +-(\s|$)", statement.text):
             raise Untranslatable("this depends on the command before it", statement.line)
-        taken = [name for name in statement.defines if _OUR_FUNCTIONS.fullmatch(name) or name in Library(None)]
+        taken = [name for name in statement.defines if _OUR_FUNCTIONS.fullmatch(name) or name in function_names()]
         if taken := taken or sorted(filter(_OUR_VARIABLES.fullmatch, statement.writes)):
             raise Untranslatable(f"a compiled script has a `{taken[0]}` of its own", statement.line)
 

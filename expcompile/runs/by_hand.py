@@ -7,20 +7,18 @@ command that opens the folder makes record.json and config.yaml from these.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
-import re
 
 from expcompile.errors import UsageError
 from expcompile.files import read_text, write_atomic
-from expcompile.record import COMMENT, RECORD_FORMAT, Attempt, Commit, Job, Record, record_from_json
-from expcompile.runs.folder import RECORD, STARTED, TABLE, file_mode, write_record
+from expcompile.record import RECORD_FORMAT, Attempt, Commit, Job, Record, record_from_json
+from expcompile.runs.folder import RECORD, STARTED, TABLE, file_mode, read_status, write_record
 from expcompile.schedulers.local.procfs import ticks_in
+from expcompile.script.record_comment import read_record_comment
 
 
 def first_record(folder: str) -> Record:
-    *_, comment = re.findall(rf"(?m)(?:^{COMMENT}.*\n?)+", read_text(f"{folder}/submit.sh") or "")
-    data = json.loads("".join(line.removeprefix(COMMENT) for line in comment.splitlines()))
+    data, settings = read_record_comment(read_text(f"{folder}/submit.sh") or "")
     if data["format"] != RECORD_FORMAT or os.path.exists(f"{folder}/attempts"):  # a retry's record has been lost
         raise ValueError
     attempt = _attempt(folder)
@@ -29,18 +27,19 @@ def first_record(folder: str) -> Record:
     record = record_from_json(data)._replace(created=attempt.started, git=git, attempts=[attempt])
     with contextlib.suppress(OSError, UsageError):  # reading needs no room on the disk
         if os.stat(folder).st_uid == os.getuid():
-            _keep(folder, record, data["settings"])
+            _keep(folder, record, settings)
     return record
 
 
 def _attempt(folder: str) -> Attempt:
     lines = (read_text(f"{folder}/{STARTED}") or "").split("\n")
     facts = {key: value for key, _, value in (line.partition("=") for line in reversed(lines))}  # a requeue adds more
-    attempt = Attempt("local", float(facts["start"]), facts["host"], folder=facts.get("folder", ""))
+    start = facts.get("start") or read_status(folder).start or os.path.getmtime(f"{folder}/{STARTED}")
+    attempt = Attempt("local", float(start), facts["host"], folder=facts.get("folder", ""))
     if id := facts.get("job", "").partition("_")[0]:
         job = Job(id, table=TABLE if facts.get("array") else "")
         return attempt._replace(where="slurm", cluster=facts.get("cluster", ""), jobs=[job])
-    return attempt._replace(pid=int(facts["pid"]), pid_start=ticks_in(facts.get("stat", "")))
+    return attempt._replace(pid=int(facts["stat"].partition(" ")[0]), pid_start=ticks_in(facts["stat"]))
 
 
 def _keep(folder: str, record: Record, settings: str) -> None:

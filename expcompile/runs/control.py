@@ -117,6 +117,7 @@ def _apply_and_launch(
 def retry(run: RunFolder, notify: Notify, attached: bool = False) -> bool:
     """Runs the saved scripts again, for what failed or never ran. False if there is nothing to run."""
     from expcompile.runs.code_copies import renew_code
+    from expcompile.script.scripts import for_retry
 
     with run.lock() as lock:
         status = settled_status(run)
@@ -134,6 +135,8 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False) -> bool:
         waiting = [task for task in tasks if run.folder_of(task) in left or stopped.intersection(task.after)]
         note_retry(run, waiting, notify)
         renew_code(change := Change(run), notify)
+        for name, text in for_retry(read_text(f"{run.folder}/submit.sh") or "").items():
+            change.write(name, text)
         start_again(change, scheduler_of(run), waiting, lock, options)
         return True
 

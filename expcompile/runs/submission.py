@@ -21,7 +21,7 @@ from expcompile.runs.lookup import remember
 from expcompile.runs.variables import earlier_variables
 from expcompile.schedulers import Notify, StartOptions, scheduler_named
 from expcompile.script.record import equivalent_file, plan_record
-from expcompile.script.scripts import Layout, render_script
+from expcompile.script.scripts import saved_files
 from expcompile.snapshot import store
 from expcompile.snapshot.permissions import close_folder
 from expcompile.yaml.words import shown
@@ -44,8 +44,9 @@ def compile_run(plan: Plan, where: str, templates: str | None) -> CompiledRun:
         plan = plan._replace(remembered={**plan.remembered, "no_preflight": True})
     plan, scheduler = store.for_run(plan), scheduler_named(where)
     scripts = scheduler.job_scripts(plan)
-    layout = Layout(scheduler.has_queue, standalone=not plan.table_rows)
-    files: dict[str, str | bytes] = {one.script: render_script(plan, one, layout, templates) for one in scripts}
+    files: dict[str, str | bytes] = {}
+    for script in scripts:
+        files |= saved_files(plan, script, scheduler.has_queue, templates)
     files["config.yaml"] = plan.config.document.data or equivalent_file(plan, with_content=True)
     if plan.table_rows:
         files[TABLE] = table(plan.table_rows)

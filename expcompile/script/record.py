@@ -12,7 +12,7 @@ from typing import Any
 from expcompile.plan.fingerprint import job_variables, portable
 from expcompile.plan.launch.launch_plan import digest
 from expcompile.plan.plan import JobScript, Plan
-from expcompile.record import COMMENT, RECORD_FORMAT, Digests, Record, SavedScript, as_json
+from expcompile.record import RECORD_FORMAT, Digests, Record, SavedScript
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.meta_keys import WRAPPER
 from expcompile.sites.profiles import BUNDLED
@@ -62,11 +62,6 @@ def plan_record(plan: Plan, scripts: list[JobScript]) -> Record:
     return record._replace(**plan.remembered)
 
 
-def fixed_record(plan: Plan, scripts: list[JobScript]) -> dict[str, Any]:
-    record = plan_record(plan, scripts)
-    return {**as_json(record, brief=True), "code": record.code}
-
-
 def _saved(script: JobScript, plan: Plan) -> SavedScript:
     ids, calls_srun = (
         [one.id for one in script.launch_plans],
@@ -79,12 +74,6 @@ def stages_of(plan: Plan) -> dict[str, list[str]]:
     """The folder of each stage up to the last one that runs, with those of the stages that come before it."""
     order = [folder for last in plan.tasks[-1:] if plan.stages for folder in (*last.after, last.parent or last.folder)]
     return {folder: order[:index] for index, folder in enumerate(order)}
-
-
-def record_comment(record: Record, settings: str) -> str:
-    """The end of a printed script. `runs/by_hand.py` makes record.json from it, and config.yaml from `settings`."""
-    text = json.dumps(as_json(record, brief=True) | {"settings": settings}, separators=(",", ":"))
-    return "\n".join(COMMENT + line for line in re.findall(r".{0,149}\S|.{150}", text))  # editors strip final spaces
 
 
 def variable_digests(names: Iterable[str], workdir: str) -> Digests:

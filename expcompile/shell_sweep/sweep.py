@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import subprocess
@@ -12,15 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from expcompile.errors import Location, UsageError, bad_input
-from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.plan import JobScript, Plan
-from expcompile.plan.shared_machine import dispatcher_settings
-from expcompile.record import as_json
 from expcompile.resolve.config import resolve
-from expcompile.script.jinja import library, render
-from expcompile.script.library import Library
+from expcompile.script.helpers import blocks_function_names
 from expcompile.script.record import equivalent_file, plan_record
-from expcompile.script.scripts import privately
+from expcompile.script.scripts import blocks_script, dispatcher_file
 from expcompile.settings import experiment_file
 from expcompile.shell_sweep.blocks import parse_blocks
 from expcompile.shell_sweep.loops import plan_loops
@@ -31,7 +26,6 @@ if TYPE_CHECKING:
     from expcompile.runs.folder import RunFolder
     from expcompile.runs.resume_plan import Resume
 
-_CALLED = "open_run begin_unit run_loops dispatch_pass await_passes"  # by blocks.sh.j2
 _DEFINITION = re.compile(r"(?m)^[ \t]*(?:function\s+(\w+)|(\w+)\s*\(\))")
 _SETTABLE = re.compile(r"name|launch\.(local(\..+)?|num_gpus|device|workdir|output_dir|snapshot|sweep\.max_parallel)")
 
@@ -58,8 +52,7 @@ class ShellSweep:
         _check_syntax(text, file)
         self.loops = plan_loops(blocks, lambda code: not _syntax_error(code))
         self.text, self.file, self.site, self.templates = text, file, site, templates
-        self.dispatcher = library("gpu_utility.sh", templates)
-        _check_names(text, file, self._helpers("privately enter_snapshot") + self.dispatcher)
+        _check_names(text, file)
         for override in overrides:
             if not _SETTABLE.fullmatch(key := override.partition("=")[0].lstrip("+~")):
                 fix = "It takes `name`, and `local.*`, `num_gpus`, `device`, `workdir`, `output_dir`, `snapshot` and "
@@ -73,38 +66,13 @@ class ShellSweep:
         record = plan_record(self.plan, [JobScript("submit.sh", [], {}, 0)])
         closed = closed_bits([file], experiment.output_dir) or record.closed
         self.record = record._replace(source=os.path.abspath(file), closed=closed)
-        self.run_prefix = os.path.join(experiment.output_dir, folder_name(experiment.settings.name))
-
-    def _helpers(self, also_called: str) -> str:
-        unused = ["pin.sh", "given_folder", *([] if "snapshot" in also_called else ["snapshot"])]
-        return Library(self.templates, leave_out=unused).text_for(f"{_CALLED} {also_called}")
 
     def script(self, dispatcher_beside: bool = False, copy: str | None = None) -> str:
         """With `copy`, the passes run the code of that snapshot."""
-        experiment, prefix = self.plan.config, privately(self.record.closed)
-        return render(
-            "blocks.sh.j2",
-            self.templates,
-            source=os.path.basename(self.file),
-            path=os.path.abspath(self.file),
-            loops=self.loops,
-            local=dispatcher_settings(experiment.settings.launch),
-            gpus=experiment.settings.launch.num_gpus,
-            fingerprint=self.loops.fingerprint,
-            workdir=experiment.program.workdir,
-            run_prefix=self.run_prefix,
-            settings_yaml=equivalent_file(self.plan, with_content=False),
-            record=self.record,
-            record_json=json.dumps(as_json(self.record, brief=True))[:-1],
-            helpers=self._helpers(prefix + "enter_snapshot" * bool(copy)),
-            privately=prefix,
-            copy=copy,
-            dispatcher=self.dispatcher,
-            dispatcher_beside=dispatcher_beside,
-        )
+        return blocks_script(self.plan, self.loops, self.record, self.templates, dispatcher_beside, copy)
 
     def script_files(self) -> dict[str, str]:
-        return {"script.sh": self.script(dispatcher_beside=True), "gpu_utility.sh": f"#!/bin/bash\n{self.dispatcher}"}
+        return {"script.sh": self.script(dispatcher_beside=True), **dispatcher_file(self.templates)}
 
     def start(
         self, resume: bool | str = False, force: bool = False, attached: bool = False, forget: Sequence[str] = ()
@@ -159,9 +127,9 @@ def _check_syntax(text: str, file: str) -> None:
         raise bad_input("bad-blocks", message, at, "Each loop needs its `done`, and each quote its end.")
 
 
-def _check_names(text: str, file: str, ours: str) -> None:
+def _check_names(text: str, file: str) -> None:
     """The blocks share a shell with our functions. A `fail` of the user's does no harm."""
-    taken = {found[2] for found in _DEFINITION.finditer(ours)} - {"fail"}
+    taken = blocks_function_names() - {"fail"}
     for number, line in enumerate(text.split("\n"), 1):
         if (found := _DEFINITION.match(line)) and (name := found[1] or found[2]) in taken:
             at = Location(file, number, line.index(name) + 1, line, len(name))

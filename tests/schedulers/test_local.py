@@ -35,8 +35,8 @@ def test_a_run_streams_its_output_and_keeps_everything_in_its_folder(project):
     assert (run / "hydra_config.yaml").read_text() == "lr: 2\n"
     record = json.loads((run / "record.json").read_text())
     printed = project.quick("script", "x.yaml", "lr=2", "launch.snapshot=true").stdout
-    launch_part = re.compile(r"# Launch\n.*?\n}", re.S)
-    assert launch_part.search((run / "submit.sh").read_text())[0] == launch_part.search(printed)[0]
+    launch_part = re.compile(r"supervise python.*?\n *leave_snapshot", re.S)
+    assert launch_part.search((run / "submit.sh").read_text())[0].split() == launch_part.search(printed)[0].split()
     assert (record["format"], record["overrides"], record["site"]) == (2, ["lr=2"], "generic")
     assert project.calls()[0]["env"]["EXPCOMPILE_RUN_DIR"] == str(run)
     assert project.cli("logs").stdout == "out\nerr\n"
@@ -57,6 +57,7 @@ def test_a_script_ends_with_the_programs_status_and_run_with_1(project):
 def test_a_hand_started_script_leaves_a_file_that_compiles_to_the_same_run(project):
     project.write("x.yaml", "launch: {num_gpus: '0', args: {n: '${lr}'}}\nenv: {setup: 'export A=${HOME}'}\nlr: 1")
     sh("bash", "-c", project.quick("script", "x.yaml", "lr=2").stdout)
+    project.quick("status")  # the first command to open the folder writes config.yaml
     project.cli("run", project.runs()[0] / "config.yaml", "launch.snapshot=false")
     first, second = ((call["argv"][2:], call["config"], call["env"]["A"], call["program"]) for call in project.calls())
     assert first == second == (["--n", "2"], {"lr": 2}, os.environ["HOME"], f"{project.path}/train.py")

@@ -35,7 +35,7 @@ def unstarted_job(name_or_id: str | None, since: float, output_dir: str | None, 
         ids -= {id for run in list_runs(output_dir)[0] for id in known_job_ids(run)} if ids else set()
         for id in sorted(ids, key=int, reverse=True)[:_MOST_SCRIPTS]:
             script = commands.call(["scontrol", "write", "batch_script", id, "-"], timeout=patience).stdout
-            opening = re.search(r"(?m)^    open_run .*", script)
+            opening = re.search(r"(?m)^ *(open_run (?!.\$@)|run_folder=(?!\$[\w{])|name_array_folder ).*", script)
             if opening and any(quote(f"{folder}/").strip("'") in opening[0] for folder in output_folders(output_dir)):
                 return str(id)
     return None

@@ -126,7 +126,8 @@ def _queue(run: RunFolder, job: Job, tasks: list[Task], lock: int, notify: Notif
         run.save()
         command = ["sbatch", "--parsable", *options, path, run.folder, rows, str(attempt)]
         # A second try is safe only for a script that claims its work.
-        id, _, cluster = _sbatch(run, job, command, _TRIES if "/claim" in amended else 1, lock, notify).partition(";")
+        tries = _TRIES if re.search("/claim|begin_task", amended) else 1
+        id, _, cluster = _sbatch(run, job, command, tries, lock, notify).partition(";")
     except SlurmUnreachableError:
         raise
     except (SlurmError, UsageError) as error:

@@ -7,7 +7,7 @@ from project import sh, until
 
 import expcompile
 from expcompile.plan.planner import slurm_job_scripts
-from expcompile.script.scripts import Layout, render_script
+from expcompile.script.scripts import saved_files
 
 
 def pipeline(*stages, launch=None, **sections):
@@ -227,8 +227,6 @@ def test_every_script_is_clean_under_shellcheck(project, dataset, need):
     need(program="shellcheck")
     experiment = expcompile.load("dataset.yaml", ["launch.stages.build.creates=done"])
     plan = experiment.plan
-    scripts = [
-        render_script(plan, part, Layout(True, False), None) for part in slurm_job_scripts(plan, chained=True)[:2]
-    ]
+    scripts = [saved_files(plan, part, True, None)[part.script] for part in slurm_job_scripts(plan, chained=True)[:2]]
     for script in (experiment.sbatch(), *scripts):
         sh("shellcheck", "-", input=script)
