@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import shutil
 import signal
@@ -11,6 +12,7 @@ from project import LAB, ROOT, SHARED, Project
 
 
 def pytest_configure(config):
+    gc.set_threshold(100_000)  # Hydra makes many small objects, and each full collection visits all of pytest's
     # Under nohup or `&` these are ignored. Children inherit that, but not a handler.
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         if signal.getsignal(number) == signal.SIG_IGN:

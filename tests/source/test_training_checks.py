@@ -46,7 +46,8 @@ def errors(project, source, text, overrides):
     project.write("conf/config.yaml", "ckpt_path: null\ntrainer: {_target_: lightning.Trainer, devices: 1}")
     project.write("base.yaml", "trainer: {num_nodes: 2, default_root_dir: out}")
     project.write("e.yaml", text or "name: e")
-    return [problem for problem in check("e.yaml", overrides) if problem.severity == "error"]
+    found = [problem for problem in check("e.yaml", overrides) if problem.severity == "error"]
+    return [problem for problem in found if problem.code != "missing-program"]  # torchrun need not be installed
 
 
 def with_the_lines_of(problem, text):
