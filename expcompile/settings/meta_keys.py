@@ -109,7 +109,7 @@ class ProgramKeys(Section):
     )
 
 
-class StepLaunch(ProgramKeys):
+class StageLaunch(ProgramKeys):
     """The launch keys that a stage may set too."""
 
     python: Word = setting(JobPath(), ("python",), "The interpreter.")
@@ -154,7 +154,7 @@ class StageOnly(Section):
 
 class _Stages(Raw):
     def schema(self) -> Schema:
-        sections = (StageOnly, StepLaunch, JobSettings)
+        sections = (StageOnly, StageLaunch, JobSettings)
         properties = {
             key: value for section in sections for key, value in Record(section).schema()["properties"].items()
         }
@@ -162,7 +162,7 @@ class _Stages(Raw):
         return {"type": "array", "items": stage}
 
 
-class Launch(StepLaunch):
+class Launch(StageLaunch):
     output_dir: str = setting(Text(), "outputs", "Where run folders go, from `workdir`.")
     site: str | None = setting(Text(), None, "The site profile: a name or a file.")
     requeue: Requeue | None = setting(
