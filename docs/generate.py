@@ -109,7 +109,7 @@ def keys_page() -> Iterator[str]:
     yield from key_sections(meta, "", "##")
     yield "## A stage in `launch.stages`"
     yield key_table(meta_keys.StageOnly.fields)
-    also = ", ".join(f"`{key}`" for key in (*meta_keys.StepLaunch.fields, *meta_keys.JobSettings.fields))
+    also = ", ".join(f"`{key}`" for key in (*meta_keys.StageLaunch.fields, *meta_keys.JobSettings.fields))
     yield textwrap.fill(f"A stage may also set {also}.", 120)
     yield "## `slurm`"
     yield "Write an option with `_` or `-`. Those of a site's own plug-ins go, unchecked, under `slurm.extra`."

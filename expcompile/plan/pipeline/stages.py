@@ -11,14 +11,14 @@ from expcompile.resolve.layers import DEFAULT, merge_layers
 from expcompile.settings.experiment_file import Document, tidy_meta
 from expcompile.settings.field_types import Reader, Text
 from expcompile.settings.interpolation import Interpolator
-from expcompile.settings.meta_keys import ALTERNATIVES, JobSettings, StageOnly, StepLaunch
+from expcompile.settings.meta_keys import ALTERNATIVES, JobSettings, StageLaunch, StageOnly
 from expcompile.settings.sections import Record
 from expcompile.yaml.nodes import Map, Seq, dotted, from_python, with_value
 from expcompile.yaml.words import absolute, variables
 
 MAX_STAGES = 200
 MAX_WORKERS = 100_000
-_KEYS = (*StageOnly.fields, *StepLaunch.fields, *JobSettings.fields)
+_KEYS = (*StageOnly.fields, *StageLaunch.fields, *JobSettings.fields)
 
 
 class Stage(NamedTuple):
@@ -94,7 +94,7 @@ def resolve_stage(whole: ResolvedConfig, stage: Stage) -> tuple[ResolvedConfig, 
 
 
 def _document(whole: ResolvedConfig, stage: Stage) -> Document:
-    own = with_value(tidy_meta(stage.node.only(*JobSettings.fields)), ["launch"], stage.node.only(*StepLaunch.fields))
+    own = with_value(tidy_meta(stage.node.only(*JobSettings.fields)), ["launch"], stage.node.only(*StageLaunch.fields))
     inherited = with_value(whole.document.meta, ["launch"], _inherited_launch(whole, stage))
     meta = merge_layers([inherited, own], (*ALTERNATIVES, ("launch", ("args",))), null_counts=True)
     # A stage's paths to check add to the file's.
