@@ -23,7 +23,7 @@ _BLANKS = {"", "nan", "null", "none", "na", "n/a", "#n/a", "<na>", "\\n"}
 _PLAIN = re.compile(r"[+-]?(\d+(\.\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([,.'’ \xa0\u202f])\d{2,3}(?:\2\d{2,3})*(?<=\d{3}))([.,]\d+)?")
 _ONE_MARK = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 _NUMPY_WORDS = re.compile(r"(?:np\.\w{1,9}|array|list)\(|,? ?dtype=\w+|\)")
 
 
@@ -48,6 +48,8 @@ def name(value: Any) -> str:
     if isinstance(value, bool) or not isinstance(value, str | int | np.integer):
         raise CellError(f"is {_shown(value)}, which is not a name")
     text = str(value).strip()
+    if re.search("[\ud800-\udfff]", text):
+        raise CellError(f"is {_shown(value)}, which is not UTF-8", "Save the file as UTF-8.")
     if _CONTROL.search(text):
         raise CellError(f"is {_shown(value)}, which holds a control character")
     return re.sub(r"^(\d+)[.,]0{1,2}$", r"\1", text)

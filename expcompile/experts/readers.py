@@ -58,6 +58,9 @@ def _read_text(lines: Iterator[str], file: str, profile: Profile) -> None:
     if not filled:
         return
     start = filled[0]
+    if "\0" in start:
+        message = "this is not JSON Lines, CSV or Parquet in UTF-8"
+        raise bad_input("experts-format", message, Location(file, 1), "If it is UTF-16, save it as UTF-8.")
     if start.startswith("{") or (filled[-1].startswith('{"') and not start.startswith("[")):
         _read_records(_json_lines(chain(head, lines), file, profile), file, profile)
     elif re.match(r"\[\s*(\{|\]?$)", start):
@@ -134,8 +137,6 @@ def _find_header(head: list[str]) -> tuple[int, str]:
 def _read_table(lines: Iterator[str], file: str, profile: Profile) -> None:
     head = list(islice(lines, HEADER_WITHIN))
     skipped, delimiter = _find_header(head)
-    if "\0" in head[skipped]:
-        raise bad_input("experts-format", "this is not JSON Lines, CSV or Parquet", Location(file))
     last_line = ""
 
     def remembered() -> Iterator[str]:

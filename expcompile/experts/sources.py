@@ -48,7 +48,7 @@ def _files(given: Path, profile: Profile) -> Iterator[Path]:
     def refuse(error: OSError) -> None:
         raise bad_input("experts-file", f"cannot list the folder: {error.strerror}", Location(error.filename))
 
-    # Links to folders are not followed: a run's `code` leads to a whole source tree.
+    # Links to folders are not followed: one may lead to a whole data set.
     for folder, folders, names in os.walk(given, onerror=refuse):
         folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in sorted(names):
@@ -72,7 +72,7 @@ def _holds_profiler_rows(path: Path) -> bool:
         chunk = opened.readline(_CHUNK)
         if path.suffix.lower() == ".json" and chunk.strip() == "{":  # one document, such as a config
             return False
-        if _SIGNS.search(chunk):
+        if _SIGNS.search(chunk.replace("\0", "")):  # UTF-16 is refused, not passed over
             return True
         chunk += opened.read(_CHUNK)
         # Other domains may come first, but a large data set with no such column need not be searched.

@@ -112,7 +112,7 @@ def test_a_lost_first_period_is_not_taken_for_a_crash(rows):
         (f"{HEADER}eplb_observe,a,1,0,0,0,[[1,2]]\n", ":2: error: the row has 8 cells and the header 7"),
         (HEADER.replace(",", ";") + "eplb_observe;a;1;0;1.000;0;[[1]]\n", ":2: error: `markId` is '1.000'"),
         ("PK\x03\x04", ": error: this is a workbook"),
-        ("\x7fELF\x02\0\0\0\x01", ": error: this is not JSON Lines, CSV or Parquet"),
+        ("\x7fELF\x02\0\0\0\x01", ":1: error: this is not JSON Lines, CSV or Parquet"),
         ("PAR1 and no more", ": error: not valid Parquet"),
     ],
 )

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from expcompile import experts
+from expcompile.errors import ConfigError
 
 pytestmark = pytest.mark.each_python
 
@@ -50,8 +51,9 @@ SAVED = {
     "tuple cells": lambda t: table_text(with_lists(t, lambda v: tuple(map(tuple, v)))),
     "parquet to csv": lambda t: through_parquet(t).to_csv(),
     "excel utf-8": lambda t: table_text(t).replace("\n", "\r\n").encode("utf-8-sig"),
-    "excel unicode text": lambda t: table_text(t, "\t").encode("utf-16"),
-    "excel europe": lambda t: ("sep=;\n" + table_text(t, ";", "{},00".format)).encode("cp1252"),
+    "excel tabs": lambda t: table_text(t, "\t"),
+    "excel europe": lambda t: ("sep=;\n" + table_text(t, ";", "{},00".format)),
+    "windows title": lambda t: "Répartition\n".encode("cp1252") + table_text(t).encode(),
     "old mac": lambda t: table_text(t).replace("\n", "\r"),
     "thousands": lambda t: table_text(t, number="{:,}".format),
     "thousands with dots": lambda t: table_text(t, ";", lambda n: f"{n:,}".replace(",", ".")),
@@ -60,7 +62,6 @@ SAVED = {
     "retyped header": lambda t: table_text(t, header=[f" {c.replace('_', ' ').title()} " for c in COLUMNS]),
     "joined csv": lambda t: table_text(t[:4]).encode("utf-8-sig") + table_text(t[4:]).encode("utf-8-sig"),
     "no last newline": lambda t: table_text(t).rstrip(",\n"),
-    "jsonl utf-16": lambda t: lines_text(t).encode("utf-16-le"),
     "jsonl blank lines": lambda t: "\n" + lines_text(t).replace("\n", "\r\n\r\n"),
     "jsonl gzip": lambda t: gzip.compress(lines_text(t).encode()),
     "jsonl nulls": lambda t: pd.DataFrame(t).to_json(orient="records", lines=True),
@@ -89,6 +90,13 @@ def expected(rows, table):
     result = rows.plain(experts.analyze(pd.DataFrame(table)))
     assert result["time_stamp"] == {"sérv-d0": [1_750_000_000_133.5, *[1_750_000_000_163.5] * 2]}
     return result
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_another_encoding_is_refused_with_the_cure(rows, table, encoding):
+    (rows.folder / "rows.csv").write_bytes(table_text(table).encode(encoding))
+    with pytest.raises(ConfigError, match=r"(?s)rows.csv:\d.*as UTF-8"):
+        experts.analyze(rows.folder)
 
 
 @pytest.mark.parametrize("way", SAVED)
