@@ -62,10 +62,10 @@ class Attempt(NamedTuple):
     earlier_jobs: list[str] = []  # in the queue for this folder before the attempt began
     pid: int | None = None
     pid_start: int | None = None
-    compiled_as: "Record | None" = None  # the record that a resume replaced
+    compiled_as: "RunRecord | None" = None  # the record that a resume replaced
 
 
-class Record(NamedTuple):
+class RunRecord(NamedTuple):
     format: int
     name: str
     kind: str  # only a word to show: single, sweep or pipeline
@@ -121,9 +121,9 @@ def as_json(value: Any, brief: bool = False) -> Any:
     return {name: as_json(item, brief) for name, item in fields if name not in defaults or item != defaults[name]}
 
 
-def record_from_json(data: object) -> Record:
+def record_from_json(data: object) -> RunRecord:
     """Raises TypeError if a field is missing or has the wrong type."""
-    record: Record = _reader(Record)(data)
+    record: RunRecord = _reader(RunRecord)(data)
     return record
 
 

@@ -11,15 +11,16 @@ import os
 
 from expcompile.errors import UsageError
 from expcompile.files import read_text, write_atomic
-from expcompile.record import RECORD_FORMAT, Attempt, Commit, Job, Record, record_from_json
+from expcompile.record import RECORD_FORMAT, Attempt, Commit, Job, RunRecord, record_from_json
 from expcompile.runs.folder import RECORD, STARTED, TABLE, file_mode, read_status, write_record
 from expcompile.schedulers.local.procfs import ticks_in
 from expcompile.script.record_comment import read_record_comment
 
 
-def first_record(folder: str) -> Record:
+def first_record(folder: str) -> RunRecord:
     data, settings = read_record_comment(read_text(f"{folder}/submit.sh") or "")
-    if data["format"] != RECORD_FORMAT or os.path.exists(f"{folder}/attempts"):  # a retry's record has been lost
+    was_retried = any(os.path.exists(f"{folder}/{name}") for name in ("attempts", "queue"))  # and its record is lost
+    if data["format"] != RECORD_FORMAT or was_retried:
         raise ValueError
     attempt = _attempt(folder)
     commit, *changes = (read_text(f"{folder}/git.txt") or "").splitlines() or [""]
@@ -42,7 +43,7 @@ def _attempt(folder: str) -> Attempt:
     return attempt._replace(pid=int(facts["stat"].partition(" ")[0]), pid_start=ticks_in(facts["stat"]))
 
 
-def _keep(folder: str, record: Record, settings: str) -> None:
+def _keep(folder: str, record: RunRecord, settings: str) -> None:
     """By links, which never replace what a retry or resume has written meanwhile."""
     draft = f"{folder}/.new-{os.urandom(6).hex()}"
     try:

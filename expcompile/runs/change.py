@@ -24,7 +24,7 @@ _DONE = f"{_STAGING}/done.json"
 _OLD_RECORD = f"{_STAGING}/old-record.json"
 
 
-class Change:
+class FolderChange:
     """Nothing happens until `apply`, which also saves the run's record. Call that with the run's lock held."""
 
     def __init__(self, run: RunFolder) -> None:

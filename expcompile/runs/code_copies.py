@@ -9,8 +9,8 @@ import subprocess
 from collections.abc import Iterable
 
 from expcompile.files import read_text
-from expcompile.record import CodeVersion, Record
-from expcompile.runs.change import Change
+from expcompile.record import CodeVersion, RunRecord
+from expcompile.runs.change import FolderChange
 from expcompile.runs.code_versions import copies_in_use
 from expcompile.runs.folder import RunFolder
 from expcompile.schedulers import Notify
@@ -21,7 +21,7 @@ from expcompile.snapshot.git import git_state
 NEWER = "code.tsv"  # tells a saved script which copy to run instead of its first
 
 
-def with_code(record: Record, snapshot: Snapshot | None, attempt: int, made: list[str]) -> Record:
+def with_code(record: RunRecord, snapshot: Snapshot | None, attempt: int, made: list[str]) -> RunRecord:
     """Takes the snapshot for this attempt. A new copy is added to `made`, for removal if nothing starts."""
     version = CodeVersion(attempt, git_state(record.code) if record.code else None)
     if snapshot:
@@ -31,7 +31,7 @@ def with_code(record: Record, snapshot: Snapshot | None, attempt: int, made: lis
     return record._replace(git=version.git, code_versions=[*record.code_versions, version])
 
 
-def renew_code(change: Change, notify: Notify, folders: Iterable[str] | None = None) -> None:
+def renew_code(change: FolderChange, notify: Notify, folders: Iterable[str] | None = None) -> None:
     """Gives a retry the code as it is now: the whole run, or only the tasks in these folders while others go on."""
     run = change.run
     record, attempt = run.record, len(run.record.attempts) + (folders is None)

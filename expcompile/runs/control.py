@@ -14,7 +14,7 @@ from expcompile.errors import ExpcompileError, JobFailedError, SlurmError, Slurm
 from expcompile.files import read_text, write_atomic
 from expcompile.plan.tasks import Task
 from expcompile.record import Attempt
-from expcompile.runs.change import Change, await_change, clear_up
+from expcompile.runs.change import FolderChange, await_change, clear_up
 from expcompile.runs.folder import CANCELLED, TABLE, RunFolder
 from expcompile.runs.states import UNKNOWN, RunStatus, TaskStatus
 from expcompile.runs.status import status_of
@@ -74,7 +74,7 @@ def _unknown(status: TaskStatus) -> ExpcompileError:
 
 
 def start_again(
-    change: Change, scheduler: Scheduler, waiting: Sequence[Task], lock: int, options: StartOptions
+    change: FolderChange, scheduler: Scheduler, waiting: Sequence[Task], lock: int, options: StartOptions
 ) -> None:
     """Starts a new attempt, with `change` and the record as it is in memory. If nothing starts, nothing is changed."""
     run = change.run
@@ -92,7 +92,7 @@ def start_again(
 
 
 def _apply_and_launch(
-    change: Change, check: Callable[[RunStatus], None], waiting: Sequence[Task], lock: int, options: StartOptions
+    change: FolderChange, check: Callable[[RunStatus], None], waiting: Sequence[Task], lock: int, options: StartOptions
 ) -> None:
     """The status is taken anew, after `change` has listed the claims that it frees: their jobs must be gone."""
     run, jobs = change.run, change.run.attempt.jobs
@@ -134,7 +134,7 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False) -> bool:
         # What comes after a task that runs again has read its output, so it runs again too.
         waiting = [task for task in tasks if run.folder_of(task) in left or stopped.intersection(task.after)]
         note_retry(run, waiting, notify)
-        renew_code(change := Change(run), notify)
+        renew_code(change := FolderChange(run), notify)
         for name, text in for_retry(read_text(f"{run.folder}/submit.sh") or "").items():
             change.write(name, text)
         start_again(change, scheduler_of(run), waiting, lock, options)
@@ -156,7 +156,7 @@ def _retry_while_others_run(status: RunStatus, lock: int, options: StartOptions)
             raise UsageError(f"a point of {run.id} has just started again; try once more")
 
     waiting = [task for task in run.tasks() if run.folder_of(task) in folders]
-    change = Change(run)
+    change = FolderChange(run)
     change.set_aside(folders)
     note_retry(run, waiting, options.notify)
     renew_code(change, options.notify, [task.folder for task in waiting])

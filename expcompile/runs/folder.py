@@ -13,7 +13,7 @@ from typing import NamedTuple
 from expcompile.errors import ExpcompileError, UsageError
 from expcompile.files import IGNORE_ALL, make_ignored, read_text, write_atomic
 from expcompile.plan.tasks import Task
-from expcompile.record import RECORD_FORMAT, Attempt, Record, as_json, record_from_json
+from expcompile.record import RECORD_FORMAT, Attempt, RunRecord, as_json, record_from_json
 from expcompile.runs.lock import Lock, is_locked, take_lock
 
 RECORD = "record.json"
@@ -55,12 +55,12 @@ def read_status(folder: str) -> StatusFile:
         raise DamagedRunError(f"{folder}/{STATUS} is damaged") from None
 
 
-def file_mode(name: str, record: Record) -> int:
+def file_mode(name: str, record: RunRecord) -> int:
     """A run's files are no more open than the files that it was compiled from."""
     return (0o777 if name.endswith(".sh") else 0o666) & ~record.closed
 
 
-def write_record(path: str, record: Record) -> str:
+def write_record(path: str, record: RunRecord) -> str:
     text = json.dumps(as_json(record), indent=1) + "\n"
     write_atomic(path, text, file_mode(path, record))
     return text
@@ -125,7 +125,7 @@ class RunFolder:
     def is_copy_of(self, other: RunFolder) -> bool:
         return (self.record.name, self.record.created) == (other.record.name, other.record.created)
 
-    def _read(self) -> Record:
+    def _read(self) -> RunRecord:
         self._text = read_text(f"{self.folder}/{RECORD}") or ""
         try:
             if not self._text and os.path.exists(f"{self.folder}/{STARTED}"):
@@ -221,7 +221,7 @@ class RunFolder:
         return is_locked(self.folder)
 
 
-def create_run(prefix: str, files: Mapping[str, str | bytes], record: Record) -> RunFolder:
+def create_run(prefix: str, files: Mapping[str, str | bytes], record: RunRecord) -> RunFolder:
     """A new folder `PREFIX_STAMP`, which appears whole or not at all, and already locked: enter its `lock` next."""
     import shutil
 

@@ -13,7 +13,7 @@ from expcompile.runs.causes import tail
 from expcompile.runs.folder import RunFolder, read_status
 
 
-class Choice(NamedTuple):
+class LogChoice(NamedTuple):
     point: str | None = None
     stage: str | None = None
     worker: int | None = None
@@ -21,7 +21,7 @@ class Choice(NamedTuple):
     node: str | None = None
 
 
-def log_files(run: RunFolder, choice: Choice) -> list[str]:
+def log_files(run: RunFolder, choice: LogChoice) -> list[str]:
     """The logs that are meant, whether or not they exist yet."""
     folders = _folders(run, choice)
     if choice.rank is None and choice.node is None:
@@ -44,7 +44,7 @@ def _rank_nodes(folder: str) -> dict[tuple[int, str], str]:
     return {(r, f"{folder}/ranks/{r}"): (read_text(f"{folder}/ranks/{r}.node") or "").strip() for r in ranks}
 
 
-def _folders(run: RunFolder, choice: Choice) -> list[str]:
+def _folders(run: RunFolder, choice: LogChoice) -> list[str]:
     tasks, stage = run.tasks(), f"stages/{choice.stage}"
     if point := choice.point:
         words = set(point.split())
@@ -63,7 +63,7 @@ def _folders(run: RunFolder, choice: Choice) -> list[str]:
         tasks = [task for task in tasks if task.parent and task.params["worker"] == choice.worker]
         if not tasks:
             raise UsageError(f"{run.id} has no worker {choice.worker}{f' in `{choice.stage}`' if choice.stage else ''}")
-    if not tasks or (run.has_one_job and choice == Choice()):
+    if not tasks or (run.has_one_job and choice == LogChoice()):
         return [run.folder]
     # The log of a stage with workers holds its set-up.
     first = [f"{run.folder}/{stage}"] if choice.stage and choice.worker is None else []

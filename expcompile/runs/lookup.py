@@ -45,7 +45,7 @@ def _nearest_places() -> list[str]:
         if start != here and start.stat().st_mode & 0o002:
             break  # such as /tmp, where anybody may have run things
         places = _places(start)
-        if any(_looks_like_run(folder) for place in places for folder in _children(place)):
+        if any(is_run_folder(folder) for place in places for folder in _children(place)):
             return places if start == here else [*_places(here), *places]
         if os.path.exists(start / ".git") or str(start) == os.path.expanduser("~"):
             break
@@ -64,19 +64,19 @@ def list_runs(output_dir: str | Path | None = None) -> tuple[list[RunFolder], li
             try:
                 runs.append(RunFolder(folder))
             except DamagedRunError as error:
-                if _looks_like_run(folder):
+                if is_run_folder(folder):
                     damaged.append(error)
     return sorted(runs, key=lambda run: (run.record.created, run.folder)), damaged
 
 
-def _looks_like_run(folder: str) -> bool:
+def is_run_folder(folder: str) -> bool:
     return any(os.path.exists(f"{folder}/{name}") for name in (RECORD, STATUS, "submit.sh"))
 
 
 def find_run(text: str | Path | None = None, output_dir: str | Path | None = None) -> RunFolder:
     """By folder, name or job id. The latest that fits; with no `text`, the latest of all."""
     text = str(text or "")
-    if text and _looks_like_run(text):
+    if text and is_run_folder(text):
         return RunFolder(text)
     runs, damaged = list_runs(output_dir)
     for error in damaged:

@@ -17,8 +17,8 @@ from expcompile.plan.planner import make_plan
 from expcompile.plan.sweep.overrides import may_sweep
 from expcompile.plan.sweep.points import bare
 from expcompile.plan.sweep.union import union
-from expcompile.runs.folder import RECORD, RunFolder
-from expcompile.runs.lookup import find_run, list_runs
+from expcompile.runs.folder import RunFolder
+from expcompile.runs.lookup import find_run, is_run_folder, list_runs
 from expcompile.script.quoting import quote
 from expcompile.settings.experiment_file import Document, from_bytes, from_file, override_location
 from expcompile.yaml.files import STDIN, read_bytes
@@ -34,7 +34,7 @@ class Resume(NamedTuple):
 
 def earlier_run(resume: bool | str, document: Document, compile_plan: Callable[[], Plan]) -> RunFolder:
     """True stands for the latest run of the experiment's name, or of its file if an override gave the name."""
-    if isinstance(resume, str) and os.path.exists(f"{resume}/{RECORD}"):
+    if isinstance(resume, str) and is_run_folder(resume):
         return RunFolder(resume)
     try:
         config = compile_plan().config
@@ -73,10 +73,8 @@ def own_file(resume: bool | str) -> tuple[str, Document]:
 
 def _latest_of_file(document: Document, output_dir: str | None, fits: Callable[[RunFolder], bool]) -> RunFolder | None:
     file = os.path.realpath(document.file)
-    runs = (run for run in reversed(list_runs(output_dir)[0]) if run.record.source)
-    return next(
-        (run for run in runs if fits(run) and os.path.realpath(moved_path(run, run.record.source)) == file), None
-    )
+    runs = (run for run in reversed(list_runs(output_dir)[0]) if run.record.source and fits(run))
+    return next((run for run in runs if os.path.realpath(moved_path(run, run.record.source)) == file), None)
 
 
 def _is_renamed(run: RunFolder, document: Document) -> bool:
@@ -126,9 +124,7 @@ def resumed_plan(
         else:
             first = record.from_stage
             plan = make_plan(document, everything, multirun, start if start or only else first, only, force)
-            if not first or any(
-                launch.stage and launch.stage.name == first for launch in plan.launch_plans[0].upstream
-            ):
+            if not first or f"stages/{first}" in plan.tasks[0].after:
                 plan = plan._replace(remembered={**plan.remembered, "from_stage": first})
     except ConfigError as error:
         raise _with_way_out(error, [override for override in everything if override not in overrides]) from None

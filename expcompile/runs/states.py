@@ -147,10 +147,11 @@ def summed(run: RunFolder, tasks: list[TaskStatus], jobs: Sequence[Job]) -> Task
     else:
         state = "FAILED"
     first = next((task for task in tasks if task.state == state != "COMPLETED"), None)
+    why = first.detail if first else ""
     return TaskStatus(
         state,
         run.folder,
-        failures(tasks) or (first.detail if first else ""),
+        why if state == UNKNOWN else failures(tasks) or why,
         ",".join(job.id for job in jobs if job.id),
         ",".join(sorted({task.nodes for task in active or tasks if task.nodes})),
         min((task.start for task in tasks if task.start), default=None),

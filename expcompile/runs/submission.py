@@ -5,21 +5,20 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import UsageError
 from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import table
-from expcompile.record import Record
+from expcompile.record import RunRecord
 from expcompile.runs import control
-from expcompile.runs.change import Change
+from expcompile.runs.change import FolderChange
 from expcompile.runs.code_copies import NEWER, return_output, with_code
 from expcompile.runs.folder import TABLE, RunFolder, create_run
 from expcompile.runs.lookup import remember
 from expcompile.runs.variables import earlier_variables
-from expcompile.schedulers import Notify, StartOptions, scheduler_named
+from expcompile.schedulers import Scheduler, StartOptions
 from expcompile.script.record import equivalent_file, plan_record
 from expcompile.script.scripts import saved_files
 from expcompile.snapshot import store
@@ -36,13 +35,13 @@ class CompiledRun(NamedTuple):
 
     plan: Plan
     files: dict[str, str | bytes]
-    record: Record
+    record: RunRecord
 
 
-def compile_run(plan: Plan, where: str, templates: str | None) -> CompiledRun:
+def compile_run(plan: Plan, scheduler: Scheduler, templates: str | None) -> CompiledRun:
     if not any(launch.checks for launch in plan.launch_plans):
         plan = plan._replace(remembered={**plan.remembered, "no_preflight": True})
-    plan, scheduler = store.for_run(plan), scheduler_named(where)
+    plan = store.for_run(plan)
     scripts = scheduler.job_scripts(plan)
     files: dict[str, str | bytes] = {}
     for script in scripts:
@@ -52,20 +51,12 @@ def compile_run(plan: Plan, where: str, templates: str | None) -> CompiledRun:
         files[TABLE] = table(plan.table_rows)
     elif plan.launch_plans[0].config_text:
         files["hydra_config.yaml"] = shown(plan.launch_plans[0].config_text)
-    return CompiledRun(
-        plan, files, plan_record(plan, scripts)._replace(templates=templates and os.path.abspath(templates))
-    )
+    record = plan_record(plan, scripts)._replace(templates=templates and os.path.abspath(templates))
+    return CompiledRun(plan, files, record)
 
 
-def start(
-    compiled: CompiledRun,
-    where: str,
-    notify: Notify,
-    resume: Resume | None = None,
-    after: Sequence[str] = (),
-    attached: bool = False,
-) -> RunFolder:
-    plan, scheduler, options = compiled.plan, scheduler_named(where), StartOptions(notify, after, attached)
+def start(compiled: CompiledRun, scheduler: Scheduler, options: StartOptions, resume: Resume | None) -> RunFolder:
+    plan = compiled.plan
     record = compiled.record._replace(snapshot_follows=plan.config.settings.launch.snapshot is None)
     if not resume:
         run = _create(plan, compiled.files, record._replace(attempts=[control.new_attempt(scheduler)]))
@@ -77,17 +68,16 @@ def start(
 
     with (run := resume.run).lock() as lock:
         if (work := left_to_run(resume, plan)) is None:
-            notify(f"{run.id} has already finished with these values")
+            options.notify(f"{run.id} has already finished with these values")
             return run
-        control.start_again(
-            _compile_into(run, compiled._replace(record=record), work), scheduler, work.waiting, lock, options
-        )
+        change = _compile_into(run, compiled._replace(record=record), work)
+        control.start_again(change, scheduler, work.waiting, lock, options)
     for note in work.notes:
-        notify(note)
+        options.notify(note)
     return run
 
 
-def _create(plan: Plan, files: dict[str, str | bytes], record: Record) -> RunFolder:
+def _create(plan: Plan, files: dict[str, str | bytes], record: RunRecord) -> RunFolder:
     made: list[str] = []
     record = with_code(record, plan.snapshot, 1, made)._replace(created=time.time())
     try:
@@ -100,9 +90,9 @@ def _create(plan: Plan, files: dict[str, str | bytes], record: Record) -> RunFol
     return run
 
 
-def _compile_into(run: RunFolder, compiled: CompiledRun, work: Work) -> Change:
+def _compile_into(run: RunFolder, compiled: CompiledRun, work: Work) -> FolderChange:
     """The change that puts today's scripts and record into an earlier run's folder."""
-    change, old, new = Change(run), run.record, compiled.record
+    change, old, new = FolderChange(run), run.record, compiled.record
     return_output(run)
     close_folder(run.folder, new.closed)
     for path, target in work.moves.items():

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from expcompile.plan.tasks import Task
-from expcompile.record import Digests, Record
+from expcompile.record import Digests, RunRecord
 from expcompile.runs.folder import RunFolder
 from expcompile.schedulers import Notify
 
 
-def variables_of(record: Record, task: Task) -> Digests:
+def variables_of(record: RunRecord, task: Task) -> Digests:
     """As the task got them."""
     return record.earlier_variables.get(task.folder) or record.variables
 
 
 def earlier_variables(
-    record: Record, now: Digests, tasks: Iterable[Task], started: Iterable[Task]
+    record: RunRecord, now: Digests, tasks: Iterable[Task], started: Iterable[Task]
 ) -> dict[str, Digests]:
     """The `started` tasks get `now`. These are the other tasks that had other values."""
     folders = {task.folder for task in started}

@@ -12,7 +12,7 @@ from typing import Any
 from expcompile.plan.fingerprint import job_variables, portable
 from expcompile.plan.launch.launch_plan import digest
 from expcompile.plan.plan import JobScript, Plan
-from expcompile.record import RECORD_FORMAT, Digests, Record, SavedScript
+from expcompile.record import RECORD_FORMAT, Digests, RunRecord, SavedScript
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.meta_keys import WRAPPER
 from expcompile.sites.profiles import BUNDLED
@@ -35,11 +35,11 @@ from expcompile.yaml.words import Var, Word, expanded
 from expcompile.yaml.writer import to_yaml
 
 
-def plan_record(plan: Plan, scripts: list[JobScript]) -> Record:
+def plan_record(plan: Plan, scripts: list[JobScript]) -> RunRecord:
     config, document = plan.config, plan.config.document
     configs, workdir = [config, *(launch.config for launch in plan.launch_plans)], expanded(config.program.workdir)
     apps = filter(None, (one.hydra for one in configs[1:] if not config.settings.launch.snapshot))
-    record = Record(
+    record = RunRecord(
         RECORD_FORMAT,
         config.settings.name,
         plan.kind,
@@ -63,10 +63,8 @@ def plan_record(plan: Plan, scripts: list[JobScript]) -> Record:
 
 
 def _saved(script: JobScript, plan: Plan) -> SavedScript:
-    ids, calls_srun = (
-        [one.id for one in script.launch_plans],
-        any(one.srun or plan.is_swept for one in script.launch_plans),
-    )
+    ids = [launch.id for launch in script.launch_plans]
+    calls_srun = any(launch.srun or plan.is_swept for launch in script.launch_plans)
     return SavedScript(script.script, ids, script.mode, script.pack, script.max_parallel, calls_srun, script.directives)
 
 

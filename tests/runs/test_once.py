@@ -70,6 +70,16 @@ def test_a_job_that_slurm_has_forgotten_has_ended(project, drill):
 
 
 @cluster
+def test_a_sweep_with_a_failed_point_can_be_cancelled_while_squeue_is_silent(project, drill):
+    drill.tell("a", "fail")
+    drill.start("sweep", "slurm")
+    until(lambda: project.status()["counts"] == {"FAILED": 1, "RUNNING": 2})
+    drill.fault("squeue", SQUEUE["mute"])
+    project.quick("cancel")
+    until(lambda: not drill.running())
+
+
+@cluster
 def test_a_cancel_that_fails_leaves_the_job_to_finish(project, drill):
     drill.start("single", "slurm")
     drill.until_running()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from expcompile.plan.plan import JobScript, Plan
 
 
-class Local:
+class LocalScheduler:
     name, command, has_queue = "local", "run", False
 
     def job_scripts(self, plan: Plan) -> list[JobScript]:
@@ -106,4 +106,4 @@ class Local:
         return pid if time.time() - age < attempt.started + 30 else None
 
 
-SCHEDULER = Local()
+SCHEDULER = LocalScheduler()

@@ -96,12 +96,12 @@ def _job(script: JobScript, trial: _Trial) -> JobRequest:
 
 
 def _problems(cluster: Cluster, script: JobScript, trial: _Trial) -> list[Problem]:
-    experiment, job = script.launch_plans[0].config, _job(script, trial)
+    config, job = script.launch_plans[0].config, _job(script, trial)
     is_here = "clusters" not in script.directives  # the queries describe only this cluster
     breaches = list(_breaches(cluster, script, job, trial)) if is_here else []
     said = f"sbatch says: {trial.refusal}" if trial.refusal else ""
     if trial.refusal and not breaches:
-        at = place_of(experiment, *_keys_named_in(str(trial.refusal), script))
+        at = place_of(config, *_keys_named_in(str(trial.refusal), script))
         if _PASSING.search(said) or (_MAY_PASS.search(said) and (not is_here or _has_outage(cluster))):
             message = "the job could not start on the nodes that are in service now"
             return [warning("live-unavailable", message, at, said)]
@@ -114,7 +114,7 @@ def _problems(cluster: Cluster, script: JobScript, trial: _Trial) -> list[Proble
     for breach in breaches:
         fits = "" if breach.keys == _ARRAY_KEYS else cluster_limits.where_it_fits(cluster, job)
         fix = "\n".join(filter(None, (breach.fix, fits, said if breach is breaches[-1] else "")))
-        at = place_of(experiment, *breach.keys)
+        at = place_of(config, *breach.keys)
         problems.append(Problem("live-limit", breach.message, at, fix, "error" if is_certain else "warning"))
     return problems
 
@@ -167,16 +167,15 @@ def _is_confirmed(breach: Breach, said: str) -> bool:
 
 
 def _job_counts(plan: Plan, scripts: list[JobScript]) -> list[int]:
-    units = Counter(unit.launch_id for unit in plan.tasks)
-    return [max(1, math.ceil(sum(units[step.id] for step in script.launch_plans) / script.pack)) for script in scripts]
+    tasks = Counter(task.launch_id for task in plan.tasks)
+    return [max(1, math.ceil(sum(tasks[one.id] for one in script.launch_plans) / script.pack)) for script in scripts]
 
 
 def _queue_warnings(cluster: Cluster, script: JobScript, trial: _Trial, jobs: int) -> Iterator[Problem]:
     """Only a warning, since a resumed run queues fewer."""
     if jobs > 1 and "clusters" not in script.directives and (found := (cluster.partitions or {}).get(trial.partition)):
-        quota = next(
-            (q for q in cluster_limits.quotas(cluster, _job(script, trial), found) if "jobs" in q.totals), None
-        )
+        quotas = cluster_limits.quotas(cluster, _job(script, trial), found)
+        quota = next((quota for quota in quotas if "jobs" in quota.totals), None)
         if quota and jobs > quota.totals["jobs"]:
             message = f"this makes {jobs:,} jobs, but {quota.owner} lets you queue {quota.totals['jobs']:,.0f}"
             at = script.launch_plans[0].config.at(*_ARRAY_KEYS)
@@ -184,7 +183,7 @@ def _queue_warnings(cluster: Cluster, script: JobScript, trial: _Trial, jobs: in
 
 
 def _start_note(plan: Plan, trials: list[_Trial]) -> Iterator[str]:
-    started = [trial for trial in (trials[:1] if plan.kind == "pipeline" else trials) if trial.start]
+    started = [trial for trial in (trials[:1] if plan.stages else trials) if trial.start]
     if started:
         first = min(started, key=lambda trial: trial.start)
         where = f" in the partition `{first.partition}`" if first.partition else ""

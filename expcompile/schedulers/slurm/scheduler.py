@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from expcompile.plan.plan import JobScript, Plan
 
 
-class Slurm:
+class SlurmScheduler:
     name, command, has_queue = "slurm", "submit", True
     states = staticmethod(states)
 
@@ -70,4 +70,4 @@ class Slurm:
         return None
 
 
-SCHEDULER = Slurm()
+SCHEDULER = SlurmScheduler()
