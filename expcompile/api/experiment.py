@@ -312,8 +312,9 @@ class Experiment:
     def dry_run(self, cluster: str | None = None) -> DryRun:
         """What `start` would run, as `text` and as `data` for JSON. It creates nothing."""
         from expcompile.api.dry_run import dry_run
+        from expcompile.schedulers import scheduler_named
 
-        return dry_run(self, chosen_cluster(cluster) == "slurm")
+        return dry_run(self, scheduler_named(cluster).has_queue)
 
     def start(
         self,
@@ -329,6 +330,7 @@ class Experiment:
         from expcompile.api.run import Run
         from expcompile.runs import control, submission
         from expcompile.runs.lookup import find_run
+        from expcompile.schedulers import StartOptions, scheduler_named
 
         if resume and self._given and not (resume is True and self.resumes):
             again = _resumed(resume, self._given, self.templates)
@@ -339,14 +341,14 @@ class Experiment:
             raise UsageError("only an experiment that `load` gave can resume a run")
         for note in self.resumes.notes if self.resumes else ():
             self.notify(f"expcompile: {note}")
-        where, plan = chosen_cluster(cluster), (self if preflight else self.without_checks()).plan
+        scheduler, plan = scheduler_named(cluster), (self if preflight else self.without_checks()).plan
         earlier = [after] if isinstance(after, str | os.PathLike) else after
-        if earlier and where == "local":
+        if earlier and not scheduler.has_queue:
             raise UsageError("`after` needs Slurm; for a local run, wait for the other one first")
-        if where == "slurm":
-            slurm_job_scripts(plan, chained=True)  # a broken rule of the site is a bad file, whatever preflight finds
+        if scheduler.has_queue:
+            scheduler.job_scripts(plan)  # a broken rule of the site is a bad file, whatever preflight finds
         if preflight:
-            self.raise_for_preflight(live=live and where == "slurm" and not self._has_finished())
+            self.raise_for_preflight(live=live and scheduler.has_queue and not self._has_finished())
         needs = [job for name in earlier for job in control.dependencies(find_run(os.fspath(name)))]
         said: set[str] = set()
 
@@ -355,8 +357,8 @@ class Experiment:
                 said.add(message)
                 self.notify(f"expcompile: {message}")
 
-        compiled = submission.compile_run(plan, where, self.templates)
-        return Run(submission.start(compiled, where, notify_once, self.resumes, needs, attached))
+        compiled = submission.compile_run(plan, scheduler, self.templates)
+        return Run(submission.start(compiled, scheduler, StartOptions(notify_once, needs, attached), self.resumes))
 
     def _has_finished(self) -> bool:
         if self.resumes is None:

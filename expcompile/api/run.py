@@ -14,7 +14,8 @@ from expcompile.errors import ExpcompileError, NotStartedError, UsageError
 from expcompile.phrases import path_to_paste, say
 from expcompile.runs import code_versions, control, logs, lookup
 from expcompile.runs.causes import tail as tail
-from expcompile.runs.folder import RECORD, RunFolder
+from expcompile.runs.folder import RunFolder
+from expcompile.runs.lookup import is_run_folder as is_run_folder
 from expcompile.runs.states import RunStatus
 from expcompile.runs.states import TaskStatus as TaskStatus
 from expcompile.runs.status import status_of, statuses
@@ -137,7 +138,7 @@ class Run:
 
         `run.wait(each_time=run.log_copier())` prints the logs to a terminal as they grow. `choice` is as for `logs`.
         """
-        chosen = logs.Choice(**choice)
+        chosen = logs.LogChoice(**choice)
         files, by_rank = logs.log_files(self._run, chosen), chosen.rank is not None or chosen.node
         follower = logs.Follower(
             lambda: logs.log_files(self._run, chosen) if by_rank else files,  # ranks appear only once they start
@@ -279,10 +280,6 @@ def list_runs(
     for error in damaged:
         on_error(error)
     return list(map(Run, runs))
-
-
-def is_run_folder(folder: StrPath) -> bool:
-    return os.path.exists(os.path.join(folder, RECORD))
 
 
 def await_run(run: str | None, output_dir: str | None, timeout: float | None) -> Run:

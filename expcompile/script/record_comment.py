@@ -7,14 +7,14 @@ import re
 import shlex
 from typing import Any
 
-from expcompile.record import Record, as_json
+from expcompile.record import RunRecord, as_json
 
 PREFIX = "# record: "
 _PIECE = re.compile(r".{0,149}\S|.{1,150}")  # an editor would strip a space at the end of a line
 _CONFIG = re.compile(r"(?ms)^ *print_config\(\) \{\n +cat <<'(\w+)'\n(.*?)^\1\n")
 
 
-def record_comment(record: Record, settings: str, config_follows: bool = False) -> str:
+def record_comment(record: RunRecord, settings: str, config_follows: bool = False) -> str:
     """With `config_follows`, the settings lack the content, which the script holds already."""
     scripts = [script._replace(options={}) for script in record.scripts]  # its `#SBATCH` lines are these
     data = as_json(record._replace(scripts=scripts), brief=True)

@@ -16,7 +16,7 @@ from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.planner import local_job_script, slurm_job_scripts
 from expcompile.plan.shared_machine import dispatcher_settings, shares_machine
 from expcompile.plan.tasks import Task, array_range, arrays_of, table
-from expcompile.record import Record
+from expcompile.record import RunRecord
 from expcompile.script import helpers
 from expcompile.script.jinja import library, render
 from expcompile.script.record import equivalent_file, plan_record
@@ -64,7 +64,7 @@ def dispatcher_file(templates: str | None) -> dict[str, str]:
 def blocks_script(
     plan: Plan,
     loops: object,
-    record: Record,
+    record: RunRecord,
     templates: str | None,
     dispatcher_beside: bool,
     copy: str | None,

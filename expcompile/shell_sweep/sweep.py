@@ -91,6 +91,7 @@ class ShellSweep:
     def _start(self, resume: Resume | None, force: bool, attached: bool) -> RunFolder:
         from expcompile.runs import submission
         from expcompile.runs.folder import TABLE
+        from expcompile.schedulers import StartOptions, scheduler_named
         from expcompile.snapshot import store
         from expcompile.snapshot.shell_code import in_snapshot
 
@@ -99,7 +100,7 @@ class ShellSweep:
         script = in_snapshot(self.script(copy=plan.snapshot.copy), ()) if plan.snapshot else self.script()
         files: dict[str, str | bytes] = {"submit.sh": script, "config.yaml": settings, TABLE: ""}
         compiled = submission.CompiledRun(plan, files, self.record)
-        return submission.start(compiled, "local", _say, resume, attached=attached)
+        return submission.start(compiled, scheduler_named("local"), StartOptions(_say, attached=attached), resume)
 
 
 def _say(message: str) -> None:
