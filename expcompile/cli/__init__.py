@@ -1,7 +1,6 @@
 """The command line. Each command is a module with `configure(parser)` and `run(args)`, imported when called."""
 
 import argparse
-import gc
 import importlib
 import os
 import sys
@@ -82,9 +81,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # scripts are UTF-8 whatever the locale
             stream.reconfigure(encoding="utf-8", errors="surrogateescape" if stream is sys.stdout else "replace")
-    if argv is None:
-        # Starting up makes many objects and no garbage, so collecting at the usual rate only costs time.
-        gc.set_threshold(100_000)
     try:
         return _dispatch(list(sys.argv[1:] if argv is None else argv))
     except KeyboardInterrupt:
