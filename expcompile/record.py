@@ -3,7 +3,7 @@
 
 import functools
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 RECORD_FORMAT = 2  # covers record.json, units.tsv and status.txt
@@ -108,6 +108,14 @@ class RunRecord(NamedTuple):
     format_1_configs: dict[str, str] = {}
     format_1_fingerprints: dict[str, str] = {}
     attempts: list[Attempt] = []
+
+    def variables_of(self, folder: str) -> Digests:
+        """As the task in this folder got them."""
+        return self.earlier_variables.get(folder) or self.variables
+
+    def other_variables(self, now: Digests, folders: Iterable[str]) -> dict[str, Digests]:
+        """`earlier_variables` for these tasks, which are left as they are when others start with `now`."""
+        return {folder: then for folder in folders if (then := self.variables_of(folder)) and then != now}
 
 
 def as_json(value: Any, brief: bool = False) -> Any:

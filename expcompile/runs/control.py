@@ -18,7 +18,6 @@ from expcompile.runs.change import FolderChange, await_change, clear_up
 from expcompile.runs.folder import CANCELLED, TABLE, RunFolder
 from expcompile.runs.states import UNKNOWN, RunStatus, TaskStatus
 from expcompile.runs.status import status_of
-from expcompile.runs.variables import note_retry
 from expcompile.schedulers import Notify, Scheduler, StartOptions, scheduler_of
 from expcompile.schedulers.local.procfs import HOST
 from expcompile.settings.slurm_conf import cluster_name
@@ -133,7 +132,7 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False) -> bool:
         stopped = {task.parent or task.folder for task in tasks if run.folder_of(task) in left}
         # What comes after a task that runs again has read its output, so it runs again too.
         waiting = [task for task in tasks if run.folder_of(task) in left or stopped.intersection(task.after)]
-        note_retry(run, waiting, notify)
+        _note_variables(run, waiting, notify)
         renew_code(change := FolderChange(run), notify)
         for name, text in for_retry(read_text(f"{run.folder}/submit.sh") or "").items():
             change.write(name, text)
@@ -158,11 +157,23 @@ def _retry_while_others_run(status: RunStatus, lock: int, options: StartOptions)
     waiting = [task for task in run.tasks() if run.folder_of(task) in folders]
     change = FolderChange(run)
     change.set_aside(folders)
-    note_retry(run, waiting, options.notify)
+    _note_variables(run, waiting, options.notify)
     renew_code(change, options.notify, [task.folder for task in waiting])
     run.attempt = run.attempt._replace(jobs=[job for job in run.attempt.jobs if job.id], error="", starting=True)
     _apply_and_launch(change, require_stopped, waiting, lock, options)
     return True
+
+
+def _note_variables(run: RunFolder, retried: Sequence[Task], notify: Notify) -> None:
+    """Records what the retried tasks get from this shell, and says what differs."""
+    from expcompile.script.record import variable_digests
+
+    then = run.record.variables
+    now = variable_digests(then, run.record.workdir)
+    earlier = run.record.other_variables(now, (task.folder for task in {*run.tasks()} - {*retried}))
+    run.record = run.record._replace(variables=now, earlier_variables=earlier)
+    for name in (name for name in now if now[name] != then[name]):
+        notify(f"{name} has changed since {run.id} was started; the retry gets it as it is here")
 
 
 def _edits_since_compiling(run: RunFolder) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import time
@@ -234,26 +235,19 @@ def create_run(prefix: str, files: Mapping[str, str | bytes], record: RunRecord)
             write_atomic(f"{draft}/{name}", data, file_mode(name, record))
         write_record(f"{draft}/{RECORD}", record)
         held = take_lock(draft)
-        number = 1
-        while not _renamed(draft, folder := f"{prefix}_{stamp}" + (f"-{number}" if number > 1 else "")):
-            number += 1
+        for number in itertools.count(1):
+            folder = f"{prefix}_{stamp}" + (f"-{number}" if number > 1 else "")
+            try:
+                os.rename(draft, folder)  # which replaces no folder that holds anything
+                break
+            except OSError:
+                if not os.path.lexists(folder):
+                    raise
     except (OSError, UsageError) as error:
         raise UsageError(f"cannot make a run folder in {parent}: {reason_of(error)}. Nothing was started.") from None
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return RunFolder(folder, held)
-
-
-def _renamed(draft: str, folder: str) -> bool:
-    """False if the name is taken."""
-    try:
-        if not os.path.lexists(folder):
-            os.rename(draft, folder)
-            return True
-    except OSError:
-        if not os.path.lexists(folder):
-            raise
-    return False
 
 
 def reason_of(error: BaseException) -> str:

@@ -13,13 +13,11 @@ from expcompile.plan.fingerprint import job_variables
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
 from expcompile.runs import control
-from expcompile.runs.app_configs import ran_another_config
 from expcompile.runs.change import OLD_OUTPUT
+from expcompile.runs.changed_configs import ran_another_config, read_other_files
 from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STARTED, STATUS, TABLE, RunFolder, read_status
-from expcompile.runs.named_configs import read_other_files
 from expcompile.runs.old_checkpoints import old_checkpoints
 from expcompile.runs.resume_plan import Resume
-from expcompile.runs.variables import variables_of
 from expcompile.script.record import stages_of, variable_digests
 from expcompile.yaml.words import expanded
 
@@ -89,7 +87,7 @@ def _changed(run: RunFolder, plan: Plan, listed: Mapping[str, Task]) -> Iterator
     of_app, of_files = ran_another_config(run, plan), read_other_files(run, plan)
 
     def has_changed(task: Task) -> bool:
-        folder, launch, then = run.folder_of(task), launches[task.launch_id], variables_of(run.record, task)
+        folder, launch, then = run.folder_of(task), launches[task.launch_id], run.record.variables_of(task.folder)
         was = read_status(folder).fingerprint or (task.folder in listed and listed[task.folder].fingerprint)
         if not was:
             return os.path.exists(folder)

@@ -17,7 +17,6 @@ from expcompile.runs.change import FolderChange
 from expcompile.runs.code_copies import NEWER, return_output, with_code
 from expcompile.runs.folder import TABLE, RunFolder, create_run
 from expcompile.runs.lookup import remember
-from expcompile.runs.variables import earlier_variables
 from expcompile.schedulers import Scheduler, StartOptions
 from expcompile.script.record import equivalent_file, plan_record
 from expcompile.script.scripts import saved_files
@@ -105,7 +104,7 @@ def _compile_into(run: RunFolder, compiled: CompiledRun, work: Work) -> FolderCh
         closed=new.closed or old.closed,
         templates=new.templates or old.templates,
         clusters_variable=old.clusters_variable,
-        earlier_variables=earlier_variables(old, new.variables, work.table, work.waiting),
+        earlier_variables=old.other_variables(new.variables, (task.folder for task in {*work.table} - {*work.waiting})),
         code_versions=old.code_versions,
     )
     run.record = with_code(new, compiled.plan.snapshot, len(old.attempts) + 1, change.made)

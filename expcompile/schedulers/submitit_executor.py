@@ -60,12 +60,9 @@ class ExperimentExecutor(submitit.AutoExecutor):
             options = {name.replace("-", "_"): value for name, value in launch_plan.directives.items()}
             parameters = _slurm_parameters(options | {"time": minutes}, self._given)
         else:
-            launch = launch_plan.config.settings.launch
+            launch, layout = launch_plan.config.settings.launch, launch_plan.layout
             parameters = {"timeout_min": minutes, "gpus_per_node": launch.num_gpus}
-            parameters |= {
-                "nodes": launch_plan.layout.nodes,
-                "tasks_per_node": launch_plan.layout.tasks_per_node,
-            } | self._given
+            parameters |= {"nodes": layout.nodes, "tasks_per_node": layout.tasks_per_node} | self._given
             self._executor._internal_update_parameters(**parameters)  # which refuses several nodes
             command = ["env", *_masks(launch_plan, parameters["gpus_per_node"]), *command]
         self.parameters = self._executor.parameters = parameters
@@ -113,17 +110,17 @@ def _masks(launch_plan: LaunchPlan, count: int) -> list[str]:
 def make_executor(
     launch_plan: LaunchPlan, where: str, folder: str | None, templates: str | None
 ) -> submitit.AutoExecutor:
-    experiment, environment = launch_plan.config, launch_plan.environment
-    folder = folder or os.path.join(experiment.output_dir, ".submitit", folder_name(experiment.settings.name))
+    config, environment = launch_plan.config, launch_plan.environment
+    folder = folder or os.path.join(config.output_dir, ".submitit", folder_name(config.settings.name))
     # The number of GPUs can still change, and with it their mask.
     exports = [pair for pair in environment.exports if pair != (environment.mask, environment.default_mask)]
     text = render_environment(launch_plan._replace(environment=environment._replace(exports=exports)), templates)
     text += 'exec "$@"\n'
-    script = os.path.join(experiment.output_dir, ".submitit", f"environment-{digest(text)}.sh")
-    make_ignored(experiment.output_dir)
-    write_atomic(script, text, 0o666 & ~closed_for([experiment], os.path.dirname(script)))
+    script = os.path.join(config.output_dir, ".submitit", f"environment-{digest(text)}.sh")
+    make_ignored(config.output_dir)
+    write_atomic(script, text, 0o666 & ~closed_for([config], os.path.dirname(script)))
 
-    python = experiment.settings.launch.python
+    python = config.settings.launch.python
     if python == word("python") and not any(item.kind != "code" for item in environment.set_up):
         python = word(sys.executable)  # the function was pickled by this one
     return ExperimentExecutor(folder, where, launch_plan, ["bash", script, expanded(python)])

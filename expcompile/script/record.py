@@ -1,4 +1,4 @@
-"""What a run's record says before the run starts, and the comment in which a printed script carries it."""
+"""What a run's record and its config.yaml say before the run starts."""
 
 from __future__ import annotations
 
@@ -18,18 +18,7 @@ from expcompile.settings.meta_keys import WRAPPER
 from expcompile.sites.profiles import BUNDLED
 from expcompile.snapshot.permissions import closed_for
 from expcompile.snapshot.project import code_folder
-from expcompile.yaml.nodes import (
-    KeyPath,
-    Map,
-    Node,
-    Seq,
-    dotted,
-    from_python,
-    map_of,
-    merged,
-    strings,
-    with_value,
-)
+from expcompile.yaml.nodes import KeyPath, Map, Node, Seq, dotted, from_python, map_of, merged, strings, with_value
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Var, Word, expanded
 from expcompile.yaml.writer import to_yaml
@@ -84,18 +73,18 @@ def equivalent_file(plan: Plan, with_content: bool) -> str:
     """The experiment as a file that means the same wherever it is saved, with the overrides applied."""
     config = plan.config
     document = config.document
-    meta = _as_read(document.meta, (), config) if plan.kind != "sweep" else document.meta
+    meta = document.meta if plan.is_swept else _as_read(document.meta, (), config)
     assert isinstance(meta, Map)
     program, hydra = config.program, config.hydra
     fixed: dict[str, Any] = {"workdir": _as_setting(program.workdir), "site": _site_reference(config)}
     if program.script and not config.old_form and "script" not in meta.section("launch").entries:
         fixed["script"] = _as_setting(program.script)
-    if hydra and hydra.changes and plan.kind == "single":
+    if hydra and hydra.changes and not plan.table_rows:
         fixed["args"] = list(map(_as_setting, hydra.arguments.around((change.text,) for change in hydra.changes)))
     top = map_of({"name": escape(config.settings.name), "launch": fixed}, meta.at)
     meta = merged(merged(top, _with_absolute_scripts(meta, document.folder)), top)
     root = with_value(Map({}, meta.at, {}), [WRAPPER], meta) if document.wrapped else meta
-    content = document.content if plan.kind == "sweep" or hydra else config.content
+    content = document.content if plan.is_swept or hydra else config.content
     return to_yaml(merged(root, content) if with_content else root)
 
 
@@ -107,9 +96,8 @@ def _site_reference(config: ResolvedConfig) -> str:
 
 def _with_absolute_scripts(meta: Map, folder: Path) -> Map:
     for path, node in strings(meta):
-        if re.fullmatch(r"launch\.(stages\.\d+\.)?(script|workdir)", dotted(path)) and not node.text.startswith(
-            ("~", "${")
-        ):
+        is_path = re.fullmatch(r"launch\.(stages\.\d+\.)?(script|workdir)", dotted(path))
+        if is_path and not node.text.startswith(("~", "${")):
             meta = with_value(meta, path, from_python(os.path.join(escape(str(folder)), node.text), node.at))
     return meta
 

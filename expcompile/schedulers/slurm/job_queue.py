@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import re
 from collections.abc import Collection, Sequence
 
-from expcompile.errors import SlurmError, UsageError
-from expcompile.files import read_text, write_atomic
+from expcompile.errors import SlurmError
 from expcompile.record import Job
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.states import ENDED, OUT_OF_REACH, UNKNOWN, QueueEntry
@@ -106,17 +104,3 @@ def script_folder(script: str) -> str:
     """From squeue's command: the path of a script in a run folder, and perhaps its arguments."""
     found = re.match(r"(?s)(/.*?)(?:/queue)?/[^/]+\.sh(?: \1(?: |$)|$)", script)
     return found[1] if found else ""
-
-
-def kept_endings(run: RunFolder) -> dict[str, str]:
-    try:
-        return dict(json.loads(read_text(f"{run.folder}/ended.json") or "{}"))
-    except (ValueError, TypeError):
-        return {}
-
-
-def keep_endings(run: RunFolder, endings: dict[str, str | None]) -> None:
-    """So that sacct is asked only once."""
-    if final := {id: state for id, state in endings.items() if state not in (None, UNKNOWN)}:
-        with contextlib.suppress(UsageError):
-            write_atomic(f"{run.folder}/ended.json", json.dumps(kept_endings(run) | final))

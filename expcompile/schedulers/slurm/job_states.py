@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 
+from expcompile.errors import UsageError
+from expcompile.files import read_text, write_atomic
 from expcompile.record import Job
 from expcompile.runs.folder import CLAIM, TABLE, DamagedRunError, RunFolder, StatusFile, read_status
 from expcompile.runs.states import ENDED, OUT_OF_REACH, UNKNOWN, QueueEntry, RunStatus, summed
 from expcompile.runs.verdict import BY_ITSELF, Evidence, JobState, status_in_one_job
 from expcompile.schedulers.local import processes, procfs
-from expcompile.schedulers.slurm.job_queue import (
-    Queue,
-    array_of,
-    cluster_of,
-    clusters_of,
-    keep_endings,
-    kept_endings,
-    script_folder,
-)
+from expcompile.schedulers.slurm.job_queue import Queue, array_of, cluster_of, clusters_of, script_folder
 
 
 def states(runs: Sequence[RunFolder], strict: bool) -> dict[RunFolder, RunStatus | DamagedRunError]:
@@ -40,7 +35,7 @@ def states(runs: Sequence[RunFolder], strict: bool) -> dict[RunFolder, RunStatus
                 own = {id: endings[id] for id in matcher.lost[queue]}
                 matcher.endings |= own
                 if not strict:
-                    keep_endings(matcher.run, own)
+                    _keep_endings(matcher.run, own)
     return found | {matcher.run: matcher.status() for matcher in matchers if matcher.lost}
 
 
@@ -70,7 +65,7 @@ class _Matcher:
 
     @functools.cached_property
     def endings(self) -> dict[str, str | None]:
-        return {id: state for id, state in kept_endings(self.run).items() if state or not self.strict}
+        return {id: state for id, state in _kept_endings(self.run).items() if state or not self.strict}
 
     def status(self) -> RunStatus | DamagedRunError:
         try:
@@ -140,6 +135,20 @@ class _Matcher:
             return run.is_copy_of(other)
         name = run.record.scripts[job.script if job else 0].options.get("job-name")
         return entry.name == name or (run.attempt.by_hand and written not in BY_ITSELF)  # sbatch -J gives another name
+
+
+def _kept_endings(run: RunFolder) -> dict[str, str]:
+    try:
+        return dict(json.loads(read_text(f"{run.folder}/ended.json") or "{}"))
+    except (ValueError, TypeError):
+        return {}
+
+
+def _keep_endings(run: RunFolder, endings: dict[str, str | None]) -> None:
+    """So that sacct is asked only once."""
+    if final := {id: state for id, state in endings.items() if state not in (None, UNKNOWN)}:
+        with contextlib.suppress(UsageError):
+            write_atomic(f"{run.folder}/ended.json", json.dumps(_kept_endings(run) | final))
 
 
 def _claim_holder(folder: str) -> str:

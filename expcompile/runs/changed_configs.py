@@ -1,10 +1,11 @@
-"""Holding the config files that a task's values name, such as `deepspeed: ds.json`, against the copies that it read."""
+"""Edits to configs that no fingerprint shows: those that a Hydra app composed, and files that a value names."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 
 from expcompile.errors import ConfigError, Location
 from expcompile.files import read_text
@@ -13,11 +14,53 @@ from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
 from expcompile.runs.code_versions import code_run_by
 from expcompile.runs.folder import RunFolder, read_status
-from expcompile.yaml.nodes import strings, to_python
+from expcompile.yaml.nodes import Map, Node, Scalar, Seq, strings, to_python
 from expcompile.yaml.reader import parse
 from expcompile.yaml.words import expanded
 
+_SAVED = ("hydra/.hydra/config.yaml", "hydra/.hydra/rank0/config.yaml")
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonnet", ".toml", ".ini", ".cfg", ".gin")
+
+
+def ran_another_config(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, str], bool]:
+    """Asked for each task. A fingerprint misses an edit that a job saw and that was then undone."""
+
+    @cache
+    def was_edited(folder: Path) -> bool:
+        return any(path.lstat().st_ctime > run.record.created for path in folder.rglob("*.yaml"))
+
+    def differs(launch_plan: LaunchPlan, folder: str) -> bool:
+        hydra = launch_plan.config.hydra
+        if not (hydra and hydra.composed and hydra.app.inspectable and hydra.app.config_dir):
+            return False
+        saved = _saved(folder) if was_edited(hydra.app.config_dir) else None
+        return saved is not None and not _agree(saved.without("description"), hydra.composed.without("description"))
+
+    return differs
+
+
+def _saved(folder: str) -> Map | None:
+    tree = _parsed(next(filter(None, (read_text(f"{folder}/{name}") for name in _SAVED)), ""))
+    return tree if isinstance(tree, Map) else None
+
+
+def _parsed(text: str) -> Node | None:
+    try:
+        return parse(text, Location(""), [])
+    except ConfigError:
+        return None
+
+
+def _agree(saved: Node, today: Node) -> bool:
+    """Interpolations are left to the fingerprint, since compiling fills some in and a sweep adds some."""
+    if any(isinstance(node, Scalar) and "${" in node.text for node in (saved, today)):
+        return True
+    if isinstance(saved, Map) and isinstance(today, Map):
+        own, other = saved.entries, today.entries
+        return own.keys() == other.keys() and all(_agree(own[key], other[key]) for key in own)
+    if isinstance(saved, Seq) and isinstance(today, Seq):
+        return len(saved.items) == len(today.items) and all(map(_agree, saved.items, today.items))
+    return repr(to_python(saved)) == repr(to_python(today))
 
 
 def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task], bool]:
@@ -70,9 +113,5 @@ def _names(launch_plan: LaunchPlan) -> list[str]:
 
 def _values(path: str) -> str:
     """The file without its layout and comments, where it reads as YAML or JSON."""
-    text = read_text(path) or ""
-    try:
-        tree = parse(text, Location(""), [])
-    except ConfigError:
-        return text
+    tree = _parsed(text := read_text(path) or "")
     return repr(to_python(tree)) if tree and tree.text is None else text
