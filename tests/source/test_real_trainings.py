@@ -101,8 +101,7 @@ label_names: [labels]
     )
 
     jobs = release_after_editing(project, "train.py")
-    (run,) = project.runs()
-    points = {row[-1]: run / row[0] / "checkpoints" for row in rows(run / "units.tsv")}
+    points = {point["label"]: project.path / point["folder"] / "checkpoints" for point in project.status()["units"]}
     waiting = points["remove_unused_columns=false"]
     while_it_lives(project, lambda: all(len(rows(waiting / f"steps{rank}.txt")) == 2 for rank in range(2)))
     warn_of_the_time_limit(max(jobs))
