@@ -23,7 +23,7 @@ _INCIDENTAL = re.compile(
     r"|(LD_LIBRARY_|PYTHON)?PATH|TMPDIR|HOSTNAME|PWD|VIRTUAL_ENV"
 )
 # `0.10` is left as it is, since it may be a version.
-_NUMBER = re.compile(r"-?\d+(\.\d*[1-9]|\.0|(\.\d+)?[eE][-+]?\d\d?)")
+_NUMBER = r"-?\d+(\.\d*[1-9]|\.0|(\.\d+)?[eE][-+]?\d\d?)"
 
 
 def inputs(config: ResolvedConfig, processes: int) -> str:
@@ -92,7 +92,7 @@ def _words(words: Iterable[Word]) -> list[str]:
             for part in word
         )
 
-    return [repr(float(found)) if _NUMBER.fullmatch(found) else found for found in map(text, words)]
+    return [repr(float(found)) if re.fullmatch(_NUMBER, found) else found for found in map(text, words)]
 
 
 def _arguments(config: ResolvedConfig) -> list[Word]:

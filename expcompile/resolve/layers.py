@@ -4,10 +4,9 @@ import contextlib
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem
-from expcompile.hydra_app.overrides import Change, apply_change, read_change
 from expcompile.resolve.site_defaults import site_defaults
 from expcompile.settings.experiment_file import Document
 from expcompile.settings.field_types import Kind, Reader, Text
@@ -17,6 +16,9 @@ from expcompile.sites.profiles import SiteProfile, choose_profile
 from expcompile.yaml.nodes import Map, Node, find, from_python, is_null, map_of, merged, with_value
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Word
+
+if TYPE_CHECKING:
+    from expcompile.hydra_app.overrides import Change
 
 DEFAULT = Location("the defaults", origin="default")
 _LAUNCH = {key: field.default for key, field in Launch.fields.items() if isinstance(field.default, str | int)}
@@ -41,11 +43,15 @@ class Content(NamedTuple):
     """The file's content, after its overrides."""
 
     tree: Map
-    changes: tuple[Change, ...]
+    changes: "tuple[Change, ...]"
     problems: list[Problem]  # of the overrides that did not apply; a Hydra app's own config may still take them
 
 
 def overridden_content(document: Document) -> Content:
+    if not document.content_overrides:
+        return Content(document.content, (), [])
+    from expcompile.hydra_app.overrides import apply_change, read_change
+
     tree, changes = document.content, []
     unreadable: list[Problem] = []
     problems: list[Problem] = []

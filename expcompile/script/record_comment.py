@@ -11,7 +11,7 @@ from expcompile.record import RunRecord, as_json
 
 PREFIX = "# record: "
 _PIECE = re.compile(r".{0,149}\S|.{1,150}")  # an editor would strip a space at the end of a line
-_CONFIG = re.compile(r"(?ms)^ *print_config\(\) \{\n +cat <<'(\w+)'\n(.*?)^\1\n")
+_CONFIG = r"(?ms)^ *print_config\(\) \{\n +cat <<'(\w+)'\n(.*?)^\1\n"
 
 
 def record_comment(record: RunRecord, settings: str, config_follows: bool = False) -> str:
@@ -28,7 +28,9 @@ def read_record_comment(script: str) -> tuple[dict[str, Any], str]:
     try:
         record = json.loads("".join(line.removeprefix(PREFIX) for line in comments[-1].split("\n")))
         record["scripts"][0]["options"] = _options(script)
-        return record, record.pop("yaml") if "yaml" in record else record.pop("meta") + _CONFIG.findall(script)[0][1]
+        return record, record.pop("yaml") if "yaml" in record else record.pop("meta") + re.findall(_CONFIG, script)[0][
+            1
+        ]
     except (LookupError, TypeError, AttributeError):
         raise ValueError("the script has no whole record") from None
 

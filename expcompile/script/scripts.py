@@ -29,7 +29,7 @@ from expcompile.yaml.words import literal
 if TYPE_CHECKING:
     from expcompile.script.stage_views import StageView
 
-_BRIEF_START = re.compile(r"(?ms)^# Run folder: a requeued job.*?^write_status RUNNING.*?\n")
+_BRIEF_START = r"(?ms)^# Run folder: a requeued job.*?^write_status RUNNING.*?\n"
 _NO_OPTIONS: dict[str, Any] = {"brief": False, "by_hand": None, "requeue": None, "monitors": [], "has_checks": False}
 
 
@@ -90,7 +90,7 @@ def blocks_script(
 def for_retry(script: str) -> dict[str, str]:
     """The files with which a brief script can be handed its run folder. Any other script needs none."""
     fingerprint = re.search(r'(?m)^    printf -v text .* "fingerprint=(\w+)"', script)
-    if not (fingerprint and (start := _BRIEF_START.search(script))):
+    if not (fingerprint and (start := re.search(_BRIEF_START, script))):
         return {}
     handed = render("saved_start.sh.j2", None, fingerprint=fingerprint[1])
     task = render("helpers.sh.j2", None, **_NO_OPTIONS, helpers=[*helpers.CORE, "lib/after_setup.sh"])

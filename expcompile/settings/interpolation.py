@@ -20,7 +20,7 @@ MAX_LENGTH = 1024 * 1024
 MAX_SEARCHES = 20  # for a near match; each goes through the config
 
 ENV_NAME = re.compile(r"[A-Z_][A-Z0-9_]*")
-_SET_IN_JOB = re.compile(
+_SET_IN_JOB = (
     r"SLURM_(JOB_?ID|ARRAY_\w+|PROCID|LOCALID|NODEID|NNODES|NTASKS|JOB_NUM_NODES|RESTART_COUNT)|SLURMD_NODENAME"
     r"|EXPCOMPILE_(RUN_DIR|UNIT_DIR|WORKER_\w+)|(LOCAL_)?(RANK|WORLD_SIZE)"
 )
@@ -263,7 +263,7 @@ class Interpolator(References):
         if is_secret(name, suspect):
             self.secrets.add(name)
             return True
-        return sees_exports and (is_exported or bool(_SET_IN_JOB.fullmatch(name)))
+        return sees_exports and (is_exported or bool(re.fullmatch(_SET_IN_JOB, name)))
 
     def _variable(self, name: str, default: Found | None, node: Scalar, path: KeyPath) -> Found | Word:
         if not re.fullmatch(VARIABLE_NAME, name):

@@ -47,11 +47,13 @@ def is_secret(name: str, suspect: bool = False) -> bool:
 def is_surely_secret(name: str, value: str | None = None) -> bool:
     """Sure enough to refuse a file for. A commit's hash looks like a token, and is none."""
     value = os.environ.get(name, "") if value is None else value
+    if not value:
+        return False
     if re.search(_NAME, name):
-        return value.lower() not in ("", "0", "1", "true", "false")
+        return value.lower() not in ("0", "1", "true", "false")
     return bool(
         re.search(_VALUE, value)
-        or (names_secret(name) and not re.fullmatch(_HARMLESS, value) and re.search(_RANDOM, value))
+        or (not re.fullmatch(_HARMLESS, value) and names_secret(name) and re.search(_RANDOM, value))
     )
 
 

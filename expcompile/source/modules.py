@@ -10,7 +10,7 @@ from pathlib import Path
 
 _MOST_MODULES = 100
 _MOST_BYTES = 2 * 1024 * 1024
-_IMPORT = re.compile(r"(?m)^[ \t]*(?:from +([\w.]+) +import *(?:\(([^()]*)\)|(.*))|import +(.+))")
+_IMPORT = r"(?m)^[ \t]*(?:from +([\w.]+) +import *(?:\(([^()]*)\)|(.*))|import +(.+))"
 
 
 class Module:
@@ -70,7 +70,7 @@ class Module:
     def import_names(self) -> list[str]:
         """Every module that an import line may name, with the dots of a relative one."""
         names: list[str] = []
-        for origin, bracketed, listed, plain in _IMPORT.findall(self.text):
+        for origin, bracketed, listed, plain in re.findall(_IMPORT, self.text):
             items = re.findall(r"(?:^|,)\s*([\w.]+)", re.sub(r"#.*", "", bracketed or listed or plain))
             names += [origin, *(f"{origin.removesuffix('.')}.{item}" for item in items)] if origin else items
         return names

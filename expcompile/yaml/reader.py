@@ -22,9 +22,9 @@ _DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?")
 # OmegaConf reads these as floats, though PyYAML wants a dot and a signed exponent.
 _EXPONENT = re.compile(r"[-+]?[0-9]+(_[0-9]+)*(\.[0-9_]*)?[eE][-+]?[0-9]+")
 # What an input method or a web page puts in place of `: ` after a key, or of indentation.
-_LOOKALIKE = re.compile(r" *(?:- +)?(?:[\w.-]+ *(?:(：)|:([\xa0\u3000]))|([\xa0\u3000]))")
-_WITHOUT_COLON = re.compile(r"(?!.*:(?: |$)) *(\w[\w./-]*).*")
-_TAB_INDENT = re.compile(r" *\t\s*[^\s#]")
+_LOOKALIKE = r" *(?:- +)?(?:[\w.-]+ *(?:(：)|:([\xa0\u3000]))|([\xa0\u3000]))"
+_WITHOUT_COLON = r"(?!.*:(?: |$)) *(\w[\w./-]*).*"
+_TAB_INDENT = r" *\t\s*[^\s#]"
 
 
 def plain_value(text: str) -> Any:
@@ -183,7 +183,7 @@ class _Builder:
         return bad_input("syntax", message, at, "Remove the tag, or quote a value that starts with `!`.")
 
     def lookalike(self, line: int) -> ConfigError | None:
-        if not (match := _LOOKALIKE.match(self.lines[line])):
+        if not (match := re.match(_LOOKALIKE, self.lines[line])):
             return None
         at = self.place(line, match.end() - 1)
         if match[1]:
@@ -197,7 +197,7 @@ class _Builder:
         if "nesting depth" in (error.problem or ""):  # libyaml looks ahead, and may meet its own limit first
             return _too_deep(self.place(last, marks[0].column))
         for line in (last, max(0, last - 1)):
-            if _TAB_INDENT.match(self.lines[line]):
+            if re.match(_TAB_INDENT, self.lines[line]):
                 at = self.place(line, self.lines[line].index("\t"))
                 return bad_input("syntax", "this line is indented with a tab", at, "YAML indents with spaces only.")
             if lookalike := self.lookalike(line):
@@ -238,7 +238,7 @@ class _Builder:
             line = start.line
         elif _indent(self.lines[line]) > _indent(self.lines[last]):
             return None
-        if key := _WITHOUT_COLON.fullmatch(self.lines[line].partition(" #")[0].rstrip()):
+        if key := re.fullmatch(_WITHOUT_COLON, self.lines[line].partition(" #")[0].rstrip()):
             at = self.place(line, key.start(1), len(key[1]))
             return bad_input("syntax", f"broken YAML: `{key[1]}` needs a colon and a space", at, "Write `key: value`.")
         return None
