@@ -8,7 +8,7 @@ from fnmatch import fnmatchcase
 from expcompile.errors import Location, Problem
 from expcompile.plan.launch.directives import Directives
 from expcompile.plan.plan import JobScript, Plan
-from expcompile.plan.request import KEYS, Excess, Limits, Request, amount, excesses, read_request
+from expcompile.plan.request import KEYS, Excess, Limits, ResourceRequest, amount, excesses, read_request
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.sbatch_options import FROM_THE_SHELL, megabytes, seconds, setting_of
 from expcompile.sites.profile_format import Rule, Terms
@@ -62,7 +62,7 @@ def _option_faults(terms: Terms, directives: Directives) -> Iterator[tuple[str, 
             yield option, f"does not take `--{option}={directives[option]}`", fix
 
 
-def _excesses(terms: Terms, request: Request) -> Iterator[Excess]:
+def _excesses(terms: Terms, request: ResourceRequest) -> Iterator[Excess]:
     counts = (math.inf if most is None else most for most in (terms.max_nodes, terms.max_gpus, terms.max_cpus))
     time, memory = seconds(terms.max_time or "0") or math.inf, megabytes(terms.max_mem or "0") or math.inf
     yield from excesses(request, Limits(time, *counts)._replace(memory=memory))
@@ -70,7 +70,7 @@ def _excesses(terms: Terms, request: Request) -> Iterator[Excess]:
         yield Excess(KEYS["time"], amount("time", request.time), f"takes no less than {amount('time', least)}")
 
 
-def _where_it_fits(config: ResolvedConfig, request: Request) -> str:
+def _where_it_fits(config: ResolvedConfig, request: ResourceRequest) -> str:
     partitions = config.profile.site.partitions
     names = [name for name, terms in partitions.items() if not any(_excesses(terms or Terms(), request))]
     return f"It would fit in {', '.join(names)}." if names else "It would fit in no partition of the profile."

@@ -3,6 +3,7 @@
 A fingerprint is a hash of this text. If the text changes for a file, `--resume` runs that file's work again.
 """
 
+import hashlib
 import json
 import os
 import re
@@ -24,6 +25,11 @@ _INCIDENTAL = re.compile(
 )
 # `0.10` is left as it is, since it may be a version.
 _NUMBER = r"-?\d+(\.\d*[1-9]|\.0|(\.\d+)?[eE][-+]?\d\d?)"
+
+
+def fingerprint_of(*values: object) -> str:
+    """Of text, numbers, None and lists of them. Run folders store these, so no class of ours may reach one."""
+    return hashlib.blake2s(ascii(values).encode(), digest_size=6).hexdigest()
 
 
 def inputs(config: ResolvedConfig, processes: int) -> str:

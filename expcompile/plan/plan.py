@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypedDict
 
 from expcompile.errors import Problem
@@ -12,10 +13,10 @@ from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.tasks import Task
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.sbatch_options import seconds
-from expcompile.yaml.words import Word, filled
+from expcompile.yaml.words import Word, expanded, filled
 
 if TYPE_CHECKING:
-    from expcompile.snapshot.code_files import Snapshot
+    from expcompile.snapshot.store import Snapshot
 
 
 class JobScript(NamedTuple):
@@ -32,6 +33,18 @@ class JobScript(NamedTuple):
     @property
     def on_slurm(self) -> bool:
         return bool(self.directives)
+
+
+class Loops(NamedTuple):
+    """A shell file's blocks, laid out for the dispatcher."""
+
+    setup: str
+    loop: str
+    main: str
+    close: str  # up to the end of the outermost loop
+    after: str  # the rest, which waits for the passes as it did when they ran in turn
+    variables: list[str]  # their values name a pass
+    fingerprint: str
 
 
 class Remembered(TypedDict, total=False):
@@ -58,6 +71,13 @@ class Plan(NamedTuple):
     force: bool = False
     config_folders: tuple[str, ...] = ()  # that a running Hydra app has named, for the snapshot
     remembered: Remembered = {}  # noqa: RUF012 (replaced, never changed)
+    loops: Loops | None = None  # of a shell file, which has these instead of launch plans and tasks
+
+    @property
+    def code_folder(self) -> str:
+        """Where the program lies."""
+        workdir, script = Path(expanded(self.config.program.workdir)), self.config.program.script
+        return str((workdir / expanded(script)).parent if script else workdir)
 
     @property
     def table_rows(self) -> list[Task]:

@@ -52,7 +52,7 @@ def asked_by(option: str, value: str) -> tuple[Resource, ...]:
     return resources(value if option == "gres" else ",".join(f"gpu:{item}" for item in value.split(",")))
 
 
-class Request(NamedTuple):
+class ResourceRequest(NamedTuple):
     """The least that the job can start with. `cpus`, `memory` and `gpus` are for each node."""
 
     time: float  # in seconds; 0 if the partition decides
@@ -63,7 +63,7 @@ class Request(NamedTuple):
     resources: tuple[Resource, ...]
 
 
-def read_request(options: Mapping[str, str | bool], gpus: int) -> Request:
+def read_request(options: Mapping[str, str | bool], gpus: int) -> ResourceRequest:
     """`gpus` counts where the options ask for a device that is not called `gpu`."""
 
     def count(option: str, default: int = 0) -> int:
@@ -82,7 +82,7 @@ def read_request(options: Mapping[str, str | bool], gpus: int) -> Request:
     sizes = (("mem", 1), ("mem-per-cpu", cpus), ("mem-per-gpu", gpus))
     memory = max((_megabytes(options[option]) * factor for option, factor in sizes if option in options), default=0)
     time = seconds(str(options.get("time")))
-    return Request(0 if time is None else time or math.inf, nodes, cpus, memory, gpus, asked)
+    return ResourceRequest(0 if time is None else time or math.inf, nodes, cpus, memory, gpus, asked)
 
 
 def _megabytes(size: str | bool) -> float:
@@ -108,7 +108,7 @@ class Excess(NamedTuple):
     limit: str
 
 
-def excesses(request: Request, limits: Limits) -> Iterator[Excess]:
+def excesses(request: ResourceRequest, limits: Limits) -> Iterator[Excess]:
     for what, keys in KEYS.items():
         asked, limit = getattr(request, what), getattr(limits, what)
         if asked > limit:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Callable
-from typing import NamedTuple
 
-from expcompile.plan.launch.launch_plan import digest
+from expcompile.plan.fingerprint import fingerprint_of
+from expcompile.plan.plan import Loops
 from expcompile.shell_sweep.blocks import BlockScript
 
 _NAME = r"[A-Za-z_]\w*"
@@ -12,16 +12,6 @@ _FOR = re.compile(rf"\bfor\s+({_NAME})\s*(?:in\b|;|do\b|$)|\bfor\s*\(\(\s*({_NAM
 _READ = re.compile(rf"\bread((?:\s+-[a-z]*[dnNptu]\s*\S+|\s+-[a-z]+)*)((?:[ \t]+{_NAME})+)", re.ASCII)
 _CONDITION = re.compile(rf"\b(?:while|until)\s+(?:\(\(\s*\$?|(?:\[+|test)\s+\"?\$\{{?)({_NAME})", re.ASCII)
 _PIPED = re.compile(r"\bdone(?:\s+\d?[<>]+\s*[^\s|;]+)*(?=\s*\|(?!\|).*\Z)")
-
-
-class Loops(NamedTuple):
-    setup: str
-    loop: str
-    main: str
-    close: str  # up to the end of the outermost loop
-    after: str  # the rest, which waits for the passes as it did when they ran in turn
-    variables: list[str]  # their values name a pass
-    fingerprint: str
 
 
 def plan_loops(blocks: BlockScript, parses: Callable[[str], bool]) -> Loops:
@@ -51,4 +41,4 @@ def _fingerprint(blocks: BlockScript) -> str:
     heads = "\n".join(re.findall(r"\bfor\b[^\n]*", blocks.loop))
     lists = set(re.findall(_NAME, heads)) - set(re.findall(rf"\$\{{?({_NAME})", blocks.main))
     setup = [line for line in blocks.setup.split("\n") if line.strip().partition("=")[0] not in lists]
-    return digest(setup, blocks.main)
+    return fingerprint_of(setup, blocks.main)

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from expcompile.hydra_app.detection import module_source
+from expcompile.plan.launch.environment import SetUp
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
-from expcompile.plan.plan import Plan
+from expcompile.plan.plan import Loops, Plan
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Sources, Tree, is_small_file, suffix
-from expcompile.snapshot.shell_code import called_files, calling_copies
+from expcompile.snapshot.shell_code import called_files, calling_copies, in_snapshot
 from expcompile.yaml.nodes import strings
 from expcompile.yaml.words import Expression, Var, Word, expanded, filled, literal, shown, word
 
@@ -79,10 +80,11 @@ def _with_hook(value: Word) -> Word:
 
 
 def with_snapshot(plan: Plan, snapshot: Snapshot) -> Plan:
-    return plan._replace(
-        launch_plans=[_in_copy(plan, launch_plan, snapshot.tree) for launch_plan in plan.launch_plans],
-        snapshot=snapshot,
-    )
+    if loops := plan.loops:
+        blocks = (in_snapshot(code, snapshot.tree.base_names, "\n".join(loops[:5])) for code in loops[:5])
+        plan = plan._replace(loops=Loops._make((*blocks, *loops[5:])))
+    launch_plans = [_in_copy(plan, launch_plan, snapshot.tree) for launch_plan in plan.launch_plans]
+    return plan._replace(launch_plans=launch_plans, snapshot=snapshot)
 
 
 def _copy_of(name: str, workdir: str, tree: Tree) -> Word | None:
@@ -130,11 +132,10 @@ def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
         return check.kind in ("script", "program") and check.arguments[0] in moved
 
     environment, container = launch_plan.environment, launch_plan.container
+    whole = "\n".join(launch_plan.config.settings.env.setup)
     set_up = [
-        item._replace(value=word(calling_copies(expanded(item.value), tree.base_names)))
-        if item.kind == "code"
-        else item
-        for item in environment.set_up
+        SetUp(kind, word(calling_copies(expanded(value), tree.base_names, whole)) if kind == "code" else value)
+        for kind, value in environment.set_up
     ]
     first = next((n for n, i in enumerate(set_up) if i.kind == "code" and _STARTS_PYTHON.search(expanded(i.value))), -1)
     if first >= 0:  # that program must find the copy too

@@ -23,22 +23,25 @@ def called_files(code: str) -> Iterator[str]:
     return (call["file"].strip('"') for call in _CALL.finditer(code) if call["shell"] or call["source"])
 
 
-def calling_copies(code: str, copied: Collection[str]) -> str:
-    """`copied` holds the base names of the snapshot's files. The job looks each up, since the code may `cd`."""
+def calling_copies(code: str, copied: Collection[str], whole: str = "") -> str:
+    """`copied` holds the base names of the snapshot's files, and `whole` the script that `code` is a part of.
+
+    The job looks each file up, since the code may `cd`.
+    """
 
     def redirected(call: re.Match[str]) -> str:
         file = call["file"] or ""
         name = os.path.basename(file.strip('"'))
         is_run = call["shell"] or call["source"] or ("/" in file and name.endswith((".sh", ".bash")))
         is_known = name in copied or (call["shell"] and re.fullmatch(r'"\$[\w{}]+"', file))
-        # A script that this code writes is output.
-        if not (is_run and is_known) or re.search(rf"(>|\b(tee|sed -i|cp|mv)\b.* ) *\S*{re.escape(name)}", code):
+        writes_it = rf"(>|\b(tee|sed -i|cp|mv)\b.* ) *\S*{re.escape(name)}"  # and so it is output
+        if not (is_run and is_known) or re.search(writes_it, whole or code):
             return call[0]
         return f'{call[0].removesuffix(file)}"$(/bin/sh "{HOOK}/submitted.sh" {file} || echo {file})"'
 
     return _CALL.sub(redirected, code)
 
 
-def in_snapshot(script: str, copied: Collection[str]) -> str:
+def in_snapshot(script: str, copied: Collection[str], whole: str = "") -> str:
     """As `calling_copies`; and a line that replaces PYTHONPATH keeps the snapshot's folder on it."""
-    return _NEW_PYTHON_PATH.sub(rf'\g<0>"{HOOK}":', calling_copies(script, copied))
+    return _NEW_PYTHON_PATH.sub(rf'\g<0>"{HOOK}":', calling_copies(script, copied, whole))

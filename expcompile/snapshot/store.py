@@ -1,4 +1,4 @@
-"""Copying a run's code."""
+"""Copying a run's code. This is the one module of snapshot/ that other packages import."""
 
 import hashlib
 import os
@@ -10,9 +10,11 @@ from expcompile.errors import UsageError
 from expcompile.files import make_ignored, read_text, write_atomic
 from expcompile.plan.plan import Plan
 from expcompile.snapshot.code_files import Snapshot, Sources, Tree, parents, survey
-from expcompile.snapshot.git import pin_commit
+from expcompile.snapshot.git import git_state, pin_commit
 from expcompile.snapshot.paths import sources_of, with_snapshot
 from expcompile.snapshot.shell_code import in_snapshot
+
+__all__ = ["Snapshot", "Sources", "copy_files", "for_run", "for_script", "git_state", "surveyed", "take"]
 
 # Several people may share an output folder.
 _WRITTEN = f".written-{os.getuid()}"  # the files that jobs have written, which are output and not config

@@ -5,7 +5,7 @@ import signal
 import pytest
 from project import sh, until
 
-from expcompile.shell_sweep.sweep import block_script_files
+from expcompile.api.shell_file import load_blocks
 
 IDLE = ["launch.local.constrain_total=false", "launch.local.settle_seconds=0", "launch.sweep.max_parallel=4"]
 FREE = "20000 24000 0"
@@ -27,7 +27,7 @@ def lines(project, name="ran"):
 
 
 def by_hand(project, text, *overrides, code=0):
-    for name, script in block_script_files(text, "loop.sh", [*IDLE, *overrides]).items():
+    for name, script in load_blocks(text, "loop.sh", [*IDLE, *overrides]).script_files().items():
         project.write(f"out/{name}", script.encode())
     done = sh("bash", "out/script.sh", check=False)
     assert done.returncode == code, done.stderr

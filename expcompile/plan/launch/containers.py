@@ -28,7 +28,7 @@ class Mount(NamedTuple):
         return word(*self.host, ":", *self.inside, ":ro" if self.mode == "ro" else "")
 
 
-class Container(NamedTuple):
+class ContainerPlan(NamedTuple):
     runtime: str
     family: str  # singularity is driven as apptainer is
     image: Word
@@ -70,7 +70,7 @@ class Container(NamedTuple):
         return self.family != "shifter" and mount is not None and (mount.mode == "ro" or mount.host != mount.inside)
 
 
-def plan_container(config: ResolvedConfig, environment: Environment) -> Container | None:
+def plan_container(config: ResolvedConfig, environment: Environment) -> ContainerPlan | None:
     given, launch, found = config.settings.env.container, config.settings.launch, config.program
     if given is None:
         return None
@@ -81,7 +81,7 @@ def plan_container(config: ResolvedConfig, environment: Environment) -> Containe
     is_replaced = any(shown(option).partition("=")[0] == (flag or "").partition("=")[0] for option in given.args)
     code = [found.script or (), *words(found.app.config_dir or "")]
     python = [item.value for item in environment.inner_set_up if "/" in shown(item.value)]
-    container = Container(
+    container = ContainerPlan(
         runtime=given.runtime,
         family=family,
         image=given.image,

@@ -1,11 +1,10 @@
 """One launch, fully decided: that of a single run, of one kind of sweep point, or of a stage."""
 
-import hashlib
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from expcompile.errors import Problem
-from expcompile.plan.launch.containers import Container
+from expcompile.plan.launch.containers import ContainerPlan
 from expcompile.plan.launch.directives import Directives
 from expcompile.plan.launch.environment import Environment
 from expcompile.plan.launch.launchers import LaunchCommand
@@ -23,7 +22,7 @@ class LaunchPlan(NamedTuple):
     config: ResolvedConfig
     layout: ProcessLayout
     environment: Environment
-    container: Container | None
+    container: ContainerPlan | None
     launch: LaunchCommand
     checks: list[Check]
     directives: Directives
@@ -55,8 +54,3 @@ class LaunchPlan(NamedTuple):
 
     def on_host(self, check: Check) -> Check | None:
         return on_host(check, self.container, self.environment)
-
-
-def digest(*values: object) -> str:
-    """Of text, numbers, None and lists of them. Run folders store these, so no class of ours may reach one."""
-    return hashlib.blake2s(ascii(values).encode(), digest_size=6).hexdigest()

@@ -1,11 +1,11 @@
 """From a resolved config to its launch plan."""
 
 from expcompile.lint.checks import check_launch
-from expcompile.plan.fingerprint import inputs
+from expcompile.plan.fingerprint import fingerprint_of, inputs
 from expcompile.plan.launch.containers import plan_container
 from expcompile.plan.launch.directives import plan_directives, plan_srun
 from expcompile.plan.launch.environment import exporting, plan_environment
-from expcompile.plan.launch.launch_plan import LaunchPlan, digest
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.launchers import plan_launch
 from expcompile.plan.launch.preflight_checks import plan_checks
 from expcompile.plan.launch.process_layout import plan_process_layout
@@ -43,7 +43,7 @@ def plan_one_launch(
         config_text=config_text(config, sweep_variables) if config.program.style in ("file", "hydra") else None,
         hydra_file=hydra_file(config) if config.hydra else None,
         sweep_variables=sweep_variables,
-        fingerprint=digest(inputs(config, layout.processes)),
+        fingerprint=fingerprint_of(inputs(config, layout.processes)),
         warnings=config.warnings,
         stage=stage,
         stage_node=stage_node,

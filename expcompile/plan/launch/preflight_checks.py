@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from expcompile.errors import Location, bad_input
-from expcompile.plan.launch.containers import RUN_DIR, Container, folder_of
+from expcompile.plan.launch.containers import RUN_DIR, ContainerPlan, folder_of
 from expcompile.plan.launch.directives import Directives
 from expcompile.plan.launch.environment import RANK_VARIABLES, Environment, inlined
 from expcompile.plan.launch.launchers import LaunchCommand
@@ -46,7 +46,7 @@ def path_check(needed: NeededPath) -> Check:
     return Check(kind, (needed.path,), needed.at, needed.when == "always" and _is_known_early([needed.path]))
 
 
-def on_host(check: Check, container: Container | None, environment: Environment) -> Check | None:
+def on_host(check: Check, container: ContainerPlan | None, environment: Environment) -> Check | None:
     """The same check for where the container cannot be started; None if only the image could answer it."""
     if container is None or check.is_for_host:
         return check
@@ -64,7 +64,7 @@ def plan_checks(
     config: ResolvedConfig,
     environment: Environment,
     launch: LaunchCommand,
-    container: Container | None,
+    container: ContainerPlan | None,
     directives: Directives,
 ) -> list[Check]:
     paths = (needed._replace(path=inlined(needed.path, environment.per_rank)) for needed in config.paths)
@@ -84,7 +84,7 @@ def plan_checks(
     return checks
 
 
-def _container_checks(config: ResolvedConfig, container: Container) -> Iterator[Check]:
+def _container_checks(config: ResolvedConfig, container: ContainerPlan) -> Iterator[Check]:
     at = config.at("env.container.image", "env.container")
     # Many clusters have the runtime on their compute nodes only.
     yield Check("pyxis" if container.family == "pyxis" else "runtime", (word(container.runtime),), at, early=False)
@@ -117,7 +117,7 @@ def _program_checks(config: ResolvedConfig, environment: Environment, launch: La
 
 
 def _node_checks(
-    config: ResolvedConfig, environment: Environment, container: Container | None, directives: Directives
+    config: ResolvedConfig, environment: Environment, container: ContainerPlan | None, directives: Directives
 ) -> Iterator[Check]:
     """One that does not apply is left out, so that a file's checks suit each of its stages and points."""
     launch = config.settings.launch

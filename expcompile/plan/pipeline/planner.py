@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 from expcompile.errors import ConfigError, Problem, UsageError, bad_input, did_you_mean
 from expcompile.hydra_app.composition import composing_once
-from expcompile.plan.launch.launch_plan import LaunchPlan, digest
+from expcompile.plan.fingerprint import fingerprint_of
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.planner import plan_one_launch
 from expcompile.plan.launch.preflight_checks import Check, path_check
 from expcompile.plan.pipeline.banner import parameter_lines, stage_line
@@ -80,7 +81,7 @@ def _plan_stages(whole: ResolvedConfig, stages: list[Stage]) -> dict[str, Launch
             problems += error.problems if stage.keys.when else ()
             continue
         # A stage that is switched off counts too, so that switching it off keeps the later fingerprints.
-        fingerprint = digest(fingerprint, launch_plan.fingerprint, stage.keys.workers)
+        fingerprint = fingerprint_of(fingerprint, launch_plan.fingerprint, stage.keys.workers)
         if stage.keys.when:
             planned[stage.keys.name] = launch_plan._replace(fingerprint=fingerprint, upstream=upstream)
         upstream += (launch_plan,)

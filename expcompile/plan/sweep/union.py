@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from expcompile.plan.fingerprint import inputs, with_values
-from expcompile.plan.launch.launch_plan import LaunchPlan, digest
+from expcompile.plan.fingerprint import fingerprint_of, inputs, with_values
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
 from expcompile.plan.sweep.hydra_sweep import JOB_VARIABLES
 from expcompile.plan.tasks import Task
@@ -34,7 +34,7 @@ def union(plans: Sequence[Plan], listed: Collection[str]) -> tuple[Plan, list[se
             variable_names = zip(launch_plan.sweep_variables.items(), task.values, strict=False)
             values = [(text, swept.variable.name, swept.is_text, value) for (text, swept), value in variable_names]
             # `seed=1 lr=0.1` is the point `seed=1` of a sweep whose file had that `lr`.
-            key = digest(
+            key = fingerprint_of(
                 with_values(texts[task.launch_id], values),
                 repr((launch_plan.directives, launch_plan.environment.set_up)),
             )

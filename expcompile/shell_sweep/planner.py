@@ -1,0 +1,70 @@
+"""The plan of a shell file that is cut into blocks: a sweep for one machine."""
+
+import os
+import re
+import subprocess
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from expcompile.errors import Location, UsageError, bad_input
+from expcompile.plan.plan import Plan
+from expcompile.resolve.config import resolve
+from expcompile.settings.experiment_file import Document, from_mapping, override_location
+from expcompile.shell_sweep.blocks import parse_blocks
+from expcompile.shell_sweep.loops import plan_loops
+from expcompile.yaml.references import escape
+
+_DEFINITION = re.compile(r"(?m)^[ \t]*(?:function\s+(\w+)|(\w+)\s*\(\))")
+_SETTABLE = re.compile(r"name|launch\.(local(\..+)?|num_gpus|device|workdir|output_dir|snapshot|sweep\.max_parallel)")
+
+
+def shell_document(file: str, site: str | None) -> Document:
+    """The settings of a shell file, which only overrides can change."""
+    meta = {"name": escape(Path(file).stem), "launch": {"command": ["bash", escape(os.path.abspath(file))]}}
+    return from_mapping(meta)._replace(file=file, site=site, cwd=Path.cwd(), folder=Path.cwd())
+
+
+def plan_shell_file(text: str, document: Document, overrides: Sequence[str], taken: Collection[str]) -> Plan:
+    """It has no tasks yet: the script lists each pass as the loops reach it. `taken` names the script's functions."""
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n")
+    blocks = parse_blocks(text, document.file)
+    _check_syntax(text, document.file)
+    _check_names(text, document.file, taken)
+    for override in overrides:
+        if not _SETTABLE.fullmatch(key := override.partition("=")[0].lstrip("+~")):
+            fix = "It takes `name`, and `local.*`, `num_gpus`, `device`, `workdir`, `output_dir`, `snapshot` and "
+            fix += "`sweep.max_parallel` under `launch`."
+            raise bad_input("bad-override", f"a shell file has no setting `{key}`", override_location(override), fix)
+    loops = plan_loops(blocks, lambda code: not _syntax_error(code))
+    config = resolve(document.with_overrides(overrides))
+    return Plan("sweep", config, [], [], remembered={"pass_fingerprint": loops.fingerprint}, loops=loops)
+
+
+def _syntax_error(code: str) -> str:
+    command = ["bash", "-n", *(["-O", "extglob"] if re.search(r"[?*+@!]\(", code) else [])]
+    try:
+        done = subprocess.run(command, input=os.fsencode(code), capture_output=True, env={**os.environ, "LC_ALL": "C"})
+    except FileNotFoundError:
+        raise UsageError("bash is not on the PATH") from None
+    # An unended here-document is only a warning to bash, but it would swallow the rest of the script.
+    return os.fsdecode(done.stderr) if done.returncode or b"here-document" in done.stderr else ""
+
+
+def _check_syntax(text: str, file: str) -> None:
+    """The markers are comments, so bash's line numbers are the file's."""
+    if error := _syntax_error(text + "\n"):
+        lines = text.removesuffix("\n").split("\n")
+        found = re.search(r"line (\d+): (?:warning: )?(.*)", error)
+        number = min(int(found[1]), len(lines)) if found else 1
+        message = f"bash cannot read this file: {found[2] if found else error.strip()}"
+        at = Location(file, number, 0, lines[number - 1])
+        raise bad_input("bad-blocks", message, at, "Each loop needs its `done`, and each quote its end.")
+
+
+def _check_names(text: str, file: str, taken: Collection[str]) -> None:
+    """The blocks share a shell with our functions. A `fail` of the user's does no harm."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if (found := _DEFINITION.match(line)) and (name := found[1] or found[2]) in taken and name != "fail":
+            message = f"the compiled script has a function `{name}` of its own"
+            at = Location(file, number, line.index(name) + 1, line, len(name))
+            raise bad_input("bad-blocks", message, at, "Rename yours.")
