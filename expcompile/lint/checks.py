@@ -6,7 +6,7 @@ An error stops the command, and a warning is printed. Every compile comes throug
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from expcompile.errors import ConfigError, Problem
-from expcompile.lint import amounts, conflicts, launchers, likely_mistakes, parents, sharing, site_rules
+from expcompile.lint import conflicts, launchers, likely_mistakes, sharing, site_rules
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.resolve.config import framework_of
@@ -42,7 +42,7 @@ REQUEST_CHECKS = (
     conflicts.gpus,
     conflicts.threads,
     conflicts.requeue_options,
-    amounts.small_amounts,
+    likely_mistakes.small_amounts,
 )
 # Of each launch, whenever a file is read.
 LAUNCH_CHECKS: tuple[Callable[[LaunchPlan], Iterable[Problem]], ...] = (
@@ -57,7 +57,7 @@ LAUNCH_CHECKS: tuple[Callable[[LaunchPlan], Iterable[Problem]], ...] = (
     lambda launch_plan: likely_mistakes.near_misses(launch_plan.config.document),
     likely_mistakes.content_counts,
     likely_mistakes.secrets,
-    parents.parents,
+    likely_mistakes.parents,
 )
 # Of the whole plan, once it is known where it runs.
 JOB_CHECKS = (sharing.shared_jobs, site_rules.site_rules, _shared_checkpoints, _resuming)

@@ -1,18 +1,21 @@
-"""What is allowed, but is rarely meant. These are warnings, and each asks for evidence beyond a key's name."""
+"""What can be written, but is rarely meant. Each check asks for evidence beyond a key's name."""
 
+import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from expcompile.errors import ConfigError, Problem, warning
+from expcompile.phrases import counted
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.process_layout import ProcessLayout
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.settings.experiment_file import Document
+from expcompile.settings.experiment_file import Document, from_file
 from expcompile.settings.interpolation import Interpolator, NeedsValue
 from expcompile.settings.meta_keys import WRAPPER, Env, Launch, Settings
-from expcompile.settings.sbatch_options import KINDS
+from expcompile.settings.sbatch_options import KINDS, megabytes, setting_of
 from expcompile.settings.secrets import is_written_secret
-from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, child, dotted, find, walk
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, child, dotted, find, strings, walk
 from expcompile.yaml.words import literal
 
 _SECTION_KEYS = {
@@ -28,6 +31,20 @@ _GPU_COUNTS = {"num_gpus", "n_gpus", "ngpus", "gpus", "devices"}
 _COUNTS = {*_NODE_COUNTS, *_LOCAL_COUNTS, *_GPU_COUNTS, "world_size"}
 # Elsewhere, `num_nodes` may be the size of a graph, and `num_gpus` what one actor takes.
 _ABOUT_LAUNCHING = re.compile(r"(pl_)?trainer|fabric|scheduler|dist(ributed\w*)?|ddp|job|compute|hardware|launcher")
+_TOO_LITTLE_MB, _LITTLE_MB = 32, 1000
+_INHERITS = (
+    "extends",
+    "extend",
+    "inherit",
+    "inherits",
+    "include",
+    "includes",
+    "import",
+    "imports",
+    "parent",
+    "base",
+)
+_MOST_FILES = 20
 
 
 def near_misses(document: Document) -> Iterator[Problem]:
@@ -137,3 +154,53 @@ def secrets(launch_plan: LaunchPlan) -> Iterator[Problem]:
             message = f"`env.vars.{name}` looks like a secret, and would be written into the script"
             fix = f"Export it in your shell and write `{name}: ${{{name}}}`, which the job fills in."
             yield warning("secret", message, config.at(f"env.vars.{name}")._replace(source=""), fix)
+
+
+def small_amounts(launch_plan: LaunchPlan) -> Iterator[Problem]:
+    """Times and sizes that Slurm reads in a smaller unit than people expect."""
+    config = launch_plan.config
+    for option, value in config.settings.slurm.items():
+        key, text = setting_of(option), str(value)
+        at = config.at(key, f"slurm.extra.{option.replace('-', '_')}", "slurm")
+        if at.origin == "site":
+            continue
+        if option in ("time", "time-min") and (time := re.fullmatch(r"(\d+):(\d+)|([1-9]\d?)", text)):
+            large, small = int(time[1] or time[3]), int(time[2] or 0)
+            words = " and ".join(counted(n, unit) for n, unit in ((large, "minute"), (small, "second")) if n)
+            spelt = [f"{large}{a}" * bool(large) + f"{small}{b}" * bool(small) for a, b in ("ms", "hm")]
+            if words:
+                fix = f"Write `{spelt[0]}` if you mean that, or else `{spelt[1]}`."
+                yield warning("no-unit", f"`{key}: {text}` is {words} to Slurm", at, fix)
+        elif option in ("mem", "mem-per-cpu", "mem-per-gpu", "tmp") and value and (size := megabytes(text)):
+            cpus = int(launch_plan.directives.get("cpus-per-task", 1)) if option == "mem-per-cpu" else 1
+            if text.isdecimal() and size < _LITTLE_MB:
+                message = f"`{key}: {text}` is {counted(int(text), 'megabyte')} to Slurm"
+                if option != "tmp" and size * cpus < _TOO_LITTLE_MB:
+                    yield Problem("bad-value", f"{message}, too little to start in", at, f"Did you mean `{text}G`?")
+                else:
+                    yield warning("no-unit", message, at, f"Write `{text}M` if you mean that, or else `{text}G`.")
+
+
+def parents(launch_plan: LaunchPlan) -> Iterator[Problem]:
+    """Content that tries to inherit from another experiment file, whose settings would be lost."""
+    config, document = launch_plan.config, launch_plan.config.document
+    keys = (*_INHERITS, "_base_", *(() if config.hydra else ("defaults",)))
+    for path, node in [] if document.wrapped else list(strings(config.content.only(*keys)))[:_MOST_FILES]:
+        places = (folder / f"{node.text}{end}" for folder in (document.folder, document.cwd) for end in ("", ".yaml"))
+        file = next((place for place in places if place.suffix in (".yaml", ".yml") and os.path.isfile(place)), None)
+        message = f"`{path[0]}` goes to the program, and expcompile takes nothing from {node.text}"
+        fix = "An experiment is one file. Copy its keys here, or put shared settings in a site profile."
+        own = f"\nIf `{path[0]}` is the program's own, put the meta keys under a top-level `expcompile:`."
+        if file and _has_settings(file):
+            yield Problem("unsupported", message, node.at, fix + own)
+        elif path[0] == "extends" and (file or node.text.endswith((".yaml", ".yml"))):
+            yield warning("near-miss", message, node.at, fix + own)
+
+
+def _has_settings(file: Path) -> bool:
+    try:
+        meta = from_file(str(file)).meta
+    except ConfigError:
+        return False
+    env = meta.section("env").only("vars", "conda_env", "venv", "modules", "setup", "container")
+    return bool(env.entries) or any(isinstance(meta.entries.get(key), Map) for key in ("launch", "slurm", "nccl"))

@@ -60,9 +60,9 @@ def slurm_job_scripts(plan: Plan, chained: bool) -> list[JobScript]:
 
         jobs = sweep_job_scripts(plan)
     elif plan.stages:
-        from expcompile.plan.pipeline.allocation import one_allocation, stage_job_scripts
+        from expcompile.plan.pipeline.allocation import one_allocation, stage_job_script
 
-        jobs = stage_job_scripts(plan) if chained else [one_allocation(plan)]
+        jobs = list(map(stage_job_script, plan.stages)) if chained else [one_allocation(plan)]
     else:
         jobs = [JobScript("submit.sh", [only], only.directives, only.gpus) for only in plan.launch_plans]
     check_jobs(plan, jobs)

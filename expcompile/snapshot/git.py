@@ -1,8 +1,10 @@
 """Which commit the code is, and a `.git` for its copy that keeps saying so."""
 
 import os
+import re
 import shutil
 
+from expcompile.files import read_text
 from expcompile.record import Commit
 from expcompile.snapshot.code_files import Tree, git
 
@@ -21,12 +23,17 @@ def pin_commit(tree: Tree, work_tree: str, copy: str) -> None:
         return
     own, common, commit, branch = facts
     common, folder = os.path.join(work_tree, common), f"{copy}{work_tree}/.git"
-    settings = git(work_tree, "config", "--local", "-z", "--get-regexp", r"^(remote|branch|extensions\.objectformat)")
+    settings = [
+        f"[core]\nrepositoryformatversion = {int(is_sha256 := len(commit) == 64)}",
+        "[extensions]\nobjectformat = sha256" * is_sha256,
+        "[status]\nshowUntrackedFiles = no",  # ignoring the links instead would make MLflow drop the commit
+        *re.findall(r"(?ms)^\[(?:remote|branch)\b.*?(?=^\s*\[|\Z)", read_text(f"{common}/config") or ""),
+    ]
     files = {
         "HEAD": f"ref: {branch}" if branch != "HEAD" else commit,
         branch: commit,
         "objects/info/alternates": f"{common}/objects",
-        "config": _config(settings or ""),
+        "config": "\n".join(settings),
     }
     os.mkdir(folder, os.stat(common).st_mode & 0o777 | 0o700)
     os.mkdir(f"{folder}/refs")
@@ -45,15 +52,3 @@ def pin_commit(tree: Tree, work_tree: str, copy: str) -> None:
     linked = [name for name in tree.tracked[work_tree] if f"{work_tree}/{name}" not in tree.files]
     if linked := [name for name in linked if os.path.lexists(f"{work_tree}/{name}")]:
         git(copy + work_tree, "update-index", "--skip-worktree", "-z", "--stdin", given=os.fsencode("\0".join(linked)))
-
-
-def _config(settings: str) -> str:
-    def quoted(text: str) -> str:
-        return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-
-    lines = ["[core]", f"repositoryformatversion = {int('extensions.' in settings)}"]
-    lines += ["[status]", "showUntrackedFiles = no"]  # ignoring the links instead would make MLflow drop the commit
-    for key, _, value in (entry.partition("\n") for entry in settings.split("\0")[:-1]):
-        section, *middle, name = key.split(".")
-        lines += [f"[{section} {quoted('.'.join(middle))}]" if middle else f"[{section}]", f"{name} = {quoted(value)}"]
-    return "\n".join(lines)

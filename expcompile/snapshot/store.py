@@ -1,6 +1,8 @@
 """Copying a run's code. This is the one module of snapshot/ that other packages import."""
 
+import functools
 import hashlib
+import operator
 import os
 import shutil
 from collections.abc import Iterable
@@ -62,7 +64,8 @@ def take(snapshot: Snapshot) -> str:
         make_ignored(os.path.dirname(store))
         make_ignored(store)
         os.mkdir(draft)
-        os.mkdir(own := f"{draft}/.expcompile", _common_mode(tree.folders))  # it lists what they hold
+        mode = functools.reduce(operator.and_, (os.stat(folder).st_mode for folder in tree.folders), 0o777)
+        os.mkdir(own := f"{draft}/.expcompile", mode | 0o700)  # it lists what those folders hold
         _write(f"{own}/began", [])
         os.mkdir(f"{own}/empty")
         for folder in sorted(tree.folders):
@@ -87,13 +90,6 @@ def take(snapshot: Snapshot) -> str:
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return digest
-
-
-def _common_mode(folders: Iterable[str]) -> int:
-    mode = 0o777
-    for folder in folders:
-        mode &= os.stat(folder).st_mode
-    return mode | 0o700
 
 
 def _no_more_open(source: os.stat_result, group: int) -> int:
@@ -124,12 +120,8 @@ def copy_files(tree: Tree, draft: str | None = None, earlier: str = "") -> str:
         if path.endswith((".sh", ".bash")):
             data = os.fsencode(in_snapshot(os.fsdecode(data), tree.base_names))
         if draft and not (path in shared and _share(earlier + path, draft + path, data, mode)):
-            descriptor = os.open(draft + path, os.O_WRONLY | os.O_CREAT, mode)
-            try:
-                while data:
-                    data = data[os.write(descriptor, data) :]
-            finally:
-                os.close(descriptor)
+            with open(os.open(draft + path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+                file.write(data)
     digest.update(ascii(sorted(pair for pair in tree.links.items() if pair[0] != pair[1])).encode())
     return digest.hexdigest()[:12]
 

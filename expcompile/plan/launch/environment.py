@@ -27,6 +27,7 @@ _DRIVER_FOLDERS: dict[str, str | Expression] = {
     "shifter": Expression("${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"),  # what its modules have put there
     "pyxis": "",  # enroot runs ldconfig
 }
+_SWITCHES = {"true": word("1"), "false": word("0")}  # NCCL reads them as numbers
 
 Exports = list[tuple[str, Word]]
 
@@ -110,13 +111,12 @@ def _generated(config: ResolvedConfig, mask: str | None) -> dict[str, Word | Non
             generated |= _ON_CPU["accelerate"] if framework_of(config) == "transformers" else {}
     if launch.num_nodes > 1:
         generated |= config.profile.site.multi_node_vars
-        generated |= {f"NCCL_{key.upper().removeprefix('NCCL_')}": _nccl(value) for key, value in nccl.items()}
+        for key, value in nccl.items():
+            name = f"NCCL_{key.upper().removeprefix('NCCL_')}"
+            generated[name] = value and _SWITCHES.get(
+                shown(value).lower(), value
+            )
     return generated
-
-
-def _nccl(value: Word | None) -> Word | None:
-    """NCCL reads switches as numbers."""
-    return value and {"true": word("1"), "false": word("0")}.get(shown(value).lower(), value)
 
 
 def _split_per_rank(exports: Exports) -> tuple[Exports, dict[str, Word]]:

@@ -28,7 +28,7 @@ class LaunchPlan(NamedTuple):
     directives: Directives
     srun: list[Word]  # its options; empty when there is no srun
     config_text: Word | None
-    hydra_file: str | None
+    hydra_file: str | None  # where Hydra looks for the content, below the folder given as `--config-dir`
     sweep_variables: SweepVariables
     fingerprint: str  # of what it computes, not of where it runs
     warnings: list[Problem]

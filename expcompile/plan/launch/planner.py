@@ -1,5 +1,6 @@
 """From a resolved config to its launch plan."""
 
+from expcompile.hydra_app.detection import GROUP, PRIMARY
 from expcompile.lint.checks import check_launch
 from expcompile.plan.fingerprint import fingerprint_of, inputs
 from expcompile.plan.launch.containers import plan_container
@@ -9,7 +10,7 @@ from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.launchers import plan_launch
 from expcompile.plan.launch.preflight_checks import plan_checks
 from expcompile.plan.launch.process_layout import plan_process_layout
-from expcompile.plan.launch.program import SweepVariables, config_text, hydra_file, plan_program
+from expcompile.plan.launch.program import SweepVariables, config_text, plan_program
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.meta_keys import StageOnly
 from expcompile.yaml.nodes import Map
@@ -41,7 +42,7 @@ def plan_one_launch(
         directives=directives,
         srun=plan_srun(config, layout, directives, whole_job=stage is None) if layout.uses_srun else [],
         config_text=config_text(config, sweep_variables) if config.program.style in ("file", "hydra") else None,
-        hydra_file=hydra_file(config) if config.hydra else None,
+        hydra_file=config.hydra and (f"{PRIMARY}.yaml" if config.hydra.whole else f"{GROUP}/run.yaml"),
         sweep_variables=sweep_variables,
         fingerprint=fingerprint_of(inputs(config, layout.processes)),
         warnings=config.warnings,

@@ -27,22 +27,18 @@ class ProcessLayout(NamedTuple):
 
 
 def plan_process_layout(config: ResolvedConfig) -> ProcessLayout:
-    container = config.settings.env.container
-    return _choose(config)._replace(pyxis=bool(container and container.runtime == "pyxis"))
-
-
-def _choose(config: ResolvedConfig) -> ProcessLayout:
-    launch = config.settings.launch
-    launcher, nodes = launch.launcher, launch.num_nodes
-    each = launch.procs_per_node or max(1, launch.num_gpus)
+    launch, container = config.settings.launch, config.settings.env.container
+    launcher, nodes, each = launch.launcher, launch.num_nodes, launch.procs_per_node or max(1, launch.num_gpus)
     if launcher != "python":
-        return ProcessLayout(launcher, "`launch.launcher` names it", nodes, each)
-    if launch.command:
-        if nodes > 1 or (launch.procs_per_node or 1) > 1:
-            at = config.at("launch.num_nodes" if nodes > 1 else "launch.procs_per_node")
-            fix = "Set `launch.launcher` to srun or torchrun."
-            raise bad_input("conflict", "a `command` runs as one process unless a launcher is named", at, fix)
-        return ProcessLayout("python", "a `command` is wrapped only if a launcher is named", 1, 1)
-    if nodes * each > 1:
-        return ProcessLayout("torchrun", f"there are {nodes * each} processes", nodes, each)
-    return ProcessLayout("python", "there is one process", 1, 1)
+        reason = "`launch.launcher` names it"
+    elif launch.command and (nodes > 1 or (launch.procs_per_node or 1) > 1):
+        at = config.at("launch.num_nodes" if nodes > 1 else "launch.procs_per_node")
+        fix = "Set `launch.launcher` to srun or torchrun."
+        raise bad_input("conflict", "a `command` runs as one process unless a launcher is named", at, fix)
+    elif launch.command:
+        reason, each = "a `command` is wrapped only if a launcher is named", 1
+    elif nodes * each > 1:
+        launcher, reason = "torchrun", f"there are {nodes * each} processes"
+    else:
+        reason = "there is one process"
+    return ProcessLayout(launcher, reason, nodes, each, bool(container and container.runtime == "pyxis"))

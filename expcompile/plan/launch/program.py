@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from expcompile.hydra_app.detection import GLOBAL_PACKAGE, GROUP, PRIMARY
+from expcompile.hydra_app.detection import GLOBAL_PACKAGE
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.yaml.nodes import Map
 from expcompile.yaml.words import Var, Word, literal, word, words
@@ -41,11 +41,6 @@ def config_with_slots(content: Map, sweep_variables: SweepVariables) -> Word:
 def config_text(config: ResolvedConfig, sweep_variables: SweepVariables) -> Word:
     header = GLOBAL_PACKAGE if config.hydra and not config.hydra.whole else ""
     return word(header, *config_with_slots(config.content, sweep_variables))
-
-
-def hydra_file(config: ResolvedConfig) -> str:
-    """Where, below the folder given as `--config-dir`, Hydra looks for the content."""
-    return f"{PRIMARY}.yaml" if config.hydra and config.hydra.whole else f"{GROUP}/run.yaml"
 
 
 def plan_program(

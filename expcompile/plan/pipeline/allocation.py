@@ -92,14 +92,10 @@ def _make_room(directives: Directives, whole: ResolvedConfig, launch_plans: list
     is_settled = directives.get("mem") == "0" or "mem-per-cpu" in directives or "mem-per-gpu" in directives
     if memory > megabytes(str(directives.get("mem", 0))) and not is_settled:
         directives["mem"] = f"{math.ceil(memory)}M"
-    duration = sum((seconds(limit) or 0) * _rounds(launch_plan) for launch_plan, limit in own("time"))
+    rounds = {one.id: math.ceil((one.stage.workers or 1) / len(lanes(one))) for one in launch_plans if one.stage}
+    duration = sum((seconds(limit) or 0) * rounds[launch_plan.id] for launch_plan, limit in own("time"))
     if duration > (seconds(str(directives.get("time", 0))) or math.inf):
         directives["time"] = "UNLIMITED" if math.isinf(duration) else clock(duration)
-
-
-def _rounds(launch_plan: LaunchPlan) -> int:
-    assert launch_plan.stage
-    return math.ceil((launch_plan.stage.workers or 1) / len(lanes(launch_plan)))
 
 
 def ignored_in_one_allocation(plan: Plan) -> Iterator[Problem]:
@@ -115,12 +111,8 @@ def ignored_in_one_allocation(plan: Plan) -> Iterator[Problem]:
                 yield warning("stage-option", message, stage.at(setting_of(option)), "`submit` gives each stage a job.")
 
 
-def stage_job_scripts(plan: Plan) -> list[JobScript]:
-    """A job for each stage, which is an array if it has workers."""
-    return list(map(_own_job, plan.launch_plans))
-
-
-def _own_job(launch_plan: LaunchPlan) -> JobScript:
+def stage_job_script(launch_plan: LaunchPlan) -> JobScript:
+    """A stage's own job, which is an array if the stage has workers."""
     stage, directives = launch_plan.stage, dict(launch_plan.directives)
     assert stage
     directives["job-name"] = f"{directives.get('job-name', launch_plan.config.settings.name)}.{stage.name}"
