@@ -173,16 +173,10 @@ def requeue_options(launch_plan: LaunchPlan) -> Iterator[Problem]:
 
 
 def idle_gpus(launch_plan: LaunchPlan) -> Iterator[Problem]:
-    config = launch_plan.config
+    config, count = launch_plan.config, launch_plan.gpus
     node = find((config.hydra and config.hydra.composed) or config.content, ("trainer", "accelerator"))
-    if (
-        node
-        and node.text == "cpu"
-        and launch_plan.gpus
-        and "launch.num_gpus" in config.origins
-        and not _is_shared(config)
-    ):
-        message = f"`trainer.accelerator` is cpu, but `launch.num_gpus` is {launch_plan.gpus}"
+    if node and node.text == "cpu" and count and "launch.num_gpus" in config.origins and not _is_shared(config):
+        message = f"`trainer.accelerator` is cpu, but `launch.num_gpus` is {count}"
         fix = "Set `trainer.accelerator` to gpu, or `launch.num_gpus` to 0."
         yield warning("idle-resources", message, config.at("launch.num_gpus"), fix)
 

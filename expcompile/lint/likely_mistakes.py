@@ -32,18 +32,7 @@ _COUNTS = {*_NODE_COUNTS, *_LOCAL_COUNTS, *_GPU_COUNTS, "world_size"}
 # Elsewhere, `num_nodes` may be the size of a graph, and `num_gpus` what one actor takes.
 _ABOUT_LAUNCHING = re.compile(r"(pl_)?trainer|fabric|scheduler|dist(ributed\w*)?|ddp|job|compute|hardware|launcher")
 _TOO_LITTLE_MB, _LITTLE_MB = 32, 1000
-_INHERITS = (
-    "extends",
-    "extend",
-    "inherit",
-    "inherits",
-    "include",
-    "includes",
-    "import",
-    "imports",
-    "parent",
-    "base",
-)
+_INHERITS = ("extends", "extend", "inherit", "inherits", "include", "includes", "import", "imports", "parent", "base")
 _MOST_FILES = 20
 
 

@@ -34,10 +34,7 @@ class Training:
 
     def __init__(self, config: ResolvedConfig, framework: str, variable_names: Iterable[str] = ()) -> None:
         self.config, self.framework = config, framework
-        provided = {
-            f"point:{variable_name.removeprefix('point_')}": word(Var(variable_name))
-            for variable_name in variable_names
-        }
+        provided = {f"point:{name.removeprefix('point_')}": word(Var(name)) for name in variable_names}
         self.received = Received(config, provided | WORKER)
 
     def setting(self, name: str) -> list[Value]:
@@ -234,11 +231,8 @@ def checkpoint_folders(training: Training, is_packed: bool = False) -> list[Chan
             r"\.save_|push_to_hub|output_dir\b"
         )
         values = training.setting("output_dir") if saves else []
-        found = [
-            ("output_dir", v._replace(text="trainer_output") if v.text == "" else v)
-            for v in values[:1]
-            if len(values) == 1
-        ]
+        folder = values[0] if len(values) == 1 else Value(None)
+        found = [("output_dir", folder._replace(text="trainer_output") if folder.text == "" else folder)]
     else:
         found = [("dirpath", received[key]) for key in received.keys(r"(.*\.)?dirpath")]
         # Each job has a `version_N` of its own there, but the checkpoint of a requeue lies beside those.

@@ -95,11 +95,8 @@ class Plan(NamedTuple):
 
     @property
     def warnings(self) -> list[Problem]:
-        found = [
-            *self.config.warnings,
-            *(problem for launch_plan in self.launch_plans for problem in launch_plan.warnings),
-        ]
-        return list(dict.fromkeys(found))
+        found = [self.config.warnings, *(launch_plan.warnings for launch_plan in self.launch_plans)]
+        return list(dict.fromkeys(problem for problems in found for problem in problems))
 
     @property
     def placeholders(self) -> list[Problem]:
@@ -129,9 +126,5 @@ class Plan(NamedTuple):
         """The sweep variables' values at each point; one empty set if these words read none of them."""
         if not launch_plan.varies(used_in):
             return [{}]
-        variable_names = launch_plan.variable_names
-        return (
-            dict(zip(variable_names, task.values, strict=True))
-            for task in self.tasks
-            if task.launch_id == launch_plan.id
-        )
+        names, id = launch_plan.variable_names, launch_plan.id
+        return (dict(zip(names, task.values, strict=True)) for task in self.tasks if task.launch_id == id)

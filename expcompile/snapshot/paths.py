@@ -30,10 +30,8 @@ def sources_of(plan: Plan) -> Sources:
         workdir = expanded(program.workdir)
         known = os.environ | {name: expanded(value) for name, value in config.settings.env.vars.items() if value}
         module = module_source(launch.module, Path(workdir)) if launch.module else None
-        main = (
-            [os.path.join(workdir, expanded(program.script, known))] if program.script else [str(module)] * bool(module)
-        )
-        main = list(filter(os.path.isfile, main))
+        program_file = os.path.join(workdir, expanded(program.script, known)) if program.script else str(module or "")
+        main = [program_file] if os.path.isfile(program_file) else []
         named = [os.path.join(workdir, os.path.expanduser(text)) for text in set(_file_names(config, swept))]
         named = list(filter(is_small_file, named))
         commanded = [os.path.join(workdir, expanded(item)) for item in launch.command]
@@ -131,7 +129,7 @@ def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
         """The project may have lost that file by the time that the job starts."""
         return check.kind in ("script", "program") and check.arguments[0] in moved
 
-    environment, container = launch_plan.environment, launch_plan.container
+    environment, container, launch = launch_plan.environment, launch_plan.container, launch_plan.launch
     whole = "\n".join(launch_plan.config.settings.env.setup)
     set_up = [
         SetUp(kind, word(calling_copies(expanded(value), tree.base_names, whole)) if kind == "code" else value)
@@ -149,8 +147,6 @@ def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
     return launch_plan._replace(
         environment=environment,
         container=container,
-        launch=launch_plan.launch._replace(
-            command=replaced(launch_plan.launch.command), logged=replaced(launch_plan.launch.logged)
-        ),
+        launch=launch._replace(command=replaced(launch.command), logged=replaced(launch.logged)),
         checks=[check for check in launch_plan.checks if not is_of_a_copied_file(check)],
     )

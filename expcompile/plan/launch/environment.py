@@ -113,9 +113,7 @@ def _generated(config: ResolvedConfig, mask: str | None) -> dict[str, Word | Non
         generated |= config.profile.site.multi_node_vars
         for key, value in nccl.items():
             name = f"NCCL_{key.upper().removeprefix('NCCL_')}"
-            generated[name] = value and _SWITCHES.get(
-                shown(value).lower(), value
-            )
+            generated[name] = value and _SWITCHES.get(shown(value).lower(), value)
     return generated
 
 

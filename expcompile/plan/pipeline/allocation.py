@@ -70,22 +70,12 @@ def _make_room(directives: Directives, whole: ResolvedConfig, launch_plans: list
     """A stage's own CPUs, memory and time are for each of its workers; the file's are for the job."""
 
     def own(option: str) -> list[tuple[LaunchPlan, str]]:
-        values = (
-            (launch_plan, launch_plan.directives.get(option))
-            for launch_plan in launch_plans
-            if _is_own(whole, launch_plan.config, setting_of(option))
-        )
-        return [(launch_plan, str(value)) for launch_plan, value in values if value]
+        setting = (one for one in launch_plans if _is_own(whole, one.config, setting_of(option)))
+        return [(one, str(value)) for one in setting if (value := one.directives.get(option))]
 
-    cpus = [
-        int(count) * launch_plan.layout.tasks_per_node * len(lanes(launch_plan))
-        for launch_plan, count in own("cpus-per-task")
-    ]
-    cpus += [
-        int(launch_plan.directives.get("cpus-per-task", 0)) * launch_plan.layout.tasks_per_node
-        for launch_plan in launch_plans
-        if launch_plan.srun
-    ]
+    cpus = [int(count) * one.layout.tasks_per_node * len(lanes(one)) for one, count in own("cpus-per-task")]
+    with_srun = (one for one in launch_plans if one.srun)
+    cpus += [int(one.directives.get("cpus-per-task", 0)) * one.layout.tasks_per_node for one in with_srun]
     if max(cpus, default=0) > tasks * int(directives.get("cpus-per-task", 0)) and "cpus-per-gpu" not in directives:
         directives["cpus-per-task"] = str(math.ceil(max(cpus) / tasks))
     memory = max((megabytes(size) * len(lanes(launch_plan)) for launch_plan, size in own("mem")), default=0)

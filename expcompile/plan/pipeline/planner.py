@@ -38,20 +38,15 @@ def plan_pipeline(document: Document, start: str | None, only: str | None, force
     for stage in stages:
         name = stage.keys.name
         if launch_plan := planned.get(name):
-            launch_plans.append(
-                launch_plan._replace(
-                    checks=_checks(launch_plan, stage, list(planned.values())[len(launch_plans) :], launch_plans)
-                )
-            )
+            checks = _checks(launch_plan, stage, list(planned.values())[len(launch_plans) :], launch_plans)
+            launch_plans.append(launch_plan._replace(checks=checks))
             notes.append(stage_line(launch_plan, force))
         else:
             notes.append(f"stage {name}: {'left out' if stage.keys.when else 'skipped, since `when` is false'}")
     if not launch_plans:
         at = next((s.node.where("when") for s in stages if s.keys.name in chosen), whole.at("launch.stages"))
         raise bad_input("bad-stage", "no stage is left to run", at, "`when` is false for each that was chosen.")
-    used = {
-        name for config in (whole, *(launch_plan.config for launch_plan in launch_plans)) for name in config.env_read
-    }
+    used = set(whole.env_read).union(*(launch_plan.config.env_read for launch_plan in launch_plans))
     tasks = list(_tasks(launch_plans))
     return Plan("pipeline", whole, launch_plans, tasks, None, (*parameter_lines(whole, used), *notes), force)
 

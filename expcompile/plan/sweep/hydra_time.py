@@ -42,12 +42,8 @@ def at_time(launch_plan: LaunchPlan, now: datetime) -> LaunchPlan:
             key = tuple(itertools.takewhile(lambda part: type(part) is not int, path))  # a list is replaced whole
             if find(content, key) or not any(key[: len(other)] == other for other in typed):
                 content = with_value(content, key, find(composed, key))
-    launch = launch_plan.launch._replace(
-        command=fixed_words(launch_plan.launch.command), logged=fixed_words(launch_plan.launch.logged)
-    )
-    if content is hydra.content:
-        return launch_plan._replace(launch=launch)
-    return launch_plan._replace(
-        launch=launch,
-        config_text=config_text(launch_plan.config._replace(content=content), launch_plan.sweep_variables),
-    )
+    launch, text = launch_plan.launch, launch_plan.config_text
+    if content is not hydra.content:
+        text = config_text(launch_plan.config._replace(content=content), launch_plan.sweep_variables)
+    launch = launch._replace(command=fixed_words(launch.command), logged=fixed_words(launch.logged))
+    return launch_plan._replace(launch=launch, config_text=text)

@@ -18,26 +18,18 @@ def union(plans: Sequence[Plan], listed: Collection[str]) -> tuple[Plan, list[se
     work: dict[str, tuple[int, str]] = {}
     folders: list[set[str]] = []
     for number, plan in enumerate(plans):
-        same = {
-            launch_plan.id: launch_plans.setdefault(
-                _text(launch_plan), launch_plan._replace(id=f"point_{len(launch_plans) + 1}")
-            )
-            for launch_plan in plan.launch_plans
-        }
-        texts = {
-            launch_plan.id: inputs(launch_plan.config, launch_plan.layout.processes)
-            for launch_plan in plan.launch_plans
-        }
+        same, texts = {}, {}
+        for one in plan.launch_plans:
+            same[one.id] = launch_plans.setdefault(_text(one), one._replace(id=f"point_{len(launch_plans) + 1}"))
+            texts[one.id] = inputs(one.config, one.layout.processes)
         folders.append(set())
         for task in plan.tasks:
             launch_plan = same[task.launch_id]
             variable_names = zip(launch_plan.sweep_variables.items(), task.values, strict=False)
             values = [(text, swept.variable.name, swept.is_text, value) for (text, swept), value in variable_names]
             # `seed=1 lr=0.1` is the point `seed=1` of a sweep whose file had that `lr`.
-            key = fingerprint_of(
-                with_values(texts[task.launch_id], values),
-                repr((launch_plan.directives, launch_plan.environment.set_up)),
-            )
+            resources = repr((launch_plan.directives, launch_plan.environment.set_up))
+            key = fingerprint_of(with_values(texts[task.launch_id], values), resources)
             first, folder = work.setdefault(key, (number, task.folder))
             if first == number or task.folder in listed or task.folder in tasks:
                 folder = task.folder
@@ -52,15 +44,7 @@ def union(plans: Sequence[Plan], listed: Collection[str]) -> tuple[Plan, list[se
     return whole, folders
 
 
-def _text(launch_plan: LaunchPlan) -> str:
-    """All that a script holds of it."""
-    parts = (
-        launch_plan.sweep_variables,
-        launch_plan.layout,
-        launch_plan.environment,
-        launch_plan.container,
-        launch_plan.launch,
-        launch_plan.directives,
-        launch_plan.srun,
-    )
-    return repr((launch_plan.fingerprint, launch_plan.config_text, *parts, launch_plan.config.program.workdir))
+def _text(one: LaunchPlan) -> str:
+    """All that a script holds of a launch plan."""
+    parts = (one.sweep_variables, one.layout, one.environment, one.container, one.launch, one.directives, one.srun)
+    return repr((one.fingerprint, one.config_text, *parts, one.config.program.workdir))
