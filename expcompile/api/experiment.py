@@ -288,7 +288,7 @@ class Experiment:
         """What a printed command refers to."""
         if files:
             from expcompile.files import make_ignored, write_atomic
-            from expcompile.snapshot.permissions import closed_for
+            from expcompile.permissions import closed_for
 
             with contextlib.suppress(OSError):  # writing says why
                 make_ignored(self.plan.config.output_dir)

@@ -10,7 +10,7 @@ __all__ = ["STDIN", "decode", "read_text", "write_derived"]
 
 def write_derived(path: str, text: str, source: str, mode: int = 0o666) -> int:
     """The new file is no more open than `source`, whose secrets it may hold. Returns what is left of `mode`."""
-    from expcompile.snapshot.permissions import closed_bits
+    from expcompile.permissions import closed_bits
 
     mode &= ~closed_bits([source], os.path.dirname(path))
     write_atomic(path, text, mode)

@@ -1,16 +1,11 @@
 """Shell files that are cut into blocks. `run` and `script` take one in place of an experiment file."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from expcompile.api.experiment import Experiment
 from expcompile.yaml.files import read_bytes
-
-if TYPE_CHECKING:
-    from expcompile.api.run import Run
 
 
 def is_shell_file(path: str) -> bool:
@@ -21,18 +16,28 @@ def is_shell_file(path: str) -> bool:
     return bool(re.search(rb"(?m)^\s*#{5}\s*main\b", read_bytes(path)))
 
 
-class ShellFile:
-    """`text`, compiled as if it were saved at `file`."""
+def load_blocks(
+    text: str,
+    file: str,
+    overrides: Sequence[str] = (),
+    site: str | None = None,
+    templates: str | None = None,
+    force: bool = False,
+    resume: bool | str = False,
+    forget: Sequence[str] = (),
+) -> Experiment:
+    """`text`, compiled as if it were saved at `file`. The other arguments are those of `load`."""
+    from expcompile.script.helpers import blocks_function_names
+    from expcompile.shell_sweep.planner import plan_shell_file, shell_document
 
-    def __init__(
-        self, text: str, file: str, overrides: Sequence[str] = (), site: str | None = None, templates: str | None = None
-    ) -> None:
-        from expcompile.shell_sweep.sweep import ShellSweep
+    document, taken = shell_document(file, site), blocks_function_names()
+    plan, resumes = plan_shell_file(text, document, overrides, taken), None
+    if resume:
+        from expcompile.runs.resume_plan import Resume, earlier_run, in_its_folder, layered, own_overrides
 
-        self._sweep = ShellSweep(text, file, overrides, site, templates)
-        self.script, self.script_files = self._sweep.script, self._sweep.script_files
-
-    def start(self, resume: bool | str, force: bool, attached: bool, forget: Sequence[str]) -> Run:
-        from expcompile.api.run import Run
-
-        return Run(self._sweep.start(resume, force, attached, forget))
+        resumes = Resume(run := earlier_run(resume, plan.config.document, lambda: plan))
+        folder, overrides = in_its_folder(run, document).cwd, layered(own_overrides(run, forget), overrides)
+        plan = plan_shell_file(text, document._replace(cwd=folder, folder=folder), overrides, taken)
+    experiment = Experiment(plan._replace(force=force), templates)
+    experiment.resumes = resumes
+    return experiment

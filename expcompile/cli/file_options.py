@@ -5,7 +5,7 @@ import sys
 
 from expcompile import Experiment, UsageError, load
 from expcompile.api.files import read_text
-from expcompile.api.shell_file import ShellFile
+from expcompile.api.shell_file import load_blocks
 
 
 def add_experiment(parser: argparse.ArgumentParser, json_too: bool = False, resumes: bool = False) -> None:
@@ -63,11 +63,13 @@ def load_experiment(
     return experiment
 
 
-def load_shell_file(args: argparse.Namespace) -> ShellFile:
+def load_shell_file(args: argparse.Namespace) -> Experiment:
     if args.multirun or args.from_stage or args.only_stage:
         raise UsageError("-m, --from and --only are for experiment files; a shell file's loops are its sweep")
     for word in args.overrides:
         if not is_override(word):
             raise UsageError(f"`{word}` is not an override; write KEY=VALUE")
     overrides = [*args.overrides, *(["launch.local.serial=true"] if args.serial else [])]
-    return ShellFile(read_text(args.file), args.file, overrides, args.site, args.templates)
+    resume, forget = getattr(args, "resume", False), getattr(args, "forget", ())
+    text = read_text(args.file)
+    return load_blocks(text, args.file, overrides, args.site, args.templates, args.force, resume, forget)

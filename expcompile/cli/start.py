@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         shell_file = load_shell_file(args)
         if args.dry_run:  # only running the loops would list the passes
             return print_result(args, shell_file.script(), {"script": shell_file.script()})
-        new_run = shell_file.start(args.resume, args.force, attached, args.forget)
+        new_run = shell_file.start("local", preflight=False, attached=attached)
     else:
         experiment, cluster = _load(args), "local" if is_local else "slurm"
         if args.dry_run:

@@ -15,8 +15,7 @@ from expcompile.runs.code_versions import copies_in_use
 from expcompile.runs.folder import RunFolder
 from expcompile.schedulers import Notify
 from expcompile.snapshot import store
-from expcompile.snapshot.code_files import Snapshot, Sources
-from expcompile.snapshot.git import git_state
+from expcompile.snapshot.store import Snapshot, Sources, git_state
 
 NEWER = "code.tsv"  # tells a saved script which copy to run instead of its first
 

@@ -8,6 +8,7 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import UsageError
+from expcompile.permissions import close_folder
 from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import table
@@ -21,7 +22,6 @@ from expcompile.schedulers import Scheduler, StartOptions
 from expcompile.script.record import equivalent_file, plan_record
 from expcompile.script.scripts import saved_files
 from expcompile.snapshot import store
-from expcompile.snapshot.permissions import close_folder
 from expcompile.yaml.words import shown
 
 if TYPE_CHECKING:
@@ -46,7 +46,7 @@ def compile_run(plan: Plan, scheduler: Scheduler, templates: str | None) -> Comp
     for script in scripts:
         files |= saved_files(plan, script, scheduler.has_queue, templates)
     files["config.yaml"] = plan.config.document.data or equivalent_file(plan, with_content=True)
-    if plan.table_rows:
+    if plan.table_rows or plan.loops:
         files[TABLE] = table(plan.table_rows)
     elif plan.launch_plans[0].config_text:
         files["hydra_config.yaml"] = shown(plan.launch_plans[0].config_text)

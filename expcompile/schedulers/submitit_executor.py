@@ -11,13 +11,14 @@ from typing import Any
 import submitit
 
 from expcompile.files import make_ignored, write_atomic
+from expcompile.permissions import closed_for
+from expcompile.plan.fingerprint import fingerprint_of
 from expcompile.plan.launch.directives import GPU_OPTIONS, folder_name
 from expcompile.plan.launch.environment import MASKS
-from expcompile.plan.launch.launch_plan import LaunchPlan, digest
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.script.quoting import quote
 from expcompile.script.scripts import render_environment
 from expcompile.settings.sbatch_options import seconds
-from expcompile.snapshot.permissions import closed_for
 from expcompile.yaml.words import expanded, word
 
 Parameters = dict[str, Any]
@@ -116,7 +117,7 @@ def make_executor(
     exports = [pair for pair in environment.exports if pair != (environment.mask, environment.default_mask)]
     text = render_environment(launch_plan._replace(environment=environment._replace(exports=exports)), templates)
     text += 'exec "$@"\n'
-    script = os.path.join(config.output_dir, ".submitit", f"environment-{digest(text)}.sh")
+    script = os.path.join(config.output_dir, ".submitit", f"environment-{fingerprint_of(text)}.sh")
     make_ignored(config.output_dir)
     write_atomic(script, text, 0o666 & ~closed_for([config], os.path.dirname(script)))
 

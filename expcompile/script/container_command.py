@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from expcompile.plan.launch.containers import Container, below
+from expcompile.plan.launch.containers import ContainerPlan, below
 from expcompile.plan.launch.environment import Environment, inlined
 from expcompile.plan.launch.late_variables import deferred
 from expcompile.script.jinja import ask_bash
 from expcompile.yaml.words import Var, Word, expanded, shown, word, words
 
 
-def in_container(container: Container, environment: Environment, command: list[Word]) -> list[Word]:
+def in_container(container: ContainerPlan, environment: Environment, command: list[Word]) -> list[Word]:
     command = _with_inner_environment(environment, command)
     listed = [mount.spelled for mount in container.mounts]
     if container.family == "pyxis":
@@ -22,7 +22,7 @@ def in_container(container: Container, environment: Environment, command: list[W
     return [*head, word("--pwd"), container.workdir, container.image, *command]
 
 
-def _folders_here(container: Container, command: list[Word]) -> list[Word]:
+def _folders_here(container: ContainerPlan, command: list[Word]) -> list[Word]:
     code = r'mounts=(); mount_paths "$@"; printf "%s\0" "${mounts[@]}"'
     paths = [expanded(path) for path in container.automatic()]
     folders = [word(folder) for folder in ask_bash(["container.sh"], code, *paths)[::3] if folder]

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 from expcompile.errors import UsageError
 from expcompile.hydra_app.check_command import check_app_command
 from expcompile.hydra_app.detection import GROUP
+from expcompile.plan.fingerprint import fingerprint_of
 from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.launch.environment import has_mask
-from expcompile.plan.launch.launch_plan import LaunchPlan, digest
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.launchers import plan_launch
 from expcompile.plan.launch.program import config_text, config_with_slots, plan_program
 from expcompile.plan.plan import Plan
@@ -41,7 +42,7 @@ def standalone_command(
     if launch_plan.config_text and path is None:
         text = shown(filled(launch_plan.config_text, values))
         name = "run" if launch_plan.hydra_file else folder_name(config.settings.name)
-        path = Path(config.output_dir, "configs", f"{name}_{digest(text)}.yaml")
+        path = Path(config.output_dir, "configs", f"{name}_{fingerprint_of(text)}.yaml")
         if launch_plan.hydra_file:
             path = path.parent / GROUP / path.name
         files[path] = text

@@ -9,15 +9,13 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from expcompile.plan.fingerprint import job_variables, portable
-from expcompile.plan.launch.launch_plan import digest
+from expcompile.permissions import closed_for
+from expcompile.plan.fingerprint import fingerprint_of, job_variables, portable
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.record import RECORD_FORMAT, Digests, RunRecord, SavedScript
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.meta_keys import WRAPPER
 from expcompile.sites.profiles import BUNDLED
-from expcompile.snapshot.permissions import closed_for
-from expcompile.snapshot.project import code_folder
 from expcompile.yaml.nodes import KeyPath, Map, Node, Seq, dotted, from_python, map_of, merged, strings, with_value
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Var, Word, expanded
@@ -45,7 +43,7 @@ def plan_record(plan: Plan, scripts: list[JobScript]) -> RunRecord:
         max_array_size=config.profile.site.max_array_size,
         fingerprint="".join(task.fingerprint for task in plan.tasks[:1] if not task.folder),
         stages=stages_of(plan),
-        code=str(code_folder(config)),
+        code=plan.code_folder,
         snapshot=str(plan.snapshot.copy) if plan.snapshot else None,
     )
     return record._replace(**plan.remembered)
@@ -66,7 +64,7 @@ def stages_of(plan: Plan) -> dict[str, list[str]]:
 def variable_digests(names: Iterable[str], workdir: str) -> Digests:
     """What these variables hold here. The values stay out of the record, which a printed script carries."""
     values = {name: os.environ.get(name) for name in names}
-    return {name: value and digest(portable(json.dumps(value), workdir)) for name, value in values.items()}
+    return {name: value and fingerprint_of(portable(json.dumps(value), workdir)) for name, value in values.items()}
 
 
 def equivalent_file(plan: Plan, with_content: bool) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import bad_input
+from expcompile.permissions import closed_for
 from expcompile.plan.launch.directives import Directives, folder_name
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
@@ -16,14 +17,11 @@ from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.planner import local_job_script, slurm_job_scripts
 from expcompile.plan.shared_machine import dispatcher_settings, shares_machine
 from expcompile.plan.tasks import Task, array_range, arrays_of, table
-from expcompile.record import RunRecord
 from expcompile.script import helpers
 from expcompile.script.jinja import library, render
 from expcompile.script.record import equivalent_file, plan_record
 from expcompile.script.record_comment import record_comment
 from expcompile.settings.slurm_conf import array_size, slurm_conf
-from expcompile.snapshot.permissions import closed_for
-from expcompile.snapshot.project import code_folder
 from expcompile.yaml.words import literal
 
 if TYPE_CHECKING:
@@ -46,6 +44,8 @@ class ByHand(NamedTuple):
 
 def saved_files(plan: Plan, job: JobScript, slurm: bool, templates: str | None) -> dict[str, str]:
     """The script that `submit` or `run` saves in a run folder, and the file that it sources, if any."""
+    if plan.loops:
+        return {job.script: _blocks_script(plan, job, templates)}
     context = _context(plan, job, slurm, templates, None)
     beside = {"task.sh": render("helpers.sh.j2", templates, **context)} if context["flat"] else {}
     return {job.script: _render_job(slurm, templates, context), **beside}
@@ -61,22 +61,16 @@ def dispatcher_file(templates: str | None) -> dict[str, str]:
     return {"gpu_utility.sh": "#!/bin/bash\n" + library("gpu_utility.sh", templates)}
 
 
-def blocks_script(
-    plan: Plan,
-    loops: object,
-    record: RunRecord,
-    templates: str | None,
-    dispatcher_beside: bool,
-    copy: str | None,
-) -> str:
-    """The script of a shell file that is cut into blocks. With `copy`, its passes run the code of that snapshot."""
+def _blocks_script(plan: Plan, job: JobScript, templates: str | None, dispatcher_beside: bool = False) -> str:
+    """The script of a shell file that is cut into blocks."""
+    record, copy = plan_record(plan, [job]), plan.snapshot and plan.snapshot.copy
     comment = record_comment(record, equivalent_file(plan, with_content=False))
     private = privately(record.closed)
     names = [*helpers.BLOCKS, *["lib/private.sh"] * bool(private), *["lib/snapshot.sh"] * bool(copy)]
     context = {
         "path": record.source,
         "source": os.path.basename(record.source or ""),
-        "loops": loops,
+        "loops": plan.loops,
         "config": plan.config,
         "copy": copy,
         "local": dispatcher_settings(plan.config.settings.launch),
@@ -105,6 +99,8 @@ def _printed(
     rows: Sequence[Task],
     dispatcher_beside: bool = False,
 ) -> str:
+    if plan.loops:
+        return _blocks_script(plan, job, templates, dispatcher_beside)
     record = plan_record(plan, [job._replace(script="submit.sh")])
     first = job.launch_plans[0]
     holds_content = not (rows or first.hydra_file) and bool(
@@ -119,7 +115,7 @@ def _printed(
 
 def _by_hand(plan: Plan, comment: str, dispatcher_beside: bool) -> ByHand:
     prefix = os.path.join(plan.config.output_dir, folder_name(plan.config.settings.name))
-    return ByHand(prefix, str(code_folder(plan.config)), comment, dispatcher_beside=dispatcher_beside)
+    return ByHand(prefix, plan.code_folder, comment, dispatcher_beside=dispatcher_beside)
 
 
 def _render_job(slurm: bool, templates: str | None, context: dict[str, Any]) -> str:

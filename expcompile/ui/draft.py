@@ -17,7 +17,7 @@ from expcompile.advice.check import check
 from expcompile.advice.form import as_override, read_meta_keys
 from expcompile.advice.relocation import moved
 from expcompile.advice.yaml_edits import value_node, with_setting
-from expcompile.api.shell_file import ShellFile
+from expcompile.api.shell_file import load_blocks
 from expcompile.ui import project_files
 
 BLOCK_FILE = "blocks.sh"
@@ -99,7 +99,7 @@ class BlockDraft:
     def files(self) -> dict[str, str]:
         nodes = {key: value_node(value) for key, value in self.settings.items()}
         overrides = [as_override(key, node) for key, node in nodes.items()]
-        return ShellFile(self.script.text, BLOCK_FILE, overrides).script_files()
+        return load_blocks(self.script.text, BLOCK_FILE, overrides).script_files(write=False)
 
 
 @dataclass

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from expcompile.errors import did_you_mean
-from expcompile.plan.request import KEYS, Excess, Limits, Request, amount, excesses
+from expcompile.plan.request import KEYS, Excess, Limits, ResourceRequest, amount, excesses
 from expcompile.schedulers.slurm.cluster_info import Association, Cluster, Nodes, Partition, Quota
 
 _TRES = {"time": "time", "node": "nodes", "cpu": "cpus", "mem": "memory"}
@@ -23,7 +23,7 @@ class Breach(NamedTuple):
 class JobRequest(NamedTuple):
     """An empty account or QOS is left to Slurm's default."""
 
-    request: Request
+    request: ResourceRequest
     account: str
     qos: str
     constraint: str
@@ -140,7 +140,7 @@ def _has_features(nodes: Nodes, constraint: str) -> bool:
     return not re.fullmatch(r"[\w.|-]+", constraint) or not nodes.features.isdisjoint(constraint.split("|"))
 
 
-def _is_large_enough(nodes: Nodes, request: Request) -> bool:
+def _is_large_enough(nodes: Nodes, request: ResourceRequest) -> bool:
     has_resources = all(resource.amount <= resource.found_in(nodes.resources) for resource in request.resources)
     return has_resources and request.cpus <= nodes.cpus and request.memory <= nodes.memory
 
