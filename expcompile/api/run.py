@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from expcompile.errors import ExpcompileError, NotStartedError, UsageError
 from expcompile.phrases import path_to_paste, say
@@ -249,24 +249,15 @@ class Status:
         return self._status.as_json()
 
 
-class Statuses(NamedTuple):
-    found: list[Status]
-    errors: Sequence[ExpcompileError]  # one for each run that cannot be read
-
-
-def status_of_all(runs: Iterable[Run]) -> Statuses:
-    """Asks Slurm once, however many runs there are."""
+def status_of_all(runs: Iterable[Run]) -> tuple[list[Status], Sequence[ExpcompileError]]:
+    """Asks Slurm once, however many runs there are. A run that cannot be read gives an error instead."""
     found, damaged = statuses([run._run for run in runs])
-    return Statuses(list(map(Status, found)), damaged)
-
-
-def _text(path: StrPath | None) -> str | None:
-    return os.fspath(path) if path else None
+    return list(map(Status, found)), damaged
 
 
 def find_run(run: StrPath | None = None, output_dir: StrPath | None = None) -> Run:
     """The latest run with this folder, name or job id; by default the latest of all that were started from here."""
-    return Run(lookup.find_run(_text(run), _text(output_dir)))
+    return Run(lookup.find_run(os.fspath(run or ""), os.fspath(output_dir or "")))
 
 
 def list_runs(
@@ -276,7 +267,7 @@ def list_runs(
 
     A damaged run is left out, and `on_error` is called with the reason.
     """
-    runs, damaged = lookup.list_runs(_text(output_dir))
+    runs, damaged = lookup.list_runs(os.fspath(output_dir or ""))
     for error in damaged:
         on_error(error)
     return list(map(Run, runs))

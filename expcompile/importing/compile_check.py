@@ -4,10 +4,16 @@ import re
 from typing import Any
 
 from expcompile import load
-from expcompile.errors import ConfigError, Problem
+from expcompile.errors import ConfigError, Location, Problem
 from expcompile.importing.directives import Directives
 from expcompile.importing.report import Report, comment
-from expcompile.importing.yaml_output import to_text
+from expcompile.yaml.nodes import Scalar, map_of
+from expcompile.yaml.reader import plain_value
+from expcompile.yaml.writer import to_editable
+
+# Settings are read from their source text, so these keep their spelling without quotes.
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NOWHERE = Location("")
 
 
 def checked_text(settings: dict[str, Any], directives: Directives, report: Report, output: str) -> str:
@@ -23,6 +29,18 @@ def checked_text(settings: dict[str, Any], directives: Directives, report: Repor
                     message = f"the experiment file does not compile as it is: {problem.message}"
                     report.problems.append(problem._replace(message=message, at=report.at(0)))
                 return text
+
+
+def to_text(settings: dict[str, Any]) -> str:
+    return to_editable(map_of({key: _typed(value) for key, value in settings.items() if value != {}}, _NOWHERE))
+
+
+def _typed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_typed, value))
+    return Scalar(plain_value(value), value, _NOWHERE) if isinstance(value, str) and _NUMBER.fullmatch(value) else value
 
 
 def _take_out(problem: Problem, settings: dict[str, Any], directives: Directives, report: Report) -> bool:

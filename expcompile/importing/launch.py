@@ -9,7 +9,7 @@ from expcompile.importing.directives import Directives
 from expcompile.importing.invocation import Invocation
 from expcompile.importing.options import CommandOption
 from expcompile.importing.report import Untranslatable
-from expcompile.importing.request import Request
+from expcompile.importing.request import JobRequest
 from expcompile.importing.values import Hole, Pattern, Value, WordCount, holes, number, shown, split, value
 from expcompile.importing.variables import RENDEZVOUS
 from expcompile.importing.yaml_values import needs_shell
@@ -78,7 +78,7 @@ class ImportedLaunch:
         return holes(*words, *container)
 
 
-def plan_launch(found: Invocation, request: Request, directives: Directives, at: int) -> ImportedLaunch:
+def plan_launch(found: Invocation, request: JobRequest, directives: Directives, at: int) -> ImportedLaunch:
     launcher = found.launcher.replace("torch.distributed.launch", "torchrun")
     tasks = _tasks_per_node(found, request, launcher)
     if not found.program or any(map(needs_shell, found.prefix)) or _may_be_options(found.program[0]):
@@ -143,7 +143,7 @@ def _count(options: dict[str, CommandOption], name: str, default: int) -> int:
     return count
 
 
-def _tasks_per_node(found: Invocation, request: Request, launcher: str) -> int:
+def _tasks_per_node(found: Invocation, request: JobRequest, launcher: str) -> int:
     if found.srun is None:
         if request.nodes > 1 and launcher != "deepspeed":
             raise Untranslatable(f"without srun, it starts on only one of the job's {request.nodes} nodes")
@@ -158,7 +158,7 @@ def _tasks_per_node(found: Invocation, request: Request, launcher: str) -> int:
     return tasks // request.nodes
 
 
-def _processes(found: Invocation, request: Request, launcher: str) -> int:
+def _processes(found: Invocation, request: JobRequest, launcher: str) -> int:
     given, gpus = _by_name(found.launcher_options), request.gpus
     if launcher == "torchrun":
         nodes = _count(given, "nnodes", 1)
@@ -179,7 +179,7 @@ def _processes(found: Invocation, request: Request, launcher: str) -> int:
     return each
 
 
-def _srun_options(launch: ImportedLaunch, found: Invocation, directives: Directives, request: Request) -> None:
+def _srun_options(launch: ImportedLaunch, found: Invocation, directives: Directives, request: JobRequest) -> None:
     for option in found.srun or ():
         text = shown(option.value or ())
         inherited = option.name in directives and str(directives[option.name].value) == (text or "True")
@@ -199,7 +199,7 @@ def _srun_options(launch: ImportedLaunch, found: Invocation, directives: Directi
             launch.left_out.append(option)
 
 
-def _container(launch: ImportedLaunch, found: Invocation, directives: Directives, request: Request) -> None:
+def _container(launch: ImportedLaunch, found: Invocation, directives: Directives, request: JobRequest) -> None:
     pyxis = [option for option in found.srun or () if "container-" in option.name]
     if pyxis and found.runtime:
         raise Untranslatable("it runs one container within another")
@@ -238,7 +238,7 @@ def _set_in_task(launch: ImportedLaunch, name: str, given: Value) -> None:
     launch.prefix = [("env",), value(f"{name}=", *given), *launch.prefix[launch.prefix[:1] == [("env",)] :]]
 
 
-def keep_own_ranks(launch: ImportedLaunch, exported: dict[str, Value], request: Request) -> None:
+def keep_own_ranks(launch: ImportedLaunch, exported: dict[str, Value], request: JobRequest) -> None:
     """A program that starts its own processes may count its world otherwise than srun's tasks do.
 
     One that is given no rank must get none: many libraries would join independent copies into one training.

@@ -11,7 +11,7 @@ from expcompile.yaml.references import escape
 _GPU_COUNT = r"(?:[^:,]+:)?([0-9]{1,4})"
 
 
-class Request(NamedTuple):
+class JobRequest(NamedTuple):
     nodes: int
     tasks: int  # in the whole job
     gpus: int  # on each node
@@ -42,7 +42,7 @@ class Request(NamedTuple):
         return {name: count for name, count in facts.items() if count}
 
 
-def read_request(directives: Directives, report: Report) -> Request:
+def read_request(directives: Directives, report: Report) -> JobRequest:
     def count(option: str, pattern: str = r"([0-9]{1,6})") -> int:
         items = str(directives[option].value).split(",") if option in directives else []
         return sum(int(match[1] or 1) for item in items if (match := re.fullmatch(pattern, item)))
@@ -63,10 +63,10 @@ def read_request(directives: Directives, report: Report) -> Request:
     gpus = gpus or count("gpus-per-task", _GPU_COUNT) * tasks // nodes
     name, folder = (str(directives[option].value) if option in directives else "" for option in ("job-name", "chdir"))
     cpus = count("cpus-per-task")
-    return Request(nodes, tasks, gpus, cpus, bool(dcus), may_be_uneven, frozenset(directives), name, folder)
+    return JobRequest(nodes, tasks, gpus, cpus, bool(dcus), may_be_uneven, frozenset(directives), name, folder)
 
 
-def slurm_section(directives: Directives, request: Request, tasks_per_node: int) -> dict[str, Any]:
+def slurm_section(directives: Directives, request: JobRequest, tasks_per_node: int) -> dict[str, Any]:
     """Leaves out what the `launch` keys ask for by themselves, which includes `tasks_per_node`."""
     given: dict[str, Any] = {name: directive.value for name, directive in directives.items()}
     for option in ("job-name", "nodes", "chdir", "array"):

@@ -7,7 +7,7 @@ from expcompile.importing.directives import Directives
 from expcompile.importing.invocation import read_invocation
 from expcompile.importing.launch import ImportedLaunch, keep_own_ranks, plan_launch
 from expcompile.importing.report import Report, Untranslatable
-from expcompile.importing.request import Request
+from expcompile.importing.request import JobRequest
 from expcompile.importing.shell import Shell, is_command_line
 from expcompile.importing.steps import Step, launch_rank, read_step, with_options
 from expcompile.importing.syntax import Statement
@@ -19,7 +19,7 @@ from expcompile.importing.yaml_values import needs_shell
 
 class Script(NamedTuple):
     statements: list[Statement]
-    request: Request
+    request: JobRequest
     steps: list[Step]  # the statements before `main`
     shell: Shell  # as it is after the steps
     main: Statement
@@ -53,7 +53,7 @@ class Script(NamedTuple):
         return self.shell.exported - {name for name in replaced if name not in program}
 
 
-def read_script(statements: list[Statement], directives: Directives, request: Request, report: Report) -> Script:
+def read_script(statements: list[Statement], directives: Directives, request: JobRequest, report: Report) -> Script:
     _add_function_effects(statements)
     ranks = {step.statement: step.rank for step in _read_steps(statements, request, report)[0]}
     if not any(ranks.values()):
@@ -83,7 +83,7 @@ def read_script(statements: list[Statement], directives: Directives, request: Re
     return Script(statements, request, steps, shell, main, launch)
 
 
-def _read_steps(statements: list[Statement], request: Request, report: Report) -> tuple[list[Step], Shell]:
+def _read_steps(statements: list[Statement], request: JobRequest, report: Report) -> tuple[list[Step], Shell]:
     shell, steps = Shell(request), []
     shell.options = with_options(shell.options, interpreter(report)[1:])
     for statement in statements:

@@ -1,6 +1,7 @@
 """A script that has been read, as the meta keys of an experiment."""
 
 import os
+import re
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,12 @@ from expcompile.importing.setup_code import setup_lines
 from expcompile.importing.syntax import Statement
 from expcompile.importing.values import Hole, Value, holes, is_relative, join, literal, shown, value, without_prefix
 from expcompile.importing.verbatim import verbatim_keys
-from expcompile.importing.yaml_output import arguments
 from expcompile.importing.yaml_values import Speller, needs_shell
+from expcompile.yaml.reader import plain_value
 from expcompile.yaml.references import escape
 
 Keys = dict[str, Any]
+_FLAG = re.compile(r"--?[A-Za-z][\w.-]*")
 
 
 def translate(statements: list[Statement], directives: Directives, report: Report, folder: str) -> Keys:
@@ -56,6 +58,21 @@ def _from_file(path: str, folder: str) -> str:
 
 def _given(keys: Keys) -> Keys:
     return {key: setting for key, setting in keys.items() if setting}
+
+
+def _arguments(words: list[str]) -> dict[str, Any] | list[str]:
+    """A mapping, whose entries can be overridden one by one, if that gives back the very same words."""
+    flags: dict[str, list[str]] = {}
+    values: list[str] = []
+    for word in words:
+        key = word.removeprefix("--")
+        if _FLAG.fullmatch(word) and key not in flags and key != "when" and plain_value(key) == key:
+            flags[key] = values = []
+        elif flags and not word.startswith("-") and not (values and "=" in word):  # which is Hydra's, not the flag's
+            values.append(word)
+        else:
+            return words
+    return {key: values if len(values) > 1 else values[0] if values else True for key, values in flags.items()}
 
 
 class _Translation:
@@ -112,7 +129,7 @@ class _Translation:
         args = args[: len(args) - len(self._for_a_shell())]
         if launch.kind == "command" and args[:1] == [("-c",)]:
             return {"command": list(map(self.spell, [target, *args]))}
-        words = arguments(list(map(self.spell, args)))
+        words = _arguments(list(map(self.spell, args)))
         if launch.kind == "command":
             return {"command": [self.spell(target)], "args": words}
         if [hole.name for hole in holes(target[:1]) if self.speller.is_direct(hole)] == ["PWD"]:

@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from expcompile.importing.report import Untranslatable
-from expcompile.importing.request import Request
+from expcompile.importing.request import JobRequest
 from expcompile.importing.values import Hole, Part, Value, WordCount, number, words_in
 
 # Their values are expcompile's to choose, so they are never written into other values.
@@ -26,7 +26,7 @@ class Variable(NamedTuple):
 
 
 class Variables:
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: JobRequest) -> None:
         self.request, self.facts = request, request.facts()
         self.variables: dict[str, Variable] = {}
         self.exported: set[str] = set()

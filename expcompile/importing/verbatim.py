@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from expcompile.importing.report import Report, Untranslatable
-from expcompile.importing.request import Request
+from expcompile.importing.request import JobRequest
 from expcompile.importing.syntax import Statement
 from expcompile.script.helpers import function_names
 
@@ -45,7 +45,7 @@ def refuse_what_needs_one_shell(statements: Sequence[Statement], report: Report)
             raise Untranslatable(f"a compiled script has a `{taken[0]}` of its own", statement.line)
 
 
-def verbatim_keys(request: Request, report: Report) -> tuple[dict[str, Any], dict[str, Any]]:
+def verbatim_keys(request: JobRequest, report: Report) -> tuple[dict[str, Any], dict[str, Any]]:
     """`launch` and `env`. Only a launcher can ask for several nodes or tasks."""
     launch: dict[str, Any] = {"command": ["true"]}
     if request.nodes > 1 or request.tasks > 1:

@@ -1,7 +1,6 @@
 """One run of the Streamlit script: finds this tab's draft, and draws the page that was asked for."""
 
 import functools
-from collections.abc import Callable
 
 import streamlit as st
 
@@ -12,6 +11,11 @@ from expcompile.ui.safe_text import asset, attempt, show_notice
 
 _DRAFTS: dict[str, Draft] = {}
 _MOST_DRAFTS = 200
+_PAGES = {
+    "compose": ("Compose", compose_page.draw),
+    "share": ("Share a machine", share_page.draw),
+    "runs": ("Runs", runs_page.draw),
+}
 
 
 def draw(first_file: str | None) -> None:
@@ -19,13 +23,9 @@ def draw(first_file: str | None) -> None:
     st.html(f"<style>{asset('page.css')}</style>")
     draft = _draft(first_file)
 
-    def page(body: Callable[[Draft], None], title: str, path: str) -> st.Page:
-        return st.Page(functools.partial(body, draft), title=title, url_path=path, default=path == "compose")
-
     pages = {
-        "compose": page(compose_page.draw, "Compose", "compose"),
-        "share": page(share_page.draw, "Share a machine", "share"),
-        "runs": page(runs_page.draw, "Runs", "runs"),
+        path: st.Page(functools.partial(body, draft), title=title, url_path=path, default=path == "compose")
+        for path, (title, body) in _PAGES.items()
     }
     chosen = st.navigation(list(pages.values()), position="top")
     if wanted := st.session_state.pop("go_to", None):

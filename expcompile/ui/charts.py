@@ -2,13 +2,12 @@
 
 import heapq
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import streamlit as st
 
 from expcompile import Status, TaskStatus
-from expcompile.ui.safe_text import asset, printable
+from expcompile.ui.safe_text import component, printable
 
 _COLOURS = {"COMPLETED": "#2e8b57", "RUNNING": "#2f74c8", "PENDING": "#8a94a3", "CANCELLED": "#a8802c"}
 _COLOURS["SKIPPED"] = "#566070"
@@ -25,11 +24,6 @@ def colour(state: TaskStatus) -> str:
     return _COLOURS.get(state_name(state), _FAILURE if state.has_ended else _OTHER)
 
 
-@st.cache_resource(show_spinner=False)
-def _grid() -> Callable[..., Any]:
-    return st.components.v2.component("grid", css=asset("grid.css"), js=asset("grid.js"))
-
-
 def grid(status: Status) -> TaskStatus | None:
     """A cell for each task. Gives the one that was clicked."""
     tasks, key = status.rows, f"grid-{status.run.folder.encode(errors='replace').hex()}"
@@ -41,7 +35,7 @@ def grid(status: Status) -> TaskStatus | None:
         "legend": list(legend.items()),
         "columns": _row_length([task.label for task in tasks]),
     }
-    chosen = _grid()(key=key, data=data, on_chosen_change=lambda: None).get("chosen")
+    chosen = component("grid")(key=key, data=data, on_chosen_change=lambda: None).get("chosen")
     return next((task for task in tasks if printable(task.label) == chosen), None) if chosen else None
 
 

@@ -8,11 +8,10 @@ import io
 import secrets
 import zipfile
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import streamlit as st
 
-from expcompile.ui.safe_text import asset, attempt
+from expcompile.ui.safe_text import attempt, component
 
 Files = Callable[[], Mapping[str, str]]
 
@@ -44,11 +43,6 @@ def _zipped(files: Mapping[str, bytes]) -> bytes:
     return data.getvalue()
 
 
-@st.cache_resource(show_spinner=False)
-def _component() -> Callable[..., Any]:
-    return st.components.v2.component("download", js=asset("download.js"))
-
-
 def send_download() -> None:
     """The file is offered until the browser says that it has it."""
 
@@ -57,4 +51,4 @@ def send_download() -> None:
             del st.session_state["download"]
 
     if download := st.session_state.get("download"):
-        _component()(key="downloader", data=download, on_saved_change=forget)
+        component("download", has_css=False)(key="downloader", data=download, on_saved_change=forget)

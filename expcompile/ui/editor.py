@@ -1,18 +1,12 @@
 """A text editor with line numbers and marks. Streamlit's own reports a change only when it loses the focus."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import streamlit as st
 
 from expcompile import Problem
 from expcompile.ui.draft import Buffer
-from expcompile.ui.safe_text import asset, printable
-
-
-@st.cache_resource(show_spinner=False)
-def _component() -> Callable[..., Any]:
-    return st.components.v2.component("editor", css=asset("editor.css"), js=asset("editor.js"))
+from expcompile.ui.safe_text import component, printable
 
 
 def edit(buffer: Buffer, label: str, file: str, problems: Sequence[Problem], height: int) -> None:
@@ -31,4 +25,4 @@ def edit(buffer: Buffer, label: str, file: str, problems: Sequence[Problem], hei
         if problem.at and problem.at.line and problem.at.file == file
     ]
     data = {"label": label, "text": buffer.text, "revision": buffer.revision, "marks": marks, "height": height}
-    _component()(key=key, data=data, on_typed_change=take_typed_text)
+    component("editor")(key=key, data=data, on_typed_change=take_typed_text)

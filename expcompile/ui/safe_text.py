@@ -24,6 +24,12 @@ def asset(name: str) -> str:
     return (Path(__file__).parent / "assets" / name).read_text(encoding="utf-8")
 
 
+@st.cache_resource(show_spinner=False)
+def component(name: str, has_css: bool = True) -> Callable[..., Any]:
+    """One of ours, from its files in assets/."""
+    return st.components.v2.component(name, css=asset(f"{name}.css") if has_css else None, js=asset(f"{name}.js"))
+
+
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", _TERMINAL_ESCAPE.sub("", text))
 

@@ -53,7 +53,10 @@ def serve(file: str | None, port: int | None) -> None:
     port = listener.getsockname()[1]
     load_config_options({**_OPTIONS, "server.baseUrlPath": token, "server.port": port})
     gate = TokenGate(streamlit.App(functools.partial(app.draw, first)), token)
-    print(f"From your own machine, first:  ssh -N -L {port}:{LOOPBACK}:{port} {_login()}", file=sys.stderr)
+    login = socket.gethostname()
+    with contextlib.suppress(KeyError, OSError):  # a container's user may have no name
+        login = f"{getpass.getuser()}@{login}"
+    print(f"From your own machine, first:  ssh -N -L {port}:{LOOPBACK}:{port} {login}", file=sys.stderr)
     print("Ctrl-C stops the page; jobs go on. Keep this address to yourself:", file=sys.stderr)
     print(f"http://{LOOPBACK}:{port}/{token}/", flush=True)
     config = uvicorn.Config(gate, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=3)
@@ -72,10 +75,3 @@ def _listen(port: int | None) -> socket.socket:
     except OSError as error:
         reason = os.strerror(error.errno or 0)
         raise UsageError(f"cannot listen on port {port}: {reason}. Without --port, a free one is taken.") from None
-
-
-def _login() -> str:
-    try:
-        return f"{getpass.getuser()}@{socket.gethostname()}"
-    except (KeyError, OSError):  # a container's user may have no name
-        return socket.gethostname()

@@ -20,7 +20,7 @@ NUMBER_VARIABLE = "EXPCOMPILE_HYDRA_JOB"
 OVERRIDE_VARIABLE = "EXPCOMPILE_HYDRA_OVERRIDE_{}"
 
 
-class Sweep(TypedDict):
+class SharedState(TypedDict):
     """What all jobs take over from the process that launched them."""
 
     app: str
@@ -37,7 +37,7 @@ def app_name(task_function: Callable[..., Any]) -> str:
 
 def replace_multirun() -> None:
     """Hydra has no hook before `on_multirun_start`, which belongs to the launching process alone."""
-    sweep: Sweep = json.loads(os.environ[SWEEP_VARIABLE])
+    sweep: SharedState = json.loads(os.environ[SWEEP_VARIABLE])
     original = Hydra.multirun
 
     def multirun(self: Hydra, config_name: str | None, task_function: Any, *args: Any, **kwargs: Any) -> Any:
@@ -48,7 +48,7 @@ def replace_multirun() -> None:
     Hydra.multirun = multirun  # type: ignore[method-assign]
 
 
-def _run(hydra: Hydra, config_name: str | None, task_function: Any, sweep: Sweep) -> Any:
+def _run(hydra: Hydra, config_name: str | None, task_function: Any, sweep: SharedState) -> Any:
     master = hydra.compose_config(config_name, sweep["overrides"], RunMode.MULTIRUN, with_log_configuration=True)
     for resolver, arguments, answer in sweep["cache"]:
         OmegaConf.get_cache(master)[resolver][tuple(arguments)] = answer

@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from expcompile import Experiment, UsageError
 from expcompile.api.batch import hide_secrets, load_batch
 from hydra_plugins.expcompile_launcher import DECLARED, SWEEP_VARIABLE, UNSET, ExpcompileLauncher
-from hydra_plugins.expcompile_launcher._job import NUMBER_VARIABLE, OVERRIDE_VARIABLE, Sweep, app_name
+from hydra_plugins.expcompile_launcher._job import NUMBER_VARIABLE, OVERRIDE_VARIABLE, SharedState, app_name
 
 _NOT_META = ("_target_", "_recursive_", "cluster", "wait")
 _FROM_THE_APP = ("script", "module", "command", "args", "config_style", "workdir", "stages")
@@ -43,7 +43,7 @@ def compile_batch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], f
     return load_batch(settings, program, args, shared, variables, folders, launcher.last_batch)
 
 
-def _sweep(launcher: ExpcompileLauncher, wait: bool) -> Sweep:
+def _sweep(launcher: ExpcompileLauncher, wait: bool) -> SharedState:
     config = launcher.config
     cache = [
         (resolver, list(arguments), answer)
@@ -52,7 +52,7 @@ def _sweep(launcher: ExpcompileLauncher, wait: bool) -> Sweep:
         if isinstance(answer, str | int | float) and hide_secrets(str(answer)) == str(answer)
     ]
     overrides = [*_typed(config, "hydra"), *_typed(config, "task")]
-    return Sweep(app=app_name(launcher.task_function), overrides=overrides, cache=cache, saves_result=wait)
+    return SharedState(app=app_name(launcher.task_function), overrides=overrides, cache=cache, saves_result=wait)
 
 
 def _resolved(parent: Any, key: Any) -> Any:
