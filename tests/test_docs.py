@@ -13,6 +13,8 @@ import subprocess
 import pytest
 from project import DEMOS, ROOT, sh
 
+from expcompile.record import Attempt, Job, Record, SavedScript
+
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)^```(\w+)\n(.*?)^```$")
 FILE_NAME = re.compile(r"# (\S+\.(?:yaml|py))\n")
@@ -97,3 +99,10 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"docs/([\w-]+\.md)", (ROOT / "README.md").read_text()))
     assert listed == {page.name for page in (ROOT / "docs").glob("*.md")}
+
+
+def test_the_design_page_names_every_package_and_every_field_of_the_record():
+    text = (ROOT / "docs/design.md").read_text()
+    packages = [f" {path.parent.name}/ " for path in (ROOT / "expcompile").glob("*/**/__init__.py")]
+    fields = [f"`{field}`" for kind in (Record, SavedScript, Attempt, Job) for field in kind._fields]
+    assert [name for name in packages + fields if name not in text] == []
