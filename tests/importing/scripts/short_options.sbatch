@@ -5,8 +5,7 @@
 #SBATCH -G 2
 #SBATCH -o logs/%x-%j.out
 #SBATCH -e logs/%x-%j.err
-#SBATCH --mail-type=BEGIN
-#SBATCH --mail-type=END
+#SBATCH --mail-type=BEGIN,END
 #SBATCH --mem 3G
 
 set -euo pipefail
