@@ -290,3 +290,9 @@ def test_says_how_to_install_the_parser(project):
     code = "import sys; sys.modules['tree_sitter'] = None; from expcompile.cli import main; sys.exit(main())"
     done = sh(sys.executable, "-c", code, "import", "old.sh", check=False)
     assert (done.returncode, 'pip install ".[import]"' in done.stderr) == (2, True)
+
+
+def test_mail_types_add_up(project):
+    """As in Slurm 22.05, and as their author meant. Slurm 26.05 keeps only the last."""
+    project.write("a.sh", "#!/bin/bash\n#SBATCH --mail-type=BEGIN\n#SBATCH --mail-type=END\npython train.py\n")
+    assert "BEGIN,END" in project.quick("import", "a.sh").stdout
