@@ -63,6 +63,16 @@ def test_a_hand_started_script_leaves_a_file_that_compiles_to_the_same_run(proje
     assert first == second == (["--n", "2"], {"lr": 2}, os.environ["HOME"], f"{project.path}/train.py")
 
 
+@pytest.mark.parametrize("command", ["cancel", "retry"])
+def test_what_an_sbatch_script_run_by_bash_left_running_is_ended(project, command):
+    write(project, "os.path.exists('again') or (os.system('setsid -f sleep 300 >left 2>&1'), sys.exit(1))")
+    sh("bash", "-c", project.quick("sbatch", "x.yaml").stdout, check=False)
+    assert project.processes()
+    project.write("again", "")
+    project.cli(command)
+    assert project.processes() == []
+
+
 def test_the_status_is_written_whatever_becomes_of_path(project):
     project.write("x.yaml", f"launch: {{python: {sys.executable}}}\nenv: {{vars: {{PATH: /nowhere}}}}\nlr: 1")
     project.cli("run", "x.yaml")

@@ -42,6 +42,8 @@ class LocalScheduler:
 
     def submit(self, run: RunFolder, tasks: Sequence[Task], lock: int, options: StartOptions) -> None:
         """The script itself skips the tasks that have finished."""
+        if any(attempt.by_hand for attempt in run.record.attempts[-2:]):  # an sbatch script leaves strays to Slurm
+            processes.stop([run.folder])
         command = ["bash", f"{run.folder}/submit.sh", run.folder, "", str(len(run.record.attempts))]
         is_in_salloc = "SLURM_JOB_ID" in os.environ and "SLURMD_NODENAME" not in os.environ
         if is_in_salloc and not run.record.scripts[0].calls_srun:  # salloc leaves its shell on the login node
