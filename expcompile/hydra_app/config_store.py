@@ -44,12 +44,7 @@ def _source(
     nodes: dict[str, ast.expr | None], classes: dict[str, ast.ClassDef], modules: list[Module]
 ) -> tuple[str, ...]:
     """The stored nodes, and the fields and constants that they lead to."""
-    definitions: dict[str, list[ast.AST]] = {
-        ast.unparse(statement.targets[0]): [statement.value]
-        for module in modules
-        for statement in getattr(next(iter(module.nodes), None), "body", ())
-        if isinstance(statement, ast.Assign)
-    }
+    definitions: dict[str, list[ast.AST]] = {name: [value] for m in modules for name, value in m.constants.items()}
     for name, node in classes.items():
         definitions[name] = [*node.bases, *(field for field in node.body if isinstance(field, ast.AnnAssign))]
     found: list[tuple[str, ast.AST]] = [(path, node) for path, node in nodes.items() if node]

@@ -2,13 +2,12 @@
 
 import ast
 import copy
-import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from expcompile.source.modules import Module, read_module
+from expcompile.source.modules import Module, module_file, read_module
 
 _PARAMETERS = ("config_path", "config_name", "version_base")
 _MAIN = ("hydra.main", "hydra.main.main")
@@ -28,7 +27,7 @@ def find_decorator(module: Module, roots: Sequence[Path]) -> Decorator | None:
     decorators = [d for node in module.nodes if isinstance(node, ast.FunctionDef) for d in node.decorator_list]
     calls = [d if isinstance(d, ast.Call) else ast.Call(d, [], []) for d in decorators]
     # A short script may only call an app that is defined elsewhere.
-    calls += [c for c in module.calls if not c.args or _is_main(module, c) or _names_config(c)]
+    calls += [c for c in module.calls if not c.args or module.full_name(c.func) in _MAIN or _names_config(c)]
     found = (_follow(module, call, module.constants, roots, _MOST_STEPS) for call in calls)
     if decorator := next(filter(None, found), None):
         return decorator
@@ -42,10 +41,6 @@ def find_decorator(module: Module, roots: Sequence[Path]) -> Decorator | None:
 
 def _names_config(call: ast.Call) -> bool:
     return any(keyword.arg in _PARAMETERS for keyword in call.keywords)
-
-
-def _is_main(module: Module, call: ast.Call) -> bool:
-    return module.full_name(call.func) in _MAIN
 
 
 def _follow(module: Module, call: ast.Call, names: Names, roots: Sequence[Path], steps: int) -> Decorator | None:
@@ -125,15 +120,8 @@ def _definition(module: Module, name: str, roots: Sequence[Path], steps: int) ->
         return module, next(functions, None) or module.constants.get(name)
     if not steps or origin.partition(".")[0] in (*sys.stdlib_module_names, "hydra"):
         return module, None
-    home = read_module(next(filter(os.path.isfile, _module_files(origin, module.path, roots)), None))
+    home = read_module(module_file(origin, module.path, roots))
     # Parsing a large library takes long, so one that does not speak of Hydra is not followed.
     if home is None or own not in home.text or ("hydra" not in home.text and "site-packages" in home.path.parts):
         return module, None
     return _definition(home, home.imported.get(own, own), roots, steps - 1)
-
-
-def _module_files(name: str, importer: Path, roots: Sequence[Path]) -> Iterator[Path]:
-    dots = len(name) - len(name.lstrip("."))
-    for root in importer.parents[dots - 1 : dots] if dots else roots:
-        stem = Path(root, *name[dots:].split("."))
-        yield from (stem / "__init__.py", Path(f"{stem}.py"))

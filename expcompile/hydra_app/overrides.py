@@ -178,14 +178,6 @@ def first_missing(content: Map, change: Change) -> KeyPath:
     return search(change.value, change.path)
 
 
-def apply_where_present(content: Map, changes: Iterable[Change]) -> Map:
-    """Applies only what changes a key that `content` itself has."""
-    for change in changes:
-        if change.prefix in ("", "++") and not first_missing(content, change):
-            content = apply_change(content, change)
-    return content
-
-
 def unknown_key(change: Change, path: KeyPath, content: Map, groups: Iterable[str] = ()) -> ConfigError:
     key = dotted(path)
     known = [*(dotted(at) for at, _ in walk(content)), *groups, *(f"launch.{name}" for name in Launch.fields)]

@@ -1,21 +1,15 @@
 """Reading the settings together with the program's command line, whose spelling depends on the program."""
 
-from functools import reduce
-from typing import TYPE_CHECKING
-
 from expcompile.errors import Problem
 from expcompile.resolve.layers import Layers
-from expcompile.resolve.program import FoundProgram, modules_of
+from expcompile.resolve.program import FoundProgram
 from expcompile.settings.arguments import Arguments
 from expcompile.settings.field_types import Reader
 from expcompile.settings.interpolation import Interpolator
-from expcompile.settings.meta_keys import Launch, Settings
+from expcompile.settings.meta_keys import Settings
 from expcompile.settings.sections import Record
-from expcompile.yaml.nodes import Map, Seq, dotted, is_null, to_python, with_value
+from expcompile.yaml.nodes import Map, Seq, is_null, with_value
 from expcompile.yaml.words import Word, shown
-
-if TYPE_CHECKING:
-    from expcompile.resolve.flags import ProgramArguments
 
 
 def read_settings(
@@ -28,7 +22,9 @@ def read_settings(
     starts_a_program = is_null(launch.stages) or layers.document.is_stage
     may_have_flags = program.style == "flags" or not (args is None or isinstance(args, Seq))
     if may_have_flags and starts_a_program and program.style != "hydra":
-        arguments = _program_arguments(program, launch, warnings)
+        from expcompile.resolve.flags import ProgramArguments
+
+        arguments = ProgramArguments(program, launch, warnings)
     if args is not None:
         given = reader.read(arguments, args, "launch.args", (*path, "launch", "args"))
         settings = settings.replace(launch=launch.replace(args=given or ()))
@@ -36,27 +32,6 @@ def read_settings(
     if starts_a_program and isinstance(reader.interpolator, Interpolator):
         reader.problems += _unresolved(reader.interpolator, settings, flags, program.style == "hydra")
     return settings, flags
-
-
-def with_false_switches(
-    settings: Settings, content: Map, interpolator: Interpolator, program: FoundProgram, warnings: list[Problem]
-) -> Settings:
-    """The `train_args` form says false as the program's source shows, and warns where the source does not."""
-    launch, path = settings.launch, ("entrypoint", "args") if content.section("entrypoint").entries else ("train_args",)
-    for key, given in reduce(Map.section, path, content).entries.items():
-        node = interpolator.follow(given, (*path, key)).node
-        if Arguments.is_switch(node) and not to_python(node):
-            arguments = _program_arguments(program, launch, warnings)
-            spelt = arguments.switch(given, dotted((*path, key)), f"--{key}", False, may_leave_out=True)
-            launch = launch.replace(args=(*launch.args, *spelt))
-    return settings.replace(launch=launch)
-
-
-def _program_arguments(program: FoundProgram, launch: Launch, warnings: list[Problem]) -> "ProgramArguments":
-    from expcompile.resolve.flags import ProgramArguments
-    from expcompile.source.parsers import Parser
-
-    return ProgramArguments(Parser(modules_of(program, launch.command), launch.parser), warnings)
 
 
 def _unresolved(interpolator: Interpolator, settings: Settings, flags: list[Word], is_hydra: bool) -> list[Problem]:

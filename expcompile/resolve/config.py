@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input
 from expcompile.hydra_app.check_command import with_whole_command
-from expcompile.resolve.command_line import read_settings, with_false_switches
-from expcompile.resolve.layers import Layers, overridden_content, stack
+from expcompile.resolve.command_line import read_settings
+from expcompile.resolve.layers import file_layers, stack
 from expcompile.resolve.program import FoundProgram, find_program, modules_of
 from expcompile.resolve.required_paths import NeededPath, needed_paths, placeholders
 from expcompile.resolve.standalone_content import Filler
@@ -78,7 +78,7 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
     program = find_program(layers, warnings)
     _refuse_written_secrets(document, program)
 
-    hydra, content, seen = None, layers.content.tree, layers.content.tree
+    hydra, content, seen = None, layers.content, layers.content
     if program.style == "hydra":
         from expcompile.resolve.hydra_content import completed, hand_over
         from expcompile.resolve.hydra_mistakes import likely_hydra_mistakes
@@ -89,11 +89,14 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
     root = layers.root(seen)
     interpolator = Interpolator(root, provided)
     reader = Reader(interpolator)
-    reader.problems += [] if hydra else layers.content.problems
+    reader.problems += [] if hydra else layers.problems
     settings, flags = read_settings(reader, layers, program, content, warnings)
     reader.raise_problems()
     if old_form:
-        settings = with_false_switches(settings, content, interpolator, program, warnings)
+        from expcompile.resolve.flags import ProgramArguments
+
+        falses = ProgramArguments(program, settings.launch, warnings).falses(content, interpolator)
+        settings = settings.replace(launch=settings.launch.replace(args=(*settings.launch.args, *falses)))
         settings = train_args.with_processes(settings, content)
 
     prefix = dotted((*document.meta_path, ""))
@@ -136,10 +139,10 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
 
 def _translated(document: Document, provided: Mapping[str, Word]) -> Document:
     """A file in the `train_args` form, with the meta keys that its content stands for."""
-    layers = Layers(document, overridden_content(document), provided)
-    content = layers.content.tree
-    if layers.content.problems:
-        raise ConfigError(*layers.content.problems)
+    layers = file_layers(document, provided)
+    content = layers.content
+    if layers.problems:
+        raise ConfigError(*layers.problems)
     meta = train_args.translate(document, content, layers.peek(Text(), "name"), layers.early_reader().interpolator)
     return document._replace(meta=meta, content=content, content_overrides=())
 

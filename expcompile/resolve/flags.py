@@ -3,13 +3,16 @@
 import json
 import re
 from collections.abc import Iterator
+from functools import reduce
 
 from expcompile.errors import Problem, bad_input, warning
+from expcompile.resolve.program import FoundProgram, modules_of
 from expcompile.settings.arguments import Arguments, followed, with_values
-from expcompile.settings.field_types import JobText, Reader
+from expcompile.settings.field_types import JobText, Reader, References
 from expcompile.settings.interpolation import NeedsValue
+from expcompile.settings.meta_keys import Launch
 from expcompile.source.parsers import Option, Parser, Words
-from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, children, is_null
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, children, dotted, is_null, to_python
 from expcompile.yaml.words import Part, Var, Word, literal, word, words
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
@@ -25,8 +28,16 @@ _NAME_THE_PARSER = (
 
 
 class ProgramArguments(Arguments):
-    def __init__(self, parser: Parser, warnings: list[Problem]) -> None:
-        self.parser, self.warnings = parser, warnings
+    def __init__(self, program: FoundProgram, launch: Launch, warnings: list[Problem]) -> None:
+        self.parser, self.warnings = Parser(modules_of(program, launch.command), launch.parser), warnings
+
+    def falses(self, content: Map, references: References) -> Iterator[Word]:
+        """Those of the `train_args` form. It warns of one that the program's source shows no way to say."""
+        path = ("entrypoint", "args") if content.section("entrypoint").entries else ("train_args",)
+        for key, given in reduce(Map.section, path, content).entries.items():
+            node, _ = references.follow(given, (*path, key))
+            if self.is_switch(node) and not to_python(node):
+                yield from self.switch(given, dotted((*path, key)), f"--{key}", False, may_leave_out=True)
 
     def spelt(self, reader: Reader, node: Node, name: str, path: KeyPath, flag: str) -> list[Word]:
         if is_null(node):

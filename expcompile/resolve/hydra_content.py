@@ -11,7 +11,7 @@ from expcompile.hydra_app.arguments import HydraArguments, as_override, key_of, 
 from expcompile.hydra_app.composition import CannotCompose, Composed, compose, is_choice
 from expcompile.hydra_app.defaults_list import as_overlay, entries, group_of, with_primary
 from expcompile.hydra_app.detection import HydraApp, primary_config
-from expcompile.hydra_app.overrides import Change, apply_where_present, hydra_value, parse_override, read_change
+from expcompile.hydra_app.overrides import Change, apply_change, first_missing, hydra_value, parse_override, read_change
 from expcompile.resolve.hydra_request import referenced, refuse_disagreements
 from expcompile.resolve.layers import Layers
 from expcompile.resolve.required_paths import PLACEHOLDERS
@@ -111,10 +111,10 @@ def hand_over(layers: Layers, app: HydraApp, mode: str | None, partly: bool = Fa
     )
     app = _with_flags(app, arguments)
     whole, reason = (mode == "whole", "`launch.config_mode` says so") if mode else _is_whole(document, app)
-    content = apply_where_present(
-        document.content, (c for c in layers.content.changes if _shows_in(document.content, app, c))
-    )
-    hydra = HydraContent(app, whole, reason, content, layers.content.changes, arguments, at)
+    content = document.content
+    for change in (c for c in layers.changes if c.prefix in ("", "++") and _shows_in(document.content, app, c)):
+        content = content if first_missing(content, change) else apply_change(content, change)
+    hydra = HydraContent(app, whole, reason, content, layers.changes, arguments, at)
     if not whole and isinstance(defaults := content.entries.get("defaults"), Seq):
         content = with_value(content, ["defaults"], as_overlay(defaults, app, group_choices(hydra)))
     has_defaults = "defaults" in content.entries

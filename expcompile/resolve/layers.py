@@ -1,33 +1,33 @@
 """An experiment's layers, lowest first: the built-in defaults, the site, the file, and its overrides."""
 
 import contextlib
+import math
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem
-from expcompile.resolve.site_defaults import site_defaults
-from expcompile.settings.experiment_file import Document
+from expcompile.settings.experiment_file import Document, tidy_meta
 from expcompile.settings.field_types import Kind, Reader, Text
 from expcompile.settings.interpolation import Interpolator, NeedsValue, is_template
 from expcompile.settings.meta_keys import ALTERNATIVES, WRAPPER, Launch
+from expcompile.settings.sbatch_options import Time, seconds
 from expcompile.sites.profiles import SiteProfile, choose_profile
-from expcompile.yaml.nodes import Map, Node, find, from_python, is_null, map_of, merged, with_value
+from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, from_python, is_null, map_of, merged, with_value
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Word
 
 if TYPE_CHECKING:
     from expcompile.hydra_app.overrides import Change
 
+Alternatives = Collection[tuple[str, Sequence[str]]]
 DEFAULT = Location("the defaults", origin="default")
 _LAUNCH = {key: field.default for key, field in Launch.fields.items() if isinstance(field.default, str | int)}
 _BUILT_IN = map_of({"description": "", "launch": {**_LAUNCH, "procs_per_node": "${.num_gpus}"}}, DEFAULT)
 
 
-def merge_layers(
-    layers: Sequence[Map], alternatives: Collection[tuple[str, Sequence[str]]] = ALTERNATIVES, null_counts: bool = False
-) -> Map:
+def merge_layers(layers: Sequence[Map], alternatives: Alternatives = ALTERNATIVES, null_counts: bool = False) -> Map:
     """The meta keys that `layers` come to, lowest first. A layer that sets one alternative drops the others."""
     meta = layers[0]
     for layer in layers[1:]:
@@ -39,47 +39,21 @@ def merge_layers(
     return meta
 
 
-class Content(NamedTuple):
-    """The file's content, after its overrides."""
-
-    tree: Map
+class Layers(NamedTuple):
+    document: Document
+    meta: Map  # every layer but the built-in defaults
+    content: Map  # after the overrides
     changes: "tuple[Change, ...]"
     problems: list[Problem]  # of the overrides that did not apply; a Hydra app's own config may still take them
+    provided: Mapping[str, Word]  # the values that the script fills in
 
-
-def overridden_content(document: Document) -> Content:
-    if not document.content_overrides:
-        return Content(document.content, (), [])
-    from expcompile.hydra_app.overrides import apply_change, read_change
-
-    tree, changes = document.content, []
-    unreadable: list[Problem] = []
-    problems: list[Problem] = []
-    for override in document.content_overrides:
-        try:
-            changes.append(read_change(override))
-        except ConfigError as error:
-            unreadable += error.problems
-            continue
-        try:
-            tree = apply_change(tree, changes[-1])
-        except ConfigError as error:
-            problems += error.problems
-    if unreadable:
-        raise ConfigError(*unreadable)
-    return Content(tree, tuple(changes), problems)
-
-
-class Layers:
-    """`under` holds the layers beneath the file, and `provided` the values that the script fills in."""
-
-    def __init__(self, document: Document, content: Content, provided: Mapping[str, Word], *under: Map) -> None:
-        self.document, self.content, self.provided = document, content, provided
-        own = document.meta
-        if "name" not in own.entries:
-            stem = "experiment" if document.file.startswith(("<", "/dev/")) else Path(document.file).stem
-            own = with_value(own, ["name"], from_python(escape(stem), DEFAULT))
-        self.meta = merge_layers([*under, own])
+    def over(self, *under: Map, alternatives: Alternatives = ALTERNATIVES) -> "Layers":
+        """With these layers beneath the file. `device: cpu` in any of them asks for no GPUs, unless the file does."""
+        gpus = ("launch", "num_gpus")
+        layers = self._replace(meta=merge_layers([*under, self.meta], alternatives))
+        if is_null(find(self.meta, gpus)) and _setting_text(layers, "launch.device") == "cpu":
+            return layers._replace(meta=with_value(layers.meta, gpus, from_python(0, DEFAULT)))
+        return layers
 
     def root(self, content: Map) -> Map:
         """Everything that an interpolation can name."""
@@ -96,34 +70,81 @@ class Layers:
                 return Interpolator(root, self.provided).text(node, path) == "0"
         return node is not None and node.text == "0"
 
-    @cached_property
-    def _own_root(self) -> Map:
-        return self.root(self.content.tree)
-
     def early_reader(self) -> Reader:
         """For the few keys that decide how the content is read. It does not see a Hydra app's own config."""
-        return Reader(Interpolator(self._own_root, self.provided))
+        return Reader(Interpolator(self.root(self.content), self.provided))
 
     def peek(self, kind: Kind, *path: str, node: Node | None = None) -> Any:
         node = node or find(self.meta, path)
         return node and self.early_reader().checked(kind, node, ".".join(path), (*self.document.meta_path, *path))
 
 
+def file_layers(document: Document, provided: Mapping[str, Word]) -> Layers:
+    """The file and its overrides alone. This is the one place where a plain program's overrides are applied."""
+    meta, content, changes = document.meta, document.content, []
+    unreadable: list[Problem] = []
+    problems: list[Problem] = []
+    for override in document.content_overrides:
+        from expcompile.hydra_app.overrides import apply_change, read_change
+
+        change = None
+        try:
+            changes.append(change := read_change(override))
+            content = apply_change(content, change)
+        except ConfigError as error:
+            (problems if change else unreadable).extend(error.problems)
+    if unreadable:
+        raise ConfigError(*unreadable)
+    if "name" not in meta.entries:
+        stem = "experiment" if document.file.startswith(("<", "/dev/")) else Path(document.file).stem
+        meta = with_value(meta, ["name"], from_python(escape(stem), DEFAULT))
+    return Layers(document, meta, content, tuple(changes), problems, provided)
+
+
 def stack(document: Document, provided: Mapping[str, Word] | None = None) -> tuple[Layers, SiteProfile]:
     """Each layer is chosen by those that are already there: the file picks the site, and both pick the site's rules."""
-    content = overridden_content(document)
-
-    def over(*under: Map) -> Layers:
-        return Layers(document, content, provided or {}, *under)
-
-    own = over()
+    own = file_layers(document, provided or {})
     site, partition = own.peek(Text(), "launch", "site"), own.peek(Text(), "slurm", "partition")
     named = (site, own.meta.section("launch").entries["site"].at) if site else None
     profile = choose_profile(document.site, named, partition or "", document.folder)
-    defaults, profile = site_defaults(profile, own.meta, lambda under, path: over(under).peek(Text(), *path))
-    layers = over(defaults)
-    on_cpu = (layers.peek(Text(), "launch", "device") or "").lower() == "cpu"
-    if on_cpu and is_null(find(own.meta, ("launch", "num_gpus"))):
-        without_gpus = document.with_meta(("launch", "num_gpus"), from_python(0, DEFAULT))
-        layers = Layers(without_gpus, content, provided or {}, defaults)
-    return layers, profile
+    defaults, applied = tidy_meta(profile.site.defaults or own.meta.only()), []
+    for name, rule in profile.site.rules.items():
+        if rule and all(_holds(own.over(defaults, alternatives=()), *condition) for condition in rule.when.items()):
+            applied.append(("rules", name))
+            defaults = merged(defaults, tidy_meta(rule.defaults or defaults.only()))
+    if terms := profile.site.partitions.get(name := _setting_text(own.over(defaults), "slurm.partition") or ""):
+        applied.append(("partitions", name))
+        defaults = merged(defaults, tidy_meta(terms.defaults or defaults.only()))
+    profile = profile._replace(applied=tuple(applied))
+    return own.over(_within_time_limit(defaults, profile)), profile
+
+
+def _holds(layers: Layers, key: str, patterns: Sequence[str]) -> bool:
+    text = _setting_text(layers, key)
+    return text is not None and any(fnmatchcase(text, pattern) for pattern in patterns)
+
+
+def _setting_text(layers: Layers, key: str) -> str | None:
+    """Empty if it is unset, and None if it is no text or cannot be known yet."""
+    path = key.split(".")
+    node = find(layers.meta, path)
+    if is_null(node):
+        return "1" if key in ("launch.num_gpus", "launch.num_nodes") else ""
+    if isinstance(node, Seq) and path[0] == "slurm" and all(isinstance(item, Scalar) for item in node.items):
+        return ",".join(item.text or "" for item in node.items)
+    try:
+        text = node.text if isinstance(node, Scalar) and "${" not in node.text else layers.peek(Text(), *path) or ""
+    except ConfigError:
+        return None  # reported when the settings are read in full
+    return text.strip().lower() if key in ("launch.device", "launch.launcher") else text
+
+
+def _within_time_limit(under: Map, profile: SiteProfile) -> Map:
+    """Nobody should be refused for a time that they did not choose."""
+    for path, terms in profile.layers().items():
+        default = find(under, ("slurm", "time"))
+        if terms.max_time and isinstance(default, Scalar) and not is_null(default) and "${" not in default.text:
+            time = seconds(Time().convert(default.text, default, "slurm.time")) or math.inf
+            if time > (seconds(terms.max_time) or math.inf):
+                under = with_value(under, ("slurm", "time"), find(profile.tree, (*path, "max_time")))
+    return under

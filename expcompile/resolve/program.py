@@ -62,7 +62,7 @@ def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
         style, reason = "none", "a stage gets only its `args`"
     elif keys.command:
         style, reason = "none", "the program is a `command`"
-    elif document.content.entries or layers.content.changes:
+    elif document.content.entries or layers.changes:
         style, reason = _style_for_content(launch, script, source, named)
     else:
         style, reason = "none", "there is no content"

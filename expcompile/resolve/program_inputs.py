@@ -11,12 +11,18 @@ from expcompile.errors import ConfigError, Location
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.resolve.program import modules_of
 from expcompile.settings.interpolation import Interpolator, NeedsValue
+from expcompile.source.frameworks import CLASSES
 from expcompile.source.modules import Module
-from expcompile.source.parsers import COMPUTED, Parser
+from expcompile.source.parsers import COMPUTED, Parser, bare_flag
 from expcompile.yaml.files import read_text
 from expcompile.yaml.nodes import KeyPath, Map, Node, Seq, dotted, is_null, walk
 from expcompile.yaml.reader import parse
 from expcompile.yaml.words import Word, expanded, shown
+
+_VARIABLES = {"lightning": "PL_TRAINER_", "fabric": "LT_"}  # each reads these for the arguments that it is not given
+_TRAINING_ARGUMENTS = (
+    r"transformers\.[\w.]*TrainingArguments|trl\.[\w.]*(?<!Model)Config|sentence_transformers\..*Arguments"
+)
 
 
 class Value(NamedTuple):
@@ -43,12 +49,12 @@ class Received:
             content = (config.hydra and config.hydra.composed) or config.content
             if config.program.style == "flags" and (file := content.entries.get("config")) and file.text:
                 self._read_file(file.text)
-            self._given |= {_tidy(dotted(path)): (node, path) for path, node in walk(content) if path}
+            self._given |= {bare_flag(dotted(path)): (node, path) for path, node in walk(content) if path}
         for text, following in zip(arguments, [*arguments[1:], "--"], strict=False):
             if match := re.fullmatch(r"(?s)(--|\+*)([\w.-]+)(=(.*))?", text):
                 value = match[4] if match[3] else "true" if following.startswith("--") else following
                 if match[3] or match[1] == "--":
-                    self._given[_tidy(match[2])] = Value(_unless_null(value), match[2], config.at("launch.args"))
+                    self._given[bare_flag(match[2])] = Value(_unless_null(value), match[2], config.at("launch.args"))
 
     def _read_file(self, name: str) -> None:
         file = os.path.join(expanded(self.config.program.workdir), name)
@@ -59,13 +65,13 @@ class Received:
         self.is_complete &= isinstance(root, Map)
         for path, node in walk(root) if isinstance(root, Map) else ():
             text = None if "${" in (node.text or "") else self._text(node, path)
-            self._given[_tidy(dotted(path))] = Value(text, dotted(path), node.at)
+            self._given[bare_flag(dotted(path))] = Value(text, dotted(path), node.at)
 
     def keys(self, pattern: str) -> list[str]:
         return [key for key in self._given if re.fullmatch(pattern, key)]
 
     def __getitem__(self, key: str) -> Value:
-        found = self._given.get(_tidy(key))
+        found = self._given.get(bare_flag(key))
         if found is None:
             return Value("" if self.is_complete else None, key)
         if isinstance(found, Value):
@@ -113,7 +119,7 @@ class Received:
             yield from (value for item in assigned for value in self.values(module, item, depth + 1))
         elif not (key := _key_of(node)) or self.mentions(rf"\.{re.escape(key.rpartition('.')[2])} *=[^=]"):
             yield Value(None)
-        elif _tidy(key) in self._given:
+        elif bare_flag(key) in self._given:
             yield self[key]
         elif option := self._parser.option(f"--{key}"):
             text = None if option.default is COMPUTED or not self.is_complete else str(option.default or "")
@@ -126,10 +132,6 @@ class Received:
     @cached_property
     def _parser(self) -> Parser:
         return Parser(self.modules)
-
-
-def _tidy(key: str) -> str:
-    return key.lstrip("-").replace("-", "_")
 
 
 def _unless_null(text: str) -> str:
@@ -155,3 +157,68 @@ def _assignments(module: Module, name: str) -> list[ast.expr]:
         for node in module.nodes
     )
     return plain if len(plain) == bindings else []
+
+
+def trainer_setting(received: Received, framework: str, name: str) -> list[Value]:
+    """Each value that it may have: a program may build several trainers, or choose between values."""
+    if framework == "transformers":
+        return _of_transformers(received, name)
+    if calls := received.calls("Trainer|Fabric", CLASSES[framework].replace("|LightningCLI", "")):
+        unset = [variable(received, framework, name)]
+        return [value for module, call in calls for value in received.argument(module, call, name) or unset]
+    if is_lightning_cli(received):
+        return _of_lightning_cli(received, name)
+    targets = [
+        key for key in received.keys(r".*\._target_") if (received[key].text or "").endswith(("Trainer", "Fabric"))
+    ]
+    if not targets or received.mentions(rf"\b{name} *=[^=]"):
+        return [Value(None)]
+    values = (received[key.removesuffix("_target_") + name] for key in targets)
+    given = variable(received, framework, name)
+    return [given if value.text == "" and given.text != "" else value for value in values]
+
+
+def is_lightning_cli(received: Received) -> bool:
+    return received.mentions(r"LightningCLI *[()]")
+
+
+def cli_setting(received: Received, key: str) -> Value:
+    """A config that comes before LightningCLI's subcommand has a section for it."""
+    return received[f"fit.{key}" if received.keys("fit") and not received.keys(re.escape(key)) else key]
+
+
+def variable(received: Received, framework: str, name: str) -> Value:
+    config, key = received.config, _VARIABLES[framework] + name.upper()
+    if any(key in code for code in config.settings.env.setup):
+        return Value(None)
+    text = shown(config.settings.env.vars.get(key) or ())
+    return Value(text, f"env.vars.{key}", config.origins.get(f"env.vars.{key}"))
+
+
+def _of_lightning_cli(received: Received, name: str) -> list[Value]:
+    given = cli_setting(received, f"trainer.{name}")
+    if given.text != "" or not received.mentions(rf"['\".]{name}['\"]|\b{name} *=|default_config_files|default_env"):
+        return [given]
+    defaults = [
+        value._replace(key=given.key)
+        for module, call in received.calls("trainer_defaults", ".*")
+        for keyword in call.keywords
+        if keyword.arg == "trainer_defaults" and isinstance(keyword.value, ast.Dict)
+        for key, item in zip(keyword.value.keys, keyword.value.values, strict=True)
+        if isinstance(key, ast.Constant) and key.value == name
+        for value in received.values(module, item)
+    ]
+    return defaults or [Value(None)]
+
+
+def _of_transformers(received: Received, name: str) -> list[Value]:
+    if received.mentions(rf"\.{name} *\+?=[^=]"):
+        return [Value(None)]
+    if calls := received.calls("TrainingArguments|Config", _TRAINING_ARGUMENTS):
+        position = 0 if name == "output_dir" else None
+        return [value for m, call in calls for value in received.argument(m, call, name, position) or [Value("")]]
+    if received.mentions(r"(HfArgumentParser|TrlParser) *[()]") and not received.config.hydra:
+        value = received[name]
+        has_default = received.mentions(rf"(?m)^\s+{name} *:.*=")  # in a dataclass of the program's own
+        return [Value(None) if value.text == "" and has_default else value]
+    return [received[key] for key in received.keys(rf"(.*\.)?(\w*args|\w*arguments|train\w*)\.{name}")] or [Value(None)]

@@ -77,7 +77,6 @@ class Interpolator(References):
         self._meta_keys = (self._meta_path or META_KEYS) if has_meta else ()
         self._trail: list[tuple[str, KeyPath, str]] = []
         self._use = False, False, ""
-        self._followed: dict[object, Found] = {}
         self._targets: dict[object, Found | Word] = {}
         self._words: dict[object, tuple[Word, tuple[str, Location] | None]] = {}
         self._calls: list[tuple[str, Location]] = []
@@ -86,17 +85,12 @@ class Interpolator(References):
     def follow(self, node: Node, path: KeyPath) -> Found:
         if not is_template(node) or not isinstance(node, Scalar) or not node.text.startswith("${"):
             return Found(node, path)
-        if not self._trail and (known := self._followed.get((path, node))):
-            return known
         first, *others = split(node)
         if others or isinstance(first, str):
             return Found(node, path)
         with self._visiting("follow", node, path):
             target = self._target(first, node, path)
-        found = target if isinstance(target, Found) else Found(node, path)
-        if not self._trail:
-            self._followed[path, node] = found
-        return found
+        return target if isinstance(target, Found) else Found(node, path)
 
     def word(self, node: Node, path: KeyPath) -> Word:
         if not isinstance(node, Scalar):

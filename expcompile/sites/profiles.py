@@ -59,12 +59,12 @@ def profile_files(start: Path) -> list[Path]:
     """Every profile, first those that shadow the others: the project's, the user's, the site's, the bundled."""
     shared = os.environ.get("EXPCOMPILE_SITE_PATH", "/etc/expcompile/sites").split(os.pathsep)
     folders = [*(folder / "sites" for folder in _own_folders(start)), *map(Path, filter(None, shared)), BUNDLED]
-    names = ((folder, sorted(os.listdir(folder))) for folder in folders if _is_readable(folder))
+    names = (
+        (folder, sorted(os.listdir(folder)))
+        for folder in folders
+        if os.path.isdir(folder) and os.access(folder, os.R_OK)
+    )
     return [folder / name for folder, own in names for name in own if re.fullmatch(r"[^.].*\.ya?ml", name)]
-
-
-def _is_readable(folder: Path) -> bool:
-    return os.path.isdir(folder) and os.access(folder, os.R_OK)
 
 
 @lru_cache(maxsize=64)  # every stage and kind of point chooses its profile anew

@@ -4,7 +4,7 @@ import ast
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -96,18 +96,23 @@ def program_modules(entry: Path | None, workdir: Path) -> Iterator[Module]:
     if entry is None:
         return
     top = next((folder for folder in entry.parents if not os.path.isfile(folder / "__init__.py")), entry.parent)
-    roots = list(dict.fromkeys(map(str, (entry.parent, top, workdir, workdir / "src", entry.parent.parent))))
-    queue, seen = [entry], {str(entry)}
+    roots = list(dict.fromkeys((entry.parent, top, workdir, workdir / "src", entry.parent.parent)))
+    queue, seen = [entry], set()
     for path in queue:
         if (module := read_module(path)) is None:
             continue
         yield module
         for name in module.import_names:
-            dots = len(name) - len(name.lstrip("."))
-            places = [str(path.parents[min(dots, len(path.parents)) - 1])] if dots else roots
-            stems = [os.path.join(place, *name[dots:].split(".")) for place in places]
-            if stems[0] in seen or len(queue) >= _MOST_MODULES:
+            if (key := (path.parent if name[:1] == "." else None, name)) in seen or len(queue) >= _MOST_MODULES:
                 continue
-            found = next((f for stem in stems for f in (f"{stem}.py", f"{stem}/__init__.py") if os.path.isfile(f)), "")
-            queue += [Path(found)] if found and found not in seen else []
-            seen |= {stems[0], found}
+            seen.add(key)
+            if (found := module_file(name, path, roots)) and found not in queue:
+                queue.append(found)
+
+
+def module_file(name: str, importer: Path, roots: Iterable[Path]) -> Path | None:
+    """The file that `importer` gets by importing `name`, which has the dots of a relative import."""
+    dots = len(name) - len(name.lstrip("."))
+    places = importer.parents[dots - 1 : dots] if dots else roots
+    stems = (os.path.join(place, *name[dots:].split(".")) for place in places)
+    return next((Path(f) for stem in stems for f in (f"{stem}/__init__.py", f"{stem}.py") if os.path.isfile(f)), None)

@@ -67,15 +67,15 @@ class Parser:
 
     def option(self, flag: str) -> Option | None:
         """tyro's flag for a field of a nested dataclass ends with the field's name."""
-        name = _bare(flag.rpartition(".")[2] if self.library == "tyro" else flag)
+        name = bare_flag(flag.rpartition(".")[2] if self.library == "tyro" else flag)
         if self.library in ("", "plain", "values"):
             return None
         mention = re.compile(re.escape(name).replace("_", "[-_]"))
         found = (o for m in self._modules() if mention.search(m.text) for o in _options(m, self.library))
-        return next((o for o in found if name in (_bare(n) for n in o.names if n.startswith("-"))), None)
+        return next((o for o in found if name in (bare_flag(n) for n in o.names if n.startswith("-"))), None)
 
 
-def _bare(flag: str) -> str:
+def bare_flag(flag: str) -> str:
     return flag.lstrip("-").replace("-", "_")
 
 
@@ -141,7 +141,7 @@ def _argparse_options(module: Module, library: str) -> Iterator[Option]:
             option = option._replace(default=default, on=on, off=off, is_switch=True)
             by_dest.append(option._replace(names=(f"--{dest}",), owner="dest"))
             # `--no-cache` is true when it is given, though it stores false.
-            if action == "store_false" and (_bare(flag) != dest or re.match(r"--no[-_]", flag)):
+            if action == "store_false" and (bare_flag(flag) != dest or re.match(r"--no[-_]", flag)):
                 option = option._replace(default=default is False, on=off, off=on)
             yield option
         elif action.endswith("BooleanOptionalAction"):
@@ -161,7 +161,7 @@ def _argparse_options(module: Module, library: str) -> Iterator[Option]:
 
 def _dest(call: ast.Call) -> str:
     names = _texts(call)
-    return _source(call, "dest") or _bare(next((name for name in names if name.startswith("--")), names[0]))
+    return _source(call, "dest") or bare_flag(next((name for name in names if name.startswith("--")), names[0]))
 
 
 def _taking_a_value(option: Option, call: ast.Call, module: Module, default: Any) -> Option:

@@ -3,6 +3,7 @@
 from unittest import mock
 
 import expcompile
+from expcompile.hydra_app import overrides
 from expcompile.resolve import layers
 from expcompile.resolve.config import resolve
 from expcompile.settings.experiment_file import from_file
@@ -10,7 +11,7 @@ from expcompile.settings.experiment_file import from_file
 
 def test_each_override_is_applied_once(project):
     project.write("x.yaml", "launch: {script: train.py, site: generic, device: '${d}'}\nd: cuda\nlr: 1")
-    with mock.patch.object(layers, "apply_change", wraps=layers.apply_change) as apply:
+    with mock.patch.object(overrides, "apply_change", wraps=overrides.apply_change) as apply:
         experiment = expcompile.load("x.yaml", ["d=cpu", "lr=2"])
     assert (apply.call_count, experiment.hydra_config()) == (2, "d: cpu\nlr: 2\n")
 
