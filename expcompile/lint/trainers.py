@@ -15,8 +15,7 @@ from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.process_layout import ProcessLayout
 from expcompile.plan.pipeline.workers import WORKER
 from expcompile.resolve.config import ResolvedConfig, framework_of
-from expcompile.resolve.program_inputs import Received, Value
-from expcompile.resolve.trainer_settings import cli_setting, is_lightning_cli, trainer_setting, variable
+from expcompile.resolve.program_inputs import Received, Value, cli_setting, is_lightning_cli, trainer_setting, variable
 from expcompile.source.modules import Module
 from expcompile.yaml.nodes import dotted
 from expcompile.yaml.words import Var, shown, word
