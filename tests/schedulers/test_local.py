@@ -65,10 +65,11 @@ def test_a_hand_started_script_leaves_a_file_that_compiles_to_the_same_run(proje
 
 @pytest.mark.parametrize("command", ["cancel", "retry"])
 def test_what_an_sbatch_script_run_by_bash_left_running_is_ended(project, command):
-    write(project, "os.path.exists('again') or (os.system('setsid -f sleep 300 >left 2>&1'), sys.exit(1))")
+    leave = "os.system('setsid -f flock held sleep 300 >left 2>&1') or 1"
+    write(project, f"sys.exit(bool(os.system('flock -n held true')) if os.path.exists('again') else {leave})")
     sh("bash", "-c", project.quick("sbatch", "x.yaml").stdout, check=False)
-    assert project.processes()
-    project.write("again", "")
+    until(lambda: sh("flock", "-n", "held", "true", check=False).returncode)
+    project.write("again", "")  # the retry fails unless the lock is free when it starts
     project.cli(command)
     assert project.processes() == []
 
