@@ -115,7 +115,7 @@ def test_juwels_booster():
     script = Script("juwels-booster")
     script.has(account="demo", partition="booster", cpus_per_task="48")
     assert (script.gpu_request, script.bindings) == ({"gres": "gpu:4"}, ["none"])
-    assert re.search(r"(?m)^ *find_master i$", script.text)
+    assert 'for MASTER_ADDR in "$first_node"i ' in script.text
     Script("juwels-booster", "launch.launcher=srun").has(ntasks_per_node="4", cpus_per_task="12")
 
 
