@@ -7,7 +7,7 @@ from expcompile.settings.meta_keys import Launch
 def shares_machine(plan: Plan) -> bool:
     """Whether a run on this machine waits for free GPUs: a sweep always, any other if it has `launch.local`."""
     given = (key for key in plan.config.origins if key.startswith("launch.local."))
-    return plan.kind == "sweep" or any(key != "launch.local.serial" for key in given)
+    return plan.is_swept or any(key != "launch.local.serial" for key in given)
 
 
 def dispatcher_settings(launch: Launch) -> dict[str, str]:
