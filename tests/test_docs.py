@@ -13,7 +13,7 @@ import subprocess
 import pytest
 from project import DEMOS, ROOT, sh
 
-from expcompile.record import Attempt, Job, Record, SavedScript
+from expcompile.record import Attempt, Job, RunRecord, SavedScript
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)^```(\w+)\n(.*?)^```$")
@@ -104,5 +104,5 @@ def test_the_readme_lists_every_page():
 def test_the_design_page_names_every_package_and_every_field_of_the_record():
     text = (ROOT / "docs/design.md").read_text()
     packages = [f" {path.parent.name}/ " for path in (ROOT / "expcompile").glob("*/**/__init__.py")]
-    fields = [f"`{field}`" for kind in (Record, SavedScript, Attempt, Job) for field in kind._fields]
+    fields = [f"`{field}`" for kind in (RunRecord, SavedScript, Attempt, Job) for field in kind._fields]
     assert [name for name in packages + fields if name not in text] == []
