@@ -5,11 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from expcompile.api.experiment import Experiment, load
-from expcompile.settings.secrets import hide_secrets
+from expcompile.schedulers import scheduler_named
+from expcompile.settings.secrets import hide_secrets as hide_secrets
 from expcompile.snapshot import store
 from expcompile.yaml.references import escape
 
-__all__ = ["hide_secrets", "load_batch"]
+
+def cluster_named(name: str | None) -> str:
+    """`slurm` or `local`; with no `name`, the one that `start` would choose."""
+    return scheduler_named(name).name
 
 
 def load_batch(

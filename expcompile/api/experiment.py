@@ -398,14 +398,9 @@ class Experiment:
 
     def executor(self, cluster: str | None = None, folder: StrPath | None = None) -> submitit.AutoExecutor:
         """A submitit executor with this file's resources and environment, for Python functions."""
+        from expcompile.schedulers import scheduler_named
         from expcompile.schedulers.submitit_executor import make_executor
 
         if self.plan.table_rows:
             raise UsageError(f"a {self.kind} has no one set of resources; load the file without it")
-        return make_executor(self._launch_plan, chosen_cluster(cluster), _path(folder), self.templates)
-
-
-def chosen_cluster(name: str | None) -> str:
-    from expcompile.schedulers import scheduler_named
-
-    return scheduler_named(name).name
+        return make_executor(self._launch_plan, scheduler_named(cluster).name, _path(folder), self.templates)

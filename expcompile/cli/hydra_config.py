@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from expcompile.cli.file_options import add_experiment, load_experiment
+from expcompile.phrases import say
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -16,5 +17,5 @@ def run(args: argparse.Namespace) -> int:
     experiment = load_experiment(args)
     sys.stdout.write(experiment.hydra_config(compose=args.compose, resolve=args.resolve))
     if experiment.hydra_overrides and not (args.compose or args.resolve):
-        print("expcompile: a Hydra app gets overrides on its command line; --compose shows them all", file=sys.stderr)
+        say("a Hydra app gets overrides on its command line; --compose shows them all")
     return 0

@@ -3,7 +3,6 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable
 
 from expcompile.api.files import write_derived
 from expcompile.api.shell_file import is_shell_file
@@ -21,24 +20,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    script, files = _compiled(args)
+    is_local = args.command == "script"
+    is_shell = is_local and is_shell_file(args.file)
+    experiment = load_shell_file(args) if is_shell else load_experiment(args, makes_job=True)
+    experiment = experiment.without_checks() if args.no_preflight else experiment
+    for problem in () if is_local else experiment.sbatch_warnings():
+        print(problem, file=sys.stderr)
     if not args.output:
-        sys.stdout.write(script())
+        sys.stdout.write(experiment.script() if is_local else experiment.sbatch())
         return 0
-    for name, text in files().items():
+    for name, text in (experiment.script_files() if is_local else experiment.sbatch_files()).items():
         write_derived(path := os.path.join(args.output, name), text, args.file, 0o777)
         print(path)
     return 0
-
-
-def _compiled(args: argparse.Namespace) -> tuple[Callable[[], str], Callable[[], dict[str, str]]]:
-    if args.command == "script" and is_shell_file(args.file):
-        shell_file = load_shell_file(args)
-        return shell_file.script, shell_file.script_files
-    experiment = load_experiment(args, makes_job=True)
-    experiment = experiment.without_checks() if args.no_preflight else experiment
-    if args.command == "script":
-        return experiment.script, experiment.script_files
-    for problem in experiment.sbatch_warnings():
-        print(problem, file=sys.stderr)
-    return experiment.sbatch, experiment.sbatch_files

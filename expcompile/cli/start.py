@@ -47,22 +47,20 @@ def run(args: argparse.Namespace) -> int:
     attached = is_local and not args.detach
     if attached and sys.stderr.isatty():
         os.environ["EXPCOMPILE_REDRAW"] = "1"  # the script writes to its log, which we copy to a terminal
-    if is_local and args.file and is_shell_file(args.file):
-        shell_file = load_shell_file(args)
-        if args.dry_run:  # only running the loops would list the passes
-            return print_result(args, shell_file.script(), {"script": shell_file.script()})
-        new_run = shell_file.start("local", preflight=False, attached=attached)
-    else:
-        experiment, cluster = _load(args), "local" if is_local else "slurm"
-        if args.dry_run:
-            text, data, notes = experiment.dry_run(cluster)
-            for note in notes:
-                say(note)
-            return print_result(args, text, data)
-        for note in () if is_local else experiment.notes:
+    is_shell = is_local and args.file and is_shell_file(args.file)
+    experiment, cluster = load_shell_file(args) if is_shell else _load(args), "local" if is_local else "slurm"
+    if args.dry_run and is_shell:  # only running the loops would list the passes
+        return print_result(args, script := experiment.script(), {"script": script})
+    if args.dry_run:
+        text, data, notes = experiment.dry_run(cluster)
+        for note in notes:
             say(note)
-        after, live = ((), False) if is_local else (args.after, not args.no_live)
-        new_run = experiment.start(cluster, preflight=not args.no_preflight, live=live, after=after, attached=attached)
+        return print_result(args, text, data)
+    for note in () if is_local else experiment.notes:
+        say(note)
+    after, live = ((), False) if is_local else (args.after, not args.no_live)
+    preflight = not (args.no_preflight or is_shell)
+    new_run = experiment.start(cluster, preflight=preflight, live=live, after=after, attached=attached)
     if new_run.started < before:
         return 0  # resumed, with nothing left to do
     if not attached:

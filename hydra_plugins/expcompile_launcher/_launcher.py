@@ -12,7 +12,7 @@ from hydra.core.utils import JobReturn, JobStatus, configure_log
 from hydra.experimental.callback import Callback
 
 from expcompile import ExpcompileError, Run, UsageError
-from expcompile.api.experiment import chosen_cluster
+from expcompile.api.batch import cluster_named
 from expcompile.phrases import counted, path_to_paste
 from hydra_plugins.expcompile_launcher._job_config import compile_batch
 from hydra_plugins.expcompile_launcher._results import saved_result
@@ -27,7 +27,7 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
     config = launcher.config
     configure_log(config.hydra.hydra_logging, config.hydra.verbose)
     try:
-        cluster = chosen_cluster(launcher.cluster or None)
+        cluster = cluster_named(launcher.cluster or None)
         wait = _waits(launcher, cluster)
         os.makedirs(str(config.hydra.sweep.dir), exist_ok=True)  # as Hydra's launcher does, which fixes `${now:...}`
         experiment = launcher.last_batch = compile_batch(launcher, jobs, first, wait)
