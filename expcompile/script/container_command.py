@@ -1,7 +1,5 @@
 """A command with its container's runtime before it, for a person to paste on this machine."""
 
-from __future__ import annotations
-
 from expcompile.plan.launch.containers import ContainerPlan, below
 from expcompile.plan.launch.environment import Environment, inlined
 from expcompile.plan.launch.late_variables import deferred

@@ -1,9 +1,7 @@
 """Which files of shell functions, from templates/lib and templates/checks, a script includes."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 
 from expcompile.bundled import TEMPLATES
 from expcompile.plan.launch.launch_plan import LaunchPlan
@@ -11,19 +9,17 @@ from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.launch.shell_functions import check_functions
 from expcompile.plan.plan import JobScript, Plan
 
-STATUS = "lib/status.sh.j2"
-# What any script but a brief one needs to claim a task, run its program and record its end
-CORE = (
-    STATUS,
-    "lib/write_atomic.sh",
-    "lib/claim.sh",
-    "lib/open_run.sh.j2",
-    "lib/supervise.sh.j2",
-    "lib/process_tree.sh",
-)
-POINTS = ("lib/is_done.sh", "lib/points.sh")
-BLOCKS = (*CORE, *POINTS, "lib/passes.sh")
-_SET_UP = {"module": "lib/module.sh", "conda": "lib/conda.sh"}
+
+def _lib(names: str) -> list[str]:
+    return [f"lib/{name}" for name in names.split()]
+
+
+def _chosen(choices: dict[str, object]) -> list[str]:
+    return _lib(" ".join(names for names, is_needed in choices.items() if is_needed))
+
+
+# A brief script has only the first.
+CORE = _lib("status.sh.j2 write_atomic.sh claim.sh open_run.sh.j2 supervise.sh.j2 process_tree.sh")
 
 
 def function_names(*patterns: str) -> set[str]:
@@ -33,59 +29,48 @@ def function_names(*patterns: str) -> set[str]:
 
 
 def blocks_function_names() -> set[str]:
-    return function_names(*BLOCKS, "lib/private.sh", "lib/snapshot.sh", "lib/gpu_utility.sh") - {"report"}
+    return function_names(*CORE, *_lib("is_done.sh points.sh passes.sh private.sh snapshot.sh gpu*")) - {"report"}
 
 
 def for_checks(checks: Iterable[Check]) -> list[str]:
     return [f"checks/{name.removeprefix('check_')}.sh" for name in check_functions(checks)]
 
 
-def for_set_up(launch_plan: LaunchPlan) -> list[str]:
-    environment = launch_plan.environment
-    return [_SET_UP[item.kind] for item in (*environment.set_up, *environment.inner_set_up) if item.kind in _SET_UP]
+def for_environment(launch_plan: LaunchPlan) -> list[str]:
+    kinds = {item.kind for item in (*launch_plan.environment.set_up, *launch_plan.environment.inner_set_up)}
+    family = launch_plan.container and launch_plan.container.family
+    set_up = _chosen({"module.sh": "module" in kinds, "conda.sh": "conda" in kinds})
+    return set_up + _chosen({f"container.sh {family}.sh": family, "saved_variables.sh": family in ("pyxis", "shifter")})
 
 
-def for_container(launch_plan: LaunchPlan) -> Iterator[str]:
-    if container := launch_plan.container:
-        yield from ("lib/container.sh", f"lib/{container.family}.sh")
-        if container.family != "apptainer":
-            yield "lib/saved_variables.sh"
-
-
-def for_launch(launch_plan: LaunchPlan) -> Iterator[str]:
-    launch = launch_plan.launch
-    yield from (*for_set_up(launch_plan), *for_container(launch_plan), *for_checks(launch_plan.checks))
-    yield from _wanted(
-        ("lib/after_setup.sh", any(item.kind == "code" for item in launch_plan.environment.set_up)),
-        ("lib/port.sh", launch.needs_port and not launch_plan.srun),
-        ("lib/rank.sh.j2", launch.logs_ranks),
-        ("lib/require_ranks.sh", launch.hides_failures),
-        ("lib/deepspeed.sh", launch.needs_hostfile),
-        ("lib/write_atomic.sh", launch.needs_hostfile or launch_plan.hydra_file),
-    )
-
-
-def for_tasks(plan: Plan, job: JobScript, dispatches: bool) -> Iterator[str]:
-    """What runs the rows of a table: points, stages and workers."""
-    stages = [launch_plan.stage for launch_plan in job.launch_plans if launch_plan.stage]
+def for_job(plan: Plan, job: JobScript, dispatches: bool, *, requeues: bool, private: bool, by_hand: bool) -> list[str]:
+    """Beyond `CORE`."""
+    each, stages = job.launch_plans, [one.stage for one in job.launch_plans if one.stage]
     has_workers, is_whole, is_array = any(stage.workers for stage in stages), job.mode == "whole", job.mode == "array"
-    has_points = bool(plan.table_rows and not stages)
-    yield from POINTS if has_points else ()
-    yield from _wanted(
-        ("lib/is_done.sh", stages),
-        ("lib/array_rows.sh", is_array),
-        ("lib/dispatch_points.sh", has_points and dispatches),
-        ("lib/pack.sh", job.pack > 1 and not dispatches),
-        ("lib/pin.sh", (job.pack > 1 or has_workers) and not dispatches),
-        ("lib/stage.sh", stages and not is_array),
-        ("lib/stages.sh", stages and is_whole),
-        ("lib/creates.sh", any(stage.creates for stage in stages)),
-        ("lib/worker.sh", has_workers),
-        ("lib/array_worker.sh", has_workers and is_array),
-        ("lib/workers.sh", has_workers and is_whole),
-        ("lib/dispatch_workers.sh" if dispatches else "lib/lanes.sh", has_workers and is_whole),
-    )
-
-
-def _wanted(*choices: tuple[str, object]) -> Sequence[str]:
-    return [name for name, is_needed in choices if is_needed]
+    has_points = plan.table_rows and not stages
+    choices: dict[str, object] = {
+        "private.sh": private,
+        "array_folder.sh": is_array and by_hand,
+        "snapshot.sh": plan.snapshot,
+        "requeue.sh rank_warning.sh": requeues,
+        "after_setup.sh": any(item.kind == "code" for one in each for item in one.environment.set_up),
+        "rank.sh.j2": any(one.launch.logs_ranks for one in each),
+        "require_ranks.sh": any(one.launch.hides_failures for one in each),
+        "deepspeed.sh": any(one.launch.needs_hostfile for one in each),
+        "write_atomic.sh": any(one.launch.needs_hostfile or one.hydra_file for one in each),
+        "is_done.sh": plan.table_rows or plan.loops,
+        "array_rows.sh": is_array,
+        "points.sh": has_points or plan.loops,
+        "passes.sh": plan.loops,
+        "dispatch_points.sh": has_points and dispatches,
+        "pack.sh": job.pack > 1 and not dispatches,
+        "pin.sh": (job.pack > 1 or has_workers) and not dispatches,
+        "stage.sh": stages and not is_array,
+        "stages.sh": stages and is_whole,
+        "creates.sh": any(stage.creates for stage in stages),
+        "worker.sh": has_workers,
+        "array_worker.sh": has_workers and is_array,
+        f"workers.sh {'dispatch_workers.sh' if dispatches else 'lanes.sh'}": has_workers and is_whole,
+        "gpu_utility.sh": dispatches,
+    }
+    return [*(name for one in each for name in (*for_environment(one), *for_checks(one.checks))), *_chosen(choices)]

@@ -1,7 +1,5 @@
 """The Jinja environment. Users' text reaches it only as data, so it is never read as a template."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
@@ -27,13 +25,11 @@ class _Cache(jinja2.FileSystemBytecodeCache):
 
 
 class _Loader(jinja2.FileSystemLoader):
-    """A `.sh` file is included as it stands, less the lines that are only for linting it alone."""
+    """A `.sh` file is included as it stands, since `${#list[@]}` would begin a Jinja comment."""
 
     def get_source(self, environment: jinja2.Environment, template: str) -> Any:
         source, *rest = super().get_source(environment, template)
-        if template.endswith(".sh"):
-            source = "{% raw %}" + re.sub(r"\A(# shellcheck .*\n)+", "", source) + "{% endraw %}"
-        return source, *rest
+        return "{% raw %}" + source + "{% endraw %}" if template.endswith(".sh") else source, *rest
 
 
 def _wrapped(words: Iterable[str], width: int = 100, joint: str = " \\\n    ") -> str:
@@ -96,16 +92,11 @@ def _environment(overrides: str | None) -> jinja2.Environment:
     return environment
 
 
-def library(name: str, overrides: str | None = None) -> str:
-    """A file of shell functions from templates/lib."""
-    return render(f"lib/{name}", overrides)
-
-
 def ask_bash(names: Iterable[str], code: str, *arguments: str) -> list[str]:
     """What `code` prints, between NULs, with these files of templates/lib. So a preview decides as the script would."""
     import subprocess
 
-    script = "fail() { exit; }\n" + "".join(map(library, names)) + code
+    script = "fail() { exit; }\n" + "".join(render(f"lib/{name}", None) for name in names) + code
     printed = subprocess.run(["bash", "-c", script, "bash", *arguments], stdout=subprocess.PIPE).stdout
     return os.fsdecode(printed).split("\0")[:-1]
 

@@ -65,9 +65,8 @@ def pipeline_commands(plan: Plan, tasks: list[Task]) -> Iterator[Command]:
             continue
         where = ", in each of srun's tasks" if launch_plan.srun else ""
         set_up = "; ".join(f"{item.kind} {shown(item.value)}" for item in launch_plan.environment.set_up)
-        yield Command(
-            f"# stage {launch_plan.stage.name}{where}" + (set_up and f", after this set-up: {comment(set_up)}"), {}
-        )
+        after = set_up and f", after this set-up: {comment(set_up)}"
+        yield Command(f"# stage {launch_plan.stage.name}{where}{after}", {})
         if not launch_plan.stage.workers:
             yield _stage_command(plan, launch_plan, {}, None)
         pins = _pins(launch_plan, lanes(launch_plan))
@@ -92,9 +91,7 @@ def _pins(launch_plan: LaunchPlan, lanes: Sequence[tuple[int, ...]]) -> list[str
 
 def _stage_command(plan: Plan, launch_plan: LaunchPlan, facts: dict[str, str], pin: str | None) -> Command:
     mask, known = launch_plan.environment.mask, dict(facts)
-    assigned = {
-        name: word(value) for name, value in facts.items() if launch_plan.config_text
-    }  # its config may read them
+    assigned = {name: word(text) for name, text in facts.items() if launch_plan.config_text}  # which may read them
     for name, value in exports(plan, launch_plan):
         assigned[name] = filled(value, known)
         # The shell expands a command's words before it makes the assignments in front of them.
@@ -157,11 +154,8 @@ def content(plan: Plan, launch_plan: LaunchPlan, compose: bool, resolve: bool) -
         raise UsageError(f"only the app can compose this config: {hydra.not_composed}. Try {command}.")
     tree = hydra.composed if hydra and hydra.composed else config.content
     text = shown(filled(config_with_slots(tree, launch_plan.sweep_variables), values))
-    for (
-        interpolation,
-        variable,
-    ) in launch_plan.sweep_variables.items():  # within the text of an argument such as `out=runs/${lr}`
-        text = text.replace(interpolation, values[variable.variable.name])
+    for reference, swept in launch_plan.sweep_variables.items():  # as in the argument `out=runs/${lr}`
+        text = text.replace(reference, values[swept.variable.name])
     if not resolve:
         return text
     from expcompile.settings.partial_resolution import resolved

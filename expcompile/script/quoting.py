@@ -1,7 +1,5 @@
 """The one place where text is made safe for the shell, for `#SBATCH` lines and for comments."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """The comment at the end of a printed script. It holds the run's record and the experiment's settings, as JSON."""
 
-from __future__ import annotations
-
 import json
 import re
 import shlex

@@ -6,7 +6,6 @@ from expcompile.plan.fingerprint import job_variables
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.pipeline.workers import WORKER_VARIABLES, lanes, worker_exports_start
-from expcompile.plan.plan import JobScript
 from expcompile.yaml.words import Word, shown
 
 _OF_A_PATH = ("path", "pattern", "script")
@@ -31,24 +30,13 @@ class StageView(NamedTuple):
     variables: list[str]  # whose values in the job decide what it creates
 
 
-def stage_views(job: JobScript) -> dict[str, StageView]:
-    return {
-        launch_plan.id: _view(launch_plan, is_alone=job.mode != "whole")
-        for launch_plan in job.launch_plans
-        if launch_plan.stage
-    }
-
-
-def _view(launch_plan: LaunchPlan, is_alone: bool) -> StageView:
+def stage_view(launch_plan: LaunchPlan, is_alone: bool) -> StageView:
     """`is_alone` means that the script holds only this stage."""
     assert launch_plan.stage
     environment, runs_workers = launch_plan.environment, bool(launch_plan.stage.workers) and not is_alone
     shared_exports = worker_exports_start(launch_plan)
-    early = (
-        []
-        if is_alone
-        else [found for check in launch_plan.checks if check.early and (found := launch_plan.on_host(check))]
-    )
+    on_host = (launch_plan.on_host(check) for check in launch_plan.checks if check.early and not is_alone)
+    early = list(filter(None, on_host))
     left = [check for check in launch_plan.checks if is_alone or not _is_settled_early(check, launch_plan)]
     varying = WORKER_VARIABLES.union(name for name, _ in environment.exports[shared_exports:])
     paths = (check for check in left if runs_workers and check.kind in _OF_A_PATH and not launch_plan.is_inside(check))

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 check_amd_gpus() { # COUNT: Hygon's too
     local listing tool
     tool=$(type -P hy-smi rocm-smi amd-smi | head -n 1)

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 check_disk() { # FOLDER MEGABYTES: a folder that is still to be made counts as the nearest above it
     local folder=$1 free
     until [[ -e $folder ]]; do folder=$(dirname -- "$folder"); done

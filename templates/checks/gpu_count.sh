@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 check_gpu_count() { # WANTED PRESENT LISTING MASK_VARIABLE...: each mask counts within the one before it
     local count=$2 name ids id valid masks=''
     for name in "${@:4}"; do

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 check_imports() { # 'MODULE...' FOLDER PYTHON...: as the program would import them, with its folder first on the path
     local said line status code='import importlib, sys
 sys.path[0] = sys.argv[1]

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 check_interface() { # LIST: of prefixes, as NCCL reads it. With `=` they are whole names; `^` excludes them.
     local list=${1#^} names name pattern patterns matches
     IFS=, read -ra patterns <<<"${list#=}"

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 check_master() { # ADDRESS PORT: nothing listens there yet, so a refusal is an answer too
     local said
     # shellcheck disable=SC2016  # the inner shell expands its own arguments

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 check_nvidia_gpus() { # COUNT
     local listing
     listing=$(timeout 60 nvidia-smi -L 2>&1) || { report gpus "cannot count the GPUs: ${listing%%$'\n'*}"; return; }

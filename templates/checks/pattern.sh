@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 check_pattern() { # a glob must match something; of shard-{0..9}, the text before the brace must
     local glob=$1
     [[ $glob != *'{'* ]] || glob="${glob%%'{'*}*"

@@ -1,2 +1,1 @@
-# shellcheck shell=bash
 check_pyxis() { [[ $(srun --help) == *--container-image* ]] || report missing-runtime "this srun has no $1 plug-in"; }

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 check_torch_gpus() { # PYTHON...
     local code='import torch; print(getattr(torch, "accelerator", torch.cuda).is_available())'
     [[ $("$@" -c "$code" 2>/dev/null </dev/null) != *False ]] ||

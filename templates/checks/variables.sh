@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 check_variables() { # NAME...: with `lenient`, a set-up that has not run yet may still set them
     local name status=0
     for name; do

@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2034  # end_task reads users_exit_trap
 after_setup() { # `env.setup` may have changed the shell's options, or put its own EXIT trap in place of ours
     set +eu
     eval "set -- $(trap -p EXIT)"

@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2034,SC2154  # the script sets `mounts`, and passes container_options to the runtime
 apptainer_options() { # VARIABLE...: these get in as they are, despite the image's own values or --cleanenv
     local name
     for name in "$@" "${!EXPCOMPILE_@}" "${!MASTER_@}" "${!SLURM@}"; do

@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # open_run sets batch_job
 name_array_folder() { # PREFIX: job ids come round again, so the tasks of an array also go by the time of their submission
     local stem=$1_${batch_job%_*} submitted known
     known=("$stem".*)

@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # set in claim.sh
 begin_array_worker() { # TABLE COUNT
     local folder fingerprint id
     IFS=$'\t' read -r folder _ fingerprint _ _ id < <(array_rows "$1" 1)

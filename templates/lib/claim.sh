@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # open_run sets these
 is_run_folder() { [[ -f $1/record.json || -f $1/started.txt ]]; }
 
 link_log() { # STEM: links STEM.out and STEM.err to Slurm's logs, wherever they are

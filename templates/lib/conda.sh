@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 activate_conda() { # ENVIRONMENT: a batch shell has not run conda's hook
     local program
     # The one that the user's shell was set up for comes first.

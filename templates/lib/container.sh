@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 mount_paths() { # PATH...: adds to `mounts` (host, inside, mode, ...) those that this node has, and what they link to
     local given path known
     for given; do

@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # the stage sets `created` and `created_with`, and status.sh.j2 `first_path`
 # Each path that a stage creates has a marker, which after a success holds a checksum of the values that made it.
 # It lies beside the run folders, so that a new run does not trust what is half written or was made with other values.
 find_markers() {

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 read_deepspeed_env() { # VARIABLE...: these keep their values. DeepSpeed reads the file only when it uses ssh.
     local file name value
     for file in ~/"${DS_ENV_FILE:-.deepspeed_env}" "${DS_ENV_FILE:-.deepspeed_env}"; do

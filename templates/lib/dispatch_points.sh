@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2034,SC2154  # shared with gpu_utility.sh and claim.sh
 dispatch_points() { # TABLE FUNCTION: gives every point that is not done to the dispatcher
     local row folder fingerprint gpus label waiting=()
     while IFS= read -r row; do

@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2034,SC2154  # shared with workers.sh and gpu_utility.sh
 start_workers() {
     local id
     local_max_parallel=$lanes

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 # Shares one machine among runs, points and workers, within the local_* limits. Needs bash 4.2 and flock.
 #
 #   dispatch NAME LOG NUM_GPUS COMMAND...   wait for room, then start COMMAND in the background

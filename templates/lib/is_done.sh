@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 is_done() { # FOLDER FINGERPRINT: it completed, and with the same values
     local status
     [[ -f $1/status.txt ]] || return 1

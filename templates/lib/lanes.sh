@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2034,SC2154  # shared with workers.sh and pin.sh
 pin_lanes() { # MASK_VARIABLE ids|positions NUMBERS...: the same for each of a stage's lanes
     local numbers
     lane_gpus=()

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 load_module() { # NAME: `module` may be undefined in a batch shell
     local init messages status
     for init in "${MODULESHOME:-/usr/share/modules}/init/bash" /etc/profile.d/{modules,lmod,z00_lmod}.sh; do

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 run_packed_points() { # MASK_VARIABLE ROW...: side by side, each on its own share of the job's GPUs
     local row gpus first=0 pid pids=() status=0
     trap 'kill "${pids[@]}" 2>/dev/null; wait; exit 143' TERM

@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2154,SC2317  # the script sets pass_fingerprint and pass_gpus, and the blocks call `wait`
 # The user's code shares this shell, so these bear any `set` option or IFS, and keep to names of their own.
 
 run_loops() { # FUNCTION: in a shell of its own, so that its traps and its `exit` cannot lose the run's status

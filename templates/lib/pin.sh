@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 pin_gpus() { # MASK_VARIABLE NUMBERS [ids]: within the GPUs that we were given, unless they are ids outside a job
     local mask=$1 given number
     pinned_variable=$1 pinned_gpus=$2

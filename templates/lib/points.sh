@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 run_point() { # ROW [COMMAND...]: a row of units.tsv, and what to do first within the point. The shell is its own.
     local _point # folder, function, fingerprint, GPUs, label, values...
     IFS=$'\t' read -ra _point <<<"$1"

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 privately() { # WHO COMMAND...: they cannot read the experiment file, so they cannot read what this writes either
     local mask
     mask=$(umask)

@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # status.sh.j2 sets first_path
 list_tree() { # ROOT: its descendants, and the orphans in this job that still carry the task's EXPCOMPILE_TREE
     local self=$BASHPID PATH=$first_path file marked=
     export -n EXPCOMPILE_TREE

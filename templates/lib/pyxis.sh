@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2034,SC2154  # the script sets `mounts`, and passes container_options to the runtime
 pyxis_options() { # VARIABLE...: their values win over the image's
     local name names='' list='' shared=()
     for name in "$@" "${!EXPCOMPILE_@}" "${!MASTER_@}" "${!NVIDIA_@}"; do

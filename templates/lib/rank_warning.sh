@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # set in rank.sh.j2 and requeue.sh
 print_warning_relay() { # for rank.sh
     declare -p requeue_signals
     declare -f has_taken_warning relay_warning warn_rank find_handlers has_stopped_for_warning

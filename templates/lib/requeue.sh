@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2034,SC2154  # shared with claim.sh, supervise.sh.j2 and rank_warning.sh
 allow_requeue() { # SIGNAL_BEFORE MAX_RESTARTS SIGNAL...: a rank gets the first of these that it has a handler for
     requeue_grace=$(($1 > 50 ? $1 - 10 : $1 * 4 / 5)) max_restarts=$2 requeue_signals=("${@:3}") warned_at='' terminated=''
     [[ -n $batch_job ]] || return 0

@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # status.sh.j2 sets first_path
 require_ranks() { # COUNT: for a launcher that may exit 0 though its ranks did not
     local PATH=$first_path succeeded
     succeeded=$(grep -lsx 0 "$EXPCOMPILE_UNIT_DIR"/ranks/*.exit | wc -l)

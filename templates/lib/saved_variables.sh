@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 save_variables() { # VARIABLE...: in one that no image sets
     local name
     EXPCOMPILE_SAVED=$(for name; do [[ -z ${!name+set} ]] || printf 'export %s=%q\n' "$name" "${!name}"; done)

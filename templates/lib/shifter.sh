@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2034,SC2154  # the script sets `mounts`, and passes container_options to the runtime
 shifter_options() { # VARIABLE...: their values win over the image's
     save_variables "$@" "${!MASTER_@}" # --env would show them to every user of the node
     set -- "${mounts[@]}"

@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 enter_snapshot() { # FOLDER: the code as it was submitted. `retry` lists newer copies in code.tsv.
     local newer=${EXPCOMPILE_SWEEP_DIR:-$EXPCOMPILE_RUN_DIR}/code.tsv task folder
     export EXPCOMPILE_CODE=$1

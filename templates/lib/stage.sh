@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 begin_stage() { # NAME FINGERPRINT: from here on, output also goes to the stage's own log
     local folder=$EXPCOMPILE_RUN_DIR/stages/$1
     claim_task "$folder"

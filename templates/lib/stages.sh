@@ -1,4 +1,3 @@
-# shellcheck shell=bash
 run_stage() { # POSITION NAME FINGERPRINT FUNCTION
     local folder=$EXPCOMPILE_RUN_DIR/stages/$2 started=$SECONDS status cause
     if is_done "$folder" "$3"; then

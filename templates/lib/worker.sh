@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # set in status.sh.j2
 begin_worker() { # FOLDER FINGERPRINT ID COUNT: from here on, output goes to the worker's log
     export EXPCOMPILE_WORKER_ID=$3 EXPCOMPILE_WORKER_COUNT=$4
     begin_task "$1" "$2"

@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2034,SC2154  # shared with claim.sh, worker.sh and start_workers
 run_workers() { # FUNCTION COUNT LANES [LOG_FOLDER]: each lane runs one shard at a time
     local body=$1 count=$2 lanes=$3 stage=$EXPCOMPILE_UNIT_DIR log_folder=${4:-$EXPCOMPILE_UNIT_DIR}
     local fingerprint=$task_fingerprint queue=$EXPCOMPILE_UNIT_DIR/queue id waiting=()

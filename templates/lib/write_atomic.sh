@@ -1,5 +1,3 @@
-# shellcheck shell=bash
-# shellcheck disable=SC2154  # status.sh.j2 sets first_path
 write_atomic() { # FILE COMMAND...: by rename, so that no reader sees half a file
     local file=$1 draft=$1.$HOSTNAME.$BASHPID PATH=$first_path
     shift

@@ -26,12 +26,13 @@ FUNCTIONS = {
     "count": '() { echo >>"$SEEN.count"; wc -l <"$SEEN.count"; }',  # a command that answers differently each time
 }
 # The run folder and the rendezvous would be most of a case's cost.
-NO_BOOKKEEPING = """
-open_run() { export EXPCOMPILE_RUN_DIR=$PROJECT/.run EXPCOMPILE_UNIT_DIR=$PROJECT/.run; }
-find_master() { export MASTER_ADDR=node0 MASTER_PORT=29500; }
-find_port() { export MASTER_PORT=29500; }
-begin_unit() { :; }; end_unit() { :; }; prepare_rank_logs() { :; }; supervise() { "$@" || exit; }
-"""
+BOOKKEEPING = {
+    r"^# Run folder.*?^write_status RUNNING[^\n]*": "export EXPCOMPILE_{RUN,UNIT}_DIR=$PROJECT/.run; end_task() { :; }",
+    r"^\[\[ -n ..SLURM_JOB_NODELIST.*?^while timeout[^\n]*": "export MASTER_ADDR=node0 MASTER_PORT=29500",
+    r"^export MASTER_PORT=...10000.*?^while timeout[^\n]*": "export MASTER_PORT=29500",
+    r"^command -p mkdir.*?/rank.sh.$": "",
+    r"^[^\n]*job_info=[^\n]*": "",
+}
 ADDED = re.compile(
     r"_|SHLVL|OLDPWD|SEEN|PYTHONUNBUFFERED|PYTHON_EXEC|(EXPCOMPILE|JOB|MASTER|PET)_.*|SLURM_(LOCALID|STEP_ID)"
 )
@@ -79,9 +80,11 @@ class Bench:
             assert error.problems[0].at.line
             return "refused"
         assert not [problem for problem in imported.problems if problem.severity == "error"], imported.problems
-        start, _, end = expcompile.load("new.yaml", text=imported.yaml).sbatch().rpartition("\nmain ")
+        script = expcompile.load("new.yaml", text=imported.yaml).sbatch()
+        for lines, instead in BOOKKEEPING.items():
+            script = re.sub(f"(?ms){lines}", instead, script)
         old = self.run(text, nodes)
-        new = self.run(f"{start}{NO_BOOKKEEPING}main {end}", nodes)
+        new = self.run(script, nodes)
         # A `cd` or an activation that fails ends the job, and so does an unquoted value that is not one word after all.
         has_cause = "must be one word" in new.errors or re.search(
             "No such file|recursion|readonly|valid identifier", old.errors

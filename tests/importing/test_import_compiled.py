@@ -9,12 +9,12 @@ from project import DEMOS, ROOT
 
 import expcompile
 from expcompile.importing import import_script
+from expcompile.script.record_comment import read_record_comment
 
 
 def without_origin(script):
     """All that a script does, without the settings that it carries and where they came from."""
-    script = re.sub(r"(?ms)^print_settings\(\) \{.*?^END_OF_SETTINGS$", "", script)
-    return [line for line in script.splitlines() if not line.startswith(("record_start=", "# Compiled by"))]
+    return [line for line in script.splitlines() if not line.startswith(("# record: ", "# Experiment "))]
 
 
 def round_trip(project, monkeypatch, *words):
@@ -89,7 +89,7 @@ def test_edited_directives_and_config_are_carried_over(project, script):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("    # Launch\n", "    export MINE=1\n    # Launch\n"),
+        ("# Launch\n", "export MINE=1\n# Launch\n"),
         ("OMP_NUM_THREADS=1", "OMP_NUM_THREADS=8"),
         ("--time=12:00:00", "--time=soon"),
     ],
@@ -108,14 +108,14 @@ def test_a_hydra_sweep_keeps_the_keys_that_it_deletes(project):
     project.write("conf/config.yaml", "lr: 1\nseed: 1\n")
     project.write("a.yaml", "launch: {script: app.py}\n")
     script = project.quick("sbatch", "a.yaml", "-m", "lr=3,4", "~seed").stdout
-    carried = re.search(r"(?s)<<'END_OF_SETTINGS'\n(.*?)END_OF_SETTINGS", script)[1]
+    carried = read_record_comment(script)[1]
     for text in (carried, import_script(script, "job.sh").yaml):
         assert yaml.safe_load(text)["launch"]["args"] == ["~seed"]
 
 
 def test_another_releases_helpers_get_one_remark(project, script):
-    other = script.replace("    local status=$?\n", "    local status=$? more\n") + "echo mine\n"
+    other = script.replace("trap '' INT TERM HUP USR1\n", ":\n").replace(" copier status", "") + "echo mine\n"
     helpers, appended = import_script(other, "job.sh").problems
-    assert (helpers.code, helpers.at.source) == ("import-changed", "end_unit() {")
-    assert "`end_unit`, `await_program`" in helpers.message
+    assert (helpers.code, helpers.at.source) == ("import-changed", "end_task() { # EXIT_STATUS")
+    assert "`end_task`, `run_rank`" in helpers.message
     assert (appended.code, appended.at.source) == ("import-left-out", "echo mine")

@@ -53,15 +53,10 @@ def test_a_folder_that_cannot_be_made_fails_the_task_with_the_cause(project, sta
     assert task.returncode == 1
 
 
-def test_a_job_id_that_comes_round_after_its_run_was_deleted(project, start_task, fake_command):
-    (project.path / "outputs/.jobs").mkdir(parents=True)
-    (project.path / "outputs/.jobs/s.7").symlink_to(project.path / "outputs/deleted")
-    # Task 1 runs from start to end just before task 0 first changes a link.
-    overtake = (
-        "[[ $* != *.jobs/* || -e overtaken ]] || { : >overtaken; SLURM_ARRAY_TASK_ID=1 bash spool/slurm_script; }"
-    )
-    for command in ("rm", "ln"):
-        fake_command(command, f'{overtake}; exec $real "$@"')
+def test_a_task_that_is_overtaken_while_it_makes_the_folder_joins_the_other(project, start_task, fake_command):
+    # Task 1 runs from start to end just before task 0 gives its folder its name.
+    overtake = "[[ $1 != -T || -e overtaken ]] || { : >overtaken; SLURM_ARRAY_TASK_ID=1 bash spool/slurm_script; }"
+    fake_command("mv", f'{overtake}; exec $real "$@"')
     succeeds(start_task(0))
     assert points_by_run(project) == [2]
     succeeds(start_task(2))

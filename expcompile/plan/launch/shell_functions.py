@@ -61,6 +61,7 @@ def plan_body(
     unwanted = (environment.mask, environment.default_mask) if is_pinned else None
     entry = _entry(plan, launch_plan)
     files = ["hydra_config.yaml"] if launch_plan.config_text else []
+    set_up = list(map(shown, (launch_plan.launch.set_up or [])[:1]))
     return Body(
         launch_plan=launch_plan,
         exports=[pair for pair in environment.exports[:split] if pair != unwanted],
@@ -70,9 +71,7 @@ def plan_body(
         config_files=[*files, f"conf/{launch_plan.hydra_file}"] if launch_plan.hydra_file else files,
         entry=entry,
         preflights=_preflights(launch_plan, entry),
-        task=_call(
-            launch_plan, "task", list(map(shown, (launch_plan.launch.set_up or [])[:1])), launch_plan.srun, entry
-        ),
+        task=_call(launch_plan, "task", set_up, launch_plan.srun, entry),
         requeue_signals=requeue_signals(launch_plan.config),
     )
 
@@ -93,8 +92,7 @@ def early_entry(plan: Plan, launch_plan: LaunchPlan, checks: list[Check]) -> Ent
     if container is None or container.family != "apptainer" or all(check.kind != "image" for check in checks):
         return None
     mounted = [container.image, *container.paths, *(mount.spelled for mount in container.mounts)]
-    holes = {slot.variable.name for slot in launch_plan.sweep_variables.values()}
-    return _entry(plan, launch_plan) if holes.isdisjoint(names_in(mounted)) else None
+    return _entry(plan, launch_plan) if set(launch_plan.variable_names).isdisjoint(names_in(mounted)) else None
 
 
 def _entry(plan: Plan, launch_plan: LaunchPlan) -> Entry | None:
@@ -106,9 +104,8 @@ def _entry(plan: Plan, launch_plan: LaunchPlan) -> Entry | None:
         paths += [*stage.needs, *map(folder_of, stage.creates)]
 
     inner = [*(value for _, value in environment.inner_exports), *(item.value for item in environment.inner_set_up)]
-    read = names_in(
-        [*launch_plan.launch.logged, *inner, *(value for check in launch_plan.checks for value in check.arguments)]
-    )
+    checked = (value for check in launch_plan.checks for value in check.arguments)
+    read = names_in([*launch_plan.launch.logged, *inner, *checked])
     names = [*(name for name, _ in environment.exports), *launch_plan.config.variables, *read, "PYTHONUNBUFFERED"]
     if environment.mask == "HIP_VISIBLE_DEVICES":
         names.append("ROCR_VISIBLE_DEVICES")
@@ -132,18 +129,16 @@ def _preflights(launch_plan: LaunchPlan, entry: Entry | None) -> list[Preflight]
     return found
 
 
-def _call(
-    launch_plan: LaunchPlan, function: str, helpers: list[str], srun: list[Word], entry: Entry | None
-) -> Call | None:
+def _call(launch_plan: LaunchPlan, name: str, uses: list[str], srun: list[Word], entry: Entry | None) -> Call | None:
+    functions = [name, *uses]
     if entry is None:
-        return Call(function, [function, *helpers], srun) if srun else None
-    functions = [function, *helpers]
+        return Call(name, functions, srun) if srun else None
     if entry.set_up:
         kinds = {item.kind for item in launch_plan.environment.inner_set_up}
         functions += [entry.set_up, *(["fail"] if kinds else []), *(["activate_conda"] if "conda" in kinds else [])]
     if launch_plan.layout.pyxis:
-        return Call(f"restore_variables; {function}", [*functions, "restore_variables"], [*srun, _PYXIS_OPTIONS])
+        return Call(f"restore_variables; {name}", [*functions, "restore_variables"], [*srun, _PYXIS_OPTIONS])
     assert launch_plan.container
     functions += ["save_variables", "restore_variables"] if launch_plan.container.family == "shifter" else []
     functions += [entry.function, f"{launch_plan.container.family}_options", *(["mount_paths"] if entry.paths else [])]
-    return Call(f"{entry.function} {function}", functions, srun)
+    return Call(f"{entry.function} {name}", functions, srun)

@@ -5,10 +5,9 @@ import os
 import re
 
 import pytest
-from project import ROOT, sh
+from project import sh
 
 from expcompile import ExpcompileError, load
-from expcompile.script.library import Library
 
 NODE = "${SLURM_NODEID}"
 COMMANDS = [
@@ -116,6 +115,10 @@ def options_given_to(project, monkeypatch, tool, runtime, *overrides, knows="--c
         exec "$@"
     """
     project.write(f"bin/{tool}", text, executable=True)
+    project.write("bin/scontrol", "#!/bin/sh\necho node1", executable=True)
+    project.write("bin/getent", "#!/bin/sh\necho 10.0.0.1", executable=True)
+    project.write("bin/timeout", "#!/bin/sh\nexit 1", executable=True)  # the port is free
+    monkeypatch.setenv("SLURM_JOB_NODELIST", "node1")
     monkeypatch.setenv("PATH", f"{project.path}/bin{os.pathsep}{os.environ['PATH']}")
     container = {"runtime": runtime, "image": "hub/torch:24", "mounts": ["bin:/tools:ro"], "args": ["--own"]}
     project.write("e.yaml", json.dumps({"launch": {"script": "train.py"}, "env": {"container": container}}))
@@ -144,19 +147,15 @@ def test_shifter_s_modules_stay_on_the_library_path(project, monkeypatch):
 
 
 def test_the_file_s_variables_win_under_a_pyxis_without_container_env(project, monkeypatch):
-    project.write("e.sh", "find_master() { :; }")
     monkeypatch.setenv("TEXT", "it's $(a)\nb")
-    overrides = f"env.setup=source {project.path}/e.sh", "env.vars.NOTE=${TEXT}"
-    options = options_given_to(project, monkeypatch, "srun", "pyxis", *overrides, knows="")
+    options = options_given_to(project, monkeypatch, "srun", "pyxis", "env.vars.NOTE=${TEXT}", knows="")
     assert not any(option.startswith("--container-env") for option in options)
     assert [project.calls()[0]["env"][name] for name in ("OMP_NUM_THREADS", "NOTE")] == ["1", "it's $(a)\nb"]
 
 
 def test_pyxis_s_options(project, monkeypatch):
-    """The lab has no Pyxis, and outside a job there is no master to find."""
-    project.write("e.sh", "find_master() { :; }")
-    setup = f"env.setup=source {project.path}/e.sh"
-    options = dict(o.partition("=")[::2] for o in options_given_to(project, monkeypatch, "srun", "pyxis", setup))
+    """The lab has no Pyxis."""
+    options = dict(o.partition("=")[::2] for o in options_given_to(project, monkeypatch, "srun", "pyxis"))
     here = project.path
     assert options["--container-mounts"] == f"{here}:{here},{here}/bin:/tools:ro"
     assert (options["--container-image"], options["--container-workdir"]) == ("hub/torch:24", str(here))
@@ -230,24 +229,19 @@ def defined(script):
 def test_a_script_holds_only_the_helpers_that_it_calls(project):
     project.write("e.yaml", "launch: {script: train.py}\ncheck_path: find_master")
     names = defined(project.quick("sbatch", "e.yaml").stdout)
-    assert {name for name in names if name.startswith("check_")} == {"check_program", "check_script"}
-    assert not names & {"find_master", "run_rank", "mount_paths", "load_module", "relay_warning", "is_done"}
+    assert names == {"fail", "report", "write_status", "end_task", "print_config"}
 
 
-def test_a_user_s_block_gets_the_helpers_that_it_calls(project):
+def test_a_user_s_block_can_include_a_helper(project):
     project.write("e.yaml", "launch: {script: train.py}")
-    block = "{% block preflight %}    failures=0; check_disk . 999999999999; ((failures)) && exit 9\n{% endblock %}"
+    block = "{% include 'checks/disk.sh' %}check_disk . 999999999999; ((failed_checks)) && exit 9\n"
+    block = "{% block preflight %}" + block + "{% endblock %}"
     project.write("own/script.sh.j2", '{% extends "expcompile/script.sh.j2" %}' + block)
     script = project.write("job.sh", project.quick("script", "e.yaml", "--templates", "own").stdout.encode())
     assert sh("bash", script, check=False).returncode == 9
 
 
-def test_picking_every_helper_loses_no_line_of_the_library():
-    sources = [path.read_text() for path in (ROOT / "templates/lib").glob("*.sh") if path.name != "gpu_utility.sh"]
-    names = [name for source in sources for name in defined(source)]
-    assert len(names) == len(set(names))
-
-    def code(text):
-        return sorted(line for line in text.splitlines() if line and not re.match("#| *# (if |end if)", line))
-
-    assert code(Library(None).text_for(" ".join(names))) == code("\n".join(sources))
+def test_a_helper_that_no_script_would_use_is_refused(project):
+    project.write("e.yaml", "launch: {script: train.py}")
+    project.write("own/lib/unit.sh", "")
+    assert "has no lib/unit.sh" in project.quick("script", "e.yaml", "--templates", "own", code=2).stderr
