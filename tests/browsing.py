@@ -11,23 +11,29 @@ def expect(locator):
     return expect(locator)
 
 
+def one(locator):
+    """While Streamlit redraws, a widget can be there twice, and Playwright fails at once rather than wait for one."""
+    expect(locator).to_have_count(1)
+    return locator
+
+
 def click(page, name, role="button"):
-    page.get_by_role(role, name=name, exact=True).click()
+    one(page.get_by_role(role, name=name, exact=True)).click()
 
 
 def enter(page, label, text):
-    box = page.get_by_label(label, exact=True)
+    box = one(page.get_by_label(label, exact=True))
     box.fill(text)
     box.press("Enter")
 
 
 def choose(page, label, option):
-    page.get_by_role("combobox", name=label).click()
+    one(page.get_by_role("combobox", name=label)).click()
     click(page, option, "option")
 
 
 def editor(page):
-    return page.get_by_role("textbox", name="Experiment file")
+    return one(page.get_by_role("textbox", name="Experiment file"))
 
 
 def code(page):

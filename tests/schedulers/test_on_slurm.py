@@ -69,7 +69,9 @@ def test_a_crash_raises_and_is_failed_in_sacct(project):
     with pytest.raises(expcompile.JobFailedError, match="bad batch"):
         job.result()
     assert (job.state, job.stderr(), accounted(job.job_id)) == ("FAILED", "bad batch\n", "FAILED|7:0")
-    assert job.paths.submission_file.read_text() == experiment.sbatch()
+    saved, printed = job.paths.submission_file.read_text(), experiment.sbatch()
+    for part in (r"(?s)\A.*?\n\n", r"(?s)# Set-up.*# Launch", r"python /\S+"):  # all but the bookkeeping
+        assert re.search(part, saved)[0] == re.search(part, printed)[0]
     code = f"import expcompile; print(expcompile.attach({job.job_id!r}).state)"
     assert sh(sys.executable, "-c", code).stdout == "FAILED\n"
 

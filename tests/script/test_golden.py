@@ -136,3 +136,12 @@ def test_a_stage_s_two_streams_do_not_tear_each_other_s_lines(project):
     log = project.runs()[0] / "stages/a/log.out"
     until(lambda: " it" in log.read_text())
     assert set(log.read_text().splitlines()) == {"diverged", "working on it"}
+
+
+@pytest.mark.parametrize("command", ["sbatch", "script"])
+@pytest.mark.parametrize("demo", ["single", "two_nodes", "sweep", "pipeline"])
+def test_no_line_is_too_long_and_no_directive_covers_the_whole_script(ada, demo, command):
+    lines = ada.quick(command, ada.copy_demos() / f"{demo}.yaml").stdout.splitlines()
+    first_command = next(number for number, line in enumerate(lines) if line and not line.startswith("#"))
+    assert not any("shellcheck" in line for line in lines[:first_command])
+    assert max(map(len, lines)) <= 160
