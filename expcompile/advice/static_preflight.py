@@ -34,7 +34,7 @@ def static_preflight(plan: Plan) -> list[Problem]:
 def _missing_module(launch_plan: LaunchPlan) -> Iterator[Problem]:
     config = launch_plan.config
     launch = config.settings.launch
-    if not launch.module or config.settings.env.container:
+    if not launch.module or config.settings.env.container or "missing-program" in launch.skip_checks:
         return
     workdir, (top, *inner) = Path(expanded(config.program.workdir)), launch.module.split(".")
     python_path = expanded(config.settings.env.vars.get("PYTHONPATH") or (os.environ.get("PYTHONPATH", ""),))

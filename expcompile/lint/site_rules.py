@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 
 from expcompile.errors import Location, Problem
+from expcompile.lint.skipping import kept
 from expcompile.plan.launch.directives import Directives
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.request import KEYS, Excess, Limits, ResourceRequest, amount, excesses, read_request
@@ -16,7 +17,8 @@ from expcompile.sites.profile_format import Rule, Terms
 
 def site_rules(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
     for job in (job for job in jobs if job.on_slurm):
-        yield from _site_problems(job.launch_plans[0].config, job.directives, job.gpus)
+        config = job.launch_plans[0].config
+        yield from kept(_site_problems(config, job.directives, job.gpus), config)
 
 
 def _site_problems(config: ResolvedConfig, directives: Directives, gpus: int) -> Iterator[Problem]:

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input
 from expcompile.hydra_app.check_command import with_whole_command
+from expcompile.lint.skipping import kept
 from expcompile.resolve.command_line import read_settings
 from expcompile.resolve.layers import file_layers, stack
 from expcompile.resolve.program import FoundProgram, find_program, modules_of
 from expcompile.resolve.required_paths import NeededPath, needed_paths, placeholders
 from expcompile.resolve.standalone_content import Filler
 from expcompile.settings import train_args
+from expcompile.settings.check_names import skipped_by_the_shell
 from expcompile.settings.experiment_file import Document, override_location
 from expcompile.settings.field_types import Reader, Text
 from expcompile.settings.interpolation import Interpolator
@@ -57,11 +59,12 @@ class ResolvedConfig(NamedTuple):
 def resolve(document: Document, provided: Mapping[str, Word] | None = None) -> ResolvedConfig:
     """`provided` holds the values that the script will fill, such as `worker:id`."""
     try:
-        return _resolve(document, provided or {})
+        config = _resolve(document, provided or {})
     except ConfigError as error:
         problems = sorted(error.problems, key=lambda problem: problem.at.line if problem.at else 0)
         problems = [with_whole_command(problem, document) for problem in problems]
         raise type(error)(*(_with_wrapper_hint(problem, document) for problem in problems)) from None
+    return config._replace(warnings=kept(config.warnings, config), placeholders=kept(config.placeholders, config))
 
 
 def framework_of(config: ResolvedConfig) -> str:
@@ -92,6 +95,8 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
     reader.problems += [] if hydra else layers.problems
     settings, flags = read_settings(reader, layers, program, content, warnings)
     reader.raise_problems()
+    if more := skipped_by_the_shell():
+        settings = settings.replace(launch=settings.launch.replace(skip_checks=(*settings.launch.skip_checks, *more)))
     if old_form:
         from expcompile.resolve.flags import ProgramArguments
 

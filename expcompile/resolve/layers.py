@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem
+from expcompile.settings.check_names import adding_skipped
 from expcompile.settings.experiment_file import Document, tidy_meta
 from expcompile.settings.field_types import Kind, Reader, Text
 from expcompile.settings.interpolation import Interpolator, NeedsValue, is_template
@@ -35,7 +36,7 @@ def merge_layers(layers: Sequence[Map], alternatives: Alternatives = ALTERNATIVE
             given = layer.section(section).only(*keys).entries.values()
             if any(null_counts or not is_null(node) for node in given) and section in meta.entries:
                 meta = with_value(meta, [section], meta.section(section).without(*keys))
-        meta = merged(meta, layer)
+        meta = merged(meta, adding_skipped(meta, layer))
     return meta
 
 
@@ -111,10 +112,10 @@ def stack(document: Document, provided: Mapping[str, Word] | None = None) -> tup
     for name, rule in profile.site.rules.items():
         if rule and all(_holds(own.over(defaults, alternatives=()), *condition) for condition in rule.when.items()):
             applied.append(("rules", name))
-            defaults = merged(defaults, tidy_meta(rule.defaults or defaults.only()))
+            defaults = merge_layers([defaults, tidy_meta(rule.defaults or defaults.only())], ())
     if terms := profile.site.partitions.get(name := _setting_text(own.over(defaults), "slurm.partition") or ""):
         applied.append(("partitions", name))
-        defaults = merged(defaults, tidy_meta(terms.defaults or defaults.only()))
+        defaults = merge_layers([defaults, tidy_meta(terms.defaults or defaults.only())], ())
     profile = profile._replace(applied=tuple(applied))
     return own.over(_within_time_limit(defaults, profile)), profile
 

@@ -37,6 +37,8 @@ def preflight(plan: Plan, templates: str | None = None) -> list[Problem]:
     for position, code, message in zip(fields[::3], fields[1::3], fields[2::3], strict=False):
         number, _, index = position.partition(":")
         step = plan.launch_plans[int(number)]
+        if code in step.config.settings.launch.skip_checks:
+            continue
         at = checks[int(number)][int(index)].at if index else step.config.at("launch.workdir")
         problem = Problem(code, f"{message} (on {os.uname().nodename})", at, _FIXES.get(code, ""))
         if code == "unset-variable" and step.environment.set_up:

@@ -152,8 +152,9 @@ def layered(own: Sequence[str], new: Sequence[str]) -> list[str]:
     result, earlier = list(own), {_key(override): override for override in own}
     for override in new:
         old = earlier.pop(_key(override), None)
-        if old is None or (override.partition("=")[2].startswith("{") and override != old):
-            result.append(override)  # Hydra merges a mapping into what is there
+        adds = override.partition("=")[2].startswith("{") or _key(override).endswith("launch.skip_checks")
+        if old is None or (adds and override != old):
+            result.append(override)  # Hydra merges a mapping into what is there, and skipped checks add up
             continue
         result = _without(result, [_key(override)])
         was, now = (text.removesuffix(bare(text)) for text in (old, override))

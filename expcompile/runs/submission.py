@@ -38,7 +38,7 @@ class CompiledRun(NamedTuple):
 
 
 def compile_run(plan: Plan, scheduler: Scheduler, templates: str | None) -> CompiledRun:
-    if not any(launch.checks for launch in plan.launch_plans):
+    if not any(launch.checks or launch.config.settings.launch.skip_checks for launch in plan.launch_plans):
         plan = plan._replace(remembered={**plan.remembered, "no_preflight": True})
     plan = store.for_run(plan)
     scripts = scheduler.job_scripts(plan)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you_mean
+from expcompile.settings.check_names import adding_skipped
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER
 from expcompile.settings.sections import unknown_key
 from expcompile.yaml.files import STDIN, decode, read_bytes
@@ -62,6 +63,11 @@ class Document(NamedTuple):
             path = [*path[:2], _stage_index(stages, path[2], value.at if value else stages.at), *path[3:]]
         return self._replace(meta=with_value(self.meta, path, value))
 
+    def skipping(self, names: Sequence[str]) -> list[str]:
+        """The override that turns these checks off. As an override, it stays with the run when that is resumed."""
+        listed = names if isinstance(names, str) else ",".join(names)
+        return [f"{'.'.join((*self.meta_path, 'launch', 'skip_checks'))}=[{listed}]"] if listed else []
+
     def with_overrides(self, overrides: Sequence[str]) -> Document:
         document = self._replace(overrides=(*self.overrides, *overrides))
         for override in overrides:
@@ -72,7 +78,9 @@ class Document(NamedTuple):
             elif key.startswith("~"):
                 document = document.with_meta(path, Scalar(None, "null", at))
             elif equals:
-                document = document.with_meta(path, override_value(text, at))
+                before, document = document.meta, document.with_meta(path, override_value(text, at))
+                if path == ["launch", "skip_checks"]:
+                    document = document._replace(meta=adding_skipped(before, document.meta))
             else:
                 raise bad_input("bad-override", "an override needs a value", at, f"Write `{key}=VALUE`.")
         return document

@@ -8,7 +8,7 @@ from expcompile.plan.launch.directives import plan_directives, plan_srun
 from expcompile.plan.launch.environment import exporting, plan_environment
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.launchers import plan_launch
-from expcompile.plan.launch.preflight_checks import plan_checks
+from expcompile.plan.launch.preflight_checks import plan_checks, switched_on
 from expcompile.plan.launch.process_layout import plan_process_layout
 from expcompile.plan.launch.program import SweepVariables, config_text, plan_program
 from expcompile.resolve.config import ResolvedConfig
@@ -38,7 +38,7 @@ def plan_one_launch(
         environment=environment,
         container=container,
         launch=launch,
-        checks=checks,
+        checks=switched_on(checks, config),
         directives=directives,
         srun=plan_srun(config, layout, directives, whole_job=stage is None) if layout.uses_srun else [],
         config_text=config_text(config, sweep_variables) if config.program.style in ("file", "hydra") else None,

@@ -21,6 +21,16 @@ from expcompile.yaml.words import Var, Word, absolute, shown, variables, with_ho
 _SET_LATER = re.compile(r"(SLURMD?|EXPCOMPILE|TORCHELASTIC|MASTER|point)_.*|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)")
 # With a container, every other kind is checked inside it.
 _HOST_KINDS = ("runtime", "pyxis", "image", "mount", "interface", "master", "disk")
+# The name of each kind, for `launch.skip_checks`, where that is not the kind itself.
+_NAMES = {
+    **dict.fromkeys(("path", "pattern", "mount"), "missing-path"),
+    **dict.fromkeys(("script", "program", "module"), "missing-program"),
+    **dict.fromkeys(("runtime", "pyxis"), "missing-runtime"),
+    **dict.fromkeys(("nvidia_gpus", "amd_gpus", "ascend_gpus", "torch_gpus"), "gpus"),
+    "image": "missing-image",
+    "variables": "unset-variable",
+    "imports": "import",
+}
 _GPU_TOOLS = {"cuda": "nvidia", "rocm": "amd", "dcu": "amd", "ascend": "ascend"}
 
 
@@ -38,6 +48,10 @@ class Check(NamedTuple):
     @property
     def is_for_host(self) -> bool:
         return self.kind in _HOST_KINDS
+
+
+def switched_on(checks: Iterable[Check], config: ResolvedConfig) -> list[Check]:
+    return [check for check in checks if _NAMES.get(check.kind, check.kind) not in config.settings.launch.skip_checks]
 
 
 def path_check(needed: NeededPath) -> Check:

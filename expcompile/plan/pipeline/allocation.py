@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from expcompile.errors import ConfigError, Problem, warning
 from expcompile.lint.checks import REQUEST_CHECKS
+from expcompile.lint.skipping import kept
 from expcompile.plan.launch.directives import GPU_OPTIONS, Directives, plan_directives
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.pipeline.workers import lanes
@@ -60,7 +61,7 @@ def one_allocation(plan: Plan) -> JobScript:
     directives = plan_directives(whole, layout, gpus)
     largest = whole.settings.replace(launch=whole.settings.launch.replace(num_gpus=gpus, num_nodes=nodes))
     job = launch_plans[0]._replace(config=whole._replace(settings=largest), layout=layout, directives=directives)
-    if errors := [problem for check in REQUEST_CHECKS for problem in check(job) if problem.severity == "error"]:
+    if errors := kept((p for check in REQUEST_CHECKS for p in check(job) if p.severity == "error"), whole):
         raise ConfigError(*(p._replace(message=f"{p.message} for the largest stage") for p in errors))
     _make_room(directives, whole, launch_plans, tasks)
     return JobScript("submit.sh", launch_plans, directives, gpus)

@@ -9,7 +9,7 @@ from expcompile.hydra_app.composition import composing_once
 from expcompile.plan.fingerprint import fingerprint_of
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.planner import plan_one_launch
-from expcompile.plan.launch.preflight_checks import Check, path_check
+from expcompile.plan.launch.preflight_checks import Check, path_check, switched_on
 from expcompile.plan.pipeline.banner import parameter_lines, stage_line
 from expcompile.plan.pipeline.stages import Stage, read_stages, resolve_stage
 from expcompile.plan.plan import Plan
@@ -39,7 +39,7 @@ def plan_pipeline(document: Document, start: str | None, only: str | None, force
         name = stage.keys.name
         if launch_plan := planned.get(name):
             checks = _checks(launch_plan, stage, list(planned.values())[len(launch_plans) :], launch_plans)
-            launch_plans.append(launch_plan._replace(checks=checks))
+            launch_plans.append(launch_plan._replace(checks=switched_on(checks, launch_plan.config)))
             notes.append(stage_line(launch_plan, force))
         else:
             notes.append(f"stage {name}: {'left out' if stage.keys.when else 'skipped, since `when` is false'}")

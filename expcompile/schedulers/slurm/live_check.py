@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Problem, SlurmError, did_you_mean, warning
 from expcompile.lint.site_rules import place_of
+from expcompile.lint.skipping import kept
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.planner import slurm_job_scripts
 from expcompile.plan.request import read_request
@@ -56,12 +57,12 @@ def check_live(plan: Plan) -> Live:
         if request not in tried:
             tried.add(request)
             trial = _try(cluster, script)
-            problems += _problems(cluster, script, trial)
+            problems += kept(_problems(cluster, script, trial), script.launch_plans[0].config)
             trials.append(trial)
     counts = _job_counts(plan, scripts)
     notes = []
     if not any(problem.severity == "error" for problem in problems):
-        problems += _queue_warnings(cluster, scripts[0], trials[0], sum(counts))
+        problems += kept(_queue_warnings(cluster, scripts[0], trials[0], sum(counts)), plan.config)
         notes += [*_start_note(plan, trials), *_array_note(cluster, scripts, counts)]
         notes += _cost_note(plan, sum(counts))
     notes += cluster.notes()
