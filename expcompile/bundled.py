@@ -9,3 +9,4 @@ _ROOT = _PACKAGE if (_PACKAGE / "templates").is_dir() else _PACKAGE.parent
 
 TEMPLATES = _ROOT / "templates"
 DEMOS = _ROOT / "demo_configs"
+RETURN_VALUE_PLUGIN = _PACKAGE.parent / "hydra_plugins/expcompile_return_value.py"

@@ -7,7 +7,7 @@ import os
 import shutil
 from collections.abc import Iterable
 
-from expcompile.bundled import TEMPLATES
+from expcompile.bundled import RETURN_VALUE_PLUGIN, TEMPLATES
 from expcompile.errors import UsageError
 from expcompile.files import make_ignored, read_text, write_atomic
 from expcompile.plan.plan import Plan
@@ -161,4 +161,6 @@ def _write_helpers(own: str, snapshot: Snapshot, digest: str) -> None:
     _write(f"{own}/git_root", [place for place in (*workdirs, *tree.roots) if place in tree.tracked][:1])
     for name in ("task.sh", "submitted.sh", "sitecustomize.py", "expcompile_links.py"):
         shutil.copyfile(TEMPLATES / "snapshot" / name, f"{own}/{name}")
+    os.mkdir(f"{own}/hydra_plugins")  # Hydra looks in every such folder on the path
+    shutil.copyfile(RETURN_VALUE_PLUGIN, f"{own}/hydra_plugins/{RETURN_VALUE_PLUGIN.name}")
     _write(f"{own}/taken", [])

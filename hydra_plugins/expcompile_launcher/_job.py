@@ -14,7 +14,8 @@ from hydra.types import HydraContext, RunMode
 from omegaconf import OmegaConf, open_dict
 
 from hydra_plugins.expcompile_launcher import SWEEP_VARIABLE
-from hydra_plugins.expcompile_launcher._results import SaveResult, rank
+from hydra_plugins.expcompile_launcher._results import SaveResult
+from hydra_plugins.expcompile_return_value import rank, save_return_value
 
 NUMBER_VARIABLE = "EXPCOMPILE_HYDRA_JOB"
 OVERRIDE_VARIABLE = "EXPCOMPILE_HYDRA_OVERRIDE_{}"
@@ -68,4 +69,5 @@ def _run(hydra: Hydra, config_name: str | None, task_function: Any, sweep: Share
         job_dir_key="hydra.sweep.dir",
         job_subdir_key="hydra.sweep.subdir",
     )
-    return result.return_value  # which raises if the job failed
+    save_return_value(result.return_value)  # which raises if the job failed
+    return result.return_value

@@ -8,12 +8,9 @@ from typing import Any
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.experimental.callback import Callback
 
+from hydra_plugins.expcompile_return_value import rank
+
 _FILE = "result.pkl"
-
-
-def rank() -> int:
-    """Lightning gives the processes that it starts only a local rank."""
-    return int(os.environ.get("RANK") or 0) or int(os.environ.get("LOCAL_RANK") or 0)
 
 
 class SaveResult(Callback):
