@@ -24,12 +24,19 @@ def load_batch(
     jobs: Mapping[str, Mapping[str, str]],
     config_folders: Sequence[str],
     earlier: Experiment | None,
+    on: str | None = None,
+    python: str = sys.executable,
 ) -> Experiment:
     """A sweep with a point for each of `jobs`, which maps a label to that job's own variables.
 
     `settings` has meta keys, and `program` the `workdir` and the `script` or `module`. All jobs get the variables
     in `shared`. They run the same code as the `earlier` batch, or else a new snapshot that holds `config_folders`.
     """
+    if on:
+        from expcompile.remote.experiment import RemoteExperiment
+
+        batch = {"settings": settings, "program": program, "args": args, "shared": shared, "jobs": jobs}
+        return RemoteExperiment(on, {"batch": {**batch, "config_folders": config_folders}})
     names = dict.fromkeys((name for variables in jobs.values() for name in variables), "")
     keys = {name: f"variable_{index}" for index, name in enumerate(names)}
     points = [{keys[name]: escape(value) for name, value in variables.items()} for variables in jobs.values()]
@@ -37,7 +44,7 @@ def load_batch(
     env["vars"] = {**(env.get("vars") or {}), **{name: f"${{{key}}}" for name, key in keys.items()}}
     env["vars"] |= {name: escape(value) for name, value in shared.items()}
     if not {"conda_env", "venv", "container"} & set(env):  # each has its own Python
-        launch.setdefault("python", escape(sys.executable))
+        launch.setdefault("python", escape(python))
     launch |= {key: escape(value) for key, value in program.items()}
     launch |= {"args": list(map(escape, args)), "config_style": "none"}
     launch["sweep"] = {**launch.get("sweep", {}), "list": points}

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 SOURCE = frozenset("py pyi pyx pxd sh bash zsh c cc cpp cu cuh h hpp r jl lua m pl js rs go".split())  # noqa: SIM905
 CONFIG = frozenset("yaml yml json json5 jsonnet libsonnet toml ini cfg conf gin env j2 jinja jinja2".split())  # noqa: SIM905
 MAX_CONFIG_BYTES = 1 << 20
 MAX_CONFIGS = 200  # in a folder that is not named for configs; more are a data set
+SENT = ".expcompile-sent"  # in a host's copy of a project, it stands in for git: it lists the files, and the commit
 
 _TEXT = frozenset(("txt", "md", "xml", "prompt", "args"))  # config only where git tracks it
 _DOT_FILES = (".project-root", ".gitignore", ".gitattributes", ".gitmodules")  # git follows no link to its own
@@ -79,6 +80,15 @@ def git(folder: str, *arguments: str, given: bytes = b"") -> str | None:
     return None if done.returncode else os.fsdecode(done.stdout)
 
 
+def sent_to(folder: str) -> dict[str, Any]:
+    import json
+
+    try:
+        return dict(json.loads(Path(folder, SENT).read_bytes()))
+    except (OSError, ValueError):
+        return {"files": {}}
+
+
 def parents(path: str) -> list[str]:
     """Nearest first, without `/`."""
     parts = path.split("/")
@@ -99,7 +109,7 @@ def project_of(folder: str) -> str | None:
     for place in (folder, *parents(folder)):
         if _is_shared(place):
             break
-        if os.path.isdir(f"{place}/.git"):
+        if os.path.isdir(f"{place}/.git") or os.path.exists(f"{place}/{SENT}"):
             return place
         tree = place if os.path.exists(f"{place}/.git") else tree
         marked = marked or (place if any(os.path.exists(f"{place}/{name}") for name in _MARKERS) else None)
@@ -181,8 +191,7 @@ class _Survey:
         texts = (Path(file).read_bytes() for file in self.named if suffix(file) == "py" and os.access(file, os.R_OK))
         return {name.decode() for text in texts for name in re.findall(rb"(?m)^\s*(?:from|import) (\w+)", text)}
 
-    def _note_tracked(self, work_tree: str) -> None:
-        names = self.tree.tracked[work_tree] = (git(work_tree, "ls-files", "-z") or "").split("\0")[:-1]
+    def _note_tracked(self, work_tree: str, names: Iterable[str]) -> None:
         for name in names:
             if (end := suffix(name)) in SOURCE or end in CONFIG or end in _TEXT:
                 self.tracked.add(path := f"{work_tree}/{name}")
@@ -198,7 +207,10 @@ class _Survey:
         if not is_whole or not (is_wanted or _NOT_OURS.isdisjoint(names)):
             return len(entries) + 1
         if ".git" in names and not _is_shared(folder):
-            self._note_tracked(folder)
+            self.tree.tracked[folder] = (git(folder, "ls-files", "-z") or "").split("\0")[:-1]
+            self._note_tracked(folder, self.tree.tracked[folder])
+        elif SENT in names:
+            self._note_tracked(folder, sent_to(folder)["files"])
 
         chosen = self._code_among(folder, entries, is_config, is_data)
         has_code, seen, empty_folders = bool(chosen), len(entries) + 1, 0

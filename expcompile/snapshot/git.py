@@ -6,10 +6,12 @@ import shutil
 
 from expcompile.files import read_text
 from expcompile.record import Commit
-from expcompile.snapshot.code_files import Tree, git
+from expcompile.snapshot.code_files import Tree, git, project_of, sent_to
 
 
 def git_state(folder: str) -> Commit | None:
+    if "commit" in (sent := sent_to(project_of(folder) or folder)):
+        return Commit(*sent["commit"]) if sent["commit"] else None
     if (commit := git(folder, "rev-parse", "HEAD")) is None:
         return None
     return Commit(commit.strip(), bool(git(folder, "status", "--porcelain", "-uno")))

@@ -1,0 +1,133 @@
+"""What a request can ask of the host. All of it goes through the command line or the public API."""
+
+import contextlib
+import io
+import os
+import re
+import runpy
+import shutil
+import sys
+import time
+from collections.abc import Iterable
+from typing import Any
+
+from expcompile.api.run import Run, Status, list_runs, status_of_all
+from expcompile.errors import ExpcompileError, SlurmError
+from expcompile.remote.journal import Journal
+from expcompile.remote.wire import BLOCK, Wire
+from expcompile.runs import logs, lookup
+from expcompile.runs.lock import is_locked
+
+_FACTS = ("id", "name", "kind", "folder", "created", "attempts", "started", "cluster", "job_ids", "pid")
+_WITH_NEXT_STEPS = 5  # as many as `status` shows
+
+
+def _facts(run: Run) -> dict[str, Any]:
+    return {name: getattr(run, name) for name in (*_FACTS, "is_shell_sweep")} | {"all_job_ids": run._run.job_ids()}
+
+
+def about(folders: Iterable[str]) -> list[dict[str, Any]]:
+    return [_facts(Run(folder)) for folder in dict.fromkeys(folders) if lookup.is_run_folder(folder)]
+
+
+def _status(status: Status, with_next_steps: bool) -> dict[str, Any]:
+    has_failed = status.has_ended and status.state != "COMPLETED"
+    return {
+        "run": _facts(status.run),
+        "json": status.as_json(),
+        "remarks": status.remarks,
+        "can_retry": status.can_retry,
+        "notes": [status.notes(), status.notes(brief=True)],
+        "next_steps": status.next_steps() if with_next_steps and has_failed else None,
+        "reference": status.run.reference,
+    }
+
+
+def _reach(target: dict[str, Any]) -> Any:
+    if "run" in target:
+        return Run(target["run"])
+    if "batch" in target:
+        from expcompile.api.batch import load_batch
+
+        return load_batch(**target["batch"], earlier=None, python="python")
+    from expcompile.api.experiment import load
+
+    return load(**target["load"])
+
+
+class Actions:
+    def __init__(self, client: Wire, journal: Journal) -> None:
+        self._client, self._journal = client, journal
+
+    def command(self, words: list[str], given: str) -> int:
+        sys.argv, sys.stdin = ["expcompile", *words], io.TextIOWrapper(io.BytesIO(os.fsencode(given)))
+        try:
+            runpy.run_module("expcompile")
+        except SystemExit as ending:
+            return int(ending.code or 0)
+        return 0
+
+    def call(self, target: dict[str, Any], steps: list[Any], read: list[str]) -> Any:
+        """Each step is a member's name, with its arguments if it is a method. With `read`, gives those members."""
+        value = _reach(target)
+        for name, *given in steps:
+            value = getattr(value, name)(*given[0], **given[1]) if given else getattr(value, name)
+        if read:
+            return {name: getattr(value, name) for name in read}
+        return _facts(value) if isinstance(value, Run) else value
+
+    def seconds_to_start(self, target: dict[str, Any], preflight: bool) -> float | None:
+        experiment, notes = _reach(target), list[str]()
+        experiment.notify = notes.append
+        (experiment if preflight else experiment.without_checks()).raise_for_preflight(live=True)
+        if start := re.search(r"expected start: (\d+-\d+-\d+ \d+:\d+:\d+)", "\n".join(notes)):
+            return max(0, time.mktime(time.strptime(start[1], "%Y-%m-%d %H:%M:%S")) - time.time())
+        if not shutil.which("sbatch"):
+            raise SlurmError("it has no Slurm")
+        return None
+
+    def statuses(self, folders: list[str], output_dir: str | None, all: bool) -> dict[str, Any]:
+        """With `all`, also of the runs that lie beside them, and of those that the client never heard of."""
+        is_busy = is_locked(os.path.dirname(self._journal.path))
+        errors: list[ExpcompileError] = []
+        runs = []
+        if all:
+            places = {*map(os.path.dirname, (*folders, *self._journal.runs_of())), *lookup.output_folders(None)}
+            for place in [output_dir] if output_dir else {os.path.realpath(place): place for place in places}.values():
+                runs += list_runs(place, on_error=errors.append)
+        else:
+            runs = list(map(Run, folders))
+        found, damaged = status_of_all(sorted(runs, key=lambda run: run.created))
+        failed = [status for status in found if status.has_ended and status.state not in ("COMPLETED", "CANCELLED")]
+        shown = [_status(status, not all or status in failed[-_WITH_NEXT_STEPS:]) for status in found]
+        return {"statuses": shown, "errors": [*errors, *damaged], "is_busy": is_busy}
+
+    def follow(self, folder: str, copiers: list[Any], wait: bool, timeout: float | None) -> Any:
+        """Each piece of a log comes with its place in the file, so that a later request can go on from there."""
+        run = Run(folder)
+        choices = [logs.LogChoice(**choice) for choice, _ in copiers]
+        fixed = [logs.log_files(run._run, choice) for choice in choices]
+
+        def copy() -> None:
+            for number, choice in enumerate(choices):
+                by_rank, offsets = choice.rank is not None or choice.node, copiers[number][1]
+                for path in logs.log_files(run._run, choice) if by_rank else fixed[number]:
+                    with contextlib.suppress(OSError):
+                        if (size := os.stat(path).st_size) == offsets.get(path):
+                            continue
+                        with open(path, "rb") as file:
+                            file.seek(offset if (offset := offsets.get(path, 0)) < size else 0)
+                            while offsets.get(path) != size and ((block := file.read(BLOCK)) or not size):
+                                offsets[path], size = file.tell(), max(size, file.tell())
+                                has_heading = bool(choice.node or fixed[number][2:])
+                                self._client.send("log", [number, path, file.tell(), has_heading], block)
+
+        return _status(run.wait(timeout, each_time=copy), True) if wait else copy()
+
+    def diff(self, folder: str, other: str) -> str:
+        return Run(folder).diff(Run(other))
+
+    def pull(self, folder: str, checkpoints: bool) -> None:
+        from expcompile.remote.pull import serve_files
+
+        serve_files(self._client, Run(folder).folder, checkpoints)

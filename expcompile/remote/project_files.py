@@ -1,0 +1,133 @@
+"""Which of the project's files go to a host: those that a snapshot would copy, less secrets and large files."""
+
+import contextlib
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from expcompile.files import read_text
+from expcompile.phrases import one_line
+from expcompile.remote.wire import BLOCK
+from expcompile.snapshot.code_files import CONFIG, SOURCE, Sources, Tree, is_small_file, suffix, survey
+
+LARGEST = 10 << 20
+_SECRET_NAME = re.compile(
+    r"(?i)(.*\.)?env(\.(?!ya?ml$|py$|sh$|example$|json$|toml$).*)?|.*\.(pem|key|p12|pfx)|id_(rsa|dsa|ecdsa|ed25519).*"
+    r"|\.(netrc|pypirc)|kaggle\.json|(.*[._-])?(secrets?|credentials?|api_?keys?|token)([._-]\w+)?\.(ya?ml|json|toml|ini|txt)"
+)
+_SECRET_TEXT = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\\n|\s)+[\w+/]{20}")
+_FOR_BUILDING = ("uv.lock", ".python-version", "README.md", "README.rst", "LICENSE", "LICENSE.txt")
+_LIKE_A_PATH = re.compile(r"[\w@+./-]+(?![\w@+./:-])")
+
+
+class ProjectFiles:
+    """`named` are the words of the command, some of which are paths. `asked` are sent whatever they hold."""
+
+    def __init__(self, root: str, here: str, named: Iterable[str], asked: Iterable[str]) -> None:
+        self.root, self.here = root, here
+        self.paths: dict[str, str] = {}  # by their names within the project, as are the rest
+        self.links: dict[str, str] = {}
+        self.marks: dict[str, str] = {}  # equal marks mean equal files
+        self.left: dict[str, str] = {}  # each with the reason
+        mentioned = self._mentioned(named)
+        code = [path for path in mentioned if suffix(path) in SOURCE | CONFIG and os.path.isfile(path)]
+        folders = [os.path.dirname(path) for path in code if suffix(path) in SOURCE]
+        configs = [folder for up in {root, self.here} if os.path.isdir(folder := f"{up}/.expcompile")]
+        tree = survey(Sources([root, self.here], [root, *folders], configs, code, [f"{root}/outputs"]))
+        self._add_tree(tree, root, "", ())
+        for name in _FOR_BUILDING:
+            self._add(name, f"{root}/{name}")
+        for name in asked:
+            inside = [f"{folder}/{file}" for folder, _, files in os.walk(f"{root}/{name}") for file in files]
+            for path in inside or [f"{root}/{name}"]:
+                self._add(path[len(root) + 1 :], path, is_asked=True)
+        for path in mentioned:
+            name = path[len(root) + 1 :]
+            is_empty = name not in self.marks and not any(other.startswith(f"{name}/") for other in self.marks)
+            if is_empty and not name.startswith(("outputs", ".venv")):
+                self.left.setdefault(name, "it is not code or config")
+
+    def _mentioned(self, words: Iterable[str]) -> list[str]:
+        """The paths in the project that the command names, or that the files which it names do."""
+        found: dict[str, None] = {}
+        waiting = [(self.here, word) for word in words]
+        for folder, word in waiting:
+            for text in {word, word.rpartition("=")[2]}:
+                path = os.path.normpath(os.path.join(folder, text))
+                if path not in found and path.startswith(f"{self.root}/") and os.path.exists(path):
+                    found[path] = None
+                    if suffix(path) in ("yaml", "yml", "sh") and is_small_file(path):
+                        inner = set(_LIKE_A_PATH.findall(read_text(path) or ""))
+                        waiting += [(up, text) for up in {self.here, os.path.dirname(path)} for text in inner]
+        return [path for path in found if not f"{self.here}/".startswith(f"{path}/")]
+
+    def _add_tree(self, tree: Tree, folder: str, prefix: str, within: tuple[str, ...]) -> None:
+        """Code that a link brings in from elsewhere takes the link's place."""
+        start = len(folder) + 1
+        for path in (path for path in tree.files if path.startswith(f"{folder}/")):
+            self._add(prefix + path[start:], path)
+        for path, real in ((path, real) for path, real in tree.links.items() if path.startswith(f"{folder}/")):
+            name = prefix + path[start:]
+            if real.startswith(f"{folder}/") and (real in tree.files or real in tree.folders):
+                self.links[name] = os.path.relpath(real, os.path.dirname(path))
+            elif real in tree.files:
+                self._add(name, real)
+            elif real in tree.folders and real not in within:
+                self._add_tree(tree, real, f"{name}/", (*within, folder, real))
+            elif _SECRET_NAME.fullmatch(os.path.basename(name)) and os.path.isfile(path):
+                self.left[name] = "it looks like a secret"
+            elif suffix(name) in (*SOURCE, "yaml", "yml") and os.path.isfile(path) and not is_small_file(path):
+                self.left[name] = "it is too large"
+            elif os.path.islink(path) and not os.path.exists(path):  # such as data -> /scratch/me/data
+                self.links[name] = os.readlink(path)
+        self.marks |= {name: f"link {target}" for name, target in self.links.items()}
+
+    def _add(self, name: str, path: str, is_asked: bool = False) -> None:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            facts = os.stat(path)
+            if not stat.S_ISREG(facts.st_mode):
+                return
+            if facts.st_size > LARGEST and not is_asked:
+                self.left[name] = "it is too large"
+                return
+            data = b"%d %d" % (facts.st_size, facts.st_mtime_ns)
+            if facts.st_size <= LARGEST:
+                with open(path, "rb", buffering=0) as file:
+                    data = file.readall()
+            has_key = b"PRIVATE KEY" in data and _SECRET_TEXT.search(data)
+            if not is_asked and (has_key or (suffix(name) != "py" and _SECRET_NAME.fullmatch(name.rpartition("/")[2]))):
+                self.left[name] = "it looks like a secret"
+                return
+            self.paths[name], self.marks[name] = path, f"{facts.st_mode & 0o777:o} {digest(data)}"
+            self.left.pop(name, None)
+            self.links.pop(name, None)
+
+    def changes(self, held: Mapping[str, str]) -> Iterator[tuple[str, Any, bytes]]:
+        """The messages that bring a copy with these marks up to date."""
+        for name in held.keys() - self.marks.keys():  # an earlier command may have named it, and its retry needs it
+            path = f"{self.root}/{name}"
+            if os.path.realpath(path) == path and (suffix(name) in SOURCE or suffix(name) in CONFIG):
+                self._add(name, path)
+            if name not in self.marks:
+                yield "remove", name, b""
+        for name in sorted(name for name, mark in self.marks.items() if held.get(name) != mark):
+            if name in self.links:
+                yield "link", [name, self.links[name]], b""
+                continue
+            with open(self.paths[name], "rb") as file:
+                yield "file", [name, self.marks[name]], b""
+                yield from (("block", None, block) for block in iter(lambda: file.read(BLOCK), b""))
+            yield "end", None, b""
+
+    def notes(self, host: str) -> Iterator[str]:
+        for reason in sorted(set(self.left.values())):
+            names = sorted(one_line(name) for name, why in self.left.items() if why == reason)
+            listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")
+            yield f"not sent to {host}, since {reason}: {listed}. `--send PATH` sends it."
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:20]
