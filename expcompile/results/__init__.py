@@ -1,0 +1,1 @@
+"""What programs measured: finding their files, reading them, and comparing tasks."""
