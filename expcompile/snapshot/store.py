@@ -159,7 +159,7 @@ def _write_helpers(own: str, snapshot: Snapshot, digest: str) -> None:
     _write(f"{own}/digest", [digest])
     workdirs = [place for f in map(os.path.realpath, snapshot.sources.workdirs) for place in (f, *parents(f))]
     _write(f"{own}/git_root", [place for place in (*workdirs, *tree.roots) if place in tree.tracked][:1])
-    for name in ("task.sh", "submitted.sh", "sitecustomize.py", "expcompile_links.py"):
+    for name in ("task.sh", "submitted.sh", "sitecustomize.py", "expcompile_links.py", "expcompile_metrics.py"):
         shutil.copyfile(TEMPLATES / "snapshot" / name, f"{own}/{name}")
     os.mkdir(f"{own}/hydra_plugins")  # Hydra looks in every such folder on the path
     shutil.copyfile(RETURN_VALUE_PLUGIN, f"{own}/hydra_plugins/{RETURN_VALUE_PLUGIN.name}")
