@@ -12,6 +12,7 @@ import sys
 from importlib.machinery import PathFinder, SourceFileLoader
 
 from expcompile_links import COPY, REAL_COPY, is_link, stand_in
+from expcompile_metrics import note_opened, watch_mlflow
 
 _HERE = COPY + "/.expcompile"
 _WRITTEN = _HERE + "/written"
@@ -89,13 +90,18 @@ def _open_as_submitted(original, file, mode="r", *args, **options):
             _note_written(name)
         elif _as_submitted(name) is not name:
             file = COPY + os.path.realpath(name)
-    return original(file, mode, *args, **options)
+    opened = original(file, mode, *args, **options)
+    if isinstance(mode, str) and mode.strip("rbtU"):
+        note_opened(file, mode)
+    return opened
 
 
 def _rename_and_note(original, src, dst, **options):
     original(src, dst, **options)
     if _name(dst) and not options:
         _note_written(dst)
+    if not options:
+        note_opened(dst, "w")
 
 
 def _find_in_copy(entry):
@@ -110,6 +116,8 @@ def _load_from_copy(self, fullname, path, original=SourceFileLoader.__init__):
     real = _name(path) and _copied(path)
     self.submitted = COPY + real if real and real not in _written() else None
     original(self, fullname, path)
+    if fullname == "mlflow.tracking.client":
+        watch_mlflow(self)
 
 
 def _get_code(self, fullname, original=SourceFileLoader.get_code):
