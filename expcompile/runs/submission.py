@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from expcompile.errors import UsageError
 from expcompile.permissions import close_folder
 from expcompile.plan.launch.directives import folder_name
-from expcompile.plan.plan import Plan
+from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.tasks import table
 from expcompile.record import RunRecord
 from expcompile.runs import control
@@ -37,11 +37,12 @@ class CompiledRun(NamedTuple):
     record: RunRecord
 
 
-def compile_run(plan: Plan, scheduler: Scheduler, templates: str | None) -> CompiledRun:
+def compile_run(plan: Plan, scheduler: Scheduler, templates: str | None, only: JobScript | None = None) -> CompiledRun:
+    """`only` is one job for the whole plan, in place of those that the scheduler would choose."""
     if not any(launch.checks or launch.config.settings.launch.skip_checks for launch in plan.launch_plans):
         plan = plan._replace(remembered={**plan.remembered, "no_preflight": True})
     plan = store.for_run(plan)
-    scripts = scheduler.job_scripts(plan)
+    scripts = [only._replace(launch_plans=plan.launch_plans)] if only else scheduler.job_scripts(plan)
     files: dict[str, str | bytes] = {}
     for script in scripts:
         files |= saved_files(plan, script, scheduler.has_queue, templates)

@@ -69,6 +69,15 @@ def check_live(plan: Plan) -> Live:
     return Live(list({(problem.message, problem.at): problem for problem in problems}.values()), notes)
 
 
+def problems_of(cluster: Cluster, script: JobScript) -> list[Problem]:
+    return _problems(cluster, script, _try(cluster, script))
+
+
+def expected_start(cluster: Cluster, script: JobScript) -> str:
+    """Empty if Slurm does not say."""
+    return _try(cluster, script).start
+
+
 def _try(cluster: Cluster, script: JobScript) -> _Trial:
     lines = [f"#SBATCH {directive(*option)}\n" for option in script.directives.items() if option[0] != "quiet"]
     text = f"#!/bin/bash\n{''.join(lines)}:\n"
