@@ -1,6 +1,6 @@
 print_warning_relay() { # for rank.sh
     declare -p requeue_signals
-    declare -f has_taken_warning relay_warning warn_rank find_handlers has_stopped_for_warning
+    declare -f await_exit has_taken_warning relay_warning warn_rank find_handlers has_stopped_for_warning
 }
 
 has_taken_warning() { # some rank has; only such a rank can have stopped early
@@ -9,13 +9,16 @@ has_taken_warning() { # some rank has; only such a rank can have stopped early
 }
 
 relay_warning() { # COMMAND...: runs a rank, and turns the first WINCH that it can take into its own signal
-    local program=''
+    local program='' pid wake_up
     [[ $* != *python* ]] || program=python # not a profiler or `uv run` before it
     "$@" <&0 &
-    trap '[[ -e $log.warned ]] || warn_rank $! "$program"' WINCH
-    while kill -0 $! 2>/dev/null; do wait $!; done
+    pid=$!
+    trap 'wake_up=yes' WINCH
+    while wake_up=''; await_exit "$pid"; [[ -n $wake_up ]]; do
+        [[ -e $log.warned ]] || warn_rank "$pid" "$program"
+    done
     trap - WINCH
-    wait $!
+    wait "$pid"
 }
 
 warn_rank() { # PID PROGRAM

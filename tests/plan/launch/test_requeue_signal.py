@@ -1,6 +1,7 @@
 """The warning before the time limit reaches every rank and nothing else, and what follows it is read truly."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -111,9 +112,7 @@ def saved(project):
     return sorted(path.name.removeprefix("saved.") for path in project.path.glob("saved.*"))
 
 
-HELPER = (
-    "subprocess.Popen(['bash', '-c', 'trap : USR1 TERM; : >helper; while sleep 0.1; do :; done']); wait_for('helper')"
-)
+HELPER = "subprocess.Popen(['bash', '-c', 'trap exit USR1 TERM; : >helper; while sleep 0.1; do :; done']); wait_for('helper')"
 
 
 @pytest.mark.cluster
@@ -136,6 +135,21 @@ def test_only_a_checkpoint_leads_to_a_restart(project, program, expected):
     warn(project, job)
     project.write("go", "")
     assert re.match(expected, outcome(project, job))
+
+
+@pytest.mark.parametrize("status", [0, 7])
+def test_a_rank_that_ends_just_as_it_is_warned_keeps_its_exit_status(project, status):
+    """bash's `wait` drops the status of a child that ends while a trapped signal is pending."""
+    if sh("chrt", "--fifo", "1", "true", check=False).returncode:
+        pytest.skip("it needs the right to real-time scheduling")
+    project.write("e.yaml", "launch: {script: train.py, num_gpus: 0, requeue: true}")
+    script = project.quick("sbatch", "e.yaml").stdout
+    functions = re.findall(r"(?ms)^(?:await_exit|relay_warning|warn_rank|find_handlers)\(\).*?^}", script)
+    # The rank has the shell's CPU to itself, so the shell wakes only after both have happened.
+    rank = f'chrt --fifo 1 sh -c "sleep 0.05; kill -WINCH $$; exit {status}"'
+    code = "\n".join([*functions, "requeue_signals=(USR1) log=log", "exec 3> >(cat)", f"relay_warning {rank}"])
+    cpu = str(min(os.sched_getaffinity(0)))
+    assert sh("timeout", "60", "taskset", "-c", cpu, "bash", "-c", code, check=False).returncode == status
 
 
 @pytest.mark.cluster
