@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from expcompile.errors import ConfigError, Location, UsageError
 from expcompile.settings.meta_keys import META_KEYS
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, find, is_null, walk, with_value
-from expcompile.yaml.reader import Span, parse_mapping, spans
+from expcompile.yaml.reader import parse_mapping
+from expcompile.yaml.spans import Span, spans
 from expcompile.yaml.writer import plain_or_quoted
 
 _FORM = Location("the form")

@@ -1,6 +1,7 @@
 """The command line. Each command is a module with `configure(parser)` and `run(args)`, imported when called."""
 
 import argparse
+import gc
 import importlib
 import os
 import sys
@@ -102,7 +103,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_and_exit() -> NoReturn:
     """The `expcompile` program."""
+    gc.set_threshold(100_000)  # a compile makes little garbage, and looking for it took a tenth of the time
     status = main()
+    gc.freeze()  # nor need Python look for any as it exits
     for stream in filter(None, (sys.stdout, sys.stderr)):
         try:
             stream.flush()

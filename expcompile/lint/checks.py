@@ -6,13 +6,13 @@ An error stops the command, and a warning is printed. Every compile comes throug
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from expcompile.errors import ConfigError, Problem
-from expcompile.lint import conflicts, launchers, likely_mistakes, sharing, site_rules
+from expcompile.lint import conflicts, launchers, likely_mistakes, sharing
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.resolve.config import framework_of
 
 
-# These three read the program's source, and import what does that only when there is a need.
+# These four import their modules only when there is a need.
 def _separate_trainings(launch_plan: LaunchPlan) -> Iterator[Problem]:
     if launch_plan.layout.processes > 1 and framework_of(launch_plan.config):
         from expcompile.lint.trainers import separate_trainings
@@ -33,6 +33,15 @@ def _shared_checkpoints(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Probl
         from expcompile.lint.shared_checkpoints import shared_checkpoints
 
         yield from shared_checkpoints(plan, shares_a_job=any(job.pack > 1 or job.mode == "whole" for job in jobs))
+
+
+def _site_rules(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
+    for job in jobs:
+        config = job.launch_plans[0].config
+        if job.on_slurm and any(terms.restricts for terms in config.profile.layers().values()):
+            from expcompile.lint.site_rules import site_problems
+
+            yield from site_problems(config, job.directives, job.gpus)
 
 
 # Of what a launch asks of Slurm. A pipeline's one allocation is held to these too.
@@ -60,7 +69,7 @@ LAUNCH_CHECKS: tuple[Callable[[LaunchPlan], Iterable[Problem]], ...] = (
     likely_mistakes.parents,
 )
 # Of the whole plan, once it is known where it runs.
-JOB_CHECKS = (sharing.shared_jobs, site_rules.site_rules, _shared_checkpoints, _resuming)
+JOB_CHECKS = (sharing.shared_jobs, _site_rules, _shared_checkpoints, _resuming)
 
 
 def check_launch(launch_plan: LaunchPlan) -> list[Problem]:

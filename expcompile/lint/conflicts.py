@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from expcompile.errors import Location, Problem, warning
 from expcompile.phrases import counted
+from expcompile.plan.gres import GPU_NAMES, asked_by
 from expcompile.plan.launch.directives import Directives
 from expcompile.plan.launch.environment import MASKS
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.process_layout import ProcessLayout
-from expcompile.plan.request import GPU_NAMES, asked_by
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.sbatch_options import seconds, setting_of
 from expcompile.yaml.nodes import find

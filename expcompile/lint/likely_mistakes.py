@@ -30,7 +30,7 @@ _LOCAL_COUNTS = {"gpus_per_node", "num_gpus_per_node", "ranks_per_node", "nproc_
 _GPU_COUNTS = {"num_gpus", "n_gpus", "ngpus", "gpus", "devices"}
 _COUNTS = {*_NODE_COUNTS, *_LOCAL_COUNTS, *_GPU_COUNTS, "world_size"}
 # Elsewhere, `num_nodes` may be the size of a graph, and `num_gpus` what one actor takes.
-_ABOUT_LAUNCHING = re.compile(r"(pl_)?trainer|fabric|scheduler|dist(ributed\w*)?|ddp|job|compute|hardware|launcher")
+_ABOUT_LAUNCHING = ("trainer", "fabric", "scheduler", "dist", "ddp", "job", "compute", "hardware", "launcher")
 _TOO_LITTLE_MB, _LITTLE_MB = 32, 1000
 _INHERITS = ("extends", "extend", "inherit", "inherits", "include", "includes", "import", "imports", "parent", "base")
 _MOST_FILES = 20
@@ -111,9 +111,10 @@ def _accelerator(section: Node | None) -> str | None:
 
 def _count_keys(content: Map, layout: ProcessLayout) -> Iterator[tuple[KeyPath, Node]]:
     for path, section in walk(content.without("hydra")):
-        if not isinstance(section, Map) or (path and not _ABOUT_LAUNCHING.fullmatch(str(path[-1]))):
+        if not (isinstance(section, Map) and (keys := _COUNTS & section.entries.keys())):
             continue
-        keys = _COUNTS & section.entries.keys()
+        if path and not (path[-1] in _ABOUT_LAUNCHING or str(path[-1]).startswith(("distributed", "pl_trainer"))):
+            continue
         # On CPUs, `devices` counts processes, which a lone process starts by itself.
         if _accelerator(section) in ("mps", "tpu") or (_accelerator(section) == "cpu" and layout.processes == 1):
             keys -= {"devices"}

@@ -2,24 +2,18 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from expcompile.errors import Location, Problem
 from expcompile.plan.launch.directives import Directives
-from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.request import KEYS, Excess, Limits, ResourceRequest, amount, excesses, read_request
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.sbatch_options import FROM_THE_SHELL, megabytes, seconds, setting_of
 from expcompile.sites.profile_format import Rule, Terms
 
 
-def site_rules(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
-    for job in (job for job in jobs if job.on_slurm):
-        yield from _site_problems(job.launch_plans[0].config, job.directives, job.gpus)
-
-
-def _site_problems(config: ResolvedConfig, directives: Directives, gpus: int) -> Iterator[Problem]:
+def site_problems(config: ResolvedConfig, directives: Directives, gpus: int) -> Iterator[Problem]:
     profile, request = config.profile, read_request(directives, gpus)
     layers = profile.layers()
     reported: set[tuple[str, ...]] = set()

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from expcompile.plan.launch.environment import names_in
+from expcompile.plan.launch.environment import is_set_in_job, names_in
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.secrets import is_surely_secret
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, strings
@@ -19,10 +19,7 @@ from expcompile.yaml.references import bodies
 from expcompile.yaml.words import Var, Word, expanded, shown
 
 # These differ between jobs or between shells, and do not change what is computed.
-_INCIDENTAL = re.compile(
-    r"(SLURMD?|EXPCOMPILE|MASTER|CONDA|point)_.*|.*_VISIBLE_DEVICES|(LOCAL_)?(RANK|WORLD_SIZE)"
-    r"|(LD_LIBRARY_|PYTHON)?PATH|TMPDIR|HOSTNAME|PWD|VIRTUAL_ENV"
-)
+_INCIDENTAL = ("PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "TMPDIR", "HOSTNAME", "PWD", "VIRTUAL_ENV")
 # `0.10` is left as it is, since it may be a version.
 _NUMBER = r"-?\d+(\.\d*[1-9]|\.0|(\.\d+)?[eE][-+]?\d\d?)"
 
@@ -74,11 +71,15 @@ def job_variables(config: ResolvedConfig) -> list[str]:
     texts = [change.text for change in hydra.changes] if hydra else []
     if config.program.style in ("file", "hydra"):
         texts += [node.text for _, node in strings((hydra and hydra.composed) or config.content)]
-    calls = (re.match(r"oc\.env\s*:\s*(\w+)", body) for text in texts for body in bodies(text))
+    calls = (re.match(r"oc\.env\s*:\s*(\w+)", body) for text in texts if "oc.env" in text for body in bodies(text))
     names = {*names_in(words), *(call[1] for call in calls if call)} - env.vars.keys()
     for name, value in env.vars.items():
         names.update(read for read in names_in([value or ()]) if read == name or read not in env.vars)
-    return sorted(name for name in names if not _INCIDENTAL.fullmatch(name) and not is_surely_secret(name))
+    return sorted(name for name in names if not _is_incidental(name) and not is_surely_secret(name))
+
+
+def _is_incidental(name: str) -> bool:
+    return name in _INCIDENTAL or name.startswith("CONDA_") or name.endswith("_VISIBLE_DEVICES") or is_set_in_job(name)
 
 
 def _path(config: ResolvedConfig, key: str, found: Word | None) -> str | None:

@@ -1,16 +1,14 @@
 """A job's `#SBATCH` options as amounts, and how they compare with limits, whether a profile's or a cluster's."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from expcompile.phrases import counted
+from expcompile.plan.gres import GPU_NAMES, Resource, asked_by, resources
 from expcompile.settings.sbatch_options import clock, megabytes, seconds
 
-GPU_NAMES = ("gpu", "dcu")
 _GPU_KEYS = ("slurm.gres", "slurm.gpus_per_node", "slurm.gpus_per_task", "slurm.gpus", "launch.num_gpus")
 # The settings that can be behind each amount, the likeliest first.
 KEYS = {
@@ -20,36 +18,6 @@ KEYS = {
     "cpus": ("slurm.cpus_per_task", "slurm.cpus_per_gpu", "slurm.mincpus", "launch.procs_per_node", "launch.num_gpus"),
     "memory": ("slurm.mem", "slurm.mem_per_cpu", "slurm.mem_per_gpu"),
 }
-
-
-class Resource(NamedTuple):
-    """A generic resource on one node, such as `gpu:a100:4`."""
-
-    name: str
-    model: str
-    amount: int
-
-    def __str__(self) -> str:
-        return f"{self.name}:{self.model}" if self.model else self.name
-
-    def found_in(self, others: tuple[Resource, ...]) -> int:
-        return sum(o.amount for o in others if o.name == self.name and self.model.lower() in ("", o.model.lower()))
-
-
-def resources(gres: str) -> tuple[Resource, ...]:
-    """Reads `--gres`, and what sinfo prints: `gpu:a100:4(S:0-1),nvme:no_consume:2T`."""
-    found = []
-    for item in filter(None, re.sub(r"\(.*?\)|gres[/:]|:no_consume|^none$", "", gres).split(",")):
-        name, *rest = item.split(":")
-        count = re.fullmatch(r"([0-9]{1,18})([KMGTP]?)", rest[-1].upper()) if rest else None
-        amount = int(count[1]) * 1024 ** " KMGTP".index(count[2] or " ") if count else 1
-        found.append(Resource(name, ":".join(rest[:-1] if count else rest), amount))
-    return tuple(found)
-
-
-def asked_by(option: str, value: str) -> tuple[Resource, ...]:
-    """What `--gres`, or one of the `--gpus` options, names."""
-    return resources(value if option == "gres" else ",".join(f"gpu:{item}" for item in value.split(",")))
 
 
 class ResourceRequest(NamedTuple):

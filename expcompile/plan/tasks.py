@@ -1,7 +1,5 @@
 """A task, its row in `units.tsv`, and tasks as job arrays."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
@@ -34,7 +32,7 @@ class Task(NamedTuple):
         return "\t".join((*self[:5], *self.values, self.params_json)).removesuffix("\t")
 
     @classmethod
-    def from_row(cls, row: str) -> Task:
+    def from_row(cls, row: str) -> "Task":
         folder, launch_id, fingerprint, gpus, label, *values = row.split("\t")
         params = values.pop() if values and values[-1].startswith("{") else ""  # no value has a brace
         return cls(folder, launch_id, fingerprint, gpus, label, tuple(values), params)

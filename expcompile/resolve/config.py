@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input
-from expcompile.hydra_app.check_command import with_whole_command
 from expcompile.resolve.command_line import read_settings
 from expcompile.resolve.layers import file_layers, stack
 from expcompile.resolve.program import FoundProgram, find_program, modules_of
@@ -59,6 +58,8 @@ def resolve(document: Document, provided: Mapping[str, Word] | None = None) -> R
     try:
         return _resolve(document, provided or {})
     except ConfigError as error:
+        from expcompile.hydra_app.check_command import with_whole_command
+
         problems = sorted(error.problems, key=lambda problem: problem.at.line if problem.at else 0)
         problems = [with_whole_command(problem, document) for problem in problems]
         raise type(error)(*(_with_wrapper_hint(problem, document) for problem in problems)) from None

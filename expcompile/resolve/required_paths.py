@@ -22,9 +22,9 @@ class NeededPath(NamedTuple):
 
 
 def _declared(content: Map) -> Iterator[tuple[KeyPath, Node]]:
-    nodes = list(walk(content))
-    yield from ((at, n) for at, n in nodes if at[:1] == ("data",) and at[-3::2] == ("splits", "src") and len(at) > 3)
-    yield from ((at, n) for at, n in nodes if at[-1:] == ("checkpoint_location",) and isinstance(n, Scalar))
+    nodes = [(at, node) for at, node in walk(content) if at and at[-1] in ("src", "checkpoint_location")]
+    yield from ((at, n) for at, n in nodes if at[0] == "data" and at[-3::2] == ("splits", "src") and len(at) > 3)
+    yield from ((at, n) for at, n in nodes if at[-1] == "checkpoint_location" and isinstance(n, Scalar))
 
 
 def _words(interpolator: Interpolator, node: Node, path: KeyPath, depth: int = 0) -> Iterator[tuple[Word, Location]]:

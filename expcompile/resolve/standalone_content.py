@@ -72,7 +72,8 @@ class Filler:
 
     def _may_change(self, text: str, trail: Trail) -> bool:
         """Text that is none of ours goes to the program as it is, also if only the program can read it."""
-        return bool(trail or re.search(rf"\$\{{\s*(\$\{{|[A-Z_]|worker:|point:)|{'|'.join(self.meta_keys)}", text))
+        is_named = any(key in text for key in self.meta_keys)
+        return bool(trail or is_named or re.search(r"\$\{\s*(\$\{|[A-Z_]|worker:|point:)", text))
 
     def _joined(self, piece: str | Reference, node: Scalar, path: KeyPath, trail: Trail) -> list[str | Reference]:
         """The pieces for one within a longer text."""
@@ -154,12 +155,14 @@ def _as_argument(value: Scalar) -> str:
     if not isinstance(value.value, str):
         return from_python(value.value, value.at).text or ""
     _refuse_swept(value)
-    return value.text if PLAIN.fullmatch(value.text) else written(split(value), quoted=True)
+    return value.text if re.fullmatch(PLAIN, value.text) else written(split(value), quoted=True)
 
 
 def _within_argument(pieces: list[str | Reference], before: str) -> str:
     """Text within an argument or a key. An interpolation that falls back on it keeps it text, in quotes or out."""
     text = written(pieces)
-    if PLAIN.fullmatch(text) or (re.fullmatch(r"[\w.-]+", text) and (":" not in before or re.search("['\"]", before))):
+    if re.fullmatch(PLAIN, text) or (
+        re.fullmatch(r"[\w.-]+", text) and (":" not in before or re.search("['\"]", before))
+    ):
         return text
     return f"${{oc.select:_none_,{written(pieces, quoted=True)}}}"

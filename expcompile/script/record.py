@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -94,7 +93,7 @@ def _site_reference(config: ResolvedConfig) -> str:
 
 def _with_absolute_scripts(meta: Map, folder: Path) -> Map:
     for path, node in strings(meta):
-        is_path = re.fullmatch(r"launch\.(stages\.\d+\.)?(script|workdir)", dotted(path))
+        is_path = path[-1] in ("script", "workdir") and ("launch", "stages") in ((*path[:-1], "stages"), path[:-2])
         if is_path and not node.text.startswith(("~", "${")):
             meta = with_value(meta, path, from_python(os.path.join(escape(str(folder)), node.text), node.at))
     return meta

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 from typing import Any
 
 from expcompile.record import RunRecord, as_json
@@ -34,6 +33,8 @@ def read_record_comment(script: str) -> tuple[dict[str, Any], str]:
 
 
 def _options(script: str) -> dict[str, str | bool]:
+    import shlex
+
     header = re.match(r"(#.*\n|\s)*", script)
     words = re.findall(r'(?m)^#SBATCH --([\w-]+(?:="(?:\\.|[^"\\])*"|=[^\s"\'\\]+)?)', header[0] if header else "")
     pairs = (shlex.split(word)[0].partition("=") for word in words)

@@ -140,7 +140,7 @@ def render_environment(launch_plan: LaunchPlan, templates: str | None) -> str:
 
 def slurm_scripts(plan: Plan, templates: str | None) -> dict[str, str]:
     """Printed scripts: one, unless a sweep's points differ in resources or are too many for an array."""
-    size = max(1, array_size(slurm_conf() if plan.is_swept else "", plan.config.profile.site.max_array_size))
+    size = max(1, array_size(slurm_conf(), plan.config.profile.site.max_array_size)) if plan.is_swept else 1
     scripts: list[str] = []
     for job in slurm_job_scripts(plan, chained=False):
         ids = [launch_plan.id for launch_plan in job.launch_plans]

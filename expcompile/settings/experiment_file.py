@@ -1,7 +1,5 @@
 """An experiment file, split into its meta keys and its content."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -54,7 +52,7 @@ class Document(NamedTuple):
             return path[1:] if path[0] == WRAPPER and path[1:] else None
         return path if path[0] in META_KEYS else None
 
-    def with_meta(self, path: Sequence[str], value: Node | None) -> Document:
+    def with_meta(self, path: Sequence[str], value: Node | None) -> "Document":
         if len(path) == 2 and path[0] == "slurm":
             path = ["slurm", _option_key(path[1])]
         stages = find(self.meta, ("launch", "stages"))
@@ -62,7 +60,7 @@ class Document(NamedTuple):
             path = [*path[:2], _stage_index(stages, path[2], value.at if value else stages.at), *path[3:]]
         return self._replace(meta=with_value(self.meta, path, value))
 
-    def with_overrides(self, overrides: Sequence[str]) -> Document:
+    def with_overrides(self, overrides: Sequence[str]) -> "Document":
         document = self._replace(overrides=(*self.overrides, *overrides))
         for override in overrides:
             key, equals, text = override.partition("=")

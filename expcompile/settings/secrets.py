@@ -6,12 +6,10 @@ from collections.abc import Collection
 
 from expcompile.yaml.words import Part, Var, Word, shown, word
 
+_HINTS = {"token", "secret", "secrets", "pass", "password", "passwd", "passphrase", "pw", "pwd", "key", "apikey", "pat"}
+_HINTS |= {"auth", "authorization", "bearer", "cred", "creds", "credential", "credentials", "webhook", "dsn", "cookie"}
 # These are compiled on first use, which most commands never reach.
 _NAME = r"(?i)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|SECRET|PRIVATE)_?KEY)(_?\d+)?$"
-_HINT = (
-    r"(?i)(?<![a-z])(token|secrets?|pass(word|wd|phrase)?|pwd?|(api)?key|auth(orization)?|bearer|pat|cred(s|entials?)?"
-    r"|webhook|dsn|cookie)(?![a-z])"
-)
 _VALUE = (
     r"^(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=.*[A-Z0-9])[\w.-]{16,}$|-----BEGIN .*PRIVATE KEY"
     r"|://[^/:@\s]*:(?!\d+/)[^@\s]+@|://hooks\.|[?&](?i:[\w-]*(token|sig|signature|key))="
@@ -23,7 +21,7 @@ _SHORTEST_UNIQUE = 12  # a shorter secret, such as `postgres`, may be in a text 
 
 def names_secret(text: str) -> bool:
     """Whether a key or a flag, such as `--api-key`, may stand before a secret."""
-    return bool(re.search(_HINT, text))
+    return not _HINTS.isdisjoint(re.findall("[a-z]+", text.lower()))
 
 
 def is_secret_key(key: str) -> bool:

@@ -88,6 +88,11 @@ class Terms(Section):
     max_mem: str | None = setting(Size(), None, "Memory on a node.")
     advice: str = setting(Text(), "", "What to tell someone whose job breaks one of these limits.")
 
+    @property
+    def restricts(self) -> bool:
+        limits = (getattr(self, key) for key in Terms.fields if key.startswith(("min_", "max_")))
+        return bool(self.required or self.forbidden or self.allowed) or any(limit is not None for limit in limits)
+
 
 class Rule(Terms):
     when: dict[str, tuple[str, ...]] = setting(

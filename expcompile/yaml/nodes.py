@@ -3,8 +3,6 @@
 Trees are never changed in place: aliases share nodes, and a sweep derives many trees from one.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
@@ -19,13 +17,13 @@ class Scalar(NamedTuple):
 
 
 class Seq(NamedTuple):
-    items: list[Node]
+    items: list["Node"]
     at: Location
     text: str | None = None  # set for an override, whose key may want it as text
 
 
 class Map(NamedTuple):
-    entries: dict[Any, Node]
+    entries: dict[Any, "Node"]
     at: Location
     key_at: dict[Any, Location]
     text: str | None = None
@@ -33,15 +31,15 @@ class Map(NamedTuple):
     def where(self, key: Any) -> Location:
         return self.key_at.get(key) or self.entries[key].at
 
-    def without(self, *keys: Any) -> Map:
+    def without(self, *keys: Any) -> "Map":
         dropped = set(keys)
         return self._replace(entries={k: v for k, v in self.entries.items() if k not in dropped})
 
-    def only(self, *keys: Any) -> Map:
+    def only(self, *keys: Any) -> "Map":
         kept = set(keys)
         return self._replace(entries={k: v for k, v in self.entries.items() if k in kept})
 
-    def section(self, key: str) -> Map:
+    def section(self, key: str) -> "Map":
         """The mapping under `key`; an empty one if there is none."""
         node = self.entries.get(key)
         return node if isinstance(node, Map) else Map({}, self.at, {})
@@ -101,9 +99,7 @@ def children(node: Node) -> Iterable[tuple[Any, Node]]:
 def mapped(node: N, new: Callable[[Any, Node], Node]) -> N:
     """A copy of a list or mapping, with what `new` makes of each key and child."""
     values = {key: new(key, item) for key, item in children(node)}
-    return cast(
-        N, node._replace(entries=values) if isinstance(node, Map) else Seq([*values.values()], node.at, node.text)
-    )
+    return cast(N, Map(values, *node[1:]) if isinstance(node, Map) else Seq([*values.values()], node.at, node.text))
 
 
 def bracketed(node: Node, value: Callable[[Scalar], str], key: Callable[[Any], str] = str, space: str = "") -> str:
@@ -176,9 +172,12 @@ def merged(base: Map, over: Map) -> Map:
 
 def walk(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Node]]:
     """Every node, in the order of the file."""
-    yield path, node
-    for key, item in children(node):
-        yield from walk(item, (*path, key))
+    left = [(path, node)]
+    while left:
+        path, node = left.pop()
+        yield path, node
+        if not isinstance(node, Scalar):
+            left += reversed([((*path, key), item) for key, item in children(node)])
 
 
 def strings(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Scalar]]:

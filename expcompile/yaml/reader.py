@@ -1,9 +1,8 @@
 """YAML text to a tree of nodes, with values as OmegaConf reads them."""
 
 import re
-from collections.abc import Iterator
-from itertools import islice
-from typing import Any, NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import yaml
 
@@ -29,6 +28,7 @@ _WITHOUT_COLON = r"(?!.*:(?: |$)) *(\w[\w./-]*).*"
 _TAB_INDENT = r" *\t\s*[^\s#]"
 
 
+@lru_cache(maxsize=1024)  # a value is read, and later written
 def plain_value(text: str) -> Any:
     """The value of an unquoted scalar."""
     if len(text) > _LONGEST_NUMBER or text.endswith("\n") or text[:1] not in _RESOLVER.yaml_implicit_resolvers:
@@ -120,6 +120,9 @@ class _Builder:
 
     def node(self, event: Any, depth: int) -> Node:
         at = self.at(event)
+        if isinstance(event, yaml.ScalarEvent) and not event.anchor:  # as most are
+            self.count(1, len(event.value), depth, at)
+            return self.scalar(event, at)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 message = f"`*{event.anchor}` names no anchor that ends before it"
@@ -252,37 +255,3 @@ def _indent(line: str) -> int:
 
 def _too_deep(at: Location) -> ConfigError:
     return bad_input("too-large", f"nested deeper than the limit of {MAX_DEPTH} levels", at, "Flatten it.")
-
-
-class Span(NamedTuple):
-    """Where a value stands in the text. A mapping or list also has the span of each key and of its value."""
-
-    start: int
-    end: int
-    entries: "dict[str, tuple[Span, Span]] | None" = None
-    is_block: bool = False
-
-
-def spans(text: str) -> Span:
-    events = islice(yaml.parse(text, yaml.SafeLoader), 2, None)  # past the stream's and the document's start
-    try:
-        return _span(next(events), events)
-    except yaml.YAMLError as error:
-        raise bad_input("syntax", f"broken YAML: {error}") from None
-
-
-def _span(first: Any, events: Iterator[Any]) -> Span:
-    start = first.start_mark.index
-    if type(first) in (yaml.ScalarEvent, yaml.AliasEvent):
-        return Span(start, first.end_mark.index)
-    names, parts = [], []
-    while type(event := next(events)) not in (yaml.MappingEndEvent, yaml.SequenceEndEvent):
-        names.append(getattr(event, "value", ""))
-        parts.append(_span(event, events))
-    is_block, is_mapping = not first.flow_style, isinstance(first, yaml.MappingStartEvent)
-    if is_mapping:
-        entries = {names[i]: (parts[i], parts[i + 1]) for i in range(0, len(parts), 2)}
-    else:
-        entries = {str(i): (part, part) for i, part in enumerate(parts)}
-    end = parts[-1].end if is_block else event.end_mark.index
-    return Span(start, end, entries, is_block)

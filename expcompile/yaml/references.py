@@ -12,7 +12,7 @@ from expcompile.yaml.words import joined
 
 CALL = re.compile(r"\s*([\w.-]+)\s*:")
 # Text that means itself anywhere among a resolver's arguments.
-PLAIN = re.compile(r"(?!(?i:true|false|null|inf|nan)\b)[A-Za-z_/][\w./-]*", re.ASCII)
+PLAIN = r"(?a)(?!(?i:true|false|null|inf|nan)\b)[A-Za-z_/][\w./-]*"
 _START = re.compile(r"(?<!\\)(\\*)\$\{")
 _TOKEN = re.compile(r"\\.|\$\{|[{}'\"]", re.DOTALL)
 
@@ -119,7 +119,7 @@ def key_path(body: str, origin: KeyPath) -> KeyPath:
 def arguments(text: str, at: Location) -> list[Any]:
     """A resolver's arguments as values of a config, whose strings keep their interpolations."""
     plain = [item.strip() for item in text.split(",")]
-    if all(PLAIN.fullmatch(item) for item in plain):
+    if all(re.fullmatch(PLAIN, item) for item in plain):
         return plain  # which spares most files the import of OmegaConf
     values: list[Any] = element(f"[{text}]", at)
     return values

@@ -1,7 +1,5 @@
 """A word is text with variables that the job fills in. Only `script/quoting.py` turns one into shell."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
@@ -10,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 class Var(NamedTuple):
     name: str
-    default: Word | None = None
+    default: "Word | None" = None
     dashed: bool = False  # known to start with `-`
 
 
@@ -88,6 +86,14 @@ def absolute(value: Word, folder: Word) -> Word:
     tidy = os.path.normpath(text)
     # `link/..` is not the folder that holds the link.
     return word(tidy if ".." not in text or os.path.realpath(tidy) == os.path.realpath(text) else text)
+
+
+def folder_of(path: Word) -> Word:
+    """`path` up to its last `/`; nothing if it has none."""
+    for index, part in reversed(list(enumerate(path))):
+        if isinstance(part, str) and "/" in part:
+            return word(*path[:index], part.rpartition("/")[0])
+    return ()
 
 
 def expanded(value: Word, environment: Mapping[str, str] = os.environ) -> str:

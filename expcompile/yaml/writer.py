@@ -3,10 +3,10 @@
 import base64
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from expcompile.yaml.nodes import BOOLEAN_WORDS, KEYWORDS, Map, Node, Scalar, Seq, bracketed
+from expcompile.yaml.nodes import BOOLEAN_WORDS, KEYWORDS, Map, Node, Scalar, Seq, bracketed, children
 from expcompile.yaml.reader import plain_value
 from expcompile.yaml.words import Part, Word, word
 
@@ -35,9 +35,8 @@ def to_yaml(tree: Map) -> str:
 
 def to_template(tree: Map, variables: Mapping[str, Word]) -> Word:
     """YAML for a here-document, in which the job fills in each string that is a key of `variables`."""
-    return word(
-        *_block(tree, "", lambda node, _: (isinstance(node, Scalar) and variables.get(node.text)) or _exact(node))
-    )
+    parts = _block(tree, "", lambda node, _: (isinstance(node, Scalar) and variables.get(node.text)) or _exact(node))
+    return word(*parts) if variables else ("".join(map(str, parts)),)
 
 
 def to_editable(tree: Map) -> str:
@@ -83,24 +82,27 @@ def _editable(node: Node, indent: str) -> Word | None:
     )
 
 
-def _block(node: Node, indent: str, style: _Style) -> Iterator[Part]:
+def _block(node: Node, indent: str, style: _Style) -> list[Part]:
     """The first line is not indented: it may follow a dash."""
     if whole := style(node, indent):
-        yield from (*whole, "\n")
-    elif isinstance(node, Map):
-        for index, (key, item) in enumerate(node.entries.items()):
-            name = scalar(key)
-            yield indent if index else ""
-            yield f"? {name}\n{indent}:" if len(name) > _LONGEST_SIMPLE_KEY else f"{name}:"
-            whole = style(item, f"{indent}  ")
-            yield from (" ", *whole, "\n") if whole else (f"\n{indent}  ", *_block(item, f"{indent}  ", style))
-    elif isinstance(node, Seq):
-        for index, item in enumerate(node.items):
-            yield f"{indent if index else ''}- "
-            yield from _block(item, f"{indent}  ", style)
+        return [*whole, "\n"]
+    parts: list[Part] = []
+    inner = f"{indent}  "
+    for key, item in children(node):
+        lead = indent if parts else ""
+        if isinstance(node, Seq):
+            parts += (f"{lead}- ", *_block(item, inner, style))
+            continue
+        name = scalar(key)
+        parts.append(f"{lead}? {name}\n{indent}:" if len(name) > _LONGEST_SIMPLE_KEY else f"{lead}{name}:")
+        whole = style(item, inner)
+        parts += (" ", *whole, "\n") if whole else (f"\n{inner}", *_block(item, inner, style))
+    return parts
 
 
 def _quoted(text: str) -> str:
+    if text.isascii() and text.isprintable():  # the pattern is slow to compile
+        return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
     return '"' + re.sub(_NEEDS_ESCAPE, lambda m: _ESCAPES.get(m[0]) or f"\\u{ord(m[0]):04x}", text) + '"'
 
 

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from expcompile.errors import Location, bad_input
-from expcompile.plan.launch.environment import Environment
+from expcompile.plan.launch.environment import RUN_DIR, Environment
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.yaml.words import Var, Word, absolute, shown, word, words
+from expcompile.yaml.words import Word, absolute, folder_of, shown, word, words
 
-RUN_DIR = word(Var("EXPCOMPILE_RUN_DIR"))
 _GPU_FLAGS = {
     "apptainer": {"cuda": "--nv", "rocm": "--rocm", "dcu": "--rocm"},
     "shifter": {"cuda": "--module=gpu"},
@@ -70,10 +69,9 @@ class ContainerPlan(NamedTuple):
         return self.family != "shifter" and mount is not None and (mount.mode == "ro" or mount.host != mount.inside)
 
 
-def plan_container(config: ResolvedConfig, environment: Environment) -> ContainerPlan | None:
+def plan_container(config: ResolvedConfig, environment: Environment) -> ContainerPlan:
     given, launch, found = config.settings.env.container, config.settings.launch, config.program
-    if given is None:
-        return None
+    assert given
     family = "apptainer" if given.runtime == "singularity" else given.runtime
     flag = _GPU_FLAGS[family].get(launch.device) if launch.num_gpus else None
     if flag == "--module=gpu" and launch.num_nodes > 1:
@@ -127,11 +125,3 @@ def _before_wildcards(path: Word) -> Word:
         if isinstance(part, str) and (found := re.search(r"[*?\[{]", part)):
             return folder_of(word(*path[:index], part[: found.start()]))
     return path
-
-
-def folder_of(path: Word) -> Word:
-    """`path` up to its last `/`; nothing if it has none."""
-    for index, part in reversed(list(enumerate(path))):
-        if isinstance(part, str) and "/" in part:
-            return word(*path[:index], part.rpartition("/")[0])
-    return ()

@@ -4,8 +4,8 @@ import math
 import os
 import re
 
+from expcompile.plan.gres import resources
 from expcompile.plan.launch.process_layout import ProcessLayout
-from expcompile.plan.request import resources
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.yaml.words import Var, Word, expanded, word, words
 

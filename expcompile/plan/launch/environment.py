@@ -13,6 +13,7 @@ MASKS = {
     "dcu": "HIP_VISIBLE_DEVICES",
     "ascend": "ASCEND_RT_VISIBLE_DEVICES",
 }
+RUN_DIR = word(Var("EXPCOMPILE_RUN_DIR"))
 RANK_VARIABLES = frozenset(("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE"))
 # In the batch shell these have the first task's values.
 _TASK_VARIABLES = frozenset(("SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID", "SLURMD_NODENAME"))
@@ -45,6 +46,12 @@ class Environment(NamedTuple):
     per_rank: dict[str, Word]  # variables whose values differ between ranks or nodes
     inner_set_up: list[SetUp]  # within the container, like `inner_exports`
     inner_exports: Exports
+
+
+def is_set_in_job(name: str) -> bool:
+    """Whether a variable appears only once the job, the launcher or the script has started."""
+    ranks = (f"{scope}{count}" for scope in ("", "LOCAL_", "GROUP_", "ROLE_") for count in ("RANK", "WORLD_SIZE"))
+    return name.startswith(("SLURM_", "SLURMD_", "EXPCOMPILE_", "TORCHELASTIC_", "MASTER_", "point_")) or name in ranks
 
 
 def names_in(values: Iterable[Word]) -> list[str]:

@@ -1,10 +1,9 @@
 """One launch, fully decided: that of a single run, of one kind of sweep point, or of a stage."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import Problem
-from expcompile.plan.launch.containers import ContainerPlan
 from expcompile.plan.launch.directives import Directives
 from expcompile.plan.launch.environment import Environment
 from expcompile.plan.launch.launchers import LaunchCommand
@@ -16,13 +15,16 @@ from expcompile.settings.meta_keys import StageOnly
 from expcompile.yaml.nodes import Map
 from expcompile.yaml.words import Word, variables
 
+if TYPE_CHECKING:
+    from expcompile.plan.launch.containers import ContainerPlan
+
 
 class LaunchPlan(NamedTuple):
     id: str  # part of the names of its shell functions
     config: ResolvedConfig
     layout: ProcessLayout
     environment: Environment
-    container: ContainerPlan | None
+    container: "ContainerPlan | None"
     launch: LaunchCommand
     checks: list[Check]
     directives: Directives

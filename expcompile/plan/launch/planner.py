@@ -3,7 +3,6 @@
 from expcompile.hydra_app.detection import GROUP, PRIMARY
 from expcompile.lint.checks import check_launch
 from expcompile.plan.fingerprint import fingerprint_of, inputs
-from expcompile.plan.launch.containers import plan_container
 from expcompile.plan.launch.directives import plan_directives, plan_srun
 from expcompile.plan.launch.environment import exporting, plan_environment
 from expcompile.plan.launch.launch_plan import LaunchPlan
@@ -25,7 +24,11 @@ def plan_one_launch(
     stage_node: Map | None = None,
 ) -> LaunchPlan:
     sweep_variables, layout, environment = sweep_variables or {}, plan_process_layout(config), plan_environment(config)
-    container = plan_container(config, environment)
+    container = None
+    if config.settings.env.container:
+        from expcompile.plan.launch.containers import plan_container
+
+        container = plan_container(config, environment)
     launch = plan_launch(config, layout, plan_program(config, sweep_variables, layout.processes), environment)
     directives = plan_directives(config, layout, config.settings.launch.num_gpus)
     checks = plan_checks(config, environment, launch, container, directives)

@@ -3,22 +3,22 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import Location, bad_input
-from expcompile.plan.launch.containers import RUN_DIR, ContainerPlan, folder_of
 from expcompile.plan.launch.directives import Directives
-from expcompile.plan.launch.environment import RANK_VARIABLES, Environment, inlined
+from expcompile.plan.launch.environment import RANK_VARIABLES, RUN_DIR, Environment, inlined, is_set_in_job
 from expcompile.plan.launch.launchers import LaunchCommand
 from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.resolve.required_paths import NeededPath
 from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.sbatch_options import megabytes
 from expcompile.yaml.nodes import Scalar
-from expcompile.yaml.words import Var, Word, absolute, shown, variables, with_home, word, words
+from expcompile.yaml.words import Var, Word, absolute, folder_of, shown, variables, with_home, word, words
 
-# These appear only once the job, the launcher or the script has started.
-_SET_LATER = re.compile(r"(SLURMD?|EXPCOMPILE|TORCHELASTIC|MASTER|point)_.*|(LOCAL_|GROUP_|ROLE_)?(RANK|WORLD_SIZE)")
+if TYPE_CHECKING:
+    from expcompile.plan.launch.containers import ContainerPlan
+
 # With a container, every other kind is checked inside it.
 _HOST_KINDS = ("runtime", "pyxis", "image", "mount", "interface", "master", "disk")
 _GPU_TOOLS = {"cuda": "nvidia", "rocm": "amd", "dcu": "amd", "ascend": "ascend"}
@@ -46,7 +46,7 @@ def path_check(needed: NeededPath) -> Check:
     return Check(kind, (needed.path,), needed.at, needed.when == "always" and _is_known_early([needed.path]))
 
 
-def on_host(check: Check, container: ContainerPlan | None, environment: Environment) -> Check | None:
+def on_host(check: Check, container: "ContainerPlan | None", environment: Environment) -> Check | None:
     """The same check for where the container cannot be started; None if only the image could answer it."""
     if container is None or check.is_for_host:
         return check
@@ -57,14 +57,14 @@ def on_host(check: Check, container: ContainerPlan | None, environment: Environm
 
 
 def _is_known_early(values: Iterable[Word]) -> bool:
-    return not any(_SET_LATER.fullmatch(name) and not name.startswith("point_") for name in variables(values))
+    return not any(is_set_in_job(name) and not name.startswith("point_") for name in variables(values))
 
 
 def plan_checks(
     config: ResolvedConfig,
     environment: Environment,
     launch: LaunchCommand,
-    container: ContainerPlan | None,
+    container: "ContainerPlan | None",
     directives: Directives,
 ) -> list[Check]:
     paths = (needed._replace(path=inlined(needed.path, environment.per_rank)) for needed in config.paths)
@@ -79,12 +79,12 @@ def plan_checks(
     checks = [check for check in checks if unknown.isdisjoint(check.variables)]
     covered = {name for check in checks for name in check.variables} | environment.per_rank.keys()
     for name, at in dict(_variables_read(config, environment, launch)).items():
-        if name not in covered and not _SET_LATER.fullmatch(name):
+        if name not in covered and not is_set_in_job(name):
             checks.append(Check("variables", (word(name),), at))
     return checks
 
 
-def _container_checks(config: ResolvedConfig, container: ContainerPlan) -> Iterator[Check]:
+def _container_checks(config: ResolvedConfig, container: "ContainerPlan") -> Iterator[Check]:
     at = config.at("env.container.image", "env.container")
     # Many clusters have the runtime on their compute nodes only.
     yield Check("pyxis" if container.family == "pyxis" else "runtime", (word(container.runtime),), at, early=False)
@@ -117,7 +117,7 @@ def _program_checks(config: ResolvedConfig, environment: Environment, launch: La
 
 
 def _node_checks(
-    config: ResolvedConfig, environment: Environment, container: ContainerPlan | None, directives: Directives
+    config: ResolvedConfig, environment: Environment, container: "ContainerPlan | None", directives: Directives
 ) -> Iterator[Check]:
     """One that does not apply is left out, so that a file's checks suit each of its stages and points."""
     launch = config.settings.launch

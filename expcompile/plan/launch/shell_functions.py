@@ -3,13 +3,12 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from expcompile.plan.launch.containers import folder_of
 from expcompile.plan.launch.environment import IMAGE_VARIABLES, Exports, names_in
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.launch.requeue import requeue_signals
 from expcompile.plan.plan import Plan
-from expcompile.yaml.words import Expression, Word, shown, word, words
+from expcompile.yaml.words import Expression, Word, folder_of, shown, word, words
 
 _PYXIS_OPTIONS = word(Expression("${container_options[@]}"))
 _INLINE_CHECKS = ("path", "script", "mount", "program", "runtime")  # the macro `check` writes these without a function

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 
 from expcompile.errors import ConfigError, Problem, warning
 from expcompile.lint.checks import REQUEST_CHECKS
+from expcompile.plan.gres import resources
 from expcompile.plan.launch.directives import GPU_OPTIONS, Directives, plan_directives
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.pipeline.workers import lanes
 from expcompile.plan.plan import JobScript, Plan
-from expcompile.plan.request import resources
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.sbatch_options import Options, clock, megabytes, seconds, setting_of
 from expcompile.yaml.nodes import find

@@ -11,7 +11,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from expcompile.errors import SlurmError, SlurmUnreachableError
-from expcompile.plan.request import Limits, Resource, resources
+from expcompile.plan.gres import Resource, resources
+from expcompile.plan.request import Limits
 from expcompile.schedulers.slurm import commands
 from expcompile.settings.sbatch_options import megabytes, seconds
 from expcompile.settings.slurm_conf import array_size
