@@ -179,7 +179,7 @@ def signature(name: str, function: Callable[..., Any]) -> str:
         if item.kind == item.KEYWORD_ONLY and not any(part.startswith("*") for part in parts):
             parts.append("*")
         stars = {item.VAR_POSITIONAL: "*", item.VAR_KEYWORD: "**"}.get(item.kind, "")
-        value = "" if item.default is item.empty else f" = {item.default!r}"
+        value = "" if item.default is item.empty else " = ..." if callable(item.default) else f" = {item.default!r}"
         parts.append(f"{stars}{item.name}: {item.annotation}{value}")
     line = f"{name}({', '.join(parts)}) -> {given.return_annotation}"
     lines = "".join(f"    {part},\n" for part in parts)

@@ -46,7 +46,7 @@ def own_environment(monkeypatch, tmp_path_factory):
     """Keeps the tester's own settings, job and cluster out of the tests."""
     for name in list(os.environ):
         is_ours = name.startswith("EXPCOMPILE_") and not name.startswith("EXPCOMPILE_TEST")
-        if is_ours or name.startswith(("SLURM", "SBATCH_")) or name.endswith("_VISIBLE_DEVICES"):
+        if is_ours or name.startswith(("SLURM", "SBATCH_", "VIRTUAL_ENV")) or name.endswith("_VISIBLE_DEVICES"):
             monkeypatch.delenv(name)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # expcompile is started hundreds of times
     home = tmp_path_factory.mktemp("home")

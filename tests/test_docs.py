@@ -9,6 +9,8 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 from project import DEMOS, ROOT, sh
@@ -61,12 +63,22 @@ def examples(page, folder):
             (folder / name[1]).write_text(text)
 
 
+@pytest.fixture
+def short_folder(lab):
+    """As short as the one that the pages show, since a long command is broken into lines."""
+    with tempfile.TemporaryDirectory(dir="/tmp", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+        jobs = (line.split(" ", 1) for line in sh("squeue", "-ho", "%F %Z").stdout.splitlines())
+        if left := {job for job, place in jobs if place.startswith(folder)}:
+            sh("scancel", *left)
+
+
 @pytest.mark.cluster
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if re.search("```(bash|console)", page.read_text())], ids=lambda page: page.name
 )
-def test_the_commands_print_what_the_page_shows(tmp_path, page):
-    for command, shown, printed, code in examples(page, tmp_path / "project"):
+def test_the_commands_print_what_the_page_shows(short_folder, page):
+    for command, shown, printed, code in examples(page, short_folder / "project"):
         assert matches(shown, printed), f"$ {command}\n{printed}\nbut the page shows\n{shown}"
         assert not code or re.search("error:|FAILED|preflight:", shown), f"$ {command}\n{printed}\nexit code {code}"
 

@@ -52,7 +52,7 @@ SAVED = {
     "parquet to csv": lambda t: through_parquet(t).to_csv(),
     "excel utf-8": lambda t: table_text(t).replace("\n", "\r\n").encode("utf-8-sig"),
     "excel tabs": lambda t: table_text(t, "\t"),
-    "excel europe": lambda t: ("sep=;\n" + table_text(t, ";", "{},00".format)),
+    "excel europe": lambda t: "sep=;\n" + table_text(t, ";", "{},00".format),
     "windows title": lambda t: "Répartition\n".encode("cp1252") + table_text(t).encode(),
     "old mac": lambda t: table_text(t).replace("\n", "\r"),
     "thousands": lambda t: table_text(t, number="{:,}".format),

@@ -27,9 +27,7 @@ def test_called_scripts_are_the_submitted_ones(project):
     project.write("steps/gone.sh", "bash steps/two.sh nested")
     project.write("made.sh", "echo stale")
     env = {"setup": ["until [ -e go ]; do sleep 0.05; done"]}
-    job = expcompile.load({"launch": {"command": ["bash", "main.sh"], "num_gpus": 0}, "env": env}).submit(
-        "local"
-    )
+    job = expcompile.load({"launch": {"command": ["bash", "main.sh"], "num_gpus": 0}, "env": env}).submit("local")
     project.write("steps/paths.sh", "WORD=edited")
     project.write("steps/two.sh", "#!/bin/sh\necho new", executable=True)
     (project.path / "steps/gone.sh").unlink()

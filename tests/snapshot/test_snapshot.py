@@ -249,6 +249,7 @@ def test_a_script_started_by_hand_records_the_commit(project):
     sh("git", "init", "-q")
     submitted = commit()
     sh("bash", "-c", project.quick("script", "x.yaml").stdout)
+    project.quick("status")
     assert record(project)["git"] == {"commit": submitted, "dirty": False}
 
 

@@ -4,7 +4,7 @@ import contextlib
 import os
 
 import pytest
-from browsing import box, choose, click, code, download, editor, enter, expect
+from browsing import box, choose, click, code, download, editor, enter, expect, one
 from project import until
 
 import expcompile
@@ -97,7 +97,7 @@ def test_a_skipped_stage_is_shown_as_skipped_and_a_running_pipeline_offers_no_re
     page.get_by_title("prepare: SKIPPED").click()
     expect(page.get_by_text("prepare: SKIPPED: there is")).to_be_visible()
     expect(page.get_by_test_id("glide-cell-6-0")).to_contain_text("1 skipped, 1 failed, 1 running")
-    expect(page.get_by_role("button", name="Retry…")).to_be_disabled()
+    expect(page.get_by_role("button", name="Retry…").first).to_be_disabled()
     shot(page, "skipped")
 
     click(page, "Cancel…")
@@ -117,30 +117,30 @@ def test_a_download_holds_the_value_that_was_only_typed(served, page):
     choose(page, "File", "a.yaml")
     click(page, "Open the file")
     expect(code(page)).to_contain_text("#SBATCH")
-    page.get_by_label("Time limit", exact=True).fill("1:30")
+    one(page.get_by_label("Time limit", exact=True)).fill("1:30")
     assert "#SBATCH --time=1:30\n" in download(page, "submit.sh").read_text()
-    page.get_by_label("Nodes", exact=True).fill("3")
+    one(page.get_by_label("Nodes", exact=True)).fill("3")
     assert "#SBATCH --nodes=3\n" in download(page, "submit.sh").read_text()
     editor(page).fill(editor(page).input_value().replace("num_nodes: 3", "num_nodes: 4"))
     assert "#SBATCH --nodes=4\n" in download(page, "submit.sh").read_text()
-    expect(page.get_by_label("Nodes", exact=True)).to_have_value("4")
+    expect(page.get_by_label("Nodes", exact=True).first).to_have_value("4")
     shot(page, "compose")
 
     enter(page, "Nodes", "1")
     enter(page, "Add a key to sweep", "lr=[1e-3 1e-2]")
     expect(page.get_by_text("2 points")).to_be_visible()
     click(page, "Share a machine", "link")
-    page.get_by_label("min_free_mb", exact=True).fill("1234")
+    one(page.get_by_label("min_free_mb", exact=True)).fill("1234")
     assert "=1234" in download(page, "script.sh").read_text()
 
     click(page, "A block script", "radio")
-    page.get_by_role("textbox", name="Block script").fill("for a in 1 2; do\n  python train.py\ndone\n")
+    one(page.get_by_role("textbox", name="Block script")).fill("for a in 1 2; do\n  python train.py\ndone\n")
     expect(box(page, "error")).to_contain_text("blocks.sh:1:")
     expect(code(page)).to_contain_text("##### main")
     shot(page, "share")
-    page.get_by_role("textbox", name="Block script").fill(BLOCKS)
+    one(page.get_by_role("textbox", name="Block script")).fill(BLOCKS)
     expect(code(page)).to_contain_text("echo $a")
-    page.get_by_role("textbox", name="Block script").fill(BLOCKS.replace("echo $a", "echo typed $a"))
+    one(page.get_by_role("textbox", name="Block script")).fill(BLOCKS.replace("echo $a", "echo typed $a"))
     assert "echo typed $a" in download(page, "script.sh").read_text()
 
 
@@ -170,8 +170,8 @@ def test_resume_keeps_the_runs_overrides_under_those_that_are_typed(served, page
     page.goto(served.server.url + "runs")
     click(page, "Resume…")
     expect(page.get_by_role("dialog")).to_contain_text("already finished")
-    page.get_by_label("New overrides").fill("'b=x y'")  # with no Enter
-    page.get_by_role("button", name="Resume the run").click(delay=100)
+    one(page.get_by_label("New overrides")).fill("'b=x y'")  # with no Enter
+    one(page.get_by_role("button", name="Resume the run")).click(delay=100)
     until(lambda: (served.project.path / "ran").read_text() == "2 1\n2 x y\n")
     expect(page.get_by_text("keeps its overrides: a=2").first).to_be_visible()
     shot(page, "resumed")

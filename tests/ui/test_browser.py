@@ -5,7 +5,7 @@ import os
 import zipfile
 
 import pytest
-from browsing import box, choose, click, code, download, editor, enter, expect
+from browsing import box, choose, click, code, download, editor, enter, expect, one
 from project import ROOT, sh, until
 
 pytestmark = pytest.mark.browser
@@ -50,7 +50,7 @@ def test_an_edited_demo_downloads_as_the_bytes_that_the_command_line_prints(proj
     choose(page, "Launcher", "srun")
     expect(code(page)).to_contain_text("#SBATCH --ntasks-per-node=2")
     editor(page).fill(editor(page).input_value().replace("time: 5m", "time: 2h"))
-    expect(page.get_by_label("Time limit", exact=True)).to_have_value("2h")
+    expect(page.get_by_label("Time limit", exact=True).first).to_have_value("2h")
     expect(code(page)).to_contain_text("#SBATCH --time=02:00:00")
 
     click(page, "Save…")
@@ -73,7 +73,7 @@ def test_broken_yaml_shows_its_error_and_keeps_what_was_typed(project, serve, pa
     editor(page).fill(broken)
     expect(box(page, "error")).to_contain_text("a.yaml:5:")
     expect(page.locator(".line.error")).to_contain_text("num_gpus: a: 0")
-    expect(page.get_by_role("button", name="Run here…")).to_be_disabled()
+    expect(page.get_by_role("button", name="Run here…").first).to_be_disabled()
     editor(page).fill(good.replace("1E-3", "0.25"))
     expect(code(page)).to_have_text("lr: 0.25")
 
@@ -92,7 +92,7 @@ def test_a_pasted_block_script_downloads_as_two_files_that_run(project, serve, p
     monkeypatch.setenv("PATH", f"{ROOT}/tests/stand_ins{os.pathsep}{os.environ['PATH']}")
     page.goto(serve().url)
     click(page, "Block script", "tab")
-    page.get_by_label("Paste a block script").fill(BLOCKS)
+    one(page.get_by_label("Paste a block script")).fill(BLOCKS)
     click(page, "Use the block script")
     expect(page.get_by_text("12,345 MB free")).to_be_visible()
     project.write("gpus.txt", "0 9000 16000 37\n")
@@ -107,7 +107,7 @@ def test_a_pasted_block_script_downloads_as_two_files_that_run(project, serve, p
     files = {name: download(page, name).read_bytes() for name in ("script.sh", "gpu_utility.sh")}
     with zipfile.ZipFile(download(page, "both as a zip")) as archive:
         assert {name: archive.read(name) for name in archive.namelist()} == files
-    expect(page.get_by_role("textbox", name="Block script")).to_have_value(BLOCKS)
+    expect(page.get_by_role("textbox", name="Block script").first).to_have_value(BLOCKS)
     expect(code(page)).to_contain_text("local_serial=true")
 
     for name, data in files.items():
@@ -128,9 +128,9 @@ def test_an_upload_and_a_pasted_sbatch_script_become_experiments(project, serve,
     click(page, "Open…")
     click(page, "sbatch script", "tab")
     script = "#!/bin/bash\n#SBATCH --gres=gpu:2\n#SBATCH --time=03:00:00\ntorchrun --nproc_per_node=2 train.py --lr 1\n"
-    page.get_by_label("Paste an sbatch script").fill(script)
+    one(page.get_by_label("Paste an sbatch script")).fill(script)
     click(page, "Import the script")
-    expect(page.get_by_label("GPUs a node", exact=True)).to_have_value("2")
+    expect(page.get_by_label("GPUs a node", exact=True).first).to_have_value("2")
     enter(page, "Add a key to sweep", "launch.args.seed=range(0, 5)")
     click(page, "Points", "tab")
     expect(page.get_by_role("tabpanel", name="Points")).to_contain_text("5 points, at most 30 GPU-hours")
@@ -144,7 +144,7 @@ def test_submit_watch_read_the_log_and_cancel_another(project, serve, page):
     text = project.write("a.yaml", "name: short\nlaunch: {script: train.py, num_gpus: 0, args: [0]}\n").read_text()
     page.goto(serve("a.yaml").url)
     click(page, "Submit…")
-    page.get_by_role("button", name="Submit to Slurm").dblclick()
+    one(page.get_by_role("button", name="Submit to Slurm")).dblclick()
     until(project.runs)
     page.reload()
     expect(page.get_by_text("Started short_").or_(page.get_by_test_id("stDataFrame")).first).to_be_visible()

@@ -6,6 +6,7 @@ import math
 import pytest
 
 import expcompile
+from expcompile.script.record_comment import read_record_comment
 
 pytestmark = pytest.mark.each_python
 
@@ -149,7 +150,7 @@ def test_a_swept_pattern_or_url_is_not_taken_for_a_missing_path(project):
 def test_the_file_that_a_script_records_has_the_same_points(project, sweep, words):
     write(project, sweep)
     given = expcompile.load("s.yaml", words.replace("-m", "").split(), multirun="-m" in words)
-    recorded = given.script().partition("<<'END_OF_SETTINGS'\n")[2].partition("END_OF_SETTINGS")[0]
+    recorded = read_record_comment(given.script())[1]
     again = expcompile.load("elsewhere/s.yaml", text=recorded)
     assert again.points().keys() == given.points().keys()
     assert again.hydra_config() == given.hydra_config()
