@@ -1,7 +1,5 @@
 """An experiment file, split into its meta keys and its content."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -55,7 +53,7 @@ class Document(NamedTuple):
             return path[1:] if path[0] == WRAPPER and path[1:] else None
         return path if path[0] in META_KEYS else None
 
-    def with_meta(self, path: Sequence[str], value: Node | None) -> Document:
+    def with_meta(self, path: Sequence[str], value: Node | None) -> "Document":
         if len(path) == 2 and path[0] == "slurm":
             path = ["slurm", _option_key(path[1])]
         stages = find(self.meta, ("launch", "stages"))
@@ -68,7 +66,7 @@ class Document(NamedTuple):
         listed = names if isinstance(names, str) else ",".join(names)
         return [f"{'.'.join((*self.meta_path, 'launch', 'skip_checks'))}=[{listed}]"] if listed else []
 
-    def with_overrides(self, overrides: Sequence[str]) -> Document:
+    def with_overrides(self, overrides: Sequence[str]) -> "Document":
         document = self._replace(overrides=(*self.overrides, *overrides))
         for override in overrides:
             key, equals, text = override.partition("=")
