@@ -15,7 +15,9 @@ from expcompile.shell_sweep.blocks import BlockScript, parse_blocks
 from expcompile.yaml.references import escape
 
 _DEFINITION = re.compile(r"(?m)^[ \t]*(?:function\s+(\w+)|(\w+)\s*\(\))")
-_SETTABLE = re.compile(r"name|launch\.(local(\..+)?|num_gpus|device|workdir|output_dir|snapshot|sweep\.max_parallel)")
+_SETTABLE = re.compile(
+    r"name|launch\.(local(\..+)?|num_gpus|device|workdir|output_dir|snapshot|sample_usage|sweep\.max_parallel)"
+)
 _NAME = r"[A-Za-z_]\w*"
 _FOR = re.compile(rf"\bfor\s+({_NAME})\s*(?:in\b|;|do\b|$)|\bfor\s*\(\(\s*({_NAME})", re.ASCII | re.MULTILINE)
 _READ = re.compile(rf"\bread((?:\s+-[a-z]*[dnNptu]\s*\S+|\s+-[a-z]+)*)((?:[ \t]+{_NAME})+)", re.ASCII)
@@ -37,8 +39,8 @@ def plan_shell_file(text: str, document: Document, overrides: Sequence[str], tak
     _check_names(text, document.file, taken)
     for override in overrides:
         if not _SETTABLE.fullmatch(key := override.partition("=")[0].lstrip("+~")):
-            fix = "It takes `name`, and `local.*`, `num_gpus`, `device`, `workdir`, `output_dir`, `snapshot` and "
-            fix += "`sweep.max_parallel` under `launch`."
+            fix = "It takes `name`, and `local.*`, `num_gpus`, `device`, `workdir`, `output_dir`, `snapshot`, "
+            fix += "`sample_usage` and `sweep.max_parallel` under `launch`."
             raise bad_input("bad-override", f"a shell file has no setting `{key}`", override_location(override), fix)
     loops = _loops(blocks)
     config = resolve(document.with_overrides(overrides))

@@ -12,6 +12,7 @@ from expcompile.plan.plan import Plan
 from expcompile.yaml.words import Expression, Word, shown, word, words
 
 _PYXIS_OPTIONS = word(Expression("${container_options[@]}"))
+_SAMPLER = ("sample_usage", "_usage_loop", "_usage_sums")
 _INLINE_CHECKS = ("path", "script", "mount", "program", "runtime")  # the macro `check` writes these without a function
 
 
@@ -50,10 +51,16 @@ class Body(NamedTuple):
     preflights: list[Preflight]
     task: Call | None  # None if the script's own shell starts the launcher
     requeue_signals: list[str]
+    sampler: str  # the call that starts to sample its GPUs, if any; `task` makes it where there is an srun
 
 
 def plan_body(
-    plan: Plan, launch_plan: LaunchPlan, dispatches: bool, is_pinned: bool, shared_exports: int | None
+    plan: Plan,
+    launch_plan: LaunchPlan,
+    dispatches: bool,
+    is_pinned: bool,
+    shared_exports: int | None,
+    samples: bool = False,
 ) -> Body:
     """`shared_exports` is how many of the exports a stage makes once for all its workers."""
     environment, stage = launch_plan.environment, launch_plan.stage
@@ -62,6 +69,11 @@ def plan_body(
     entry = _entry(plan, launch_plan)
     files = ["hydra_config.yaml"] if launch_plan.config_text else []
     set_up = list(map(shown, (launch_plan.launch.set_up or [])[:1]))
+    task = _call(launch_plan, "task", set_up, launch_plan.srun, entry)
+    device = launch_plan.config.settings.launch.device
+    sampler = f"sample_usage {device} {launch_plan.gpus}" if samples and environment.mask else ""
+    if sampler and task and task.srun:
+        task = task._replace(code=f"{sampler} srun; {task.code}", functions=[*task.functions, *_SAMPLER])
     return Body(
         launch_plan=launch_plan,
         exports=[pair for pair in environment.exports[:split] if pair != unwanted],
@@ -71,8 +83,9 @@ def plan_body(
         config_files=[*files, f"conf/{launch_plan.hydra_file}"] if launch_plan.hydra_file else files,
         entry=entry,
         preflights=_preflights(launch_plan, entry),
-        task=_call(launch_plan, "task", set_up, launch_plan.srun, entry),
+        task=task,
         requeue_signals=requeue_signals(launch_plan.config),
+        sampler=sampler,
     )
 
 
