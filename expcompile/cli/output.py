@@ -2,6 +2,7 @@
 
 import argparse
 import json
+from collections.abc import Sequence
 
 
 def print_result(args: argparse.Namespace, text: str, data: object) -> int:
@@ -10,3 +11,8 @@ def print_result(args: argparse.Namespace, text: str, data: object) -> int:
     elif text:
         print(text)
     return 0
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

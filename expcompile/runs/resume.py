@@ -18,6 +18,7 @@ from expcompile.runs.changed_configs import ran_another_config, read_other_files
 from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STARTED, STATUS, TABLE, RunFolder, read_status
 from expcompile.runs.old_checkpoints import old_checkpoints
 from expcompile.runs.resume_plan import Resume
+from expcompile.schedulers.accounting import USAGE
 from expcompile.script.record import stages_of, variable_digests
 from expcompile.yaml.words import expanded
 
@@ -25,6 +26,7 @@ _REBUILD = ".rebuild"  # holds a file for each stage whose `creates` paths are o
 _EARLIER = "earlier"  # the launch id of a finished task that today's scripts do not hold
 _BOOKKEEPING = {RECORD, STATUS, STARTED, CLAIM, CANCELLED, _REBUILD, "ended.json", ".gitignore", ".change", "attempts"}
 _BOOKKEEPING |= {"code", "code.tsv", "config.yaml", "git.txt", "gpu_utility.sh", "task.sh", "log.out", "log.err"}
+_BOOKKEEPING |= {USAGE}
 _OF_TASKS = (TABLE, "queue", "slurm", "points", "stages")
 
 

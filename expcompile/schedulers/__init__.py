@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from expcompile.plan.tasks import Task
     from expcompile.runs.folder import DamagedRunError, RunFolder
     from expcompile.runs.states import RunStatus, TaskStatus
+    from expcompile.schedulers.accounting import Accounted
 
 Notify = Callable[[str], None]
 _MODULES = {"slurm": "slurm.scheduler", "local": "local.scheduler"}
@@ -40,6 +41,11 @@ class Scheduler(Protocol):
 
     def cancel(self, status: RunStatus, target: TaskStatus) -> None:
         """Ends one of `status.tasks`, or `status.overall`."""
+
+    def accounting(
+        self, runs: Sequence[RunFolder], patience: float | None, notify: Notify
+    ) -> Mapping[RunFolder, Sequence[Accounted]]:
+        """What it measured of the jobs of all attempts. With a `patience` of 0 seconds, only files are read."""
 
     def jobs_to_wait_for(self, status: RunStatus) -> list[str]:
         """For a job that is to start once this run has succeeded."""

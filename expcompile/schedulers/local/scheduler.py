@@ -6,7 +6,6 @@ import functools
 import os
 import shlex
 import subprocess
-import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -16,8 +15,10 @@ from expcompile.plan.tasks import Task
 from expcompile.runs.folder import DamagedRunError, RunFolder, StatusFile, read_status
 from expcompile.runs.states import QueueEntry, RunStatus, TaskStatus
 from expcompile.runs.verdict import Evidence, JobState, status_in_one_job
-from expcompile.schedulers import StartOptions
+from expcompile.schedulers import Notify, StartOptions
+from expcompile.schedulers.accounting import Accounted
 from expcompile.schedulers.local import processes, procfs
+from expcompile.schedulers.local.accounting import accounted, await_reaper, reap_later
 
 if TYPE_CHECKING:
     from expcompile.plan.plan import JobScript, Plan
@@ -59,7 +60,7 @@ class LocalScheduler:
                 start_new_session=True,
             )
         run.attempt = run.attempt._replace(pid=process.pid, pid_start=procfs.start_ticks(process.pid))
-        threading.Thread(target=process.wait, daemon=True).start()
+        reap_later(process, run)
 
     def states(self, runs: Sequence[RunFolder], strict: bool) -> dict[RunFolder, RunStatus | DamagedRunError]:
         marked = functools.cache(procfs.marked)
@@ -91,6 +92,11 @@ class LocalScheduler:
         if target.folder == run.folder and run.is_at(run.origin):  # a copy has no processes
             processes.stop(run.paths_of(run.folder), self.shell_of(run))
 
+    def accounting(
+        self, runs: Sequence[RunFolder], patience: float | None, notify: Notify
+    ) -> dict[RunFolder, list[Accounted]]:
+        return {run: accounted(run) for run in runs}
+
     def jobs_to_wait_for(self, status: RunStatus) -> list[str]:
         if not status.overall.has_ended:
             wait = f"expcompile wait {shlex.quote(status.run.folder)}"
@@ -101,6 +107,7 @@ class LocalScheduler:
         attempt = run.attempt
         pid = attempt.pid or read_status(run.folder).pid
         if attempt.host != procfs.HOST or (ticks := procfs.start_ticks(pid)) is None:
+            await_reaper(pid, run)
             return None
         if attempt.pid_start:  # a later process may have been given the same id
             return pid if ticks == attempt.pid_start else None

@@ -68,8 +68,9 @@ class _Matcher:
         return {id: state for id, state in _kept_endings(self.run).items() if state or not self.strict}
 
     def status(self) -> RunStatus | DamagedRunError:
+        silence = max(self.queues[cluster].silence for cluster in self.queued)
         try:
-            return self._status()._replace(jobs=self.jobs, queued=self.queued, origin=self.origin)
+            return self._status()._replace(jobs=self.jobs, queued=self.queued, origin=self.origin, silence=silence)
         except DamagedRunError as error:
             return error
 

@@ -10,7 +10,7 @@ from expcompile.plan.tasks import Task
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.states import RunStatus, TaskStatus
 from expcompile.runs.verdict import OUTLIVED
-from expcompile.schedulers import StartOptions
+from expcompile.schedulers import Notify, StartOptions
 from expcompile.schedulers.local import processes
 from expcompile.schedulers.slurm import commands
 from expcompile.schedulers.slurm.job_queue import array_of, cluster_of, clusters_of
@@ -19,6 +19,7 @@ from expcompile.schedulers.slurm.sbatch import queue_tasks
 
 if TYPE_CHECKING:
     from expcompile.plan.plan import JobScript, Plan
+    from expcompile.schedulers.accounting import Accounted
 
 
 class SlurmScheduler:
@@ -56,6 +57,13 @@ class SlurmScheduler:
         for task in (target, *status.rows) if is_whole and run.is_at(run.origin) else ():
             if task.detail == OUTLIVED:
                 processes.stop(run.paths_of(task.folder))
+
+    def accounting(
+        self, runs: Sequence[RunFolder], patience: float | None, notify: Notify
+    ) -> dict[RunFolder, list[Accounted]]:
+        from expcompile.schedulers.slurm.accounting import accounted
+
+        return accounted(runs, patience, notify)
 
     def jobs_to_wait_for(self, status: RunStatus) -> list[str]:
         """As `ID`, or `ID;CLUSTER`."""

@@ -1,0 +1,1 @@
+"""What runs asked for beside what they used, and what to ask for next time."""
