@@ -91,6 +91,7 @@ class RunStatus(NamedTuple):
     jobs: Sequence[Job] = ()  # the latest attempt's, with the ids and clusters that only the queue can tell
     queued: Mapping[str, Mapping[str, QueueEntry]] = {}  # by cluster and id: all that run this folder's scripts
     origin: str = ""  # the folder that its jobs write to, if the queue knows better than the record
+    silence: str = ""  # why a queue could not be asked, even if every task has recorded its end
 
     @property
     def rows(self) -> list[TaskStatus]:
