@@ -41,6 +41,11 @@ class Problem(NamedTuple):
             lines.append(self.fix)
         return "\n".join(lines)
 
+    def named(self) -> str:
+        """With its code, by which the check can be turned off."""
+        first, newline, rest = self.message.partition("\n")
+        return str(self._replace(message=f"{first} [{self.code}]{newline}{rest}"))
+
     def as_json(self) -> dict[str, Any]:
         at = self.at or Location("")
         place = {"file": at.file or None, "line": at.line or None, "column": at.column or None}
@@ -96,6 +101,9 @@ class PreflightError(ConfigError):
     """Something that the job needs is missing."""
 
     exit_code = 3
+
+    def __str__(self) -> str:
+        return "\n".join(problem.named() for problem in self.problems)
 
 
 class JobFailedError(ExpcompileError):

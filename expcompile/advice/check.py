@@ -12,6 +12,7 @@ from expcompile.advice.static_preflight import static_preflight
 from expcompile.errors import ConfigError, ExpcompileError, Location, Problem, UsageError, did_you_mean
 from expcompile.lint.catalogue import CODES
 from expcompile.lint.likely_mistakes import near_misses
+from expcompile.lint.skipping import kept
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import slurm_job_scripts
 from expcompile.resolve.config import ResolvedConfig
@@ -70,11 +71,12 @@ def report(
         given = _read(source, text, problems)._replace(site=site)
         problems += near_misses(given)
         recovery = ErrorRecovery(given, list(map(by_reference, overrides)), multirun)
-        problems += recovery.problems
         if plan := recovery.plan:
             problems += (_placed(p, plan.config) for p in _of_plan(plan, app, notes) if not recovery.caused(p))
+            problems = kept(problems, plan.config)
         else:
             problems += _of_text(given)
+        problems += recovery.problems
         if live and plan and not recovery.problems:
             from expcompile.schedulers.slurm.live_check import check_live
 

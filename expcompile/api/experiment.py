@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, OverLimitError, PreflightError, Problem, UsageError, warning
+from expcompile.lint.skipping import kept
 from expcompile.plan.launch.environment import plan_environment
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
@@ -48,12 +49,13 @@ def load(
     serial: bool = False,
     resume: bool | StrPath = False,
     forget: Sequence[str] = (),
+    skip_checks: Sequence[str] = (),
 ) -> Experiment:
     """Compiles an experiment file, or a mapping of the same shape.
 
     With `text`, that is compiled as if it were saved at `source`. With `multirun`, overrides that have several
     values are swept. `from_stage`, `only_stage`, `force`, `serial`, `resume` and `forget` are the command line's flags.
-    With `resume`, a `source` of None stands for the run's own file.
+    With `resume`, a `source` of None stands for the run's own file. `skip_checks` names checks to turn off.
     """
     if isinstance(overrides, str):
         raise UsageError(f"`overrides` is a list of strings: [{overrides!r}]")
@@ -73,7 +75,7 @@ def load(
         found = experiment_file.from_bytes(text.encode() if isinstance(text, str) else text, os.fspath(source))
     if serial:
         found = found.with_meta(("launch", "local", "serial"), from_python(True, found.meta.at))
-    overrides = tuple(map(by_reference, overrides or ()))
+    overrides = (*map(by_reference, overrides or ()), *found.skipping(skip_checks))
     given = (found._replace(site=site), overrides, multirun, from_stage, only_stage, force)
     if resume:
         return _resumed(resume, given, _path(templates), forget)
@@ -244,7 +246,7 @@ class Experiment:
             from expcompile.plan.pipeline.allocation import ignored_in_one_allocation
 
             found += ignored_in_one_allocation(self.plan)
-        return found
+        return kept(found, self.plan.config)
 
     def sbatch(self) -> str:
         """One self-contained script for Slurm."""
@@ -379,8 +381,9 @@ class Experiment:
                 self.notify(f"expcompile: {note}")
 
     def _raise_errors(self, problems: list[Problem], kind: type[ConfigError]) -> None:
+        problems = kept(problems, self.plan.config)
         for problem in (problem for problem in problems if problem.severity == "warning"):
-            self.notify(str(problem))
+            self.notify(problem.named())
         if errors := [problem for problem in problems if problem.severity == "error"]:
             raise kind(*errors)
 

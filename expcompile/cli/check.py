@@ -21,7 +21,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--live", action="store_true", help="also ask the cluster whether the request fits")
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument(
-        "--ignore", action="append", default=[], metavar="CODES", help="leave out these codes, separated by commas"
+        "--ignore",
+        "--skip-check",
+        action="append",
+        default=[],
+        metavar="CODES",
+        help="leave out these codes, separated by commas",
     )
     parser.add_argument(
         "--experiments-only",
@@ -58,10 +63,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _shown(problem: Problem, among_several: str | None) -> str:
-    first, newline, rest = problem.message.partition("\n")
     is_elsewhere = among_several and problem.at and problem.at.file != among_several
     context = f"In {among_several}:\n" if is_elsewhere else ""
-    return f"{context}{problem._replace(message=f'{first} [{problem.code}]{newline}{rest}')}\n"
+    return f"{context}{problem.named()}\n"
 
 
 def _summary(problems: list[Problem], files: int) -> str:

@@ -21,6 +21,7 @@ def add_experiment(parser: argparse.ArgumentParser, json_too: bool = False, resu
     parser.add_argument("--from", dest="from_stage", metavar="STAGE", help="start a pipeline at this stage")
     parser.add_argument("--only", dest="only_stage", metavar="STAGE", help="run only this stage")
     parser.add_argument("--force", action="store_true", help="run stages and points even if they are done")
+    parser.add_argument("--skip-check", action="append", default=[], metavar="NAME", help="turn one check off")
     if json_too:
         parser.add_argument("--json", action="store_true", help="print JSON")
 
@@ -53,6 +54,7 @@ def load_experiment(
         serial=getattr(args, "serial", False),
         resume=getattr(args, "resume", False),
         forget=getattr(args, "forget", ()),
+        skip_checks=args.skip_check,
     )
     if others and not takes_config:
         print(f"expcompile: warning: `{others[0]}` is ignored; only `command` takes a config's path", file=sys.stderr)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from expcompile.errors import ConfigError, Problem
 from expcompile.lint import conflicts, launchers, likely_mistakes, sharing
+from expcompile.lint.skipping import kept
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.resolve.config import framework_of
@@ -74,7 +75,7 @@ JOB_CHECKS = (sharing.shared_jobs, _site_rules, _shared_checkpoints, _resuming)
 
 def check_launch(launch_plan: LaunchPlan) -> list[Problem]:
     """Raises the errors, all at once, or else gives the warnings."""
-    return _warnings(problem for check in LAUNCH_CHECKS for problem in check(launch_plan))
+    return _warnings(kept((problem for check in LAUNCH_CHECKS for problem in check(launch_plan)), launch_plan.config))
 
 
 def check_jobs(plan: Plan, jobs: Sequence[JobScript]) -> list[Problem]:

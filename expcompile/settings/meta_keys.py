@@ -1,6 +1,7 @@
 """The meta keys. These declarations validate files, and make the JSON Schema and the key reference."""
 
 from expcompile.settings.arguments import Arguments, WordList
+from expcompile.settings.check_names import CheckName
 from expcompile.settings.field_types import (
     Choice,
     JobPath,
@@ -135,9 +136,7 @@ class StageLaunch(ProgramKeys):
     )
     node_checks: NodeChecks = setting(Record(NodeChecks), NodeChecks(), "More checks on every node of the job.")
     skip_checks: tuple[str, ...] = setting(
-        ListOf(Choice("separate-trainings", "no-resume", "shared-checkpoints")),
-        (),
-        "Checks of Lightning and the Trainer that misjudge this program.",
+        ListOf(CheckName()), (), "Checks to turn off. The lists of the site, the file, a stage and overrides add up."
     )
 
 
