@@ -60,6 +60,7 @@ class Attempt(NamedTuple):
     cluster: str | None = None
     jobs: list[Job] = []
     earlier_jobs: list[str] = []  # in the queue for this folder before the attempt began
+    rehearsal: str = ""  # its run folder, from the folder that holds this one
     pid: int | None = None
     pid_start: int | None = None
     compiled_as: "RunRecord | None" = None  # the record that a resume replaced

@@ -15,7 +15,7 @@ from expcompile.settings.field_types import (
     Text,
     Verbatim,
 )
-from expcompile.settings.sbatch_options import Options, SbatchOptions, Size
+from expcompile.settings.sbatch_options import Options, SbatchOptions, Size, Time
 from expcompile.settings.sections import Record, Section, setting
 from expcompile.yaml.nodes import Node
 from expcompile.yaml.words import Word
@@ -55,6 +55,15 @@ class Requeue(Section):
         Choice("usr1", "usr2", "term"), None, "The signal; by default the first of these that a rank has a handler for."
     )
     max_restarts: int = setting(Number(), 5, "The most times that the job starts again.")
+
+
+class Rehearsal(Section):
+    time: str = setting(Time(), "00:05:00", "It has passed if it still runs after this long.")
+    overrides: tuple[str, ...] = setting(ListOf(Verbatim()), (), "Overrides for it alone, as on the command line.")
+    slurm: Options = setting(SbatchOptions(), {}, "sbatch options for it alone.")
+    hold: bool | None = setting(
+        Switch(), None, "Whether the job depends on it. Unset: unless the job must queue anyway, and would lose age."
+    )
 
 
 class Sweep(Section):
@@ -166,6 +175,9 @@ class Launch(StageLaunch):
     site: str | None = setting(Text(), None, "The site profile: a name or a file.")
     requeue: Requeue | None = setting(
         Record(Requeue, switchable=True), None, "Checkpoint and start again at the time limit or on preemption."
+    )
+    rehearsal: Rehearsal | None = setting(
+        Record(Rehearsal, switchable=True), None, "Queue a short, small copy first, whose failure stops the job."
     )
     snapshot: bool | None = setting(
         Switch(), None, "Run a copy of the code as it was at submission. Unset: all but printed scripts do."

@@ -3,9 +3,9 @@
 import re
 
 from expcompile.errors import Problem, did_you_mean
-from expcompile.settings.field_types import Choice, Kind, ListOf, MappingOf, Number, Raw, Reader, Text
+from expcompile.settings.field_types import Choice, Kind, ListOf, MappingOf, Number, Raw, Reader, Switch, Text
 from expcompile.settings.meta_keys import META_KEYS, VARIABLES, Env, Launch
-from expcompile.settings.sbatch_options import KINDS, Size, Time, setting_of
+from expcompile.settings.sbatch_options import KINDS, Options, SbatchOptions, Size, Time, setting_of
 from expcompile.settings.sections import Record, Section, setting, unknown_key
 from expcompile.yaml.nodes import KeyPath, Map, Node
 from expcompile.yaml.words import Word
@@ -61,6 +61,18 @@ class Match(Section):
     env: dict[str, str | None] = setting(MappingOf(Text()), {}, "A pattern for each of these environment variables.")
 
 
+class NodeFacts(Section):
+    internet: bool | None = setting(Switch(), None, "Whether they reach the internet.")
+    mounts: dict[str, bool | None] = setting(
+        MappingOf(Switch()), {}, "For each folder of the login node, whether they see it. The longest match counts."
+    )
+    architecture: str | None = setting(Text(), None, "As `uname -m` gives it.")
+    gpu_model: str | None = setting(Text(), None, "The model of their GPUs.")
+    gpu_memory: str | None = setting(Size(), None, "The memory of one GPU.")
+    driver: str | None = setting(Text(), None, "The version of their NVIDIA driver.")
+    interfaces: tuple[str, ...] = setting(_TEXTS, (), "Their network interfaces.")
+
+
 class Terms(Section):
     """What can be said of the whole site, of the jobs that a rule picks out, or of one partition."""
 
@@ -86,6 +98,10 @@ class Terms(Section):
     max_gpus: int | None = setting(Number(), None, "GPUs on a node.")
     max_cpus: int | None = setting(Number(1), None, "CPUs on a node.")
     max_mem: str | None = setting(Size(), None, "Memory on a node.")
+    debug: Options | None = setting(
+        SbatchOptions(), None, "sbatch options that send a short job to the debug partition or QOS; `{}` for none."
+    )
+    nodes: NodeFacts | None = setting(Record(NodeFacts), None, "Facts about the compute nodes; they beat a probe's.")
     advice: str = setting(Text(), "", "What to tell someone whose job breaks one of these limits.")
 
     @property
@@ -111,6 +127,7 @@ class Site(Terms):
         MappingOf(Record(Rule, required=("when",))), {}, "Terms for some jobs, by name, applied in order."
     )
     partitions: dict[str, Terms | None] = setting(MappingOf(Record(Terms)), {}, "Terms for each, applied last.")
+    probe_address: str = setting(Text(), "https://huggingface.co", "What `site probe` asks for, to test the internet.")
     max_array_size: int = setting(Number(1), 1001, "`MaxArraySize`, for when Slurm cannot be asked.")
     setup_order: tuple[str, ...] = setting(
         ListOf(Choice("modules", "python", "setup")),
