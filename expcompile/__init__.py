@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from expcompile.errors import (
     ConfigError,
     ExpcompileError,
+    HostUnreachableError,
     JobFailedError,
     PreflightError,
     Problem,
@@ -24,6 +25,7 @@ __all__ = [
     "ConfigError",
     "ExpcompileError",
     "Experiment",
+    "HostUnreachableError",
     "JobFailedError",
     "PreflightError",
     "Problem",

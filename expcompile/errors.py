@@ -136,6 +136,12 @@ class OverLimitError(ConfigError, SlurmError):
     exit_code = SlurmError.exit_code
 
 
+class HostUnreachableError(ExpcompileError):
+    """ssh gave no link to a host, or lost it."""
+
+    exit_code = SlurmError.exit_code
+
+
 def bad_input(code: str, message: str, at: Location | None = None, fix: str = "") -> ConfigError:
     return ConfigError(Problem(code, message, at, fix))
 

@@ -50,12 +50,15 @@ def load(
     resume: bool | StrPath = False,
     forget: Sequence[str] = (),
     skip_checks: Sequence[str] = (),
+    on: str | None = None,
+    send: Sequence[StrPath] = (),
 ) -> Experiment:
     """Compiles an experiment file, or a mapping of the same shape.
 
     With `text`, that is compiled as if it were saved at `source`. With `multirun`, overrides that have several
     values are swept. `from_stage`, `only_stage`, `force`, `serial`, `resume` and `forget` are the command line's flags.
     With `resume`, a `source` of None stands for the run's own file. `skip_checks` names checks to turn off.
+    With `on`, it is compiled and started on that ssh host; `send` names files to send there beside the code.
     """
     if isinstance(overrides, str):
         raise UsageError(f"`overrides` is a list of strings: [{overrides!r}]")
@@ -63,6 +66,25 @@ def load(
         raise UsageError(f"`overrides` is a list of strings: {[f'{k}={v}' for k, v in overrides.items()]}")
     if forget and not resume:
         raise UsageError("--forget leaves out an override of an earlier run, so it needs --resume")
+    if on is not None:
+        from expcompile.remote.experiment import RemoteExperiment
+
+        flags = {"multirun": multirun, "from_stage": from_stage, "only_stage": only_stage, "force": force}
+        named = {"source": source, "overrides": overrides, "site": site, "text": text, "templates": templates}
+        return RemoteExperiment(
+            on,
+            {
+                "load": {
+                    **named,
+                    **flags,
+                    "serial": serial,
+                    "resume": resume,
+                    "forget": forget,
+                    "skip_checks": skip_checks,
+                }
+            },
+            send,
+        )
     if source is None:
         from expcompile.runs.resume_plan import own_file
 

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
+from expcompile.api.hosts import project_with_hosts
 from expcompile.errors import ExpcompileError, NotStartedError, UsageError
 from expcompile.phrases import path_to_paste, say
 from expcompile.runs import code_versions, control, logs, lookup
@@ -32,6 +33,8 @@ class Run:
 
     It can be passed wherever a run's folder can, as in `start(after=run)`.
     """
+
+    host: str | None = None  # the ssh host that it lives on, if it was started with `on`
 
     def __init__(self, folder: StrPath | RunFolder) -> None:
         self._run = folder if isinstance(folder, RunFolder) else RunFolder(os.fspath(folder))
@@ -164,6 +167,10 @@ class Run:
         """
         return control.retry(self._run, notify, attached)
 
+    def pull(self, *, checkpoints: bool = False, notify: Callable[[str], None] = say) -> Path:
+        """Brings its logs, configs and small results from its host, and returns its folder on this machine."""
+        return self.path
+
     def diff(self, other: Run) -> str:
         """How its file, overrides, site, variables and code differ from those of `other`, as a unified diff."""
         from expcompile.api.run_diff import unified_diff
@@ -251,12 +258,38 @@ class Status:
 
 def status_of_all(runs: Iterable[Run]) -> tuple[list[Status], Sequence[ExpcompileError]]:
     """Asks Slurm once, however many runs there are. A run that cannot be read gives an error instead."""
-    found, damaged = statuses([run._run for run in runs])
-    return list(map(Status, found)), damaged
+    runs, errors = list(runs), list[ExpcompileError]()
+    found, damaged = statuses([run._run for run in runs if not run.host])
+    there = []
+    if any(run.host for run in runs):
+        from expcompile.remote.runs import statuses_of
+
+        there = statuses_of(runs, errors.append)
+    return [*map(Status, found), *there], [*damaged, *errors]
+
+
+def status_on_hosts(
+    on: str | None = None,
+    output_dir: str | None = None,
+    *,
+    on_error: Callable[[ExpcompileError], object] = lambda error: None,
+) -> list[Status]:
+    """Of the project's runs on the hosts in `on`, or on all. Each host is asked once, and never prompts."""
+    if not on and (output_dir or not project_with_hosts()):
+        return []
+    from expcompile.remote.runs import all_statuses
+
+    return all_statuses(on, output_dir, on_error)
 
 
 def find_run(run: StrPath | None = None, output_dir: StrPath | None = None) -> Run:
     """The latest run with this folder, name or job id; by default the latest of all that were started from here."""
+    if isinstance(run, Run) and run.host:
+        return run
+    if not output_dir and project_with_hosts():
+        from expcompile.remote.runs import latest
+
+        return latest(text := os.fspath(run or ""), lambda: Run(lookup.find_run(text)))
     return Run(lookup.find_run(os.fspath(run or ""), os.fspath(output_dir or "")))
 
 
@@ -280,7 +313,7 @@ def await_run(run: str | None, output_dir: str | None, timeout: float | None) ->
     since = 0.0
     with contextlib.suppress(UsageError):
         found = find_run(run, output_dir)
-        if run and run != found.name:
+        if found.host or (run and run != found.name):
             return found  # a folder or a job id names one run for good
         since = found.started
     job = unstarted_job(run, since, output_dir, _PATIENCE if timeout is None else min(_PATIENCE, max(1, timeout)))

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from expcompile import __version__
+from expcompile.api.hosts import project_with_hosts
 from expcompile.errors import ConfigError, ExpcompileError, UsageError, did_you_mean
 
 COMMANDS = {
@@ -35,12 +36,14 @@ COMMANDS = {
     "wait": "wait for a run; exit 0 only if it succeeded",
     "cancel": "end a run",
     "retry": "rerun what failed or never ran, ignoring edits to the file",
+    "pull": "bring a run's logs and small results from its host",
     "ui": "open the web page",
     "experts": "report expert load from profiler rows",
     "completion": "print shell completion for bash, zsh or fish",
 }
 _MODULES = {"import": "import_script", "sbatch": "script", "run": "start", "submit": "start"}
 _MODULES |= dict.fromkeys(("name", "env", "env-args", "data-files", "slurm"), "values")
+_WITHOUT_HOST = ("init", "schema", "import", "experts", "completion")
 
 
 def parser_for(command: str) -> argparse.ArgumentParser:
@@ -48,7 +51,19 @@ def parser_for(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(f"expcompile {command}", description=COMMANDS[command], allow_abbrev=False)
     parser.set_defaults(command=command, handler=module.run)
     module.configure(parser)
+    if command not in _WITHOUT_HOST:
+        _add_host(parser)
     return parser
+
+
+def _add_host(parser: argparse.ArgumentParser) -> None:
+    actions = {action.dest: action for action in parser._actions}
+    if subcommands := next((action.choices for action in actions.values() if isinstance(action.choices, dict)), None):
+        for subcommand in subcommands.values():
+            _add_host(subcommand)
+    parser.add_argument("--on", metavar="HOST", default=argparse.SUPPRESS, help="do it on this host of your ssh config")
+    if "file" in actions or "files" in actions:
+        parser.add_argument("--send", action="append", default=[], metavar="PATH", help="with --on, send this too")
 
 
 def _usage() -> str:
@@ -73,7 +88,12 @@ def _dispatch(words: list[str]) -> int:
     if after_options:
         has_subcommands = any(action.nargs == argparse.PARSER for action in parser._actions)
         args = (parser.parse_args if has_subcommands else parser.parse_intermixed_args)(words[1:])
-    status: int = args.handler(args)
+    status, given = None, {name for name, value in vars(args).items() if value or name in ("on", "run")}
+    if given & {"on", "send"} or (given & {"run", "runs", "resume", "after"} and project_with_hosts()):
+        from expcompile.cli.on_host import route
+
+        status = route(parser, args, words)
+    status = int(args.handler(args)) if status is None else status
     sys.stdout.flush()
     return status
 

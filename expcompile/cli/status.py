@@ -8,8 +8,8 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 
-from expcompile import ExpcompileError, Run, SlurmError, Status, TaskStatus, find_run, list_runs
-from expcompile.api.run import is_run_folder, status_of_all
+from expcompile import ExpcompileError, HostUnreachableError, Run, SlurmError, Status, TaskStatus, find_run, list_runs
+from expcompile.api.run import is_run_folder, status_of_all, status_on_hosts
 from expcompile.cli.run_options import add_output_dir
 from expcompile.phrases import say
 
@@ -28,18 +28,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     while True:
         unreadable: list[ExpcompileError] = []
-        found, damaged = status_of_all(_chosen(args, unreadable.append))
+        on = getattr(args, "on", None)
+        found, damaged = status_of_all([] if on else _chosen(args, unreadable.append))
+        if not args.runs and (there := status_on_hosts(on, args.output_dir, on_error=unreadable.append)):
+            found = sorted([*found, *there], key=lambda status: status.run.created)
         if args.json:
             print(json.dumps([status.as_json() for status in found], indent=None if args.watch else 2), flush=True)
         elif found:
             clear = "\x1b[H\x1b[2J" if args.watch and sys.stdout.isatty() else ""
             print(clear + "\n".join(_report(found, with_tasks=bool(args.runs) or len(found) == 1)), flush=True)
-        else:
-            say("no runs were started from here; give a run's folder, or --output-dir")
+        elif not (on and unreadable):
+            say(f"no runs on {on}" if on else "no runs were started from here; give a run's folder, or --output-dir")
         for error in (*unreadable, *damaged):
             say(f"warning: {error}")
         if not args.watch or all(status.has_ended for status in found):
             silent = any(status.state == "UNKNOWN" and status.run.cluster == "slurm" for status in found)
+            silent |= any(isinstance(error, HostUnreachableError) for error in (*unreadable, *damaged))
             return SlurmError.exit_code if silent else 0
         time.sleep(max(0.1, args.interval))
 

@@ -22,6 +22,8 @@ from expcompile.schedulers import Notify, Scheduler, StartOptions, scheduler_of
 from expcompile.schedulers.local.procfs import HOST
 from expcompile.settings.slurm_conf import cluster_name
 
+before_launch: list[Callable[[str], None]] = []  # each is told the run's folder before anything is queued
+
 
 def new_attempt(scheduler: Scheduler) -> Attempt:
     cluster = cluster_name() if scheduler.has_queue else None
@@ -33,6 +35,8 @@ def launch(run: RunFolder, waiting: Sequence[Task], lock: int, options: StartOpt
     count, quoted = (read_text(f"{run.folder}/{TABLE}") or "").count("\n"), shlex.quote(run.folder)
     run.attempt = run.attempt._replace(folder=run.folder, task_count=count)
     try:
+        for observer in before_launch:
+            observer(run.folder)
         scheduler_of(run).submit(run, waiting, lock, options)
     except (ExpcompileError, OSError) as error:
         run.attempt = run.attempt._replace(error=str(error))
