@@ -17,8 +17,10 @@ from expcompile.errors import (
 )
 
 if TYPE_CHECKING:
+    from expcompile.api.clean import plan_cleanup
     from expcompile.api.experiment import Experiment, load
     from expcompile.api.run import Run, Status, TaskStatus, attach, find_run, list_runs
+    from expcompile.api.usage import usage_of
 
 __version__ = "0.1.0"
 __all__ = [
@@ -38,12 +40,14 @@ __all__ = [
     "find_run",
     "list_runs",
     "load",
+    "plan_cleanup",
+    "usage_of",
 ]
+_MODULES = {"Experiment": "experiment", "load": "experiment", "plan_cleanup": "clean", "usage_of": "usage"}
 
 
 def __getattr__(name: str) -> Any:
     """The compiler is imported on first use, so that `status` and `--help` do not pay for it."""
     if name in __all__:
-        module = "experiment" if name in ("Experiment", "load") else "run"
-        return getattr(importlib.import_module(f"expcompile.api.{module}"), name)
+        return getattr(importlib.import_module(f"expcompile.api.{_MODULES.get(name, 'run')}"), name)
     raise AttributeError(f"module 'expcompile' has no attribute {name!r}")

@@ -86,6 +86,8 @@ class RunRecord(NamedTuple):
     closed: int = 0  # the permission bits that its files go without
     max_array_size: int = 1001
     clusters_variable: str = ""  # SLURM_CLUSTERS, for a retry from another shell
+    gpus: int | None = None  # on each node, of a single run that `submit` or `run` started
+    after_runs: list[str] = []  # the folders that `--after` named, which `clean` keeps
     # Its tasks
     fingerprint: str = ""  # if the run is its own only task; otherwise units.tsv lists the tasks
     stages: dict[str, list[str]] = {}  # each stage's folder, with those of the stages that come before it

@@ -20,6 +20,7 @@ from expcompile.resolve.required_paths import placeholders
 from expcompile.runs.preflight import preflight
 from expcompile.settings.experiment_file import Document, from_mapping
 from expcompile.settings.secrets import by_reference
+from expcompile.usage.earlier_runs import from_earlier_runs
 from expcompile.yaml.files import STDIN, decode, read_bytes
 from expcompile.yaml.nodes import Map, merged, strings
 
@@ -73,6 +74,7 @@ def report(
         recovery = ErrorRecovery(given, list(map(by_reference, overrides)), multirun)
         if plan := recovery.plan:
             problems += (_placed(p, plan.config) for p in _of_plan(plan, app, notes) if not recovery.caused(p))
+            problems += [] if recovery.problems else from_earlier_runs(plan, may_ask=text is None)
             problems = kept(problems, plan.config)
         else:
             problems += _of_text(given)

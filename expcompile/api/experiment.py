@@ -373,7 +373,9 @@ class Experiment:
             scheduler.job_scripts(plan)  # a broken rule of the site is a bad file, whatever preflight finds
         if preflight:
             self.raise_for_preflight(live=live and scheduler.has_queue and not self._has_finished())
-        needs = [job for name in earlier for job in control.dependencies(find_run(os.fspath(name)))]
+        before = [find_run(os.fspath(name)) for name in earlier]
+        needs = [job for run in before for job in control.dependencies(run)]
+        plan = plan._replace(remembered={**plan.remembered, "after_runs": [run.folder for run in before]})
         said: set[str] = set()
 
         def notify_once(message: str) -> None:

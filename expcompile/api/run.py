@@ -23,6 +23,7 @@ from expcompile.runs.status import status_of, statuses
 
 if TYPE_CHECKING:
     from expcompile.schedulers.submitit_jobs import RunJob
+    from expcompile.usage.summary import RunUsage
 
 StrPath = str | os.PathLike[str]
 _PATIENCE = 5  # seconds; a run that is already there must not wait long for a silent controller
@@ -176,6 +177,12 @@ class Run:
         from expcompile.api.run_diff import unified_diff
 
         return unified_diff(other._run, self._run)
+
+    def usage(self) -> RunUsage:
+        """What it asked for beside what it used, and what to change."""
+        from expcompile.api.usage import usage_of
+
+        return usage_of([self])[0]
 
     def job(self) -> RunJob:
         """The whole run as a submitit job."""

@@ -37,6 +37,8 @@ COMMANDS = {
     "cancel": "end a run",
     "retry": "rerun what failed or never ran, ignoring edits to the file",
     "pull": "bring a run's logs and small results from its host",
+    "usage": "show what runs asked for beside what they used",
+    "clean": "list run folders and code copies; delete the chosen ones with --yes",
     "ui": "open the web page",
     "experts": "report expert load from profiler rows",
     "completion": "print shell completion for bash, zsh or fish",

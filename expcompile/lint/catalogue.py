@@ -73,6 +73,11 @@ GROUPS: dict[str, dict[str, CatalogueRow]] = {
         "workdir": _error("`launch.workdir` does not exist."),
         "unchecked-path": _warning("A path needs one of the program's own resolvers, so it is not checked."),
     },
+    "Earlier runs of the experiment": {
+        "limit-exceeded": _warning("An earlier run needed more time or memory than is asked for, or nearly all of it."),
+        "oversized-request": _warning("The request is three or more times what earlier runs used."),
+        "unused-gpu": _warning("An earlier run never used a GPU that it had asked for."),
+    },
     "The cluster, with `--live`": {
         "live-limit": _either("The request is over a limit of the cluster. A warning if a plug-in may lower it."),
         "live-refused": _error("`sbatch --test-only` refuses the job for another reason, which is quoted."),

@@ -57,6 +57,7 @@ class Remembered(TypedDict, total=False):
     from_stage: str | None
     only_stage: str | None
     no_preflight: bool
+    after_runs: list[str]
     pass_fingerprint: str  # of a shell sweep's loops
     format_1_fingerprints: dict[str, str]
 

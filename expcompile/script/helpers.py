@@ -29,7 +29,8 @@ def function_names(*patterns: str) -> set[str]:
 
 
 def blocks_function_names() -> set[str]:
-    return function_names(*CORE, *_lib("is_done.sh points.sh passes.sh private.sh snapshot.sh gpu*")) - {"report"}
+    names = _lib("is_done.sh points.sh passes.sh private.sh snapshot.sh usage.sh gpu*")
+    return function_names(*CORE, *names) - {"report"}
 
 
 def for_checks(checks: Iterable[Check]) -> list[str]:

@@ -78,6 +78,7 @@ def _layout(
     requeue = each[0].config.settings.launch.requeue if slurm else None
     closed = closed_for([plan.config, *(one.config for one in plan.launch_plans)], plan.config.output_dir)
     stages, bodies = {}, []
+    samples = not by_hand if settings.launch.sample_usage is None else settings.launch.sample_usage
     if plan.stages:
         from expcompile.script.stage_views import stage_view
 
@@ -85,11 +86,13 @@ def _layout(
     for one in each:
         shared = view.shared_exports if (view := stages.get(one.id)) else None
         is_pinned = shared is not None if view else dispatches or job.pack > 1
-        bodies.append(plan_body(plan, view.launch_plan if view else one, dispatches, is_pinned, shared))
+        bodies.append(plan_body(plan, view.launch_plan if view else one, dispatches, is_pinned, shared, samples))
     # A user's blocks may count on being in a function, and on the full bookkeeping.
     can_be_flat = not (plan.table_rows or templates or dispatches)
     is_brief = bool(can_be_flat and by_hand and slurm and not (requeue or closed or plan.snapshot))
     names = helpers.for_job(plan, job, dispatches, requeues=bool(requeue), private=bool(closed), by_hand=bool(by_hand))
+    if any(body.sampler for body in bodies) or (plan.loops and samples and settings.launch.num_gpus):
+        names.append("lib/usage.sh")
     return "blocks.sh.j2" if plan.loops else "sbatch.sh.j2" if slurm else "script.sh.j2", {
         "name": settings.name,
         "description": settings.description,

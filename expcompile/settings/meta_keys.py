@@ -182,6 +182,9 @@ class Launch(StageLaunch):
     snapshot: bool | None = setting(
         Switch(), None, "Run a copy of the code as it was at submission. Unset: all but printed scripts do."
     )
+    sample_usage: bool | None = setting(
+        Switch(), None, "Sample the GPUs, for `expcompile usage`. Unset: all but printed scripts do."
+    )
     sweep: Sweep | None = setting(Record(Sweep), None, "Many runs from one file.")
     local: Local = setting(Record(Local), Local(), "Sharing a machine that has no scheduler.")
     stages: Node | None = setting(_Stages("a list of stages"), None, "A pipeline.")
