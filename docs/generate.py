@@ -217,7 +217,7 @@ def api_page() -> Iterator[str]:
     yield "## Functions"
     for name, value in public.items():
         yield from function_section(f"expcompile.{name}", value) if inspect.isfunction(value) else ()
-    for name in ("Experiment", "Run", "Status", "TaskStatus"):
+    for name in ("Experiment", "Run", "Status", "TaskStatus", "Results", "Row"):
         yield from class_section(name, public[name])
     yield "## Advice"
     for function in (check.check, explain.explain, schema.schema):

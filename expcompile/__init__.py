@@ -19,6 +19,7 @@ from expcompile.errors import (
 if TYPE_CHECKING:
     from expcompile.api.clean import plan_cleanup
     from expcompile.api.experiment import Experiment, load
+    from expcompile.api.results import Results, Row, read_results
     from expcompile.api.run import Run, Status, TaskStatus, attach, find_run, list_runs
     from expcompile.api.usage import usage_of
 
@@ -31,6 +32,8 @@ __all__ = [
     "JobFailedError",
     "PreflightError",
     "Problem",
+    "Results",
+    "Row",
     "Run",
     "SlurmError",
     "Status",
@@ -41,9 +44,11 @@ __all__ = [
     "list_runs",
     "load",
     "plan_cleanup",
+    "read_results",
     "usage_of",
 ]
 _MODULES = {"Experiment": "experiment", "load": "experiment", "plan_cleanup": "clean", "usage_of": "usage"}
+_MODULES |= dict.fromkeys(("Results", "Row", "read_results"), "results")
 
 
 def __getattr__(name: str) -> Any:

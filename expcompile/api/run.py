@@ -272,7 +272,15 @@ def status_of_all(runs: Iterable[Run]) -> tuple[list[Status], Sequence[Expcompil
         from expcompile.remote.runs import statuses_of
 
         there = statuses_of(runs, errors.append)
-    return [*map(Status, found), *there], [*damaged, *errors]
+    return [*map(Status, map(_with_progress, found)), *there], [*damaged, *errors]
+
+
+def _with_progress(status: RunStatus) -> RunStatus:
+    if status.overall.state != "RUNNING":
+        return status
+    from expcompile.results.progress import with_progress
+
+    return with_progress(status)
 
 
 def status_on_hosts(

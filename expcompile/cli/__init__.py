@@ -33,6 +33,7 @@ COMMANDS = {
     "site": "list, show or detect site profiles",
     "status": "show the state of runs",
     "logs": "print a run's logs",
+    "results": "compare the metrics of points and runs",
     "wait": "wait for a run; exit 0 only if it succeeded",
     "cancel": "end a run",
     "retry": "rerun what failed or never ran, ignoring edits to the file",

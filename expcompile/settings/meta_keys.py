@@ -15,6 +15,7 @@ from expcompile.settings.field_types import (
     Text,
     Verbatim,
 )
+from expcompile.settings.result_keys import ResultKeys
 from expcompile.settings.sbatch_options import Options, SbatchOptions, Size, Time
 from expcompile.settings.sections import Record, Section, setting
 from expcompile.yaml.nodes import Node
@@ -186,6 +187,7 @@ class Launch(StageLaunch):
         Switch(), None, "Sample the GPUs, for `expcompile usage`. Unset: all but printed scripts do."
     )
     sweep: Sweep | None = setting(Record(Sweep), None, "Many runs from one file.")
+    results: ResultKeys | None = setting(Record(ResultKeys, shorthand="files"), None, "Where else `results` looks.")
     local: Local = setting(Record(Local), Local(), "Sharing a machine that has no scheduler.")
     stages: Node | None = setting(_Stages("a list of stages"), None, "A pipeline.")
 

@@ -4,7 +4,7 @@ import functools
 
 import streamlit as st
 
-from expcompile.ui import compose_page, runs_page, share_page
+from expcompile.ui import compose_page, results_page, runs_page, share_page
 from expcompile.ui.downloads import send_download
 from expcompile.ui.draft import Draft
 from expcompile.ui.safe_text import asset, attempt, show_notice
@@ -15,6 +15,7 @@ _PAGES = {
     "compose": ("Compose", compose_page.draw),
     "share": ("Share a machine", share_page.draw),
     "runs": ("Runs", runs_page.draw),
+    "results": ("Results", results_page.draw),
 }
 
 
