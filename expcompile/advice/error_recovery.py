@@ -19,15 +19,15 @@ MAX_CORRECTED = 200  # in one round; each copies a part of the tree
 
 _PROGRAM = ("missing-program", "unknown-override", "bad-override", "unknown-group")
 _SET_UP = ("missing-program", "unset-variable")
-_SIZE = ("conflict", "idle-resources", "too-many-threads", "hidden-gpus")
+_SIZE = ("conflict", "idle-resources", "too-many-threads", "hidden-gpus", "no-gpus")
 # Without one of these keys, findings with these codes would be about a file that nobody wrote.
 _IN_DOUBT = {
     **dict.fromkeys((*PROGRAM_KEYS, "config_style", "config_dir", "config_name", "entrypoint"), _PROGRAM),
-    **dict.fromkeys(("env", "conda_env", "venv", "modules", "setup", "container", "python", "prefix"), _SET_UP),
+    **dict.fromkeys(("env", "conda_env", "venv", "uv", "modules", "setup", "container", "python", "prefix"), _SET_UP),
     **dict.fromkeys(("num_nodes", "num_gpus", "procs_per_node", "launcher", "device"), _SIZE),
     **dict.fromkeys(("launch", "stages"), (*_PROGRAM, *_SIZE, "count-mismatch", "missing-path")),
-    "workdir": ("missing-path", "missing-program"),
-    "creates": ("missing-path",),
+    "workdir": ("missing-path", "missing-input", "missing-program"),
+    "creates": ("missing-path", "missing-input"),
     "workers": ("bad-interpolation", "bad-stage"),
     "vars": ("unset-variable",),
     "defaults": ("unknown-override", "dangling-interpolation", "compose-failed", "app-failed"),

@@ -192,5 +192,5 @@ def _has_settings(file: Path) -> bool:
         meta = from_file(str(file)).meta
     except ConfigError:
         return False
-    env = meta.section("env").only("vars", "conda_env", "venv", "modules", "setup", "container")
+    env = meta.section("env").only("vars", "conda_env", "venv", "uv", "modules", "setup", "container")
     return bool(env.entries) or any(isinstance(meta.entries.get(key), Map) for key in ("launch", "slurm", "nccl"))

@@ -28,7 +28,7 @@ class Lock(NamedTuple):
         os.close(self.descriptor)
 
 
-def take_lock(folder: str) -> Lock:
+def take_lock(folder: str, what: str = "run") -> Lock:
     try:
         descriptor = os.open(f"{folder}/.lock", os.O_RDWR | os.O_CREAT, 0o666)
     except OSError as error:
@@ -38,17 +38,18 @@ def take_lock(folder: str) -> Lock:
         with contextlib.suppress(OSError):
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             has_flock = True
-        return Lock(descriptor, _make_link(folder, has_flock))
+        return Lock(descriptor, _make_link(folder, has_flock, what))
     except BaseException:
         os.close(descriptor)
         raise
 
 
-def _make_link(folder: str, has_flock: bool) -> str:
+def _make_link(folder: str, has_flock: bool, what: str) -> str:
     while True:
         link, holder = _first_link(folder, has_flock)
         if holder and (host := holder.partition(" ")[0]) != HOST:
-            raise UsageError(f"a command on {host} is changing this run. If that one has died, remove {folder}/{link}")
+            fix = f"If that one has died, remove {folder}/{link}"
+            raise UsageError(f"a command on {host} is changing this {what}. {fix}")
         if not holder:
             try:
                 os.symlink(f"{HOST} {os.getpid()} {start_ticks(os.getpid())}", f"{folder}/{link}")

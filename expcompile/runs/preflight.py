@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import subprocess
+from collections.abc import Callable
 
 from expcompile.errors import Problem, UsageError
 from expcompile.plan.plan import Plan
@@ -16,6 +17,28 @@ _FIXES = {
     "unset-variable": "Export it, or set it under `env.vars`.",
     "workdir": "Create it, or correct `launch.workdir`.",
 }
+
+
+def before_launch(
+    plan: Plan, templates: str | None, notify: Callable[[str], None], on_slurm: bool | None, after: bool
+) -> list[Problem]:
+    """Preflight, and what reading finds. What cannot be decided here is only said."""
+    from expcompile.lint.before_launch import read_before_launch, unless_written_first
+
+    build_environments(plan, notify)
+    notes: list[str] = []
+    problems = [*preflight(plan, templates), *read_before_launch(plan, notes, on_slurm=on_slurm, after=after)]
+    problems = unless_written_first(problems, notes) if after else problems
+    for note in notes:
+        notify(f"expcompile: {note}")
+    return problems
+
+
+def build_environments(plan: Plan, notify: Callable[[str], None]) -> None:
+    if any(launch_plan.config.settings.env.uv for launch_plan in plan.launch_plans):
+        from expcompile.runs.uv_environment import build_missing
+
+        build_missing(plan, notify)
 
 
 def preflight(plan: Plan, templates: str | None = None) -> list[Problem]:

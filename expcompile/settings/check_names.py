@@ -11,7 +11,7 @@ _KEY = ("launch", "skip_checks")
 _STOP_COMPILING = """
     unreadable-file encoding syntax several-documents too-large cannot-check unknown-key missing-key
     wrong-type bad-value unknown-site bad-sweep bad-stage unsupported bad-override unknown-override unknown-group
-    compose-failed conflict template bad-blocks
+    compose-failed conflict template bad-blocks uv-build
 """
 
 

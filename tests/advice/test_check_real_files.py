@@ -55,6 +55,11 @@ def test_every_primary_of_diffusion_policy(project, shared):
     project.write("app.py", APP.format(tree=tree, name="x"))
     found = {file.stem: findings(file, [f"launch.script={project.path}/app.py"]) for file in tree.glob("*.yaml")}
     assert len(found) == 22
+    # Each names its data, which is not here, and no other input.
+    for name, problems in found.items():
+        inputs = [message for code, message in problems if code == "missing-input"]
+        assert all(f"{project.path}/data/" in message for message in inputs), name
+        found[name] = [problem for problem in problems if problem[0] != "missing-input"]
     # One primary lacks two keys that its task refers to. Hydra itself must agree on which values cannot be read.
     alarms = {name: problems for name, problems in found.items() if problems}
     assert list(alarms) == ["train_diffusion_unet_video_workspace"]

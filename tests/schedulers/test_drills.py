@@ -287,7 +287,7 @@ def test_a_job_whose_id_was_never_recorded_still_names_its_run(project, fake_com
 def test_the_output_folder_is_full_or_read_only(project, options, cause):
     write(project)
     inside = f"mkdir outputs; mount -t tmpfs -o {options} none outputs; ! $0 -m expcompile submit x.yaml"
-    inside += "; find outputs -mindepth 1 ! -name .snapshots ! -name .gitignore"  # which all runs share
+    inside += " --no-preflight; find outputs -mindepth 1 ! -name .snapshots ! -name .gitignore"  # which all runs share
     done = sh("unshare", "--mount", "bash", "-ec", inside, sys.executable)
     assert cause in done.stderr and "Nothing was started" in done.stderr
     assert (done.stdout, jobs_of(project)) == ("", [])
