@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import re
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from expcompile.usage.changes import Change
 
 _OPENED, _USED = 20, 5  # of the latest runs
+_MOST_TASKS = 2000  # over the runs that are used, since each task's status is read
 _PATIENCE = 3  # seconds for sacct, which is asked only once for each job that has ended
 _PROGRAM = ("script", "module", "command", "args", "sweep", "stages", "procs_per_node")
 # A run that differs in anything else, such as a trial with `steps=10`, says nothing of what this one needs.
@@ -47,7 +49,8 @@ def _problems(plan: Plan, folders: list[str], may_ask: bool) -> Iterator[Problem
     from expcompile.usage.summary import accounted
 
     opened = sorted(filter(None, map(RunFolder.at, folders)), key=lambda run: run.attempt.started, reverse=True)
-    runs = [run for _, run in zip(range(_USED), (run for run in opened if _is_alike(run, plan)), strict=False)]
+    alike = (run for run in opened if (run.attempt.task_count or 0) <= _MOST_TASKS and _is_alike(run, plan))
+    runs = list(itertools.islice(alike, min(_USED, _MOST_TASKS // len(plan.tasks))))
     rows = accounted(runs, _PATIENCE if may_ask else 0, lambda note: None)
     history = {run: jobs_of(run, rows[run], None) for run in runs}
     scripts = slurm_job_scripts(plan, chained=True)

@@ -136,6 +136,13 @@ def test_what_a_kept_run_names_stays_with_all_that_it_needs(project):
     assert list(clean(project, "--state", "completed", "--yes").values()) == [True] * 6
 
 
+def test_a_run_stays_that_a_config_in_a_kept_run_s_code_names(project):
+    first = start("first")
+    project.write("conf/eval.yaml", f"ckpt: outputs/{first.id}/last.ckpt")
+    second = start("second", "python", "train.py")
+    assert clean(project, "first")[first.id] == f"a config in the code copy {copy_of(second).name} names it"
+
+
 def test_a_shared_copy_stays_and_so_does_one_that_a_damaged_run_names(project):
     run, damaged = start("a"), start("damaged")
     copy, its_copy = copy_of(run), copy_of(damaged)
