@@ -13,6 +13,7 @@ from expcompile.record import CodeVersion, RunRecord
 from expcompile.runs.change import FolderChange
 from expcompile.runs.code_versions import copies_in_use
 from expcompile.runs.folder import RunFolder
+from expcompile.runs.rehearsal import is_rehearsal
 from expcompile.schedulers import Notify
 from expcompile.snapshot import store
 from expcompile.snapshot.store import Snapshot, Sources, git_state
@@ -56,7 +57,7 @@ def renew_code(change: FolderChange, notify: Notify, folders: Iterable[str] | No
 
 def return_output(run: RunFolder) -> None:
     """For a run that has ended: a task that was killed outright has left its output in the copy."""
-    for copy in copies_in_use(run):
+    for copy in () if is_rehearsal(run) else copies_in_use(run):
         shutil.rmtree(f"{copy}/.expcompile/users", ignore_errors=True)
         code = 'source "$EXPCOMPILE_CODE/.expcompile/task.sh" && return_output'
         with contextlib.suppress(OSError):

@@ -24,16 +24,19 @@ rules:
   four_v100:
     when: {launch.num_gpus: "[1-9]*", slurm.constraint: ["", "v100*"], slurm.partition: ["", gpu_p13]}
     allowed: {account: "*@v100", qos: "qos_gpu-*"}
+    debug: {qos: qos_gpu-dev}
     max_gpus: 4
   eight_v100:
     when: {slurm.partition: "gpu_p2*"}
     allowed: {account: "*@v100", qos: "qos_gpu-*"}
+    debug: {qos: qos_gpu-dev}
     cpus_per_gpu: 3
     max_gpus: 8
   a100:
     when: {slurm.constraint: a100}
     allowed: {account: "*@a100", qos: "qos_gpu_a100-*"}
     modules: [arch/a100]
+    debug: {qos: qos_gpu_a100-dev}
     cpus_per_gpu: 8
     max_gpus: 8
   a100_time:
@@ -48,6 +51,7 @@ rules:
     when: {slurm.constraint: h100}
     allowed: {account: "*@h100", qos: "qos_gpu_h100-*"}
     modules: [arch/h100]
+    debug: {qos: qos_gpu_h100-dev}
     cpus_per_gpu: 24
     max_gpus: 4
   default_qos:

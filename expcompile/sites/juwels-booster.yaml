@@ -23,6 +23,7 @@ multi_node_vars: # as in users' public job scripts; these two are not from the s
 max_time: "24:00:00"
 max_gpus: 4
 max_cpus: 96
+debug: {partition: develbooster} # as in users' public job scripts
 rules:
   one_task_a_node: # a launcher's ranks would otherwise share the binding of the task that starts them
     when: {launch.launcher: ["", python, torchrun, accelerate, deepspeed]}

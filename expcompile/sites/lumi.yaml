@@ -22,12 +22,14 @@ rules:
   gpu_jobs:
     when: {launch.num_gpus: "[1-9]*"}
     defaults: {slurm: {mem_per_gpu: 60G}}
+    debug: {partition: dev-g}
   whole_gpu_nodes: # `standard-g` bills the whole node, whatever is used
     when: {launch.num_gpus: 8}
     defaults: {slurm: {partition: standard-g}}
   cpu_jobs:
     when: {launch.num_gpus: 0}
     defaults: {slurm: {partition: small}}
+    debug: {partition: debug}
   closest_cores: # gives rank N the cores beside GPU N; binding needs the whole node
     when:
       slurm.partition: standard-g

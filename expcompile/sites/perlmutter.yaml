@@ -18,6 +18,7 @@ gpu_request: "gpus-per-node={count}"
 cpus_per_gpu: 32 # hardware threads: a quarter of the node
 srun_options: [--cpu-bind=cores]
 max_gpus: 4
+debug: {qos: debug}
 rules:
   gpu_nodes:
     when: {launch.num_gpus: "[1-9]*"}

@@ -16,7 +16,8 @@ leave_snapshot() { # when it ends. Files move only once no task can have them op
     [[ ${snapshot_shell-} == "$BASHPID" ]] || return 0
     local PATH=${first_path-$PATH}
     snapshot_shell=
-    if rmdir "$snapshot_user" "${snapshot_user%/*}" 2>/dev/null; then (return_output); fi
+    # What a rehearsal has written beside the code stays in its copy.
+    if rmdir "$snapshot_user" "${snapshot_user%/*}" 2>/dev/null && [[ -z ${EXPCOMPILE_REHEARSAL-} ]]; then (return_output); fi
     return 0
 }
 

@@ -87,6 +87,7 @@ class Queue:
         is_silent = False
         for id in ids:
             state = (known.get(id) or known.get(f"{array_of(id)}_")) if known else None
+            state = state or ("CANCELLED" if known and known.get(array_of(id)) == "CANCELLED" else None)
             if (state not in ENDED or state in _MAY_RESTART) and array_of(id) not in gone and not is_silent:
                 try:
                     states = commands.job_states(array_of(id), self.users, self.cluster)

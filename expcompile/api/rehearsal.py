@@ -1,0 +1,46 @@
+"""Whether a start is rehearsed, and what a Hydra launcher's job needs to keep a rehearsal apart."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from expcompile.errors import Location, UsageError
+from expcompile.plan.plan import Plan
+from expcompile.runs.rehearsal import is_owed
+from expcompile.schedulers import Scheduler
+
+if TYPE_CHECKING:
+    from expcompile.api.experiment import Experiment
+    from expcompile.schedulers.slurm.rehearsal import CompiledRehearsal
+
+
+def rehearsal_for(
+    experiment: Experiment, plan: Plan, scheduler: Scheduler, asked: bool | None, live: bool
+) -> CompiledRehearsal | None:
+    """A resume rehearses again if the run's last rehearsal did not pass. A local run has no queue to be spared."""
+    if asked and not scheduler.has_queue:
+        raise UsageError("a rehearsal needs Slurm; a local run shows its mistakes at once")
+    is_wanted = (
+        asked or plan.config.settings.launch.rehearsal or (experiment.resumes and is_owed(experiment.resumes.run))
+    )
+    if not (is_wanted and scheduler.has_queue):
+        return None
+    from expcompile.schedulers.slurm.rehearsal import compile_rehearsal
+
+    return compile_rehearsal(plan, experiment.templates, live)
+
+
+def isolated(config: Mapping[Any, Any], folder: str, workdir: str) -> dict[str, Any]:
+    """New values by dotted key, which move the config's output to `folder` and switch its trackers off."""
+    import os
+
+    from expcompile.plan.rehearsal import isolation
+    from expcompile.yaml.nodes import dotted, map_of
+
+    values = list(isolation.values_in(map_of(config, Location(""))))
+    moved = list(isolation.moved_outputs(values, folder, workdir))
+    for needed in isolation.folders_to_make(moved, workdir):
+        os.makedirs(needed, exist_ok=True)
+    changes = {value.path: value.head + new for value, new in moved} | dict(isolation.without_trackers(values, folder))
+    return {dotted(path): new for path, new in changes.items()}
