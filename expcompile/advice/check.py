@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from expcompile.advice.broken_references import reference_problems
 from expcompile.advice.error_recovery import ErrorRecovery, parse_past_errors, split_past_errors
 from expcompile.advice.static_preflight import static_preflight
 from expcompile.errors import ConfigError, ExpcompileError, Location, Problem, UsageError, did_you_mean
+from expcompile.lint.before_launch import read_before_launch
 from expcompile.lint.catalogue import CODES
 from expcompile.lint.likely_mistakes import near_misses
 from expcompile.lint.skipping import kept
@@ -17,7 +19,7 @@ from expcompile.plan.plan import Plan
 from expcompile.plan.planner import slurm_job_scripts
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.resolve.required_paths import placeholders
-from expcompile.runs.preflight import preflight
+from expcompile.runs.preflight import build_environments, preflight
 from expcompile.settings.experiment_file import Document, from_mapping
 from expcompile.settings.secrets import by_reference
 from expcompile.usage.earlier_runs import from_earlier_runs
@@ -143,6 +145,9 @@ def _of_text(given: Document) -> Iterator[Problem]:
 
 
 def _of_plan(plan: Plan, app: bool, notes: list[str]) -> Iterator[Problem]:
+    yield from read_before_launch(plan, notes, every_module=True)
+    if app:
+        build_environments(plan, lambda message: print(message, file=sys.stderr))
     absent = preflight(plan) if app else static_preflight(plan)
     unnamed = [problem for problem in plan.warnings if problem.code == "missing-program"]
     yield from (problem._replace(severity="error") if problem in unnamed else problem for problem in plan.warnings)

@@ -268,6 +268,10 @@ class Experiment:
             from expcompile.plan.pipeline.allocation import ignored_in_one_allocation
 
             found += ignored_in_one_allocation(self.plan)
+        if any(launch_plan.config.settings.env.uv for launch_plan in self.plan.launch_plans):
+            from expcompile.runs.uv_environment import unbuilt_warnings
+
+            found += unbuilt_warnings(self.plan)
         return kept(found, self.plan.config)
 
     def sbatch(self) -> str:
@@ -327,11 +331,14 @@ class Experiment:
         unchecked._has_checks = False
         return unchecked
 
-    def preflight(self) -> list[Problem]:
-        """What the checks that can be made here find. Any error among them would stop `submit`."""
-        from expcompile.runs.preflight import preflight
+    def preflight(self, *, on_slurm: bool | None = None, after: bool = False) -> list[Problem]:
+        """What the checks that can be made here find. Any error among them would stop `submit`.
 
-        return preflight(self.plan, self.templates)
+        With `after`, the job waits for another run, which may yet write its inputs.
+        """
+        from expcompile.runs.preflight import before_launch
+
+        return before_launch(self.plan, self.templates, self.notify, on_slurm, after)
 
     def dry_run(self, cluster: str | None = None) -> DryRun:
         """What `start` would run, as `text` and as `data` for JSON. It creates nothing."""
@@ -354,6 +361,7 @@ class Experiment:
         from expcompile.api.run import Run
         from expcompile.runs import control, submission
         from expcompile.runs.lookup import find_run
+        from expcompile.runs.preflight import build_environments
         from expcompile.schedulers import StartOptions, scheduler_named
 
         if resume and self._given and not (resume is True and self.resumes):
@@ -371,10 +379,12 @@ class Experiment:
             raise UsageError("`after` needs Slurm; for a local run, wait for the other one first")
         if scheduler.has_queue:
             scheduler.job_scripts(plan)  # a broken rule of the site is a bad file, whatever preflight finds
-        if preflight:
-            self.raise_for_preflight(live=live and scheduler.has_queue and not self._has_finished())
         before = [find_run(os.fspath(name)) for name in earlier]
         needs = [job for run in before for job in control.dependencies(run)]
+        build_environments(plan, self.notify)
+        if preflight:
+            asks = live and scheduler.has_queue and not self._has_finished()
+            self.raise_for_preflight(asks, on_slurm=scheduler.has_queue, after=bool(needs))
         plan = plan._replace(remembered={**plan.remembered, "after_runs": [run.folder for run in before]})
         said: set[str] = set()
 
@@ -393,9 +403,9 @@ class Experiment:
 
         return has_finished(self.resumes, self.plan)
 
-    def raise_for_preflight(self, live: bool = False) -> None:
+    def raise_for_preflight(self, live: bool = False, *, on_slurm: bool | None = None, after: bool = False) -> None:
         """Raises `PreflightError` if a check fails. With `live`, it also asks the cluster whether the request fits."""
-        self._raise_errors(self.preflight(), PreflightError)
+        self._raise_errors(self.preflight(on_slurm=on_slurm, after=after), PreflightError)
         if live:
             from expcompile.schedulers.slurm.live_check import check_live
 
@@ -425,9 +435,11 @@ class Experiment:
 
     def executor(self, cluster: str | None = None, folder: StrPath | None = None) -> submitit.AutoExecutor:
         """A submitit executor with this file's resources and environment, for Python functions."""
+        from expcompile.runs.preflight import build_environments
         from expcompile.schedulers import scheduler_named
         from expcompile.schedulers.submitit_executor import make_executor
 
         if self.plan.table_rows:
             raise UsageError(f"a {self.kind} has no one set of resources; load the file without it")
+        build_environments(self.plan, self.notify)
         return make_executor(self._launch_plan, scheduler_named(cluster).name, _path(folder), self.templates)

@@ -58,7 +58,8 @@ GROUPS: dict[str, dict[str, CatalogueRow]] = {
     "The request": {
         "conflict": _error("Two settings contradict each other, such as `slurm.gres` and `launch.num_gpus`."),
         "sbatch-conflict": _error("Two sbatch options exclude each other, such as `mem` and `mem_per_cpu`."),
-        "idle-resources": _warning("`slurm` asks for more than `launch` uses, or Lightning leaves the GPUs idle."),
+        "idle-resources": _warning("`slurm` asks for more than `launch` uses, or the config leaves the GPUs idle."),
+        "no-gpus": _warning("The config chooses a GPU, but the job asks for none."),
         "hidden-gpus": _warning("A mask in `env.vars`, or `slurm.gpus_per_task`, hides GPUs from the ranks."),
         "too-many-threads": _warning("A node's processes, times their threads, outnumber the CPUs asked for."),
         "early-signal": _warning("`launch.requeue.signal_before` is as long as the time limit, or longer."),
@@ -71,6 +72,11 @@ GROUPS: dict[str, dict[str, CatalogueRow]] = {
         "missing-image": _error("The container's image file does not exist."),
         "unset-variable": _either("A variable is not set. A warning if the job's own set-up may set it."),
         "workdir": _error("`launch.workdir` does not exist."),
+        "missing-input": _warning("A path that looks like one of the program's inputs does not exist."),
+        "output-folder": _either("The output folder cannot be written. A warning for a folder of the program's own."),
+        "disk-full": _either("Its disk or quota is full. A warning likewise, or if under 100 MB is free."),
+        "python-syntax": _either("A Python file has a syntax error. A warning unless the job would surely meet it."),
+        "uv-build": _either("uv cannot build the environment. A warning from `sbatch`, which does not build it."),
         "unchecked-path": _warning("A path needs one of the program's own resolvers, so it is not checked."),
     },
     "Earlier runs of the experiment": {

@@ -27,7 +27,7 @@ PROGRAM_KEYS = ("script", "module", "command")
 # A layer that names one of a set drops the choice that the layers under it made among them.
 ALTERNATIVES = (
     ("launch", PROGRAM_KEYS),
-    ("env", ("conda_env", "venv")),
+    ("env", ("conda_env", "venv", "uv")),
     ("slurm", ("mem", "mem_per_cpu", "mem_per_gpu")),
     ("slurm", ("cpus_per_task", "cpus_per_gpu")),
 )
@@ -199,9 +199,17 @@ class ContainerKeys(Section):
     args: tuple[Word, ...] = setting(ListOf(JobText()), (), "More options for the runtime.")
 
 
+class Uv(Section):
+    extras: tuple[str, ...] = setting(ListOf(Text()), (), "The project's optional dependencies to install.")
+    groups: tuple[str, ...] = setting(ListOf(Text()), (), "Dependency groups to install, besides the default ones.")
+
+
 class Env(Section):
     conda_env: Word | None = setting(JobPath(), None, "A conda environment, by name or path.")
     venv: Word | None = setting(JobPath(), None, "A virtual environment's folder.")
+    uv: Uv | None = setting(
+        Record(Uv, switchable=True), None, "Build an environment from `uv.lock` or `pyproject.toml`, before the queue."
+    )
     modules: tuple[str, ...] = setting(ListOf(Text(), split=r"\s+"), (), "Modules to load, in order.")
     vars: dict[str, Word | None] = setting(VARIABLES, {}, "Variables; these win over what is generated.")
     setup: tuple[str, ...] = setting(ListOf(Verbatim()), (), "Shell code to run first; never interpolated.")
