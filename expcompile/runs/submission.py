@@ -52,7 +52,7 @@ def compile_run(plan: Plan, scheduler: Scheduler, templates: str | None, only: J
     elif plan.launch_plans[0].config_text:
         files["hydra_config.yaml"] = shown(plan.launch_plans[0].config_text)
     record = plan_record(plan, scripts)._replace(templates=templates and os.path.abspath(templates))
-    return CompiledRun(plan, files, record)
+    return CompiledRun(plan, files, record._replace(gpus=plan.launch_plans[0].gpus if record.fingerprint else None))
 
 
 def start(compiled: CompiledRun, scheduler: Scheduler, options: StartOptions, resume: Resume | None) -> RunFolder:
@@ -107,6 +107,7 @@ def _compile_into(run: RunFolder, compiled: CompiledRun, work: Work) -> FolderCh
         clusters_variable=old.clusters_variable,
         earlier_variables=old.other_variables(new.variables, (task.folder for task in {*work.table} - {*work.waiting})),
         code_versions=old.code_versions,
+        after_runs=sorted({*old.after_runs, *new.after_runs}),
     )
     run.record = with_code(new, compiled.plan.snapshot, len(old.attempts) + 1, change.made)
     for name, data in {**compiled.files, **work.files}.items():
