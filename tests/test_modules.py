@@ -7,7 +7,7 @@ import pytest
 
 import expcompile
 
-EXTRAS = {"numpy", "pandas", "pyarrow", "psutil", "streamlit", "tree_sitter", "tree_sitter_bash"}
+EXTRAS = {"numpy", "optuna", "pandas", "pyarrow", "psutil", "streamlit", "tree_sitter", "tree_sitter_bash"}
 
 
 @pytest.mark.each_python

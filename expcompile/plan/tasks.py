@@ -4,6 +4,8 @@ import json
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
+TRIAL_LAUNCH_ID = "run_trial"  # in the rows of a search: the shell function that picks a trial's launch
+
 
 class Task(NamedTuple):
     """One thing to run, with a status of its own: a single run, a sweep's point, a stage or a worker."""

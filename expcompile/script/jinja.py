@@ -88,7 +88,7 @@ def _environment(overrides: str | None) -> jinja2.Environment:
         shown=shown,
         indented=_indented,
     )
-    environment.globals.update(directive=quoting.directive)
+    environment.globals.update(directive=quoting.directive, python=sys.executable)
     return environment
 
 

@@ -11,7 +11,7 @@ from expcompile.settings.experiment_file import override_location
 from expcompile.settings.meta_keys import Sweep
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, from_python, to_python
 
-_DISTRIBUTIONS = ("uniform", "log_uniform", "choice")
+DISTRIBUTIONS = ("uniform", "log_uniform", "choice")
 _RANDOM_FIX = "Write `count: 20`, `seed: 0`, and keys such as `lr: {log_uniform: [1e-5, 1e-2]}`."
 _SWEEP_CALL = re.compile(r"(range|choice|glob|interval)\(.*\)")
 
@@ -90,7 +90,7 @@ class AxisReader:
         return Axis(keys, axes[0].size, lambda: (sum(r, ()) for r in zip(*(a.rows() for a in axes), strict=False)))
 
     def _drawn(self, node: Node) -> Axis:
-        entries = {key: (self.follow(item), at) for key, item, at in flat(node, "`random`", leaves=_DISTRIBUTIONS)}
+        entries = {key: (self.follow(item), at) for key, item, at in flat(node, "`random`", leaves=DISTRIBUTIONS)}
         # A `seed` or `count` with a distribution is the program's own; so is anything under `params`.
         own = {key: entries.pop(key)[0] for key in ("count", "seed") if isinstance(entries.get(key, [0])[0], Scalar)}
         count, seed = (own[key].text or "" if key in own else "0" for key in ("count", "seed"))
@@ -121,9 +121,9 @@ def _sampler(key: str, node: Node, at: Location) -> Callable[[float], Node]:
     """Maps a number from 0 up to 1 to a value."""
     name, values = next(iter(node.entries.items())) if isinstance(node, Map) and len(node.entries) == 1 else ("", node)
     kind = str(name).replace("-", "_")
-    if kind not in _DISTRIBUTIONS or not isinstance(values, Seq) or not values.items:
-        fix = did_you_mean(key.rpartition(".")[2], _DISTRIBUTIONS, _RANDOM_FIX)
-        raise bad_input("bad-sweep", f"`{key}` needs one of {', '.join(_DISTRIBUTIONS)}, with a list", at, fix)
+    if kind not in DISTRIBUTIONS or not isinstance(values, Seq) or not values.items:
+        fix = did_you_mean(key.rpartition(".")[2], DISTRIBUTIONS, _RANDOM_FIX)
+        raise bad_input("bad-sweep", f"`{key}` needs one of {', '.join(DISTRIBUTIONS)}, with a list", at, fix)
     if kind == "choice":
         return lambda u: values.items[int(u * len(values.items))]
     ends = to_python(values)
