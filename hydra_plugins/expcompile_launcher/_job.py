@@ -21,7 +21,11 @@ NUMBER_VARIABLE = "EXPCOMPILE_HYDRA_JOB"
 OVERRIDE_VARIABLE = "EXPCOMPILE_HYDRA_OVERRIDE_{}"
 
 
-class SharedState(TypedDict):
+class _Rehearsed(TypedDict, total=False):
+    rehearsal: list[str]  # the app's overrides in a rehearsal
+
+
+class SharedState(_Rehearsed):
     """What all jobs take over from the process that launched them."""
 
     app: str
@@ -57,7 +61,11 @@ def _run(hydra: Hydra, config_name: str | None, task_function: Any, sweep: Share
     if sweep["saves_result"]:
         callbacks.callbacks.insert(0, SaveResult())
     names = takewhile(os.environ.get, map(OVERRIDE_VARIABLE.format, count()))
-    config = hydra.config_loader.load_sweep_config(master, [os.environ[name] for name in names])
+    folder = os.environ.get("EXPCOMPILE_REHEARSAL")
+    more = sweep.get("rehearsal", []) if folder else []
+    config = hydra.config_loader.load_sweep_config(master, [*(os.environ[name] for name in names), *more])
+    if folder:
+        _keep_apart(config, folder, more)
     with open_dict(config):
         config.hydra.job.id = config.hydra.job.num = int(os.environ[NUMBER_VARIABLE])
     if rank() and config.hydra.output_subdir is not None:
@@ -71,3 +79,13 @@ def _run(hydra: Hydra, config_name: str | None, task_function: Any, sweep: Share
     )
     save_return_value(result.return_value)  # which raises if the job failed
     return result.return_value
+
+
+def _keep_apart(config: Any, folder: str, overrides: list[str]) -> None:
+    """A rehearsal writes nowhere that the real jobs do, unless one of its overrides says so."""
+    from expcompile.api.rehearsal import isolated
+
+    own = {key: value for key, value in OmegaConf.to_container(config).items() if key != "hydra"}  # type: ignore[union-attr]
+    changes = isolated(own, folder, os.getcwd()) | {"hydra.sweep.dir": f"{folder}/multirun", "hydra.sweep.subdir": "0"}
+    for key in changes.keys() - {override.partition("=")[0].lstrip("+") for override in overrides}:
+        OmegaConf.update(config, key, changes[key], force_add=True)
