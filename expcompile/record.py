@@ -92,6 +92,7 @@ class RunRecord(NamedTuple):
     fingerprint: str = ""  # if the run is its own only task; otherwise units.tsv lists the tasks
     stages: dict[str, list[str]] = {}  # each stage's folder, with those of the stages that come before it
     pass_fingerprint: str = ""  # if a shell file's loops list the tasks as they run
+    search: dict[str, str] = {}  # the `metric`, `goal` and `at`, if the tasks are a search's trials
     # What a resume asks for again
     multirun: bool | None = None
     sweeps: list[list[str]] = []  # each set of swept overrides

@@ -16,6 +16,7 @@ from expcompile.settings.sbatch_options import seconds
 from expcompile.yaml.words import Word, expanded, filled
 
 if TYPE_CHECKING:
+    from expcompile.plan.sweep.space import SearchPlan
     from expcompile.snapshot.store import Snapshot
 
 
@@ -73,6 +74,7 @@ class Plan(NamedTuple):
     config_folders: tuple[str, ...] = ()  # that a running Hydra app has named, for the snapshot
     remembered: Remembered = {}  # noqa: RUF012 (replaced, never changed)
     loops: Loops | None = None  # of a shell file, which has these instead of launch plans and tasks
+    search: "SearchPlan | None" = None  # of a sweep whose tasks are trials
 
     @property
     def code_folder(self) -> str:

@@ -174,6 +174,10 @@ class RunFolder:
             raise DamagedRunError(f"{self.folder}/{table} is missing or damaged") from None
         if unfinished_row or (table == TABLE and self._lacks_rows(tasks)):
             raise DamagedRunError(f"{self.folder}/{table} has been cut short: it ends after row {len(tasks)}")
+        if record.search and table == TABLE:
+            from expcompile.runs.trials import as_proposed
+
+            return as_proposed(self.folder, tasks)
         return [self._in_its_stage(task) for task in tasks] if record.stages else tasks
 
     def _in_its_stage(self, task: Task) -> Task:
@@ -182,7 +186,7 @@ class RunFolder:
         return task._replace(parent=parent, after=tuple(stages.get(parent or task.folder, ())))
 
     def _lacks_rows(self, tasks: list[Task]) -> bool:
-        if self.attempt.task_count is not None or self.record.pass_fingerprint:
+        if self.attempt.task_count is not None or self.record.pass_fingerprint or self.record.search:
             return len(tasks) < (self.attempt.task_count or 0)
         launch_ids = {id for script in self.record.scripts for id in script.launch_ids}
         started = {str(path.relative_to(self.path)) for path in self.path.glob("points/*")}

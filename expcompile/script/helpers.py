@@ -62,6 +62,7 @@ def for_job(plan: Plan, job: JobScript, dispatches: bool, *, requeues: bool, pri
         "is_done.sh": plan.table_rows or plan.loops,
         "array_rows.sh": is_array,
         "points.sh": has_points or plan.loops,
+        "trial.sh.j2": plan.search,
         "passes.sh": plan.loops,
         "dispatch_points.sh": has_points and dispatches,
         "pack.sh": job.pack > 1 and not dispatches,

@@ -151,6 +151,9 @@ def slurm_scripts(plan: Plan, templates: str | None) -> dict[str, str]:
         scripts += _scripts_for(chunks, plan, job, templates)
     if len(scripts) == 1:
         return {"submit.sh": scripts[0]}
+    if plan.search:
+        message = f"a printed search is one job array, which holds {size:,} jobs here"
+        raise bad_input("too-large", message, plan.config.at("launch.sweep.search.trials"), "Use `expcompile submit`.")
     files = {f"submit_{number}.sh": script for number, script in enumerate(scripts, 1)}
     sweep = plan.config.settings.launch.sweep
     in_turn = bool(sweep and sweep.max_parallel)

@@ -67,6 +67,25 @@ class Rehearsal(Section):
     )
 
 
+class Prune(Section):
+    after_trials: int = setting(Number(1), 5, "Completed trials to compare with, before any is stopped.")
+    after_step: int = setting(Number(), 0, "No trial is stopped before this step.")
+    every: float = setting(Number(whole=False), 30, "Seconds between looks at a trial's curve.")
+
+
+class Search(Section):
+    metric: str = setting(Text(), "", "What to optimise, as `expcompile results` names it.")
+    goal: str = setting(Choice("min", "max"), "min", "Whether the lowest value wins (`min`) or the highest (`max`).")
+    at: str = setting(Choice("last", "best"), "last", "The step at which a trial's value counts.")
+    trials: int = setting(Number(1, 9999), 0, "How many trials to run.")
+    parallel: int | None = setting(Number(1), None, "The most trials at once; by default `max_parallel`, or 4.")
+    space: Node | None = setting(
+        Raw("a mapping", "object"), None, "Each key's `interval`, `range` or `choice`, in Hydra's grammar."
+    )
+    seed: int = setting(Number(), 0, "Seeds the proposals.")
+    prune: Prune | None = setting(Record(Prune, switchable=True), None, "Stop a trial that is worse than the median.")
+
+
 class Sweep(Section):
     grid: Node | None = setting(Raw("a mapping", "object"), None, "Every combination of these lists.")
     zip: Node | None = setting(Raw("a mapping", "object"), None, "Lists of one length, taken in step.")
@@ -75,6 +94,9 @@ class Sweep(Section):
         Raw("a mapping", "object"),
         None,
         "`count` points, drawn with `seed` from each key's `uniform`, `log_uniform` or `choice`.",
+    )
+    search: Search | None = setting(
+        Record(Search, required=("metric", "goal", "trials", "space")), None, "Trials that Optuna proposes one by one."
     )
     exclude: Node | None = setting(Raw("a list", "array", "object"), None, "Leave out matching points.")
     max_parallel: int | None = setting(Number(1), None, "The most points that run at once.")
