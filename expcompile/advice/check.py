@@ -157,6 +157,10 @@ def _of_plan(plan: Plan, app: bool, notes: list[str]) -> Iterator[Problem]:
         yield from _of_content(config)
     try:
         slurm_job_scripts(plan, chained=True)
+        if plan.config.settings.launch.rehearsal:
+            from expcompile.plan.rehearsal.planner import plan_rehearsal
+
+            plan_rehearsal(plan, f"{plan.config.output_dir}/.rehearsals", {})
     except ConfigError as error:
         yield from error.problems
     if app and any(problem.code in ("missing-program", "workdir") for problem in absent):

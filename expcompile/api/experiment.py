@@ -356,8 +356,9 @@ class Experiment:
         resume: bool | StrPath = False,
         after: Sequence[StrPath] | StrPath = (),
         attached: bool = False,
+        rehearse: bool | None = None,
     ) -> Run:
-        """What `submit` does, giving a `Run` instead of a submitit job."""
+        """What `submit` does, giving a `Run` instead of a submitit job. `rehearse` beats `launch.rehearsal`."""
         from expcompile.api.run import Run
         from expcompile.runs import control, submission
         from expcompile.runs.lookup import find_run
@@ -368,7 +369,9 @@ class Experiment:
             again = _resumed(resume, self._given, self.templates)
             again.notify = self.notify
             again = again if self._has_checks else again.without_checks()
-            return again.start(cluster, preflight=preflight, live=live, after=after, attached=attached)
+            return again.start(
+                cluster, preflight=preflight, live=live, after=after, attached=attached, rehearse=rehearse
+            )
         if resume and not self.resumes:
             raise UsageError("only an experiment that `load` gave can resume a run")
         for note in self.resumes.notes if self.resumes else ():
@@ -394,7 +397,12 @@ class Experiment:
                 self.notify(f"expcompile: {message}")
 
         compiled = submission.compile_run(plan, scheduler, self.templates)
-        return Run(submission.start(compiled, scheduler, StartOptions(notify_once, needs, attached), self.resumes))
+        options = StartOptions(notify_once, needs, attached)
+        if rehearse or (rehearse is None and (plan.config.settings.launch.rehearsal or self.resumes)):
+            from expcompile.api.rehearsal import rehearsal_for
+
+            options = options._replace(rehearsal=rehearsal_for(self, plan, scheduler, rehearse, live and preflight))
+        return Run(submission.start(compiled, scheduler, options, self.resumes))
 
     def _has_finished(self) -> bool:
         if self.resumes is None:
@@ -424,8 +432,8 @@ class Experiment:
     def submit(self, cluster: str | None = None, **options: Any) -> RunJob:
         """Starts the experiment and returns at once. `cluster` is `slurm`, or `local`; by default Slurm if it is here.
 
-        The options are `preflight`, `live`, `resume` and `after`, as for the command line's `submit`. The job's
-        `result()` is 0, the program's exit status; any other raises, with the end of the log.
+        The options are `preflight`, `live`, `resume`, `after` and `rehearse`, as for the command line's `submit`. The
+        job's `result()` is 0, the program's exit status; any other raises, with the end of the log.
         """
         return self.start(cluster, **options).job()
 

@@ -118,6 +118,13 @@ class Run:
         """The process id of the last attempt, if it is local."""
         return self._run.attempt.pid
 
+    @property
+    def rehearsal(self) -> Run | None:
+        """The last attempt's rehearsal, if it had one."""
+        from expcompile.runs.rehearsal import rehearsal_of
+
+        return Run(found) if (found := rehearsal_of(self._run)) else None
+
     def status(self) -> Status:
         """Its state at this moment."""
         return Status(status_of(self._run))

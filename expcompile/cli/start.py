@@ -38,6 +38,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     else:
         add_waiting(parser)
         parser.add_argument("--after", action="append", default=[], metavar="RUN", help="start once RUN has succeeded")
+        parser.add_argument(
+            "--rehearse", action=argparse.BooleanOptionalAction, help="queue a short copy, whose failure stops the job"
+        )
         parser.add_argument("--no-live", action="store_true", help="do not ask the cluster whether the request fits")
 
 
@@ -60,7 +63,10 @@ def run(args: argparse.Namespace) -> int:
         say(note)
     after, live = ((), False) if is_local else (args.after, not args.no_live)
     preflight = not (args.no_preflight or is_shell)
-    new_run = experiment.start(cluster, preflight=preflight, live=live, after=after, attached=attached)
+    rehearse = None if is_local else args.rehearse
+    new_run = experiment.start(
+        cluster, preflight=preflight, live=live, after=after, attached=attached, rehearse=rehearse
+    )
     if new_run.started < before:
         return 0  # resumed, with nothing left to do
     if not attached:

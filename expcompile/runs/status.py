@@ -38,6 +38,10 @@ def statuses(runs: Sequence[RunFolder], strict: bool = False) -> tuple[list[RunS
         left = [run for run in left if not strict and (run.refresh() or is_half_done(run.folder))]
     results = [found[run] for run in runs]
     whole = [_if_moved_or_copied(result) for result in results if isinstance(result, RunStatus)]
+    if not strict and any(status.run.attempt.rehearsal for status in whole):
+        from expcompile.runs.rehearsal import with_rehearsals
+
+        whole = with_rehearsals(whole)
     return whole, [result for result in results if isinstance(result, DamagedRunError)]
 
 
