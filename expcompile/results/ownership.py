@@ -29,7 +29,7 @@ from expcompile.runs.status import status_of
 if TYPE_CHECKING:
     from expcompile.results.settings import Settings
 
-NOTED = "metric_files.tsv"
+NOTED = "opened.tsv"
 _OURS = ("attempts", "claim", "ranks", "conf", "code", "queue", "slurm", "points", "search")
 _CLOCKS_DIFFER = 2  # seconds, between two file servers
 

@@ -1,7 +1,7 @@
 """Part of a snapshot by expcompile: a task notes the metric files that it writes outside its own folder.
 
 Points that run side by side share `lightning_logs`, `mlruns` and `wandb`, and nothing in there says which wrote what.
-Each line of metric_files.tsv has the time, the size that the file had already, and its path.
+Each line of opened.tsv has the time, the size that the file had already, and its path.
 """
 
 import io
@@ -26,9 +26,9 @@ _open, _noted = io.open, set()
 
 
 def note_opened(file, mode):
-    path = os.fspath(file) if isinstance(file, os.PathLike) else file
-    if not isinstance(path, str):
+    if not isinstance(file, (str, bytes, os.PathLike)):
         return
+    path = os.fsdecode(file)
     name = os.path.basename(path).lower()
     is_table = name.endswith((".csv", ".tsv", ".jsonl", ".ndjson"))
     if name == "debug.log" and "wandb/" in path and "run-" in path:  # W&B's other files come from a program in Go
@@ -49,7 +49,7 @@ def _note(path, appends=False):
             return
         _noted.add((path, appends))
         size = os.path.getsize(path) if appends else 0
-        with _open(folder + "/metric_files.tsv", "ab") as file:
+        with _open(folder + "/opened.tsv", "ab") as file:
             file.write(b"%f\t%d\t%s\n" % (time.time(), size, os.fsencode(path)))
     except (OSError, ValueError):
         pass
