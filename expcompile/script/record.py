@@ -11,6 +11,7 @@ from typing import Any
 from expcompile.permissions import closed_for
 from expcompile.plan.fingerprint import fingerprint_of, job_variables, portable
 from expcompile.plan.plan import JobScript, Plan
+from expcompile.plan.tasks import TRIAL_LAUNCH_ID
 from expcompile.record import RECORD_FORMAT, Digests, RunRecord, SavedScript
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.meta_keys import WRAPPER
@@ -42,6 +43,7 @@ def plan_record(plan: Plan, scripts: list[JobScript]) -> RunRecord:
         max_array_size=config.profile.site.max_array_size,
         fingerprint="".join(task.fingerprint for task in plan.tasks[:1] if not task.folder),
         stages=stages_of(plan),
+        search=plan.search.objective if plan.search else {},
         code=plan.code_folder,
         snapshot=str(plan.snapshot.copy) if plan.snapshot else None,
     )
@@ -49,7 +51,7 @@ def plan_record(plan: Plan, scripts: list[JobScript]) -> RunRecord:
 
 
 def _saved(script: JobScript, plan: Plan) -> SavedScript:
-    ids = [launch.id for launch in script.launch_plans]
+    ids = [launch.id for launch in script.launch_plans] + [TRIAL_LAUNCH_ID] * bool(plan.search)
     calls_srun = any(launch.srun or plan.is_swept for launch in script.launch_plans)
     return SavedScript(script.script, ids, script.mode, script.pack, script.max_parallel, calls_srun, script.directives)
 

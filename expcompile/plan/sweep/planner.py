@@ -27,7 +27,7 @@ from expcompile.plan.sweep.hydra_sweep import (
     sweeper_axes,
 )
 from expcompile.plan.sweep.overrides import FILLED_META, is_fixed, may_sweep, read_overrides, restated
-from expcompile.plan.sweep.points import Point, bare, combinations, point_id
+from expcompile.plan.sweep.points import Axis, Point, bare, combinations, point_id
 from expcompile.plan.tasks import Task
 from expcompile.resolve.config import ResolvedConfig, resolve
 from expcompile.resolve.layers import stack
@@ -64,27 +64,40 @@ def plan_sweep(base: Document, overrides: Sequence[str], multirun: bool) -> Plan
     # An override takes its key out of the file's axes.
     named = {bare(override.partition("=")[0]) for override in overrides}
     axes = [*(rest for axis in own if (rest := axis.without(named)).keys), *given]
-    document = base.with_overrides(fixed)._replace(overrides=tuple(overrides))
+    document = written = base.with_overrides(fixed)._replace(overrides=tuple(overrides))
+    space = None
+    if sweep.search:
+        from expcompile.plan.sweep.search import SearchSpace
+
+        space = SearchSpace(sweep, reader, named, at)
+        own_keys = swept_keys([*own, Axis(space.keys, 1, list)])
     if hydra := before_sweeping(document, axes):
         params = sweeper_axes(hydra, reader, named | set(map(bare, own_keys)), multirun)
         axes = [as_hydra_spells(axis, document) for axis in (*params, *axes)]
     keys = swept_keys(axes)
     if not own_keys and not multirun and not (hydra and hydra.params):
         raise bad_input("bad-sweep", "the sweep varies nothing", at, "Add `grid`, `zip`, `list` or `random`.")
+    if space:
+        document, keys = space.prepare(document, axes, hydra), keys | space.keys
     points = combinations(axes, exclusions(sweep.exclude, [*own_keys, *keys]), at)
 
     compiled = {key for key, where in keys.items() if _is_compiled(document, app, key, where)}
     names = _variable_names(keys)
     while True:
         try:
-            plan = _plan_points(document, points(), names, compiled, at)
+            plan = _plan_points(document, space.points(compiled) if space else points(), names, compiled, at)
         except NeedsValue as need:
             compiled |= {key for key, name in names.items() if name == need.variable}
         else:
             if hydra:
                 check_points(hydra, plan.launch_plans, multirun)
                 plan = numbered(plan)
-            whole = restated(document, named, given, is_hydra=plan.config.hydra is not None)
+            if space:
+                plan = space.as_trials(plan, names, compiled)
+                if sweep_job_scripts(plan)[1:]:
+                    message = "a trial's resources cannot be searched, since it is queued before it has values"
+                    raise bad_input("bad-sweep", message, at, "Run a search for each set of resources.")
+            whole = restated(written, named, given, is_hydra=plan.config.hydra is not None)
             return plan._replace(config=plan.config._replace(document=whole))
 
 
