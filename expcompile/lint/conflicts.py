@@ -182,6 +182,9 @@ def idle_gpus(launch_plan: LaunchPlan) -> Iterator[Problem]:
 
 
 def python_environment(launch_plan: LaunchPlan) -> Iterator[Problem]:
-    if (env := launch_plan.config.settings.env).conda_env and env.venv:
-        message = "`env.conda_env` and `env.venv` both name the Python environment"
-        yield Problem("conflict", message, launch_plan.config.at("env.venv"), "Keep one; set the other to null.")
+    config, env = launch_plan.config, launch_plan.config.settings.env
+    named = [f"env.{key}" for key in ("conda_env", "venv", "uv") if getattr(env, key)]
+    named += ["env.container"] if env.uv and env.container else []
+    if named[1:]:
+        message = f"`{named[0]}` and `{named[1]}` both name the Python environment"
+        yield Problem("conflict", message, config.at(named[1]), "Keep one; set the other to null.")

@@ -110,6 +110,8 @@ def exporting(environment: Environment, names: Iterable[str]) -> Environment:
 def _generated(config: ResolvedConfig, mask: str | None) -> dict[str, Word | None]:
     launch, nccl = config.settings.launch, config.settings.nccl
     generated: dict[str, Word | None] = {"OMP_NUM_THREADS": word(str(launch.omp_num_threads))}
+    if config.settings.env.uv:  # so that `uv run` in the job uses the environment, and leaves it as it is
+        generated |= {"UV_PROJECT_ENVIRONMENT": word(Var("VIRTUAL_ENV", default=())), "UV_NO_SYNC": word("1")}
     if mask:
         generated[mask] = word(Var(mask, default=word(",".join(map(str, range(launch.num_gpus))))))
     else:
@@ -153,6 +155,10 @@ def _set_up(config: ResolvedConfig) -> list[SetUp]:
     python = [SetUp("venv", absolute(env.venv, workdir))] if env.venv else []
     if env.conda_env:
         python = [SetUp("conda", absolute(env.conda_env, workdir) if "/" in shown(env.conda_env) else env.conda_env)]
+    elif env.uv:
+        from expcompile.plan.launch.uv_project import uv_project
+
+        python = [SetUp("venv", word(uv_project(config).venv))]
     modules = dict.fromkeys((*config.profile.terms.modules, *env.modules))
     groups = {
         "modules": [SetUp("module", word(name)) for name in modules],

@@ -126,7 +126,7 @@ def _program_checks(config: ResolvedConfig, environment: Environment, launch: La
     elif settings.launch.module and not settings.launch.prefix:
         yield Check("module", (settings.launch.python, word(settings.launch.module)), at, own_path)
     for item in set_up:
-        if item.kind == "venv":
+        if item.kind == "venv" and not settings.env.uv:  # which is built before the launch
             yield Check("path", (item.value,), config.at("env.venv"), item is set_up[0])
 
 
