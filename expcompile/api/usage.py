@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable
 
 from expcompile.api.run import Run
 from expcompile.phrases import say
-from expcompile.runs.folder import DamagedRunError, RunFolder
+from expcompile.runs.folder import DamagedRunError
+from expcompile.runs.rehearsal import rehearsals_of
 from expcompile.runs.status import statuses
 from expcompile.usage.changes import Change as Change
 from expcompile.usage.changes import duration as duration
@@ -28,7 +29,7 @@ def usage_of(runs: Iterable[Run], *, since: float | None = None, notify: Callabl
     found, damaged = statuses([run._run.reload() for run in runs])
     start = since or -math.inf
     found = [one for one in found if not one.overall.has_ended or (one.overall.end or math.inf) >= start]
-    rehearsals = {status.run: _rehearsals_of(status.run) for status in found}
+    rehearsals = {status.run: rehearsals_of(status.run) for status in found}
     others = {status.run: status for status in statuses([run for own in rehearsals.values() for run in own])[0]}
     rows = accounted([*rehearsals, *others], None, notify)
 
@@ -53,7 +54,3 @@ def usage_of(runs: Iterable[Run], *, since: float | None = None, notify: Callabl
     for problem in damaged:
         notify(f"warning: {problem}")
     return result
-
-
-def _rehearsals_of(run: RunFolder) -> list[RunFolder]:
-    return []

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from expcompile.runs.folder import DamagedRunError, RunFolder
     from expcompile.runs.states import RunStatus, TaskStatus
     from expcompile.schedulers.accounting import Accounted
+    from expcompile.schedulers.slurm.rehearsal import CompiledRehearsal
 
 Notify = Callable[[str], None]
 _MODULES = {"slurm": "slurm.scheduler", "local": "local.scheduler"}
@@ -23,6 +24,7 @@ class StartOptions(NamedTuple):
     notify: Notify
     after: Sequence[str] = ()  # the jobs that must succeed first, from `jobs_to_wait_for`
     attached: bool = False  # the program may read the caller's input
+    rehearsal: CompiledRehearsal | None = None  # to queue first
 
 
 class Scheduler(Protocol):

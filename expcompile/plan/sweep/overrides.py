@@ -12,7 +12,7 @@ from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, from_python, is_
 from expcompile.yaml.references import escape
 
 FILLED_META = (["launch", "args"], ["env", "vars"])
-_FIXED_LAUNCH = ("output_dir", "sweep", "local", "stages", "snapshot", "sample_usage", "site")
+_FIXED_LAUNCH = ("output_dir", "sweep", "local", "stages", "snapshot", "sample_usage", "site", "rehearsal")
 
 
 def may_sweep(document: Document, override: str) -> bool:

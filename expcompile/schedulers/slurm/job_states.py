@@ -105,6 +105,8 @@ class _Matcher:
         holder = own.job or ("" if is_waiting else _claim_holder(folder))
         id = holder if holder.replace("_", "").isdigit() else id
         entry = queue.jobs.get(id)
+        if not (entry or own.state) and (rest := queue.jobs.get(array_of(id))) and rest.state == "CANCELLED":
+            entry = rest  # the tasks of an array that were cancelled in the queue can stand together under its id
         entry = entry if entry and self._is_ours(entry, job, own.state) else None
         is_over = not entry or entry.state in ENDED
         if not own.state and is_over and self.is_starting:

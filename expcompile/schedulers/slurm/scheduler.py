@@ -33,7 +33,11 @@ class SlurmScheduler:
         return slurm_job_scripts(plan, chained=True)
 
     def submit(self, run: RunFolder, tasks: Sequence[Task], lock: int, options: StartOptions) -> None:
-        queue_tasks(run, tasks, options.after, lock, options.notify)
+        if options.rehearsal or any(one.rehearsal for one in run.record.attempts[-2:]) or "/.rehearsals/" in run.folder:
+            from expcompile.schedulers.slurm.rehearsal import queue_rehearsed
+
+            return queue_rehearsed(run, tasks, lock, options)
+        return queue_tasks(run, tasks, options.after, lock, options.notify)
 
     def cancel(self, status: RunStatus, target: TaskStatus) -> None:
         """Later jobs first, or cancelling an earlier one would let them start."""
@@ -57,6 +61,11 @@ class SlurmScheduler:
         for task in (target, *status.rows) if is_whole and run.is_at(run.origin) else ():
             if task.detail == OUTLIVED:
                 processes.stop(run.paths_of(task.folder))
+        if is_whole and run.attempt.rehearsal:
+            from expcompile.runs import control, rehearsal
+
+            if own := rehearsal.rehearsal_of(run):
+                control.cancel(own)
 
     def accounting(
         self, runs: Sequence[RunFolder], patience: float | None, notify: Notify
