@@ -18,6 +18,7 @@ from expcompile.runs.changed_configs import ran_another_config, read_other_files
 from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STARTED, STATUS, TABLE, RunFolder, read_status
 from expcompile.runs.old_checkpoints import old_checkpoints
 from expcompile.runs.resume_plan import Resume
+from expcompile.runs.trials import journal_of
 from expcompile.schedulers.accounting import USAGE
 from expcompile.script.record import stages_of, variable_digests
 from expcompile.yaml.words import expanded
@@ -146,6 +147,7 @@ def _work(run: RunFolder, plan: Plan, listed: dict[str, Task], changed: set[str]
     notes += [f"old checkpoints go to {os.path.realpath(f'{run.folder}/{new}')}" for new in [*renamed.values()][:3]]
     notes += [f"and likewise for {counted(len(renamed) - 3, 'more folder')}"] if len(renamed) > 3 else []
     files = {f"{_REBUILD}/{os.path.basename(top)}": "" for top in rebuilt} | (_ignore_file(run) if moves else {})
+    files |= journal_of(run.folder, rows.keys() - clean) if plan.search else {}
     return Work(table, waiting, moves | renamed, notes, stages, files)
 
 

@@ -65,6 +65,8 @@ def restated(document: Document, named: set[str], given: Iterable[Axis], is_hydr
     for part in ("grid", "zip", "list", "random"):
         if part in sweep.entries:
             sweep = with_value(sweep, [part], _pruned(sweep.entries[part], named, is_random=part == "random"))
+    if space := find(sweep, ("search", "space")):
+        sweep = with_value(sweep, ["search", "space"], _pruned(space, named))
     grid = {key: _as_values(key, axis, document.overrides) for axis in given for key in axis.keys}
     content = document.content
     for change in map(read_change, document.content_overrides):
