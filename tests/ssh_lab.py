@@ -86,6 +86,7 @@ class Server:
             KbdInteractiveAuthentication no
             KexAlgorithms curve25519-sha256
             LogLevel VERBOSE
+            AcceptEnv LAB_*
             Match LocalPort {self.ports["single"]}
                 MaxSessions 1
             Match LocalPort {self.ports["code"]}

@@ -1,15 +1,18 @@
 """Commands and runs on other machines, for the command line and the web page."""
 
+import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from expcompile.api.run import Run
+from expcompile.files import write_atomic
 from expcompile.remote.host import Host, Sending, hosts_named, known_hosts, to_stderr
 from expcompile.remote.runs import RemoteRun, find
 from expcompile.remote.wire import Message
 
-__all__ = ["choose_host", "find", "host_names", "log_in", "run_command"]
+__all__ = ["choose_host", "find", "host_names", "log_in", "log_tails", "run_command"]
 
 
 def host_names(on: str | None = None) -> list[str]:
@@ -22,11 +25,17 @@ def log_in(host: str) -> None:
     Host(host).connection.log_in(may_prompt=True)
 
 
-def _arguments(words: Sequence[str], given: str) -> dict[str, Any]:
+def log_tails(host: str, folder: str, size: int) -> dict[str, str]:
+    """The end of each log in one of a run's folders, by its name there. It never prompts."""
+    return dict(Host(host).ask("log_tails", {"folder": folder, "size": size}, may_prompt=False))
+
+
+def _arguments(words: Sequence[str], given: str, outputs: Sequence[str] = ()) -> dict[str, Any]:
     from expcompile.settings.secrets import by_reference
 
     # The host does not know which values this shell took from a secret, and would write them into the run.
-    return {"words": [by_reference(word) if "=" in word and word[0] != "-" else word for word in words], "given": given}
+    hidden = [by_reference(word) if "=" in word and word[0] != "-" else word for word in words]
+    return {"words": hidden, "given": given, "outputs": list(outputs)}
 
 
 def choose_host(on: str, words: Sequence[str], given: str, send: Sequence[str], preflight: bool, **load: Any) -> str:
@@ -40,13 +49,16 @@ def choose_host(on: str, words: Sequence[str], given: str, send: Sequence[str], 
 
 
 def run_command(
-    on: str, words: Sequence[str], given: str, send: Sequence[str] | None, starts: bool
+    on: str, words: Sequence[str], given: str, send: Sequence[str] | None, starts: bool, outputs: Sequence[str] = ()
 ) -> tuple[int | None, Run | None]:
     """Runs `expcompile WORDS` there, with `given` as its input. Unless `send` is None, the project goes first.
 
+    What it writes to those of `outputs` that are in the project is written here too.
     Gives the exit code and the run that it started. The code is None if the link took the command's output with it.
     """
-    host, arguments, printed = Host(on), _arguments(words, given), list[bytes]()
+    host, printed = Host(on), list[bytes]()
+    outputs = [path for path in outputs if f"{os.path.realpath(path)}/".startswith(f"{host.root}/")]
+    arguments = _arguments(words, given, outputs)
     sending = None if send is None else Sending([*words[1:], *given.split()], send)
 
     def take(message: Message, _: object) -> None:
@@ -54,6 +66,9 @@ def run_command(
             printed.append(message.body)
             if not starts:
                 _print(message.body)
+        elif message.kind == "output":
+            number, name, mode = message.value
+            write_atomic(Path(outputs[number], os.path.basename(name)), message.body, mode & 0o777)
 
     if not starts:
         return host.ask("command", arguments, sending=sending, handler=take, tries_again=lambda: not printed), None

@@ -1,7 +1,7 @@
 """A command for another machine: one with `--on`, or one that names a run which lives there.
 
 Its words go to the host as they are, so a new command or option needs nothing here. The arguments `file`, `files`,
-`run`, `runs`, `resume` and `after` say what it needs and which runs it means.
+`run`, `runs`, `resume`, `after`, `output` and `html` say what it needs, which runs it means and what it writes.
 """
 
 import argparse
@@ -16,6 +16,7 @@ from expcompile.errors import HostUnreachableError
 from expcompile.phrases import say
 
 _RUN_HERE = ("status", "logs", "wait", "pull", "ui")  # these outlast a link that drops, or show several hosts
+_OF_THE_LATEST = ("results",)  # when their `runs` are empty
 _STARTS = ("submit", "run", "retry")
 
 
@@ -38,13 +39,13 @@ def route(parser: argparse.ArgumentParser, args: argparse.Namespace, words: list
     given = os.fsdecode(sys.stdin.buffer.read()) if "-" in words else ""
     if args.command in _STARTS and not getattr(args, "dry_run", False):
         return _start(args, words, given, send, hosts[0] if len(hosts) == 1 else _choose(args, words, given, send))
-    statuses = []
+    statuses, needs_project = [], not {"run", "runs"} & vars(args).keys()
+    outputs = [path for name in ("output", "html") if (path := getattr(args, name, None))]
     for host in hosts:
         try:
             if hosts[1:]:
                 say(f"on {host}:")
-            needs_project = not {"run", "runs"} & vars(args).keys()
-            statuses.append(remote.run_command(host, words, given, send if needs_project else None, starts=False)[0])
+            statuses.append(remote.run_command(host, words, given, send if needs_project else None, False, outputs)[0])
         except HostUnreachableError as error:
             say(f"error: {error}")
             statuses.append(error.exit_code)
@@ -54,8 +55,8 @@ def route(parser: argparse.ArgumentParser, args: argparse.Namespace, words: list
 def _runs_meant(args: argparse.Namespace, on: str | None) -> dict[str, Run]:
     """By the word that names each; by "" if the command means the latest."""
     names = [*getattr(args, "runs", ()), *getattr(args, "after", ())]
-    if "run" in args:
-        names.append(args.run or "")
+    if "run" in args or (args.command in _OF_THE_LATEST and not names):
+        names.append(getattr(args, "run", None) or "")
     resume, file = getattr(args, "resume", False), getattr(args, "file", None)
     if isinstance(resume, str) and "=" not in resume:
         names.append(resume)
@@ -102,7 +103,7 @@ def _for_the_host(
     of_runs = ("--resume", "--after")
     valued = {name for action in parser._actions if action.nargs != 0 for name in action.option_strings} - {*of_runs}
     result = [command, *["--detach"] * ("detach" in args)]
-    result += [runs[""].folder] if "" in runs and "run" in args else []
+    result += [runs[""].folder] if "" in runs and "file" not in args else []
     for before, word in zip(["", *rest], rest, strict=False):
         option, _, value = word.partition("=")
         if word == "--resume" and "" in runs:

@@ -14,7 +14,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if missing := next((name for name in ("streamlit", "psutil") if not find_spec(name)), None):
         raise missing_extra("ui", missing)
+    from expcompile.api.remote import host_names
+    from expcompile.ui import hosts
     from expcompile.ui.server import serve
 
+    hosts.named = host_names(args.on) if "on" in args else []
     serve(args.file, args.port)
     return 0

@@ -9,9 +9,10 @@ import shutil
 import sys
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
-from expcompile.api.run import Run, Status, list_runs, status_of_all
+from expcompile.api.run import Run, Status, list_runs, status_of_all, tail
 from expcompile.errors import ExpcompileError, SlurmError
 from expcompile.remote.journal import Journal
 from expcompile.remote.wire import BLOCK, Wire
@@ -19,6 +20,7 @@ from expcompile.runs import logs, lookup
 from expcompile.runs.lock import is_locked
 
 _FACTS = ("id", "name", "kind", "folder", "created", "attempts", "started", "cluster", "job_ids", "pid")
+_MOST_RANK_LOGS = 32
 _WITH_NEXT_STEPS = 5  # as many as `status` shows
 
 
@@ -27,7 +29,11 @@ def _facts(run: Run) -> dict[str, Any]:
 
 
 def about(folders: Iterable[str]) -> list[dict[str, Any]]:
-    return [_facts(Run(folder)) for folder in dict.fromkeys(folders) if lookup.is_run_folder(folder)]
+    return [_facts(Run(folder)) for folder in _listed(folders) if lookup.is_run_folder(folder)]
+
+
+def _listed(folders: Iterable[str]) -> list[str]:
+    return [folder for folder in dict.fromkeys(folders) if "/.rehearsals/" not in folder]
 
 
 def _status(status: Status, with_next_steps: bool) -> dict[str, Any]:
@@ -43,13 +49,22 @@ def _status(status: Status, with_next_steps: bool) -> dict[str, Any]:
     }
 
 
+def _batch(settings: dict[str, Any], **given: Any) -> Any:
+    from expcompile.api.batch import load_batch
+    from expcompile.remote.bundle import FOR_JOBS
+    from expcompile.script.quoting import quote
+
+    env, plugin = settings.setdefault("env", {}), quote(str(Path(__file__).parents[2] / FOR_JOBS))
+    setup = [own] if isinstance(own := env.get("setup") or [], str) else own
+    env["setup"] = [*setup, f"export PYTHONPATH=${{PYTHONPATH:+$PYTHONPATH:}}{plugin}"]
+    return load_batch(settings, **given, earlier=None, python="python")
+
+
 def _reach(target: dict[str, Any]) -> Any:
     if "run" in target:
         return Run(target["run"])
     if "batch" in target:
-        from expcompile.api.batch import load_batch
-
-        return load_batch(**target["batch"], earlier=None, python="python")
+        return _batch(**target["batch"])
     from expcompile.api.experiment import load
 
     return load(**target["load"])
@@ -59,13 +74,23 @@ class Actions:
     def __init__(self, client: Wire, journal: Journal) -> None:
         self._client, self._journal = client, journal
 
-    def command(self, words: list[str], given: str) -> int:
+    def command(self, words: list[str], given: str, outputs: list[str]) -> int:
+        """`outputs` are the files or folders that it may write. What it puts in them goes to the client."""
+
+        def times() -> dict[tuple[int, str], int]:
+            inside = ((n, [Path(path), *Path(path).glob("*")]) for n, path in enumerate(outputs))
+            return {(n, str(path)): path.stat().st_mtime_ns for n, paths in inside for path in paths if path.is_file()}
+
+        before, status = times(), 0
         sys.argv, sys.stdin = ["expcompile", *words], io.TextIOWrapper(io.BytesIO(os.fsencode(given)))
         try:
             runpy.run_module("expcompile")
         except SystemExit as ending:
-            return int(ending.code or 0)
-        return 0
+            status = int(ending.code or 0)
+        for (number, path), _ in times().items() - before.items():
+            name = "" if os.path.isfile(outputs[number]) else os.path.basename(path)
+            self._client.send("output", [number, name, os.stat(path).st_mode & 0o777], Path(path).read_bytes())
+        return status
 
     def call(self, target: dict[str, Any], steps: list[Any], read: list[str]) -> Any:
         """Each step is a member's name, with its arguments if it is a method. With `read`, gives those members."""
@@ -74,7 +99,7 @@ class Actions:
             value = getattr(value, name)(*given[0], **given[1]) if given else getattr(value, name)
         if read:
             return {name: getattr(value, name) for name in read}
-        return _facts(value) if isinstance(value, Run) else value
+        return {"a run": _facts(value)} if isinstance(value, Run) else value
 
     def seconds_to_start(self, target: dict[str, Any], preflight: bool) -> float | None:
         experiment, notes = _reach(target), list[str]()
@@ -92,7 +117,10 @@ class Actions:
         errors: list[ExpcompileError] = []
         runs = []
         if all:
-            places = {*map(os.path.dirname, (*folders, *self._journal.runs_of())), *lookup.output_folders(None)}
+            places = {
+                *map(os.path.dirname, _listed([*folders, *self._journal.runs_of()])),
+                *lookup.output_folders(None),
+            }
             for place in [output_dir] if output_dir else {os.path.realpath(place): place for place in places}.values():
                 runs += list_runs(place, on_error=errors.append)
         else:
@@ -123,6 +151,11 @@ class Actions:
                                 self._client.send("log", [number, path, file.tell(), has_heading], block)
 
         return _status(run.wait(timeout, each_time=copy), True) if wait else copy()
+
+    def log_tails(self, folder: str, size: int) -> dict[str, str]:
+        ranks = sorted(Path(folder).glob("ranks/*.[oe][ur][tr]"), key=lambda path: (len(path.name), path.name))
+        names = ["log.out", "log.err", *(f"ranks/{path.name}" for path in ranks[:_MOST_RANK_LOGS])]
+        return {name: text for name in names if (text := tail(f"{folder}/{name}", size))}
 
     def diff(self, folder: str, other: str) -> str:
         return Run(folder).diff(Run(other))

@@ -1,6 +1,7 @@
 """This very expcompile, with the libraries that it needs, packed for a host. All of it is pure Python."""
 
 import functools
+import glob
 import hashlib
 import importlib.util
 import io
@@ -9,13 +10,18 @@ from collections.abc import Iterator
 
 from expcompile.bundled import TEMPLATES
 
+FOR_JOBS = "expcompile_for_jobs"  # what the Hydra launcher's jobs import, whatever their environment has
 LIBRARIES = "antlr4 cloudpickle hydra jinja2 markupsafe omegaconf packaging submitit typing_extensions yaml"
 
 
 def _places() -> dict[str, str]:
     specs = filter(None, map(importlib.util.find_spec, ("expcompile", *LIBRARIES.split())))
     places = [os.path.dirname(str(s.origin)) if s.submodule_search_locations else str(s.origin) for s in specs]
-    return {os.path.basename(place): place for place in places} | {"expcompile/templates": str(TEMPLATES)}
+    named = {os.path.basename(place): place for place in places} | {"expcompile/templates": str(TEMPLATES)}
+    plugins = glob.glob(f"{glob.escape(os.path.dirname(named['expcompile']))}/hydra_plugins/expcompile_*")
+    for folder in ("hydra_plugins", f"{FOR_JOBS}/hydra_plugins"):
+        named |= {f"{folder}/{os.path.basename(place)}": place for place in sorted(plugins)}
+    return named | {f"{FOR_JOBS}/cloudpickle": named["cloudpickle"]}
 
 
 def _files(name: str, path: str) -> Iterator[tuple[str, str]]:

@@ -80,15 +80,11 @@ class RemoteExperiment(Experiment):
             host = soonest(hosts, self._target, self._sending, preflight, self.notify)
         host.notify = self.notify
         answer = host.ask_once("call", arguments, self._sending._replace(is_quiet=False))
-        facts = answer.value or answer.started[-1]
+        facts = answer.value["a run"] if answer.value else answer.started[-1]
         host.memory.update([{"run": facts}])
         return RemoteRun(host, facts)
 
-    def submit(self, cluster: str | None = None, **options: Any) -> Any:
-        return super().submit(cluster, **options)
-
-    def submit_sweep(self, cluster: str | None = None, **options: Any) -> list[Any]:
-        return super().submit_sweep(cluster, **options)
+    submit, submit_sweep = Experiment.submit, Experiment.submit_sweep
 
     def executor(self, cluster: str | None = None, folder: StrPath | None = None) -> Any:
         raise UsageError("an executor pickles functions into a folder that the job reads, so it cannot use `on`")

@@ -35,7 +35,8 @@ class RemoteRun(Run):
         return self._host.ask("call", arguments, may_prompt=may_prompt)
 
     def _member(self, name: str, *given: Any) -> Any:
-        return self._facts[name] if name in self._facts else self._call([name, *given])
+        value = self._facts[name] if name in self._facts else self._call([name, *given])
+        return RemoteRun(self._host, value["a run"]) if isinstance(value, dict) and "a run" in value else value
 
     @property
     def id(self) -> str:
@@ -104,8 +105,7 @@ class RemoteRun(Run):
         arguments = {"folder": self.folder, "copiers": logs, "wait": wait, "timeout": timeout}
         return self._host.ask("follow", arguments, may_prompt=False, handler=handler, tries_again=lambda: not wait)
 
-    def logs(self, **choice: Any) -> str:
-        return super().logs(**choice)
+    logs = Run.logs
 
     def log_copier(self, out: TextIO | None = None, err: TextIO | None = None, **choice: Any) -> Callable[[], bool]:
         return _Copier(self, out or sys.stdout, err or sys.stderr, choice)

@@ -19,7 +19,7 @@ def confirm_resume(run: Run, attempts: int) -> None:
 
     def carry_out() -> None:
         try:
-            if Run(run).attempts != attempts:  # a second click, or another tab
+            if run_data.as_it_is_now(run).attempts != attempts:  # a second click, or another tab
                 return
             launch = Confirmation(_compiled(run, st.session_state[key]), run.cluster)
         except (ExpcompileError, OSError) as error:
@@ -30,10 +30,12 @@ def confirm_resume(run: Run, attempts: int) -> None:
         if launch.error or launch.notes:
             leave_notice("error" if launch.error else "info", "\n".join([launch.error, *launch.notes]).strip())
 
-    st.text(printable(f"Resume {run.id} with {run.source or 'its own settings'}?"))
+    source = "its file as it is here" if run.host else run.source or "its own settings"
+    st.text(printable(f"Resume {run.id} with {source}?"))
     typed = st.text_input("New overrides", key=key, placeholder="slurm.time=8h lr=1e-4")
     try:
-        say("info", resume_summary(_compiled(run, typed)))
+        experiment = _compiled(run, typed)
+        say("info", f"It compiles on {run.host}." if run.host else resume_summary(experiment))
     except (ExpcompileError, OSError) as error:
         say("error", str(error))
     with st.container(horizontal=True):
@@ -47,4 +49,4 @@ def _compiled(run: Run, typed: str) -> Experiment:
         overrides = shlex.split(typed)
     except ValueError:
         raise UsageError("a quote in the overrides is never closed") from None
-    return expcompile.load(None, overrides, resume=run.folder)
+    return expcompile.load(None, overrides, resume=run.folder, on=run.host)

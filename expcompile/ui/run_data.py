@@ -5,6 +5,7 @@ import time
 
 from expcompile import ExpcompileError, Run, Status, list_runs
 from expcompile.api.run import status_of_all, tail
+from expcompile.ui import hosts
 
 LOG_LINES, MOST_RUNS = 300, 500
 _LOG_BYTES = 64 * 1024
@@ -33,11 +34,18 @@ def all_statuses() -> tuple[list[Status], list[str]]:
         known[status.run.folder] = stamps[status.run.folder], until, status
     _known = known
     newest_first = [known[run.folder][2] for run in reversed(runs) if run.folder in known]
-    return newest_first, [str(error) for error in (*unreadable, *damaged)]
+    there, unreachable = hosts.statuses()
+    newest_first = sorted([*newest_first, *there], key=lambda status: -status.run.created)[:MOST_RUNS]
+    return newest_first, [str(error) for error in (*unreadable, *damaged, *unreachable)]
+
+
+def as_it_is_now(run: Run) -> Run:
+    return run.status().run if run.host else Run(run)
 
 
 def forget(run: Run) -> None:
     global _known
+    hosts.forget()
     _known = {folder: entry for folder, entry in _known.items() if folder != run.folder}
 
 
@@ -49,8 +57,10 @@ def _stamp(run: Run) -> int:
         return 0
 
 
-def logs_in(folder: str) -> list[str]:
+def logs_in(host: str | None, folder: str) -> list[str]:
     """The logs of a run, a point or a stage that have something in them, its ranks' included."""
+    if host:
+        return list(hosts.logs_in(host, folder))
     try:
         ranks = sorted(os.listdir(f"{folder}/ranks"), key=lambda name: (len(name), name))
     except OSError:
@@ -59,7 +69,8 @@ def logs_in(folder: str) -> list[str]:
     return [name for name in names if os.path.isfile(path := f"{folder}/{name}") and tail(path, 1)]
 
 
-def end_of_log(path: str) -> str:
+def end_of_log(host: str | None, folder: str, name: str) -> str:
     """As a terminal would leave it: of a progress bar, only the last state."""
-    lines = tail(path, _LOG_BYTES).removesuffix("\n").split("\n")[-LOG_LINES:]
+    text = hosts.logs_in(host, folder).get(name, "") if host else tail(f"{folder}/{name}", _LOG_BYTES)
+    lines = text.removesuffix("\n").split("\n")[-LOG_LINES:]
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)

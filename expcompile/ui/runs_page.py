@@ -86,7 +86,7 @@ def _row(status: Status) -> dict[str, str]:
     counts = Counter(map(charts.state_name, status.rows))
     summary = ", ".join(f"{count:,} {name.lower()}" for name, count in counts.items())
     row = {
-        "Name": status.run.name,
+        "Name": f"{status.run.host}:{status.run.name}" if status.run.host else status.run.name,
         "State": state.state,
         "Created": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(status.run.created)),
         "Elapsed": state.elapsed_text,
@@ -125,7 +125,8 @@ def _details(draft: Draft, by_folder: dict[str, Status]) -> None:
                 charts.timeline(status.rows or [s.overall._replace(label=s.run.id) for s in by_folder.values()])
         if compare.open:
             with compare:
-                _compare(status.run, [other.run for other in by_folder.values() if other is not status])
+                others = [other.run for other in by_folder.values() if other is not status]
+                _compare(status.run, [other for other in others if other.host == status.run.host])
 
 
 def _choose(label: str, options: dict[str, str], chosen: str, keep: Callable[[str], None], width: int) -> None:
@@ -165,7 +166,7 @@ def _confirm(action: str, shown: Status, attempts: int) -> None:
         notes: list[str] = []
         tone: Tone = "info"
         try:
-            run = Run(shown.run)
+            run = run_data.as_it_is_now(shown.run)
             if action == "Retry" and run.attempts != attempts:  # a second click, or another tab
                 notes.append(f"{run.id} has been started again already.")
             elif not (run.cancel() if action == "Cancel" else run.retry(notify=notes.append)):
@@ -202,7 +203,7 @@ def _log(status: Status, task: TaskStatus | None) -> None:
     failed = [state for state in started if state.has_ended and state.state not in ("COMPLETED", "CANCELLED")]
     kept = [state for state in (status.overall, *started) if state.folder == folder]
     for state in [task] if task else [*kept, *failed[:1], status.overall, *started[:1]]:
-        if names := run_data.logs_in(state.folder):
+        if names := run_data.logs_in(status.run.host, state.folder):
             break
     else:
         st.caption("Nothing has been logged yet.")
@@ -218,7 +219,7 @@ def _log(status: Status, task: TaskStatus | None) -> None:
         _choose("Log", {name: name for name in names}, name, keep, 160)
         st.text(printable(f"The end of {f'the log of {state.label}' if state.label else 'the log'}"))
     with st.container(key="log"):
-        show_code(run_data.end_of_log(f"{state.folder}/{name}"), None, _HEIGHT)
+        show_code(run_data.end_of_log(status.run.host, state.folder, name), None, _HEIGHT)
 
 
 def _compare(run: Run, others: list[Run]) -> None:

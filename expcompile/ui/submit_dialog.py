@@ -5,7 +5,8 @@ import socket
 
 import streamlit as st
 
-from expcompile import ExpcompileError
+from expcompile import ExpcompileError, load
+from expcompile.ui import hosts
 from expcompile.ui.draft import Confirmation, Draft
 from expcompile.ui.previews import size_of
 from expcompile.ui.safe_text import go_to, leave_notice, printable, say, show_problems
@@ -23,6 +24,14 @@ def launch_buttons(draft: Draft) -> None:
     if (here or slurm) and (experiment := draft.compiled(fresh=True).experiment):
         draft.launch = Confirmation(experiment, "slurm" if slurm else "local")
         _confirm(draft, draft.launch)
+    for host in hosts.names():  # a file that does not compile here may do so there
+        if st.button(f"Submit on `{host}`…"):
+            try:
+                draft.launch = Confirmation(load(draft.name, text=draft.yaml.text, on=host), "slurm")
+            except (ExpcompileError, OSError) as error:
+                leave_notice("error", str(error))
+                st.rerun()
+            _confirm(draft, draft.launch)
 
 
 @st.dialog("Start this experiment?")
@@ -30,8 +39,8 @@ def _confirm(draft: Draft, launch: Confirmation) -> None:
     if launch.is_over():
         _report(draft, launch)
     experiment, on_slurm = launch.experiment, launch.cluster == "slurm"
-    st.text(printable(f"{experiment.name}: {size_of(experiment)}"))
     try:
+        st.text(printable(f"{experiment.name}: {size_of(experiment)}"))
         request = "\n".join(f"{key}={value}" for key, value in experiment.slurm().items() if value) if on_slurm else ""
     except ExpcompileError as error:
         say("error", str(error))
@@ -49,6 +58,7 @@ def _confirm(draft: Draft, launch: Confirmation) -> None:
 def _report(draft: Draft, launch: Confirmation) -> None:
     draft.launch = None
     if launch.run:
+        hosts.forget()
         draft.started, draft.watched = launch.run.id, launch.run.folder
         if launch.notes:
             leave_notice("warning", "\n".join(launch.notes))

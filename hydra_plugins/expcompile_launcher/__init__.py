@@ -29,11 +29,16 @@ DECLARED = {
 
 
 class ExpcompileLauncher(Launcher):
-    """`cluster` is `slurm` or `local`. `wait` hands the jobs' results back. The rest are the meta keys."""
+    """`cluster` is `slurm` or `local`. `wait` hands the jobs' results back. `on` is an ssh host.
 
-    def __init__(self, cluster: str | None = None, wait: bool | None = None, **meta: Any) -> None:
+    The rest are the meta keys.
+    """
+
+    def __init__(
+        self, cluster: str | None = None, wait: bool | None = None, on: str | None = None, **meta: Any
+    ) -> None:
         # The meta keys are read from the config instead: Hydra resolves these twice, which loses a `\${`.
-        self.cluster, self.wait = cluster, wait
+        self.cluster, self.wait, self.on = cluster, wait, on
         self.last_batch: Any = None  # every batch of a sweep runs the code that the first one did
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: DictConfig) -> None:
@@ -47,7 +52,7 @@ class ExpcompileLauncher(Launcher):
 
 def _defaults() -> dict[str, Any]:
     node: dict[str, Any] = {"_target_": f"{__name__}.ExpcompileLauncher", "_recursive_": False}
-    node |= {"cluster": None, "wait": None, "name": "${hydra.job.name}", "description": UNSET}
+    node |= {"cluster": None, "wait": None, "on": None, "name": "${hydra.job.name}", "description": UNSET}
     for section, keys in DECLARED.items():
         outer, _, inner = section.partition(".")
         declared = dict.fromkeys(keys.split(), UNSET)

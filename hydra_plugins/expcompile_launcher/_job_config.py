@@ -15,7 +15,7 @@ from expcompile.api.batch import hide_secrets, load_batch
 from hydra_plugins.expcompile_launcher import DECLARED, SWEEP_VARIABLE, UNSET, ExpcompileLauncher
 from hydra_plugins.expcompile_launcher._job import NUMBER_VARIABLE, OVERRIDE_VARIABLE, SharedState, app_name
 
-_NOT_META = ("_target_", "_recursive_", "cluster", "wait")
+_NOT_META = ("_target_", "_recursive_", "cluster", "wait", "on")
 _FROM_THE_APP = ("script", "module", "command", "args", "config_style", "workdir", "stages")
 _ENV_CALL = re.compile(r"\$\{oc\.env:\w+(,[^${}]*)?\}")
 
@@ -40,7 +40,7 @@ def compile_batch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], f
     shared = {SWEEP_VARIABLE: json.dumps(_sweep(launcher, wait))}
     sources = (os.path.abspath(one.path) for one in config.hydra.runtime.config_sources if one.schema == "file")
     folders = list(filter(os.path.isdir, sources))
-    return load_batch(settings, program, args, shared, variables, folders, launcher.last_batch)
+    return load_batch(settings, program, args, shared, variables, folders, launcher.last_batch, launcher.on)
 
 
 def _sweep(launcher: ExpcompileLauncher, wait: bool) -> SharedState:
@@ -77,7 +77,7 @@ def _given(section: Mapping[str, Any]) -> dict[str, Any]:
 def _check(settings: Mapping[str, Any], config: DictConfig) -> None:
     for key, value in settings.items():
         if key not in ("name", "description", *DECLARED) or "." in key:
-            raise UsageError(f"unknown key `hydra.launcher.{key}`; it takes `cluster`, `wait` and the meta keys")
+            raise UsageError(f"unknown key `hydra.launcher.{key}`; it takes `cluster`, `wait`, `on` and the meta keys")
         if key not in ("name", "description") and not isinstance(value, dict):
             raise UsageError(f"`hydra.launcher.{key}` must be a mapping")
     if not isinstance(settings.get("env", {}).get("vars") or {}, dict):

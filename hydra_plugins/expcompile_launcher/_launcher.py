@@ -27,7 +27,7 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
     config = launcher.config
     configure_log(config.hydra.hydra_logging, config.hydra.verbose)
     try:
-        cluster = cluster_named(launcher.cluster or None)
+        cluster = cluster_named(launcher.cluster or ("slurm" if launcher.on else None))
         wait = _waits(launcher, cluster)
         os.makedirs(str(config.hydra.sweep.dir), exist_ok=True)  # as Hydra's launcher does, which fixes `${now:...}`
         experiment = launcher.last_batch = compile_batch(launcher, jobs, first, wait)
@@ -39,13 +39,18 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
             raise
         print(f"expcompile: {str(error).replace('<mapping>', 'hydra.launcher')}", file=sys.stderr)
         raise SystemExit(error.exit_code) from None
-    where = f"as Slurm job {', '.join(run.job_ids)}" if cluster == "slurm" else "on this machine"
-    log.info("Started %s %s; see `expcompile status %s`", counted(len(jobs), "job"), where, path_to_paste(run.folder))
+    where = f"as Slurm job {', '.join(run.job_ids)}" if cluster == "slurm" else f"on {run.host or 'this machine'}"
+    log.info("Started %s %s; see `expcompile status %s`", counted(len(jobs), "job"), where, _named(run))
     if not wait:
         # The basic sweeper only looks for failures, and there is none to report yet.
         return [JobReturn(overrides=list(job), status=JobStatus.COMPLETED) for job in jobs]
     _wait(run)
+    run.pull(notify=log.debug)  # the results, if they are on a host
     return [_result(point, job) for point, job in zip(run.point_jobs(), jobs, strict=True)]
+
+
+def _named(run: Run) -> str:
+    return run.reference if run.host else path_to_paste(run.folder)
 
 
 def _waits(launcher: ExpcompileLauncher, cluster: str) -> bool:
@@ -68,7 +73,7 @@ def _wait(run: Run) -> None:
         if run.cluster == "local":
             run.cancel()
         else:
-            log.info("The jobs go on; `expcompile cancel %s` ends them", path_to_paste(run.folder))
+            log.info("The jobs go on; `expcompile cancel %s` ends them", _named(run))
         raise
 
 

@@ -1,10 +1,17 @@
 """Runs that are started, followed, retried and pulled through a real OpenSSH server."""
 
 import json
+import pickle
 import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
 
 import pytest
-from project import sh
+from project import sh, until
+
+import expcompile
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("on_host")]
 
@@ -34,3 +41,208 @@ def test_a_two_node_job_is_submitted_followed_retried_and_pulled(laptop):
     assert [(one["run"], one["host"], one["state"]) for one in json.loads(laptop.cli("status", "--json").stdout)] == [
         (run, "lab", "COMPLETED")
     ]
+
+
+def test_a_sweep_and_a_pipeline_are_submitted_followed_retried_and_pulled(laptop):
+    laptop.set_words("first", broken="2")
+    sweep = "lab:" + laptop.submit("-m", "+n=1,2")["run"]
+    stages = "[{name: a, args: ['1']}, {name: b, args: ['2']}]"
+    laptop.write("p.yaml", f"launch: {{script: train.py, config_style: none, num_gpus: 0, stages: {stages}}}")
+    done = laptop.cli("submit", "p.yaml", "--on", "lab", "--follow", code=1)
+    assert "first 1 on node" in done.stdout
+    assert re.search(r"Next: expcompile logs lab:p_\S+ --stage b", done.stderr)
+    laptop.cli("wait", laptop.name, code=1)
+    assert re.search(r"n=1 +COMPLETED.*\n.*n=2 +FAILED", laptop.cli("status", sweep).stdout)
+
+    laptop.set_words("mended")
+    laptop.cli("retry", sweep)
+    laptop.cli("retry", "p", "--wait")
+    followed = laptop.cli("logs", "-f", sweep).stdout
+    assert re.findall(r"(\w+) --n (\d)", followed) == [("first", "1"), ("mended", "2")]
+    assert f"==> {sweep}/points/" in followed
+    laptop.cli("pull", sweep), laptop.cli("pull", "p")
+    logs = [path.read_text().split()[0] for path in laptop.path.glob("outputs/lab/*/[ps]*/*/log.out")]
+    assert sorted(logs) == ["first", "first", "mended", "mended"]
+    assert "is on this machine" not in laptop.cli("pull", f"outputs/lab/{sweep[4:]}").stderr
+
+
+def test_a_queued_job_keeps_its_code_and_a_resume_goes_to_its_host(laptop):
+    laptop.write("lib/pyproject.toml", "")  # on the host, no git says that this is not the project's root
+    laptop.write("lib/main.py", "import pathlib; print((pathlib.Path(__file__).parent / '../note.txt').read_text())")
+    laptop.write("note.txt", "as submitted")
+    sh("bash", "-c", "git init -q && git add -A && git -c user.name=t -c user.email=t@example.org commit -qm code")
+    started = laptop.submit("launch.script=lib/main.py", "slurm.hold=true")
+    laptop.write("note.txt", "edited")
+    laptop.cli("check", "x.yaml", "--on", "lab")
+    assert (laptop.copy() / "note.txt").read_text() == "edited"
+    sh("scontrol", "release", *started["jobs"])
+    assert laptop.cli("logs", "-f", *started["jobs"]).stdout == "as submitted\n"
+    record = json.loads(Path(started["folder"], "record.json").read_text())
+    assert record["git"] == {"commit": sh("git", "rev-parse", "HEAD").stdout.strip(), "dirty": False}
+
+    again = json.loads(laptop.cli("submit", "--resume", "+lr=2", "--json").stdout)
+    assert again["folder"] == started["folder"]
+    assert "cancelled" in laptop.cli("cancel").stderr
+    assert laptop.status()["state"] == "CANCELLED"
+
+
+def test_commands_run_in_the_login_shell_and_paths_of_the_project_lead_to_its_copy(laptop, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", secret := "hf_" + "Ab1" * 10)
+    laptop.write("a b/it's.json", "{}")
+    laptop.write("y.yaml", f"launch: {{script: train.py, config_style: flags}}\nspec: {laptop.path}/a b/it's.json\n")
+    laptop.write(".expcompile/sites/mine.yaml", "description: of the project\n")
+    overrides = "+out=${SCRATCH}/x", f"+token={secret}"
+    printed = laptop.cli("sbatch", laptop.path / "y.yaml", *overrides, "--on", "lab", "-o", "scripts").stdout
+    assert printed == "scripts/submit.sh\n"
+    script = (laptop.path / "scripts/submit.sh").read_text()
+    launch = shlex.split(re.search(r"(?s)# Launch\n(.*?)<&0", script)[1].replace("\\\n", ""))
+    assert launch[1] == f"{laptop.copy()}/train.py"
+    assert launch[launch.index("--spec") + 1] == f"{laptop.copy()}/a b/it's.json"
+    assert secret not in script
+
+    explained = laptop.cli("explain", "x.yaml", "launch.output_dir=${SCRATCH}/runs", "--on", "lab").stdout
+    assert f"{laptop.server.home}/scratch/runs" in explained
+    assert "of the project" in laptop.cli("site", "list", "--on", "lab").stdout
+    bad = laptop.cli("check", "-", "--on", "lab", input="launch: {num_gpu: 1}\n", code=2)
+    assert "Did you mean `num_gpus`?" in bad.stdout
+    assert not (laptop.path / "outputs").exists()  # nothing was started, so there is nothing to remember
+
+
+def test_a_machine_without_a_scheduler_runs_it_detached(laptop):
+    assert laptop.cli("run", "x.yaml", "launch.args=[--gate]", "--on", "lab").stdout.startswith("Started process")
+    laptop.link.drop()
+    assert laptop.status()["state"] == "RUNNING"
+    laptop.cli("wait", "--timeout", 0, code=1)
+    laptop.server.write("bin/open", "")
+    assert laptop.cli("logs", "-f").stdout.endswith("through the gate\n")
+
+
+def test_pull_leaves_checkpoints_resumes_and_says_how_to_sync(laptop):
+    program = """
+        import os, pathlib
+        run, wandb = pathlib.Path(os.environ["EXPCOMPILE_RUN_DIR"]), pathlib.Path("wandb/offline-run-20260101_120000-a1")
+        (run / "model.pt").write_bytes(os.urandom(3_000_000))
+        (run / "scores.csv").write_text("loss,0.1")
+        wandb.mkdir(parents=True), (wandb / "run-a1.wandb").write_text("history")
+        print("wandb: wandb sync", wandb.resolve())
+    """
+    laptop.write("train.py", program)
+    there = Path(json.loads(laptop.cli("run", "x.yaml", "--on", "lab", "--json").stdout)["folder"])
+    laptop.cli("wait")
+    done = laptop.cli("pull")
+    folder = laptop.path / done.stdout.strip()
+    assert (folder / "scores.csv").read_text() == "loss,0.1"
+    assert "left 1 file (3.0 MB) on lab: model.pt." in done.stderr
+    assert Path(shlex.split(done.stderr.partition("wandb sync ")[2])[0], "run-a1.wandb").read_text() == "history"
+
+    before = laptop.link.passed["down"]
+    laptop.link.drop_at["down"] = before + 2_000_000
+    assert "pulled 1 file" in laptop.cli("pull", "--checkpoints").stderr
+    assert not laptop.link.drop_at
+    assert (folder / "model.pt").read_bytes() == (there / "model.pt").read_bytes()
+    assert laptop.link.passed["down"] - before < 3_700_000
+
+    (there / "scores.csv").write_text("loss,0.05,longer")
+    (there / "plots").mkdir(), (there / "plots/a.txt").write_text("a")
+    (folder / "plots").symlink_to(laptop.path)
+    assert "behind a link" in laptop.cli("pull", code=2).stderr
+    assert not (laptop.path / "a.txt").exists()
+    (folder / "plots").unlink()
+    assert "pulled 2 files" in laptop.cli("pull").stderr
+    assert (folder / "scores.csv").read_text() == "loss,0.05,longer"
+
+
+def test_of_several_hosts_the_one_that_would_start_first_gets_the_job(laptop):
+    """Both names lead to the lab. The first one's login puts the start off, as a full queue would."""
+    laptop.configure_ssh("Host lab\n  SetEnv LAB_DELAY=now+3hours")
+    laptop.server.write("bin/sbatch", '#!/bin/bash\nexec /usr/bin/sbatch ${LAB_DELAY:+--begin=$LAB_DELAY} "$@"\n')
+    laptop.links["single"].is_down = True
+    done = laptop.cli("submit", "x.yaml", "slurm.time=5", "--on", "single,lab,lab2")
+    assert re.search(
+        r"single: no: .* out of reach.*\n.*lab: would start in [23] h .*\n.*lab2: would start now", done.stderr
+    )
+    assert len(laptop.jobs()) == 1
+    assert laptop.status()["host"] == "lab2"
+    refused = laptop.cli("submit", "x.yaml", "slurm.partition=none", "--on", "lab,lab2", code=4)
+    assert "none of lab, lab2 would take the job" in refused.stderr
+
+
+def test_from_python(laptop):
+    with pytest.raises(expcompile.ConfigError) as bad:
+        expcompile.load("x.yaml", ["launch.num_gpu=1"], on="lab")
+    assert bad.value.problems[0].code == "unknown-key"
+    laptop.set_words("first", broken="2")
+    experiment = expcompile.load("x.yaml", ["+n=1,2"], multirun=True, on="lab")
+    assert (experiment.kind, list(experiment.points().values())) == ("sweep", ["n=1", "n=2"])
+    good, failed = experiment.submit_sweep("local")
+    assert good.result() == 0
+    with pytest.raises(expcompile.JobFailedError, match="broken"):
+        failed.result()
+    run = expcompile.find_run()
+    assert (run.host, run.wait().state, run.source) == ("lab", "FAILED", f"{laptop.copy()}/x.yaml")
+    laptop.set_words("mended")
+    assert run.retry()
+    assert [task.state for task in run.wait().tasks] == ["COMPLETED"] * 2
+    assert run.attempts == 2
+    assert "mended --n 2" in run.logs(point="n=2")
+
+
+@pytest.mark.slow
+def test_from_hydra(laptop):
+    """The jobs' Python has Hydra, but not expcompile."""
+    app = """
+        import hydra
+        from hydra.experimental.callback import Callback
+
+        class Waits(Callback):
+            def on_multirun_end(self, config, **_):
+                pass
+
+        @hydra.main("conf", "config", version_base=None)
+        def main(config):
+            return config.n * 21
+
+        if __name__ == "__main__":
+            main()
+    """
+    laptop.write("app.py", app)
+    laptop.write("conf/config.yaml", "n: 0\nhydra: {callbacks: {waits: {_target_: __main__.Waits}}}")
+    for name in ("hydra", "omegaconf", "antlr4", "yaml", "packaging"):
+        shutil.copytree(Path(__import__(name).__file__).parent, laptop.server.home / "bin/lib" / name)
+    laptop.server.write("bin/python", '#!/bin/sh\nPYTHONPATH=$PYTHONPATH:~/bin/lib exec /usr/bin/python3 "$@"\n')
+    launcher = "hydra/launcher=expcompile", "hydra.launcher.on=lab", "hydra.launcher.launch.num_gpus=0"
+    assert "see `expcompile status lab:app_" in sh(sys.executable, "app.py", "-m", "n=2", *launcher).stdout
+    (result,) = laptop.path.glob("outputs/lab/app_*/points/*/result.pkl")
+    assert pickle.loads(result.read_bytes()).return_value == 42
+
+
+@pytest.mark.slow
+def test_from_the_web_page(laptop, need, monkeypatch):
+    need("streamlit")
+    from streamlit.testing.v1 import AppTest
+
+    from expcompile.ui import hosts
+
+    def page():
+        import streamlit as st
+
+        from expcompile.ui import runs_page, submit_dialog
+        from expcompile.ui.draft import Draft
+
+        if not (draft := st.session_state.setdefault("draft", Draft())).name:
+            draft.open("x.yaml")
+        runs_page.draw(draft) if draft.started else submit_dialog.launch_buttons(draft)
+
+    def click(label):
+        next(button for button in app.button if button.label == label).click().run()
+        assert not app.exception
+
+    monkeypatch.setattr(hosts, "named", ["lab"])
+    monkeypatch.setattr(hosts, "_answers", {})
+    app = AppTest.from_function(page, default_timeout=120).run()
+    click("Submit on `lab`…")
+    click("Submit to Slurm")
+    assert expcompile.find_run().wait().state == "COMPLETED"
+    until(lambda: hosts.forget() or any("first on node" in code.value for code in app.run().code))
+    assert app.dataframe[0].value["Name"].tolist() == [f"lab:{laptop.name}"]
+    assert len(laptop.jobs()) == 1

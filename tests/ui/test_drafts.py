@@ -109,7 +109,7 @@ def test_the_end_of_a_huge_log_is_read_as_a_terminal_would_show_it(tmp_path):
     with open(tmp_path / "log.out", "wb") as log:
         log.seek(1 << 30)
         log.write(b"\n" * 1000 + b"10%\r50%\r100%\nbad \xff byte\r\n")
-    lines = run_data.end_of_log(str(tmp_path / "log.out")).split("\n")
+    lines = run_data.end_of_log(None, str(tmp_path), "log.out").split("\n")
     assert (len(lines), lines[-2:]) == (run_data.LOG_LINES, ["100%", "bad \ufffd byte"])
 
 
