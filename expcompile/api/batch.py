@@ -43,7 +43,7 @@ def load_batch(
     env, launch = dict(settings.get("env", {})), dict(settings.get("launch", {}))
     env["vars"] = {**(env.get("vars") or {}), **{name: f"${{{key}}}" for name, key in keys.items()}}
     env["vars"] |= {name: escape(value) for name, value in shared.items()}
-    if not {"conda_env", "venv", "container"} & set(env):  # each has its own Python
+    if not {"conda_env", "venv", "uv", "container"} & set(env):  # each has its own Python
         launch.setdefault("python", escape(python))
     launch |= {key: escape(value) for key, value in program.items()}
     launch |= {"args": list(map(escape, args)), "config_style": "none"}
