@@ -119,7 +119,7 @@ def resumed_plan(
     document = document._replace(site=document.site or _site(run, document, overrides))
     chosen = None
     try:
-        if any(map(run.is_point, run.tasks())):
+        if any(map(run.is_point, run.tasks())) and not record.search:
             plan, chosen = _sweep(run, forget, document, own, overrides, multirun, force)
         else:
             first = record.from_stage
@@ -128,6 +128,10 @@ def resumed_plan(
                 plan = plan._replace(remembered={**plan.remembered, "from_stage": first})
     except ConfigError as error:
         raise _with_way_out(error, [override for override in everything if override not in overrides]) from None
+    if plan.search or record.search:
+        from expcompile.runs.trials import continued
+
+        plan = continued(run, plan)
     kept = [quote(override) for override in everything if override not in overrides]
     notes = [f"{run.id} keeps its overrides: {' '.join(kept)}"] if kept else []
     plan = plan._replace(remembered={**plan.remembered, "overrides": everything})
