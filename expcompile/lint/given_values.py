@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location
@@ -14,12 +14,14 @@ from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.pipeline.workers import WORKER
 from expcompile.plan.plan import Plan
 from expcompile.resolve.config import ResolvedConfig
+from expcompile.resolve.program import modules_of
 from expcompile.settings.interpolation import Interpolator, NeedsValue
 from expcompile.settings.secrets import is_surely_secret
+from expcompile.source.parsers import Parser
 from expcompile.yaml.files import read_text
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, dotted, find, from_python, undotted, walk
 from expcompile.yaml.reader import parse
-from expcompile.yaml.words import Var, Word, expanded, filled, literal, shown, word
+from expcompile.yaml.words import Var, Word, expanded, literal, shown, word
 
 # The job has values of its own for these, whatever this shell holds.
 _OF_THE_JOB = re.compile(r"(SLURMD?|EXPCOMPILE)_.*|TMPDIR|HOSTNAME|PWD|(LOCAL_)?RANK")
@@ -37,10 +39,11 @@ class Given(NamedTuple):
 def given_values(plan: Plan, launch_plan: LaunchPlan, is_wanted: Callable[[str], object] = bool) -> list[Given]:
     """Each distinct value of the wanted keys, over all points or workers. One that only the job knows is left out."""
     config, found = launch_plan.config, dict[tuple[str, str], Given]()
-    known = known_variables(launch_plan)
     for key, value, locate in _written(launch_plan, is_wanted):
+        known = known_variables(launch_plan) if literal(value) is None else {}
         for point in _points(plan, launch_plan, value):
-            if "${" not in (text := expanded(filled(value, point), known)) and (key, text) not in found:
+            known.update(point)
+            if "${" not in (text := expanded(value, known)) and (key, text) not in found:
                 found[key, text] = Given(key, text, partial(_in_sweep, config, point, locate))
     return list(found.values())
 
@@ -50,10 +53,15 @@ def known_variables(launch_plan: LaunchPlan) -> dict[str, str]:
     code = "\n".join(launch_plan.config.settings.env.setup)
     known = {name: f"${{{name}}}" for name in re.findall(r"(\w+)=", code)}
     for name, text in os.environ.items():
-        known.setdefault(name, f"${{{name}}}" if _OF_THE_JOB.fullmatch(name) or is_surely_secret(name) else text)
+        known.setdefault(name, f"${{{name}}}" if _is_left_to_the_job(name) else text)
     for name, value in (*launch_plan.environment.exports, *launch_plan.environment.inner_exports):
         known[name] = expanded(value, known)
     return known
+
+
+@cache
+def _is_left_to_the_job(name: str) -> bool:
+    return bool(_OF_THE_JOB.fullmatch(name)) or is_surely_secret(name)
 
 
 def _points(plan: Plan, launch_plan: LaunchPlan, value: Word) -> Iterable[dict[str, str]]:
@@ -65,8 +73,8 @@ def _points(plan: Plan, launch_plan: LaunchPlan, value: Word) -> Iterable[dict[s
 
 def _written(launch_plan: LaunchPlan, is_wanted: Callable[[str], object]) -> Iterator[_Written]:
     config, launch, hydra = launch_plan.config, launch_plan.config.settings.launch, launch_plan.config.hydra
-    words = [*launch.command[1:], *config.flags, *(hydra.arguments.own if hydra else launch.args)]
-    arguments = [*_arguments(launch.launcher_args), *_arguments(words)]
+    own = list(_arguments([*launch.command[1:], *(hydra.arguments.own if hydra else launch.args)]))
+    arguments = [*_arguments(launch.launcher_args), *_arguments(config.flags), *_with_names(config, own)]
     given = {key for key, _ in arguments}
     for key, value in arguments:
         locate = partial(_in_arguments, config, key, value)
@@ -91,6 +99,16 @@ def _arguments(words: Iterable[Word]) -> Iterator[tuple[str, Word]]:
             yield from [(key, word("true"))] if shown(following).startswith("--") else ()
         else:
             yield from _decoded(key, item)
+
+
+def _with_names(config: ResolvedConfig, arguments: list[tuple[str, Word]]) -> list[tuple[str, Word]]:
+    """Those that come before any flag get the names that the program's parser has for them."""
+    bare = [value for _, value in itertools.takewhile(lambda argument: not argument[0], arguments)]
+    if config.settings.launch.command or not any(re.search(r"[/.]", shown(value)) for value in bare):
+        return arguments
+    parser = Parser(modules_of(config.program, ()), config.settings.launch.parser)
+    names = [option.flag for option in parser.options() if not option.flag.startswith("-")]
+    return [*zip(names, bare, strict=True), *arguments[len(bare) :]] if len(names) == len(bare) else arguments
 
 
 def _decoded(key: str, value: Word) -> list[tuple[str, Word]]:

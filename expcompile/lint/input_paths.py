@@ -27,9 +27,9 @@ def missing_inputs(plan: Plan, is_after_a_run: bool, notes: list[str]) -> Iterat
     missing: dict[str, dict[str, tuple[Given, _Inputs]]] = defaultdict(dict)
     undecided: dict[str, dict[str, None]] = defaultdict(dict)
     for launch_plan in plan.launch_plans:
-        if "missing-input" in launch_plan.config.settings.launch.skip_checks:
-            continue
         inputs = _Inputs(plan, launch_plan)
+        if "missing-input" in launch_plan.config.settings.launch.skip_checks or not os.path.isdir(inputs.workdir):
+            continue
         for given, path in inputs.missing():
             if writer := inputs.writer_of(path) or (is_after_a_run and "the run that this one waits for"):
                 undecided[writer][path] = None
@@ -68,8 +68,9 @@ def _exists(path: str) -> bool:
         try:
             os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
-            patterns = (re.sub(r"\{.*?\}", "*", path), f"{glob.escape(path)}.*")
-            return any(next(glob.iglob(pattern, recursive=True), None) for pattern in patterns)
+            top = path.partition("**")[0]  # below which a search could take hours
+            patterns = (re.sub(r"\{.*?\}", "*", top) + "*" * (top != path), f"{glob.escape(path)}.*")
+            return any(next(glob.iglob(pattern), None) for pattern in patterns)
     return True
 
 
@@ -81,11 +82,12 @@ class _Inputs:
     def __init__(self, plan: Plan, launch_plan: LaunchPlan) -> None:
         self.plan, self.launch_plan, self.config = plan, launch_plan, launch_plan.config
         self.workdir = expanded(self.config.program.workdir)
-        self.given = [given for given in given_values(plan, launch_plan, role_of) if is_path(given.key, given.text)]
+        inputs = given_values(plan, launch_plan, lambda key: role_of(key) == "input")
+        self.given = [given for given in inputs if is_path(given.key, given.text)]
         self._source_says: dict[tuple[str, str], bool] = {}
 
     def missing(self) -> Iterator[tuple[Given, str]]:
-        for given in (given for given in self.given if role_of(given.key) == "input"):
+        for given in self.given:
             path = on_this_machine(self.launch_plan, given.text)
             with contextlib.suppress(OSError):  # such as a text that is too long for a name
                 if path and not _exists(path) and not self._is_settled(path) and not self._is_explained(given):
@@ -125,7 +127,8 @@ class _Inputs:
     @cached_property
     def _roots(self) -> list[str]:
         """Other folders from which the program may read a relative path."""
-        folders = [on_this_machine(self.launch_plan, g.text) or "" for g in self.given if is_folder(g.key)][:20]
+        named = given_values(self.plan, self.launch_plan, is_folder)[:20]
+        folders = [on_this_machine(self.launch_plan, g.text) or "" for g in named if is_path(g.key, g.text)]
         source = self.config.program.app.source
         if source and re.search(r"__file__|chdir\(", self._source):
             folders += map(str, source.parents[:2])

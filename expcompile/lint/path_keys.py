@@ -31,7 +31,7 @@ _EXTENSION = re.compile(
     r"|zip|zarr|lmdb|db|tfrecords?|xyz|extxyz|fasta|model|onnx|png|jpe?g|wav|mp4)$"
 )
 _NO_VALUE = re.compile(r"(?i)|none|null|true|false|auto|last|best|latest|hpc|-|\?{2,3}|[-+\d.e]+|[\w+.-]+:.*")
-_FILLED_LATER = re.compile(r"\{\w*(:[^{}]*)?\}|%\d*[dsj]|\$\w|[\n\0]")
+_FILLED_LATER = re.compile(r"\{\w*(:[^{}]*)?\}|%\d*[dsj]|\$\w|[\x00-\x1f]")
 
 
 @lru_cache(maxsize=4096)
@@ -44,6 +44,7 @@ def _names(key: str) -> tuple[list[str], frozenset[str]]:
     return own or [""], frozenset(around)
 
 
+@lru_cache(maxsize=4096)
 def role_of(key: str) -> str:
     """`input`, `output`, or nothing."""
     own, around = _names(key)

@@ -24,6 +24,7 @@ TWINS = [
     ("missing-input", "lr: 1\npretrained_model_name_or_path: @", "/gone/llama", "meta-llama/Llama-3.1-8B"),
     ("missing-input", "lr: 1\nmodel_name_or_path: @", "ckpt/llama", "gpt2"),
     ("missing-input", "lr: 1\ntrain_data: @/s-{000..009}.tar", "ckpt", "data"),
+    ("missing-input", "lr: 1\ndata_files: @/**/*.csv", "gone", "data"),
     ("missing-input", "lr: 1\ndata_path: @/x", "/gone", "s3://bucket"),
     ("missing-input", "lr: 1\ndata_path: ./data/@", "gone", "train"),  # the stem of several files
     ("missing-input", "lr: 1\n@_dir: gone", "data", "output"),
@@ -112,6 +113,13 @@ def test_a_path_that_the_program_writes_is_no_input(furnished):
     assert [problem.code for problem in found(text)[0]] == ["missing-input"]
     furnished.write("train.py", PROGRAM + "torch.save(model, args.model_path)\n")
     assert found(text) == ([], [])
+
+
+def test_a_bare_argument_goes_by_its_name_in_the_parser(furnished):
+    furnished.write("train.py", PROGRAM + "parser.add_argument('data')\nparser.add_argument('out')\n")
+    (problem,), _ = found("launch: {args: [./gone, ./new]}")
+    assert problem.message.startswith("`data` looks like an input")
+    assert found("launch: {args: [./data, ./new]}") == ([], [])
 
 
 def test_a_large_sweep_gives_a_few_warnings(furnished):
