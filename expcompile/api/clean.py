@@ -26,6 +26,7 @@ class StoredFolder(NamedTuple):
     state: str
     changed: float
     size: int
+    needed_by: list[str]  # the names of other folders
     goes: bool
     kept_because: str
 
@@ -78,8 +79,13 @@ def plan_cleanup(
     shown = (
         one for one in everything if choice.covers(one) and (one.state != "LINK" or lookup.is_run_folder(one.path))
     )
+    users: dict[Found, list[str]] = {one: [] for one in everything}
+    for user, needed in ((one, other) for one in everything for other in one.needs):
+        users[needed].append(user.name)
     folders = [
-        StoredFolder(one.path, one.kind, one.state, one.changed, one.size, one in going, reasons.get(one, ""))
+        StoredFolder(
+            one.path, one.kind, one.state, one.changed, one.size, users[one], one in going, reasons.get(one, "")
+        )
         for one in sorted(shown, key=lambda one: (one.kind != RUN, one.changed))
     ]
     return Cleanup(folders, [one for one in everything if one in going], searched)

@@ -54,7 +54,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _row(folder: StoredFolder, is_deleted: bool) -> tuple[str, ...]:
-    fate = ("deleted" if is_deleted else "would go") if folder.goes else ""
+    users = folder.needed_by
+    fate = f"needed by {users[0]}" + f" and {len(users) - 1} more" * bool(users[1:]) if users else ""
+    fate = (
+        ("deleted" if is_deleted else "would go") if folder.goes else fate or "no run needs it" * (folder.kind != "run")
+    )
     path = min(os.path.relpath(folder.path), folder.path, key=len)
     cells = path, folder.kind, folder.state or "-", age(time.time() - folder.changed), _size(folder.size)
     return tuple(map(one_line, (*cells, f"stays: {folder.kept_because}" if folder.kept_because else fate)))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from expcompile.errors import ExpcompileError, Problem, warning
-from expcompile.plan.launch.directives import folder_name
+from expcompile.plan.launch.directives import GPU_OPTIONS, folder_name
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import slurm_job_scripts
@@ -82,6 +82,8 @@ def _as_problem(change: Change, launch: LaunchPlan) -> Iterator[Problem]:
         stage, key = f"stage `{launch.stage.name}`" if launch.stage else "", change.key
         message = f"{stage and f'{stage} of '}{change.run}{change.reason.removeprefix('it')}"
         fix = f"Set `{key.removeprefix('launch.') if stage else key}: {change.value}`{stage and f' in {stage}'}."
+        if is_gpu and any(launch.config.settings.slurm.get(option) for option in ("gres", *GPU_OPTIONS)):
+            fix += " Ask for no more than that under `slurm`."
         yield warning(code, message, origin if is_chosen else launch.config.at(), fix)
 
 

@@ -219,14 +219,16 @@ def _poll_seconds(options: Mapping[str, str | bool]) -> float:
 
 def _job(run: RunFolder, number: int, part: str, row: Accounted, samples: list[Sample], own: list[_Start]) -> JobUsage:
     nodes, devices = row.nodes or 1, joined(gpu for sample in samples for gpu in sample.gpus)
-    cpus_used, memory_used = _sampled_load(samples)
+    end = row.start + (row.seconds or 0)
+    is_seen = any(end - sample.start < 2 * sample.seconds + 10 for sample in samples)  # a slow tool is seldom called
+    cpus_used, memory_used = _sampled_load(samples if is_seen else [])
     if row.cpu_seconds is not None and row.seconds:
         cpus_used = row.cpu_seconds / row.seconds / nodes
     # On this machine the kernel's figure is of the largest process alone.
     memory_used = (row.peak_memory or memory_used) if row.job else most([row.peak_memory, memory_used])
     gaps = [sample.gap for sample in samples if sample.gap]
     if row.gpus != 0 and not samples:
-        gaps.append("nothing was sampled: the program was too short, or its script does not sample")
+        gaps.append("the program was too short to sample, or its script has no sampler (`launch.sample_usage`)")
     return JobUsage(
         run.id,
         number + 1,

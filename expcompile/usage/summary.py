@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -106,9 +107,9 @@ def summed_up(status: RunStatus, jobs: list[JobUsage], rehearsals: list[JobUsage
     run, record = status.run, status.run.record
     scripts = {part_of(script, record): script for script in record.scripts if script.options}
     by_part: dict[str, list[JobUsage]] = {name: [] for name in scripts}
-    for job in jobs:
-        if job.is_latest or job.part in by_part:
-            by_part.setdefault(job.part, [])
+    order = {os.path.basename(folder): len(before) for folder, before in record.stages.items()}
+    for name in sorted({job.part for job in jobs if job.is_latest}, key=lambda name: (order.get(name, 0), name)):
+        by_part.setdefault(name, [])
     for job in (job for job in jobs if job.part in by_part):
         by_part[job.part].append(job)
     parts, changes, notes = [], [], []
@@ -169,6 +170,8 @@ def _notes(jobs: list[JobUsage], part: PartUsage) -> Iterator[str]:
     if holding := [g for job in jobs for g in job.devices if g.samples > 1 and g.has_grown and not g.was_busy]:
         gpu = holding[0]
         yield f"GPU {gpu.number} on {gpu.node} held memory, but was busy in none of {gpu.samples} samples"
+    if most(gpu.samples for job in jobs for gpu in job.devices) == 1:
+        yield "the GPU figures are from one sample, taken after a second"
     if gaps := [gap for job in jobs for gap in job.gaps]:
         count = sum(bool(job.gaps) for job in jobs)
         yield f"GPU use is unknown{f' for {count} of {len(jobs)} jobs' * (count < len(jobs))}: {gaps[0]}"

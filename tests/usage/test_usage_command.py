@@ -197,3 +197,11 @@ def test_sacct_s_rows_for_a_requeue_a_time_limit_and_a_job_id_that_came_round(pr
     (found,) = usage(project)
     assert found["gpu_hours"] == {"total": 1.5, "lost": 1, "cancelled": 0, "unmeasured": 0}
     assert [found["parts"][0][key] for key in ("queue_wait", "memory_used", "jobs")] == [60, 2048, 1]
+
+
+def test_each_pass_of_a_shell_file_is_sampled_whatever_options_it_sets(held):
+    blocks = ["setup\nset -euo pipefail", "loop\nfor x in 1 2; do", "main\npython hold.py 1 1 0"]
+    held.write("loop.sh", "".join(f"##### {block}\n#####\n" for block in blocks) + "#####\ndone\n#####\n")
+    held.cli("run", "loop.sh", *(f"launch.local.{limit}" for limit in ("max_cpu=100", "max_ram=100")))
+    (found,) = usage(held)
+    assert [(job["gpus"], len(job["devices"]), job["memory_used"] > 100) for job in found["jobs"]] == [(1, 1, True)] * 2
