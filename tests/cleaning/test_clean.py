@@ -268,3 +268,26 @@ def test_the_folders_of_a_sweep_that_was_printed_as_several_scripts_go_together(
     one, other = (run for run in expcompile.list_runs() if run.wait())
     assert clean(project, one.id, "--yes", code=1) == {one.id: f"{other.id} needs it"}
     assert clean(project, one.id, other.id, "--yes") == {one.id: True, other.id: True}
+
+
+@pytest.mark.cluster
+def test_a_rehearsal_is_paid_for_and_goes_with_its_run(project):
+    run = start(
+        "x",
+        "sleep",
+        "1",
+        cluster="slurm",
+        launch={"num_gpus": 1, "rehearsal": {"time": "5m"}},
+        slurm={"hold": True},
+        wait=False,
+    )
+    (trial,) = project.path.glob("outputs/.rehearsals/[!.]*")
+    until(lambda: "rehearsal passed" in run.status().remarks)
+    age(trial)
+    assert clean(project, "--orphans") == {}
+    run.cancel()
+    run.wait()
+    found = run.usage()
+    assert ([job.part for job in found.jobs], found.changes, found.gpu_hours.total > 0) == (["rehearsal"], [], True)
+    assert set(clean(project, "x", "--yes").values()) == {True}
+    assert not list(project.path.glob("outputs/.*/[!.]*"))
