@@ -14,6 +14,7 @@ from typing import Any
 import expcompile
 from expcompile import errors
 from expcompile.advice import check, explain, schema
+from expcompile.api import clean, usage
 from expcompile.cli import COMMANDS, parser_for
 from expcompile.lint import catalogue
 from expcompile.settings import field_types, meta_keys, sbatch_options, sections
@@ -219,6 +220,9 @@ def api_page() -> Iterator[str]:
         yield from function_section(f"expcompile.{name}", value) if inspect.isfunction(value) else ()
     for name in ("Experiment", "Run", "Status", "TaskStatus", "Results", "Row"):
         yield from class_section(name, public[name])
+    for result in (usage.RunUsage, usage.PartUsage, usage.GpuHours, usage.Change, clean.Cleanup, clean.StoredFolder):
+        title, *rest = class_section(result.__name__, result)
+        yield from (title.replace("expcompile.", ""), *rest)
     yield "## Advice"
     for function in (check.check, explain.explain, schema.schema):
         yield from function_section(f"{function.__module__}.{function.__name__}", function)
