@@ -38,7 +38,7 @@ def _is_built(venv: str) -> bool:
 def unbuilt_warnings(plan: Plan) -> Iterator[Problem]:
     """For a printed script, since printing builds nothing."""
     for venv, launch_plan in _unbuilt(plan).items():
-        fix = "Before you start the script, build it: run the same command with `preflight` as its verb."
+        fix = "Before you start the script, run `expcompile preflight` with the same file and overrides."
         yield warning("uv-build", f"the environment {venv} is not built yet", launch_plan.config.at("env.uv"), fix)
 
 
