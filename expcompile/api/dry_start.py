@@ -1,0 +1,28 @@
+"""The dry start of an experiment that is about to be started."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from expcompile.errors import Problem
+
+if TYPE_CHECKING:
+    from expcompile.api.experiment import Experiment
+
+
+def dry_start_problems(experiment: Experiment, known: list[Problem], waits: bool) -> list[Problem]:
+    """Beyond those that are `known`. The notes go to `experiment.notify`."""
+    plan, tasks = experiment.plan, experiment.plan.tasks
+    if all("dry-start" in one.config.settings.launch.skip_checks for one in plan.launch_plans):
+        return []
+    from expcompile.dry_start.start import dry_start
+
+    if experiment.resumes:
+        from expcompile.runs.resume import left_to_run
+
+        work = left_to_run(experiment.resumes, plan)
+        tasks = list(work.waiting) if work else []
+    found = dry_start(plan, tasks, known=known, waits=waits)
+    for note in found.notes:
+        experiment.notify(f"expcompile: note: {note}")
+    return found.problems

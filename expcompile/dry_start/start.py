@@ -1,0 +1,165 @@
+"""The dry start of a whole plan."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from expcompile.dry_start import cache, process
+from expcompile.dry_start.doubts import Doubts
+from expcompile.dry_start.findings import Finding, note, of_probe, of_shell, program_place
+from expcompile.dry_start.requests import MOST_CASES, Request, for_probe, requests
+from expcompile.errors import Location, Problem, UsageError
+from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.plan.plan import Plan
+from expcompile.plan.tasks import Task
+from expcompile.yaml.nodes import Map, map_of
+from expcompile.yaml.words import expanded, shown
+
+SECONDS = 120  # importing a large framework from a network file system can take a minute
+_MOST_PROCESSES = 8  # for the points of a sweep that one process cannot answer for
+
+
+class DryStart(NamedTuple):
+    problems: list[Problem]
+    notes: list[str]  # what could not be decided here
+    configs: list[tuple[LaunchPlan, Map]]  # those that only a Hydra app could compose, if it `is_asked`
+
+
+def dry_start(
+    plan: Plan,
+    tasks: Sequence[Task] | None = None,
+    *,
+    known: Sequence[Problem] = (),
+    waits: bool = False,
+    is_asked: bool = False,
+) -> DryStart:
+    """Of `tasks`, by default all. `known` is what has been found already, and `waits` says that a run comes first.
+
+    `is_asked` is for `check --app`, which takes nothing from the cache and gives every note.
+    """
+    if plan.search and tasks != []:  # its trials hold examples, and these have one of each kind
+        kinds = (Task("", one[0], "", "", "", tuple(one.variables.values())) for one in plan.search.launches)
+        tasks = [*plan.tasks, *kinds]
+    wanted = {one.id for one in plan.launch_plans if _will_start(plan, one) and "dry-start" not in _skipped(one)}
+    chosen = [task for task in (plan.tasks if tasks is None else tasks) if task.launch_id in wanted]
+    if not chosen:
+        return DryStart([], [], [])
+    starter = _Starter(plan, {task.launch_id for task in chosen}, waits, is_asked)
+    found, is_whole = requests(plan, chosen)
+    findings = [] if is_whole else [note(f"only the first {MOST_CASES:,} values of the sweep were checked", None)]
+    for request in found:
+        findings += starter.findings(request)
+    places = {(problem.at[:2], problem.code) for problem in known if problem.at and problem.severity == "error"}
+    if missing := {
+        p.message.split(" (")[0].split()[-1] for p in known if p.code in ("missing-program", "missing-path")
+    }:
+        findings = [
+            f
+            for f in findings
+            if not (f.problem.code in ("missing-program", "environment") and missing & {*f.problem.message.split()})
+        ]
+    once: dict[object, Finding] = {}
+    for finding in sorted(findings, key=lambda finding: finding.level != "error"):
+        at, code = finding.problem.at, finding.problem.code
+        if not (at and (at[:2], code) in places):
+            once.setdefault((at, code, finding.problem.message.split(";")[0]), finding)
+    problems = [finding.problem for finding in once.values() if finding.level in ("error", "warning")]
+    has_error = any(problem.severity == "error" for problem in problems)
+    told = [
+        f.problem for f in once.values() if f.level == "note" or (is_asked and f.level == "detail" and not has_error)
+    ]
+    problems.sort(key=lambda problem: (problem.at or Location(""))[:2])
+    return DryStart(
+        problems, [f"{p.at}: {p.message}" if p.at and p.at.line else p.message for p in told], starter.configs
+    )
+
+
+def _skipped(launch_plan: LaunchPlan) -> Sequence[str]:
+    return launch_plan.config.settings.launch.skip_checks
+
+
+def _will_start(plan: Plan, launch_plan: LaunchPlan) -> bool:
+    creates = launch_plan.stage.creates if launch_plan.stage and not plan.force else ()
+    is_done = creates and all(os.path.exists(expanded(path)) for path in creates)
+    return not is_done and os.path.isdir(expanded(launch_plan.config.program.workdir))
+
+
+def _seconds() -> float:
+    given = os.environ.get("EXPCOMPILE_DRY_START_SECONDS") or SECONDS
+    try:
+        return min(float(given), 86_400)
+    except ValueError:
+        raise UsageError(f"EXPCOMPILE_DRY_START_SECONDS must be a number, not {given!r}") from None
+
+
+class _Starter:
+    def __init__(self, plan: Plan, running: set[str], waits: bool, is_asked: bool) -> None:
+        self.plan, self.running, self.waits, self.is_asked = plan, running, waits, is_asked
+        self.seconds = _seconds()
+        self.deadline = time.monotonic() + self.seconds
+        self.configs: list[tuple[LaunchPlan, Map]] = []
+
+    def findings(self, request: Request) -> list[Finding]:
+        launch_plan = request.launch.plan
+        config, prefix = launch_plan.config, launch_plan.config.settings.launch.prefix
+        if prefix and not (config.settings.env.uv and list(map(shown, prefix)) == ["uv", "run"]):
+            found = [
+                note(
+                    f"the program was not checked, since `{shown(prefix[0])}` may do more than start it",
+                    config.at("launch.prefix"),
+                )
+            ]
+        elif script := process.script_for(self.plan, request):
+            found = list(self._findings(script, request))
+        else:
+            found = [
+                note(
+                    "the program was not checked, since its container starts only in a job", config.at("env.container")
+                )
+            ]
+        return [finding for finding in found if finding.problem.code not in _skipped(launch_plan)]
+
+    def _findings(self, script: str, request: Request) -> Iterator[Finding]:
+        at = program_place(request.launch.plan.config)
+        for _ in range(_MOST_PROCESSES):
+            outcome, launch_plan = self._outcome(script, request), request.launch.plan
+            if outcome.cap:
+                cap = f"{self.seconds:g} seconds" if outcome.cap == "time" else f"{process.MEGABYTES:,} MB of memory"
+                yield note(f"the dry start reached its cap of {cap}, so the program was not checked to the end", at)
+            else:
+                yield from of_shell(launch_plan, outcome, self._doubts(launch_plan, outcome))
+            for fact in outcome.of_kind("finding"):
+                case = request.cases[fact.get("case", 0)]
+                yield from of_probe(fact, case, self._doubts(case.launch.plan, outcome))
+            for fact in outcome.of_kind("config"):
+                composed = request.cases[fact["case"]].launch.plan
+                app = composed.config.program.app
+                self.configs.append((composed, map_of(fact["config"], Location(str(app.config_dir or app.source)))))
+            left = [request.cases[number] for end in outcome.of_kind("end") for number in end["left"]]
+            if not left:
+                return
+            request = request._replace(cases=left)
+        yield note(f"{len(request.cases):,} of the sweep's points were not checked: each needs a start of its own", at)
+
+    def _outcome(self, script: str, request: Request) -> process.Outcome:
+        folder = cache.folder_for(script, request)
+        if not self.is_asked and (
+            recalled := cache.recall(folder, request, lambda: process.run(script, request, None, self.deadline))
+        ):
+            return recalled
+        if time.monotonic() > self.deadline:
+            return process.Outcome({}, [], "", "time")
+        began = time.time_ns()
+        outcome = process.run(script, request, for_probe(request, self.is_asked), self.deadline)
+        # A crash may come of what no stamp covers, such as data that is yet to be written.
+        is_clean = all(
+            f["level"] != "error" and f["code"] not in ("app-failed", "refused-flag")
+            for f in outcome.of_kind("finding")
+        )
+        if is_clean and [end["left"] for end in outcome.of_kind("end")] == [[]] and "missing" not in outcome.marks:
+            cache.keep(folder, request, outcome, began)
+        return outcome
+
+    def _doubts(self, launch_plan: LaunchPlan, outcome: process.Outcome) -> Doubts:
+        return Doubts(launch_plan, [one for one in launch_plan.upstream if one.id in self.running], self.waits, outcome)
