@@ -51,6 +51,7 @@ def own_environment(monkeypatch, tmp_path_factory):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # expcompile is started hundreds of times
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("XDG_CONFIG_HOME", str(home / "config"))
+    monkeypatch.setenv("EXPCOMPILE_SKIP_CHECKS", "dry-start")  # many tests submit a program that is meant to fail
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("EXPCOMPILE_LOCK_DIR", str(home))
     monkeypatch.setenv("EXPCOMPILE_SITE_PATH", str(home / "sites"))
@@ -84,6 +85,13 @@ def project(tmp_path, monkeypatch):
     """An empty project, which is the current folder, with the recording program as train.py."""
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path)
+
+
+@pytest.fixture
+def dry_start(own_environment, monkeypatch, tmp_path_factory):
+    """Leaves the dry start on, as it is for users."""
+    monkeypatch.delenv("EXPCOMPILE_SKIP_CHECKS")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
 
 
 @pytest.fixture

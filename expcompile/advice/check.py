@@ -27,7 +27,6 @@ from expcompile.yaml.files import STDIN, decode, read_bytes
 from expcompile.yaml.nodes import Map, merged, strings
 
 Source = str | os.PathLike[str] | Mapping[str, Any]
-MAX_ASKED = 8  # kinds of sweep point for which the app is started
 # Not `name` or `env`, which CI workflows and conda's files have too.
 _KEYS_OF_AN_EXPERIMENT = re.compile(r"(?m)^[\"']?(launch|slurm|nccl|expcompile|train_args)[\"']? *[:：]")
 
@@ -50,7 +49,7 @@ def check(
 ) -> list[Problem]:
     """Every problem of a file or mapping, in the order of its lines. Bad input is reported, never raised.
 
-    The arguments are those of `load`. `app` lets a Hydra program compose its own config, and is the only way that
+    The arguments are those of `load`. `app` adds a dry start of the program, and is the only way that
     the user's code is run. `live` asks the cluster whether the request fits.
     """
     return report(source, overrides, site, text, app, live, multirun).problems
@@ -145,7 +144,7 @@ def _of_text(given: Document) -> Iterator[Problem]:
 
 
 def _of_plan(plan: Plan, app: bool, notes: list[str]) -> Iterator[Problem]:
-    yield from read_before_launch(plan, notes, every_module=True)
+    yield from (read := read_before_launch(plan, notes, every_module=True))
     if app:
         build_environments(plan, lambda message: print(message, file=sys.stderr))
     absent = preflight(plan) if app else static_preflight(plan)
@@ -163,10 +162,8 @@ def _of_plan(plan: Plan, app: bool, notes: list[str]) -> Iterator[Problem]:
             plan_rehearsal(plan, f"{plan.config.output_dir}/.rehearsals", {})
     except ConfigError as error:
         yield from error.problems
-    if app and any(problem.code in ("missing-program", "workdir") for problem in absent):
-        notes.append("the program was not asked for its config, since it cannot be started")
-    elif app:
-        yield from _of_app(plan, notes)
+    if app:
+        yield from _of_app(plan, [*read, *absent], notes)
     elif (hydra := plan.config.hydra) and hydra.composed is None:
         notes.append(f"only the program can compose its config, since {hydra.not_composed}; --app asks it")
 
@@ -184,25 +181,17 @@ def _of_content(config: ResolvedConfig, from_app: Map | None = None) -> Iterator
         yield problem if is_own else problem._replace(severity="warning")
 
 
-def _of_app(plan: Plan, notes: list[str]) -> Iterator[Problem]:
-    from expcompile.advice.hydra_probe import ask_app
+def _of_app(plan: Plan, known: list[Problem], notes: list[str]) -> Iterator[Problem]:
+    from expcompile.dry_start.start import dry_start
 
-    launch_plans = [one for one in plan.launch_plans if one.config.hydra and not one.config.settings.env.container]
-    if not launch_plans:
-        notes.append("the program was not asked for its config: only a Hydra app outside a container can be")
-    elif launch_plans[MAX_ASKED:]:
-        notes.append(f"the program was asked about {MAX_ASKED} of {len(launch_plans)} kinds of point")
-    for launch_plan in launch_plans[:MAX_ASKED]:
-        try:
-            composed = ask_app(plan, launch_plan)
-        except ConfigError as error:
-            yield from error.problems
-            continue
-        notes.append("the program composed its config" if composed else "the program printed no config")
-        if composed and launch_plan.config.hydra and launch_plan.config.hydra.composed is None:
-            yield from _of_content(launch_plan.config, composed)
-            known = {problem.message for problem in launch_plan.config.placeholders}
-            yield from (p for p in placeholders(composed) if p.message not in known)
+    found = dry_start(plan, known=known, is_asked=True)
+    notes += found.notes
+    yield from found.problems
+    for launch_plan, composed in found.configs:
+        notes.append("the program composed its config")
+        yield from _of_content(launch_plan.config, composed)
+        unfilled = {problem.message for problem in launch_plan.config.placeholders}
+        yield from (p for p in placeholders(composed) if p.message not in unfilled)
 
 
 def _placed(problem: Problem, config: ResolvedConfig) -> Problem:

@@ -387,7 +387,8 @@ class Experiment:
         build_environments(plan, self.notify)
         if preflight:
             asks = live and scheduler.has_queue and not self._has_finished()
-            self.raise_for_preflight(asks, on_slurm=scheduler.has_queue, after=bool(needs))
+            is_dry = self._has_checks and (scheduler.has_queue or bool(plan.table_rows))  # a single run fails at once
+            self.raise_for_preflight(asks, on_slurm=scheduler.has_queue, after=bool(needs), dry_start=is_dry)
         plan = plan._replace(remembered={**plan.remembered, "after_runs": [run.folder for run in before]})
         said: set[str] = set()
 
@@ -411,9 +412,19 @@ class Experiment:
 
         return has_finished(self.resumes, self.plan)
 
-    def raise_for_preflight(self, live: bool = False, *, on_slurm: bool | None = None, after: bool = False) -> None:
-        """Raises `PreflightError` if a check fails. With `live`, it also asks the cluster whether the request fits."""
-        self._raise_errors(self.preflight(on_slurm=on_slurm, after=after), PreflightError)
+    def raise_for_preflight(
+        self, live: bool = False, *, on_slurm: bool | None = None, after: bool = False, dry_start: bool = False
+    ) -> None:
+        """Raises `PreflightError` if a check fails. With `live`, it also asks the cluster whether the request fits.
+
+        With `dry_start`, it also loads the program in the job's environment, as `submit` does.
+        """
+        problems = self.preflight(on_slurm=on_slurm, after=after)
+        if dry_start:
+            from expcompile.api.dry_start import dry_start_problems
+
+            problems += dry_start_problems(self, problems, after)
+        self._raise_errors(problems, PreflightError)
         if live:
             from expcompile.schedulers.slurm.live_check import check_live
 

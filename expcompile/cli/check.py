@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep overrides that have several values")
     parser.add_argument("--site", help="the site profile, by name or file")
-    parser.add_argument("--app", action="store_true", help="also let a Hydra program compose its config; runs its code")
+    parser.add_argument("--app", action="store_true", help="also make a dry start of the program; runs its code")
     parser.add_argument("--live", action="store_true", help="also ask the cluster whether the request fits")
     parser.add_argument("--strict", action="store_true", help="fail on warnings too")
     parser.add_argument(
