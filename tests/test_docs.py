@@ -74,6 +74,7 @@ def short_folder(lab):
 
 
 @pytest.mark.cluster
+@pytest.mark.usefixtures("dry_start")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if re.search("```(bash|console)", page.read_text())], ids=lambda page: page.name
 )
