@@ -112,7 +112,8 @@ def saved(project):
     return sorted(path.name.removeprefix("saved.") for path in project.path.glob("saved.*"))
 
 
-HELPER = "subprocess.Popen(['bash', '-c', 'trap exit USR1 TERM; : >helper; while sleep 0.1; do :; done']); wait_for('helper')"
+HELPER = "subprocess.Popen(['bash', '-c', 'trap exit USR1 TERM; : >helper; while sleep 0.1; do :; done'])"
+HELPER += "; wait_for('helper')"
 
 
 @pytest.mark.cluster
