@@ -36,9 +36,9 @@ def _shared_checkpoints(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Probl
 
 
 def _site_rules(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
-    for job in jobs:
+    for job in (job for job in jobs if job.on_slurm):  # a shell file's job has no launch plan
         config = job.launch_plans[0].config
-        if job.on_slurm and any(terms.restricts for terms in config.profile.layers().values()):
+        if any(terms.restricts for terms in config.profile.layers().values()):
             from expcompile.lint.site_rules import site_problems
 
             yield from site_problems(config, job.directives, job.gpus)
