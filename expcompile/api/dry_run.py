@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from expcompile.errors import SlurmError, UsageError
 from expcompile.phrases import counted
 from expcompile.plan.planner import slurm_job_scripts
+from expcompile.schedulers.slurm.sbatch import refuse_what_queues_no_job
 from expcompile.script.previews import pipeline_commands, point_lines
 from expcompile.script.quoting import directive
 
@@ -23,6 +24,7 @@ class DryRun(NamedTuple):
 def dry_run(experiment: Experiment, on_slurm: bool) -> DryRun:
     plan, tasks, notes = experiment.plan, experiment.plan.tasks, []
     scripts = slurm_job_scripts(plan, chained=True) if on_slurm else []
+    refuse_what_queues_no_job(option for script in scripts for option in script.directives)
     if resume := experiment.resumes:
         from expcompile.runs.resume import left_to_run
 

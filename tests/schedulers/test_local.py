@@ -311,6 +311,8 @@ def test_a_dry_run_creates_nothing(project):
     write(project, lr=1)
     assert "train.py -c" in project.quick("run", "x.yaml", "--dry-run").stdout
     assert "# sbatch --job-name=x" in project.quick("submit", "x.yaml", "--dry-run").stdout
+    refused = project.quick("submit", "x.yaml", "slurm.extra.test-only=true", "--dry-run", code=2)
+    assert "with `test-only` in the `slurm` section" in refused.stderr
     assert not (project.path / "outputs").exists()
 
 

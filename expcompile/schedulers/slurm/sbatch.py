@@ -1,12 +1,10 @@
 """Handing a run's scripts to Slurm. Should one get there twice, only the job that claims a task runs it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from expcompile.errors import SlurmError, SlurmUnreachableError, UsageError
 from expcompile.files import read_text, write_atomic
@@ -58,11 +56,15 @@ def refusal(error: SlurmError) -> SlurmError:
     return type(error)(f"{error}\n{hint}".strip())
 
 
+def refuse_what_queues_no_job(options: Iterable[str]) -> None:
+    if option := next((option for option in options if option in _QUEUES_NO_JOB), None):
+        raise UsageError(f"with `{option}` in the `slurm` section, sbatch would not queue this script; remove it")
+
+
 def queue_tasks(run: RunFolder, waiting: Sequence[Task], after: Sequence[str], lock: int, notify: Notify) -> None:
     """Queues the `waiting` tasks, or the whole run if it has one job. Every step is recorded before it is taken."""
     scripts = run.record.scripts
-    if option := next((option for script in scripts for option in _QUEUES_NO_JOB if option in script.options), None):
-        raise UsageError(f"with `{option}` in the `slurm` section, sbatch would not queue this script; remove it")
+    refuse_what_queues_no_job(option for script in scripts for option in script.options)
     if "wait" in scripts[0].options:
         notify("ignoring `wait` in the `slurm` section; pass --wait instead")
     if variable := commands.clean_environment().get("SLURM_CLUSTERS"):
