@@ -1,7 +1,5 @@
 """Reading and writing the small files that expcompile keeps."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from pathlib import Path
@@ -17,6 +15,14 @@ def read_text(path: str) -> str | None:
             return file.read().decode(errors="surrogateescape")
     except OSError:
         return None
+
+
+def list_folder(path: str | Path) -> list[str]:
+    """Its names; none if it is missing or cannot be read."""
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []
 
 
 def write_atomic(path: str | Path, data: str | bytes, mode: int = 0o666) -> None:

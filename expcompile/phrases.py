@@ -1,7 +1,5 @@
 """Pieces of the sentences that users read."""
 
-from __future__ import annotations
-
 import sys
 
 

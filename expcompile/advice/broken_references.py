@@ -23,11 +23,14 @@ def reference_problems(root: Map, content: Map, complete: bool) -> Iterator[Prob
     dangling: list[tuple[str, KeyPath, Scalar]] = []
     for path, node in strings(content):
         try:
-            named = _keys_named(node, interpolator)
+            split(node)  # which refuses a `${` that is never closed
+            for body in (named := bodies(node.text)):
+                refuse_shell_default(body, node.at)
         except ConfigError as error:
             yield from error.problems
             continue
-        for body in named:
+        # The keys that it names outright, in a resolver's arguments too.
+        for body in (one for one in named if not ("${" in one or CALL.match(one) or interpolator.is_variable(one))):
             try:
                 target = interpolator.lookup(keys := key_path(body, path))
                 is_dangling = not target and not _is_undecided(interpolator, keys)
@@ -48,15 +51,6 @@ def reference_problems(root: Map, content: Map, complete: bool) -> Iterator[Prob
 
 def _as_text(path: KeyPath) -> KeyPath:
     return tuple(map(str, path))
-
-
-def _keys_named(node: Scalar, interpolator: Interpolator) -> list[str]:
-    """The keys that a value names outright, in a resolver's arguments too."""
-    split(node)  # which refuses a `${` that is never closed
-    found = bodies(node.text)
-    for body in found:
-        refuse_shell_default(body, node.at)
-    return [body for body in found if not ("${" in body or CALL.match(body) or interpolator.is_variable(body))]
 
 
 def _is_undecided(interpolator: Interpolator, keys: KeyPath) -> bool:

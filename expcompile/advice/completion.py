@@ -6,13 +6,13 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from expcompile.api.sites import site_names
 from expcompile.errors import ExpcompileError
 from expcompile.settings import experiment_file
 from expcompile.settings.field_types import Choice, Kind, Switch
 from expcompile.settings.meta_keys import Settings
 from expcompile.settings.sbatch_options import KINDS, SbatchOptions
 from expcompile.settings.sections import Record, Section
-from expcompile.sites.profiles import profile_files
 from expcompile.yaml.nodes import Map, dotted, walk
 
 Candidates = Mapping[str, str]  # each word, with a line about it
@@ -60,7 +60,8 @@ def _arguments(parser: argparse.ArgumentParser, before: list[str], current: str)
     if equals and name in options:
         return {f"{name}={value}": about for value, about in _values(options[name]).items()}
     if current.startswith("-"):
-        return {name: _help(action) for name, action in options.items() if action.help != argparse.SUPPRESS}
+        shown = {name: action for name, action in options.items() if action.help != argparse.SUPPRESS}
+        return {name: (one.help or "").replace("%(default)s", str(one.default)) for name, one in shown.items()}
     if waiting:
         return _values(waiting)
     if given and slots and slots[-1].dest in ("overrides", "files"):
@@ -70,15 +71,11 @@ def _arguments(parser: argparse.ArgumentParser, before: list[str], current: str)
     return _values(slots[min(len(given), len(slots) - 1)]) if slots and is_open else {}
 
 
-def _help(action: argparse.Action) -> str:
-    return (action.help or "").replace("%(default)s", str(action.default))
-
-
 def _values(action: argparse.Action) -> Candidates:
     if action.choices:
         return dict.fromkeys(map(str, action.choices), "")
     if action.dest == "site" or action.metavar == "SITE":
-        return _sites()
+        return dict.fromkeys(site_names(Path.cwd()), "")
     if action.dest == "demo":
         from expcompile.advice.demos import demos
 
@@ -94,10 +91,6 @@ def _values(action: argparse.Action) -> Candidates:
     return {}
 
 
-def _sites() -> Candidates:
-    return {path.stem: "" for path in profile_files(Path.cwd())}
-
-
 def _overrides(file: str, current: str) -> Candidates:
     """Keys are offered a level at a time."""
     prefix, keys = "", {}
@@ -105,7 +98,8 @@ def _overrides(file: str, current: str) -> Candidates:
         if os.path.isfile(file := os.path.expanduser(file)):
             found = experiment_file.from_file(file)
             prefix = dotted((*found.meta_path, "")) if found.wrapped else ""
-            keys = {f"{dotted(path)}=": "" for path, node in walk(found.content) if _is_leaf(path, node)}
+            leaves = (path for path, node in walk(found.content) if not isinstance(node, Map) and path != ("defaults",))
+            keys = {f"{dotted(path)}=": "" for path in leaves if all(isinstance(key, str) for key in path)}
     except ExpcompileError:
         pass  # the meta keys can still be offered
     meta = {prefix + key: (kind, about) for key, kind, about in _meta_keys(Settings, "")}
@@ -113,14 +107,10 @@ def _overrides(file: str, current: str) -> Candidates:
     if equals:
         kind = meta[key][0] if key in meta else None
         values = kind.choices if isinstance(kind, Choice) else ("true", "false") if type(kind) is Switch else ()
-        return {f"{key}={value}": "" for value in (_sites() if key == f"{prefix}launch.site" else values)}
+        return {f"{key}={value}": "" for value in (site_names(Path.cwd()) if key == f"{prefix}launch.site" else values)}
     keys |= {f"{key}=": about for key, (_, about) in meta.items()}
     cuts = {key: key.find(".", len(current)) + 1 for key in keys}
     return {key[:cut] if cut else key: "" if cut else keys[key] for key, cut in cuts.items()}
-
-
-def _is_leaf(path: tuple[object, ...], node: object) -> bool:
-    return not isinstance(node, Map) and all(isinstance(key, str) for key in path) and path != ("defaults",)
 
 
 def _meta_keys(section: type[Section], prefix: str) -> Iterator[tuple[str, Kind, str]]:

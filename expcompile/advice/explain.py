@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from expcompile import Experiment
 from expcompile.errors import Location
 from expcompile.hydra_app.overrides import read_change
 from expcompile.plan.launch.launch_plan import LaunchPlan
@@ -18,9 +19,6 @@ from expcompile.settings.sbatch_options import SbatchOptions, setting_of
 from expcompile.settings.sections import Record, Section
 from expcompile.yaml.nodes import Map, Scalar, Seq, find, to_python, walk
 from expcompile.yaml.words import shown
-
-if TYPE_CHECKING:
-    from expcompile import Experiment
 
 # The settings that each generated sbatch option is made from.
 _MADE_FROM = {
@@ -86,7 +84,10 @@ def explain(compiled: Experiment) -> Explanation:
     """Of a sweep, the first point is explained."""
     plan = compiled.plan
     whole = plan.config
-    settings = [*_settings(whole), *_content_overrides(whole)]
+    settings = _settings(whole)
+    for change in (read_change(text) for text in whole.document.content_overrides if isinstance(text, str)):
+        node = None if change.prefix == "~" else change.value
+        settings.append(ExplainedSetting(change.key, node and to_python(node), change.at, "" if node else "removed"))
     terms = "".join(f"; `{kind}.{name}` applies" for kind, name in whole.profile.applied)
     choices = [Decision("site", whole.profile.name, whole.profile.reason + terms)]
     if plan.is_swept:
@@ -96,9 +97,8 @@ def explain(compiled: Experiment) -> Explanation:
         values = dict(zip(slots, first.values, strict=True))
         settings = [setting._replace(value=_filled(setting.value, values)) for setting in settings]
     if not plan.stages:
-        return Explanation(
-            [*choices, *_choices(plan.launch_plans[0])], settings, list(_request(plan.launch_plans[0])), {}
-        )
+        only = plan.launch_plans[0]
+        return Explanation([*choices, *_choices(only)], settings, list(_request(only)), {})
     shared = {setting.key: setting for setting in settings}
     stages = {}
     for launch_plan in plan.launch_plans:
@@ -133,7 +133,7 @@ def _choices(launch_plan: LaunchPlan) -> Iterator[Decision]:
 
 
 def _settings(config: ResolvedConfig) -> list[ExplainedSetting]:
-    found = list(_of_section(config, config.settings, "", DEFAULT))
+    found = _of_section(config, config.settings, "", DEFAULT)
     return sorted(found, key=lambda setting: META_KEYS.index(setting.key.partition(".")[0]))
 
 
@@ -170,13 +170,6 @@ def _note(config: ResolvedConfig, name: str, value: Any) -> str:
     parts = walk(find(config.meta, name.split(".")) or config.meta.only())
     changes = dict.fromkeys(node.at.file for _, node in parts if node.at.origin == "override" and node.at != at)
     return f"in part from {', '.join(changes)}" if changes else ""
-
-
-def _content_overrides(config: ResolvedConfig) -> Iterator[ExplainedSetting]:
-    for change in (read_change(text) for text in config.document.content_overrides if isinstance(text, str)):
-        is_removed = change.prefix == "~" or change.value is None
-        value = None if change.value is None or is_removed else to_python(change.value)
-        yield ExplainedSetting(change.key, value, change.at, "removed" if is_removed else "")
 
 
 def _plain(kind: Kind, value: Any) -> Any:

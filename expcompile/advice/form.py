@@ -10,11 +10,13 @@ from expcompile.settings import experiment_file
 from expcompile.settings.field_types import Choice, ListOf, Number, Switch
 from expcompile.settings.meta_keys import Env, Launch, Local, Sweep
 from expcompile.settings.sections import Section
-from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, is_null
+from expcompile.yaml.nodes import Map, Node, Scalar, Seq, is_null
+from expcompile.yaml.nodes import find as find
 from expcompile.yaml.writer import inline, plain_or_quoted
 
 LOCAL_KEYS = [f"launch.local.{name}" for name in Local.fields]
 _SECTIONS: dict[str, type[Section]] = {"launch": Launch, "launch.local": Local, "launch.sweep": Sweep, "env": Env}
+text_to_yaml = plain_or_quoted
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|(?<!\w)'[^']*'|.""")
 
 
@@ -40,24 +42,13 @@ def form_field(name: str) -> FormField:
     return FormField(field.doc, "words" if isinstance(kind, ListOf) else "text")
 
 
-class MetaKeys(NamedTuple):
-    """A text's meta keys, as it gives them."""
-
-    tree: Map
-    path: Sequence[str]  # of the mapping that holds them
-
-    def written(self, path: Sequence[str]) -> Node | None:
-        return find(self.tree, path)
-
-
 @functools.lru_cache(maxsize=4)
-def read_meta_keys(name: str, text: str) -> MetaKeys | None:
+def read_meta_keys(name: str, text: str) -> experiment_file.Document | None:
     """None if the YAML is broken."""
     try:
-        document = experiment_file.from_bytes(text.encode(), name)
+        return experiment_file.from_bytes(text.encode(), name)
     except ConfigError:
         return None
-    return MetaKeys(document.meta, document.meta_path)
 
 
 def entries(node: Node | None, path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Node]]:
@@ -78,10 +69,6 @@ def as_typed(node: Node | None) -> str:
 
 def as_override(key: str, node: Node) -> str:
     return f"{key}={node.text or inline(node)}"
-
-
-def text_to_yaml(text: str) -> str:
-    return plain_or_quoted(text)
 
 
 def words_to_yaml(text: str) -> str:

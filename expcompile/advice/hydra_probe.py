@@ -42,10 +42,10 @@ def ask_app(plan: Plan, launch_plan: LaunchPlan) -> Map | None:
             message = f"the program gave no config within {TIMEOUT} seconds"
             raise bad_input("app-failed", message, at, "Keep long work inside its @hydra.main function.") from None
     if status:
-        message = f"the program cannot compose its config (exit status {status}):\n{_reason(err or out)}"
-        raise bad_input(
-            "app-failed", message, _blamed(launch_plan, err) or at, "Correct the key, or the import, that it names."
-        )
+        lines = [f"\n    {line}" for line in _ADVICE.split(err or out)[0].splitlines() if line.strip()]
+        message = f"the program cannot compose its config (exit status {status}):{''.join(lines[-8:])}"
+        fix = "Correct the key, or the import, that it names."
+        raise bad_input("app-failed", message, _blamed(launch_plan, err) or at, fix)
     app = config.program.app
     return _config_in(out, Location(str(app.config_dir or app.source)))
 
@@ -68,11 +68,6 @@ def _run(script: str, folder: str, values: dict[str, str]) -> tuple[int, str, st
             os.killpg(process.pid, signal.SIGKILL)
             raise
     return process.returncode, out, err
-
-
-def _reason(output: str) -> str:
-    lines = [line for line in _ADVICE.split(output)[0].splitlines() if line.strip()]
-    return "\n".join(f"    {line}" for line in lines[-8:])
 
 
 def _blamed(launch_plan: LaunchPlan, output: str) -> Location | None:

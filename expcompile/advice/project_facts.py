@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from expcompile.files import list_folder
+
 _LIKELY = re.compile(r"(run_)?(train|main|run|finetune|pretrain)")
 _NOT_CODE = ("tests", "test", "docs", "build", "outputs", "node_modules", "__pycache__", "site-packages")
 _MOST_FOLDERS = 500
@@ -26,10 +28,7 @@ def _sources(project: Path) -> Iterator[Path]:
     """Near the top only: a project may hold a data set, or a whole environment."""
     folders, seen = [project], 0
     for folder in folders:
-        try:
-            entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-        except OSError:
-            continue
+        entries = sorted(folder / name for name in list_folder(folder) if not name.startswith("."))
         if folder != project and any(path.name in ("pyvenv.cfg", "conda-meta") for path in entries):
             continue
         yield from (path for path in entries if path.suffix == ".py" and path.name not in ("setup.py", "conftest.py"))

@@ -18,7 +18,7 @@ from expcompile.settings.experiment_file import from_bytes
 from expcompile.settings.meta_keys import META_KEYS
 from expcompile.sites.profiles import choose_profile
 from expcompile.source.modules import program_modules
-from expcompile.source.parsers import Option, Parser
+from expcompile.source.parsers import Parser
 from expcompile.yaml.references import escape
 from expcompile.yaml.writer import scalar
 
@@ -139,13 +139,20 @@ def _handover(project: Path, script: Path | None, ties: Ties) -> tuple[list[str]
     heading = "# Every key from here on becomes `--key value`."
     uses_cli = any("LightningCLI" in module.text for module in modules)
     if calls := [call for m in modules if uses_cli for call in m.calls if m.full_name(call.func).endswith("CLI")]:
-        return _lightning_cli(calls[0], heading)
-    if flag := next((flag for flag in _CONFIG_FLAGS for option in options if flag in _config_names(option)), None):
+        given = {keyword.arg: ast.unparse(keyword.value) for keyword in calls[0].keywords}
+        style = ["config_style: flags", *([] if given.get("run") == "False" else ["args: [fit]"])]
+        config = "# config: FILE" if calls[0].args or "model_class" in given else 'config: "???"'
+        return style, [heading, f"{config}  # a config file of LightningCLI's; the keys below it win"]
+    # `-c` may as well be short for `--count`.
+    config_names = {name for option in options if {*option.names} <= {*_CONFIG_FLAGS} for name in option.names}
+    if flag := next((flag for flag in _CONFIG_FLAGS if flag in config_names), None):
         style = ["config_style: file", f"config_flag: {scalar(flag)}"]
         return style, ["# Every key from here on is written to the config file that the program is given."]
     if not options and not parser.library:
         return [], ["# Any other key is written to a file, which the program is given as `-c PATH`."]
-    flags = {_flag_key(option.flag): option for option in options if option.flag.startswith("-")}
+    # A flag that is spelt like a meta key keeps its dashes, and so stays content.
+    dashed = {option.flag.removeprefix("--"): option for option in options if option.flag.startswith("-")}
+    flags = {scalar(option.flag if key in META_KEYS else key): option for key, option in dashed.items()}
     flags = {key: option for key, option in flags.items() if key not in ties.content}
     words = [option.flag for option in options if option.required and not option.flag.startswith("-")]
     style = ["config_style: flags"]
@@ -153,24 +160,6 @@ def _handover(project: Path, script: Path | None, ties: Ties) -> tuple[list[str]
     needed = [f'{key}: "???"' for key, option in flags.items() if option.required]
     hints = [f"# {key}: {_value(o.default)}" for key, o in flags.items() if isinstance(o.default, str | int | float)]
     return style, [heading, *needed, *hints[:_MOST_HINTS]]
-
-
-def _lightning_cli(call: ast.Call, heading: str) -> tuple[list[str], list[str]]:
-    given = {keyword.arg: ast.unparse(keyword.value) for keyword in call.keywords}
-    style = ["config_style: flags", *([] if given.get("run") == "False" else ["args: [fit]"])]
-    config = "# config: FILE" if call.args or "model_class" in given else 'config: "???"'
-    return style, [heading, f"{config}  # a config file of LightningCLI's; the keys below it win"]
-
-
-def _config_names(option: Option) -> tuple[str, ...]:
-    """`-c` may as well be short for `--count`."""
-    return option.names if all(name in _CONFIG_FLAGS for name in option.names) else ()
-
-
-def _flag_key(flag: str) -> str:
-    """A flag that is spelt like a meta key keeps its dashes, and so stays content."""
-    key = flag.removeprefix("--")
-    return scalar(flag if key in META_KEYS else key)
 
 
 def _hydra_hints(app: HydraApp) -> Iterator[str]:

@@ -1,7 +1,5 @@
 """What to type after a run that did not succeed. Each line ends in a whole command, ready to paste."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """What differs between two runs."""
 
-from __future__ import annotations
-
 import difflib
 
 from expcompile.runs.causes import tail

@@ -40,13 +40,10 @@ class Analysis(dict[str, dict[str, Any]]):
     def __init__(self, instances: dict[str, Instance], notes: list[Problem]) -> None:
         self.instances = instances
         self.notes = notes
+        maps = {name: [period.expert_map for period in one.periods] for name, one in instances.items()}
         super().__init__(
             expert_hot={name: [period.hot for period in one.periods] for name, one in instances.items()},
-            expert_map={
-                name: [period.expert_map for period in one.periods]
-                for name, one in instances.items()
-                if one.periods[0].expert_map is not None
-            },
+            expert_map={name: found for name, found in maps.items() if found[0] is not None},
             time_stamp={name: one.time_stamp for name, one in instances.items()},
         )
 
@@ -89,8 +86,8 @@ def _instance(ranks: list[Rank], sample: Row, notes: list[Problem]) -> Instance:
         message = f"samples before the first routing row were left out: {len(early)}"
         notes.append(warning("experts-early", message, early[0].at))
 
-    routings = placement.routing_rows(ranks)
-    ranks = placement.with_silent_ranks(ranks, slots, notes)
+    routings = [stretch.routing for rank in ranks for stretch in rank.periods if stretch.routing]
+    ranks = placement.with_silent_ranks(ranks, routings, slots, notes)
     stopped |= {rank.number: 0 for rank in ranks if not rank.rows}
     clock = max(ranks, key=lambda rank: (len(rank.periods), len(rank.rows)))
     found = [

@@ -1,7 +1,5 @@
 """One cell's value as a name, a number or a matrix, however a program or a spreadsheet spelled it."""
 
-from __future__ import annotations
-
 import json
 import math
 import re

@@ -1,7 +1,5 @@
 """The arithmetic: tokens per sample, load per rank and per expert, and imbalance."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -130,12 +128,8 @@ class Period:
     @cached_property
     def _weights(self) -> Floats:
         # A rank that died half way would look half as busy, so it is judged by its pace.
-        return np.array(
-            [
-                (self.samples / len(counts) if unfinished else 1.0) if len(counts) else np.nan
-                for counts, unfinished in zip(self.hot, self.unfinished, strict=True)
-            ]
-        )
+        taken = np.array([len(counts) or np.nan for counts in self.hot])
+        return np.asarray(np.where(self.unfinished, self.samples, taken) / taken)
 
     @property
     def _fair_slot_load(self) -> Floats:

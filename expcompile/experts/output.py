@@ -1,12 +1,8 @@
 """The files that the command leaves: the arrays and the page."""
 
-from __future__ import annotations
-
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from tempfile import TemporaryDirectory
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -38,22 +34,12 @@ def write(analysis: Analysis, folder: Path) -> dict[str, Path]:
     paths = {"report": folder / "experts.html", "arrays": folder / "experts.npz"}
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with _whole(paths["arrays"]) as file:
-            np.savez(file, **arrays(analysis))  # compressing would take longer than all the rest
-        with _whole(paths["report"]) as file:
-            file.write(report.render(analysis).encode(errors="replace"))
+        with TemporaryDirectory(prefix=".", dir=folder) as draft:  # so that no reader sees half a file
+            np.savez(Path(draft, "experts.npz"), **arrays(analysis))  # compressing would take longer than all the rest
+            Path(draft, "experts.html").write_text(report.render(analysis), "utf-8", "replace")
+            for path in paths.values():
+                Path(draft, path.name).replace(path)
     except OSError as error:
         cause = "it is a file" if isinstance(error, FileExistsError) else error.strerror
         raise UsageError(f"cannot write to {folder}: {cause}. Choose another folder with -o.") from None
     return paths
-
-
-@contextmanager
-def _whole(path: Path) -> Iterator[BinaryIO]:
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        with draft.open("wb") as file:
-            yield file
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

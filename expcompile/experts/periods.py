@@ -1,7 +1,5 @@
 """Whether an instance's ranks agree on the periods, which were cut short, and when each period began."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from fractions import Fraction
 

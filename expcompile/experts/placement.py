@@ -1,7 +1,5 @@
 """Which expert sits in each slot, put together from what every rank says."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import numpy as np
@@ -12,14 +10,10 @@ from expcompile.experts.ranks import Rank
 from expcompile.experts.rows import Row
 
 
-def routing_rows(ranks: list[Rank]) -> list[Row]:
-    return [stretch.routing for rank in ranks for stretch in rank.periods if stretch.routing]
-
-
-def with_silent_ranks(ranks: list[Rank], slots: int, notes: list[Problem]) -> list[Rank]:
+def with_silent_ranks(ranks: list[Rank], routings: list[Row], slots: int, notes: list[Problem]) -> list[Rank]:
     """Keep the place of a rank that died before it wrote a row, so that later ranks keep their slots."""
     present = {rank.number: rank for rank in ranks}
-    needed = max((int(row.values.max()) for row in routing_rows(ranks)), default=0) // slots + 1
+    needed = max((int(row.values.max()) for row in routings), default=0) // slots + 1
     first = ranks[-1].number + 1 - needed
     fits = len(ranks) < needed <= 2 * len(ranks) and first in (0, ranks[0].number)
     if not fits:

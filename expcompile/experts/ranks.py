@@ -1,9 +1,7 @@
 """Rows sorted into processes, and processes into instances."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,18 +30,14 @@ class Rank:
         return self.periods[period].samples if period < len(self.periods) else []
 
 
-def instance_names(hosts: Collection[str]) -> dict[str, str]:
-    if any(host.count("-") < 2 for host in hosts):
-        return dict.fromkeys(hosts, min(hosts))
-    return {host: host.rsplit("-", 2)[0] for host in hosts}
-
-
 def by_instance(rows: Iterable[Row], notes: list[Problem]) -> dict[str, list[Rank]]:
     """Each instance's ranks in order, with their rows split into periods."""
     processes: defaultdict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in rows:
         processes[row.host, row.pid].append(row)
-    names = instance_names({host for host, _ in processes})
+    hosts = {host for host, _ in processes}
+    is_one = any(host.count("-") < 2 for host in hosts)
+    names = dict.fromkeys(hosts, min(hosts)) if is_one else {host: host.rsplit("-", 2)[0] for host in hosts}
     found: defaultdict[str, dict[int, Rank]] = defaultdict(dict)
     for host, pid in sorted(processes):
         rank = _rank(processes[host, pid], notes)
@@ -62,7 +56,12 @@ def by_instance(rows: Iterable[Row], notes: list[Problem]) -> dict[str, list[Ran
         _check_shapes(every_row)
         routed = any(row.column == ROUTING for row in every_row)
         for rank in ranks:
-            _split(rank, routed)
+            rank.periods += [] if routed else [Stretch(None)]
+            for row in rank.rows:
+                if row.column == ROUTING:
+                    rank.periods.append(Stretch(row))
+                else:
+                    (rank.periods[-1].samples if rank.periods else rank.early).append(row)
     return instances
 
 
@@ -111,13 +110,3 @@ def _check_shapes(rows: list[Row]) -> None:
                     f"where this instance has {layers} × {shape[1]} (layers × {items})",
                     row.at,
                 )
-
-
-def _split(rank: Rank, routed: bool) -> None:
-    if not routed:
-        rank.periods.append(Stretch(None))
-    for row in rank.rows:
-        if row.column == ROUTING:
-            rank.periods.append(Stretch(row))
-        else:
-            (rank.periods[-1].samples if rank.periods else rank.early).append(row)

@@ -1,24 +1,27 @@
 """JSON Lines, CSV, Parquet and DataFrames, read a row at a time into a profile."""
 
-from __future__ import annotations
-
 import csv
+import gzip
+import io
 import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from expcompile.errors import ConfigError, Location, bad_input, warning
-from expcompile.experts import text
 from expcompile.experts.rows import COLUMNS_FIX, DOMAIN, Profile, column_named, locate_columns
 
 if TYPE_CHECKING:
     import pandas as pd
 
+MAX_LINE = 16 * 2**20
+_LIMIT = f"{MAX_LINE // 2**20} MiB"
 HEADER_WITHIN = 50  # lines; spreadsheets put titles above the header
+_TORN = "the last row is cut off, and was left out"
 _WORKBOOK = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
@@ -37,8 +40,8 @@ def read_file(path: Path, profile: Profile) -> None:
         if magic == b"PAR1" or path.suffix.lower() == ".parquet":
             _read_parquet(path, profile)
             return
-        with text.open_text(path) as opened:
-            _read_text(text.lines(opened, file), file, profile)
+        with open_text(path) as opened:
+            _read_text(_lines(opened, file), file, profile)
     except EOFError:
         message = "the compressed file is cut off; the rows before the cut were read"
         profile.notes.append(warning("experts-torn", message, Location(file)))
@@ -47,14 +50,32 @@ def read_file(path: Path, profile: Profile) -> None:
         raise bad_input("experts-file", message, Location(file)) from None
 
 
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Whatever its line ends or compression."""
+    with path.open("rb") as file:
+        stream: Any = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        with io.TextIOWrapper(stream, "utf-8-sig", "surrogateescape") as text:
+            yield text
+
+
+def _lines(text: TextIO, file: str) -> Iterator[str]:
+    """Lines with their ends. Only the last can lack one, which is how a torn write shows."""
+    for number, line in enumerate(iter(lambda: text.readline(MAX_LINE + 1), ""), 1):
+        if len(line) > MAX_LINE:
+            message = f"the line is longer than the limit of {_LIMIT}"
+            raise bad_input("experts-limit", message, Location(file, number), "Write one row on each line.")
+        # Joined files carry marks in the middle; a crash on NFS leaves zeros; DOS ends with ^Z.
+        yield line.lstrip("\ufeff").rstrip("\0\x1a")
+
+
 def _read_text(lines: Iterator[str], file: str, profile: Profile) -> None:
     head: list[str] = []
     filled: list[str] = []
-    for line in lines:
+    while len(filled) < 2 and (line := next(lines, None)) is not None:
         head.append(line)
         filled += [line.strip()] if line.strip() else []
-        if len(filled) == 2:
-            break
+    lines = chain(head, lines)
     if not filled:
         return
     start = filled[0]
@@ -62,11 +83,11 @@ def _read_text(lines: Iterator[str], file: str, profile: Profile) -> None:
         message = "this is not JSON Lines, CSV or Parquet in UTF-8"
         raise bad_input("experts-format", message, Location(file, 1), "If it is UTF-16, save it as UTF-8.")
     if start.startswith("{") or (filled[-1].startswith('{"') and not start.startswith("[")):
-        _read_records(_json_lines(chain(head, lines), file, profile), file, profile)
+        _read_records(_json_lines(lines, file, profile), file, profile)
     elif re.match(r"\[\s*(\{|\]?$)", start):
-        _read_records(_json_array(chain(head, lines), file), file, profile)
+        _read_records(_json_array(lines, file), file, profile)
     else:
-        _read_table(chain(head, lines), file, profile)
+        _read_table(lines, file, profile)
 
 
 def _json_lines(lines: Iterable[str], file: str, profile: Profile) -> Iterator[tuple[int, Any]]:
@@ -78,7 +99,7 @@ def _json_lines(lines: Iterable[str], file: str, profile: Profile) -> Iterator[t
         except (ValueError, RecursionError) as error:
             if line.endswith("\n") or not line.startswith("{") or line.count("{") <= line.count("}"):
                 raise _not_json(error, Location(file, number, source=line.rstrip())) from None
-            _note_torn_row(Location(file, number), profile)
+            profile.notes.append(warning("experts-torn", _TORN, Location(file, number)))
         else:
             yield number, record
 
@@ -87,8 +108,8 @@ def _json_array(lines: Iterable[str], file: str) -> Iterable[tuple[int, Any]]:
     kept, size = [], 0
     for line in lines:
         kept.append(line)
-        if (size := size + len(line)) > text.MAX_LINE:
-            message = f"the JSON array is larger than the limit of {text.LIMIT}"
+        if (size := size + len(line)) > MAX_LINE:
+            message = f"the JSON array is larger than the limit of {_LIMIT}"
             raise bad_input("experts-limit", message, Location(file), "Write it as JSON Lines.")
     try:
         return enumerate(json.loads("".join(kept)), 1)
@@ -105,10 +126,6 @@ def _not_json(error: Exception, at: Location) -> ConfigError:
         cause = "it is nested too deeply" if isinstance(error, RecursionError) else "a number is too long"
     at = at._replace(source=re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", at.source))
     return bad_input("experts-format", f"not valid JSON: {cause}", at, "Write one whole object on each line.")
-
-
-def _note_torn_row(at: Location, profile: Profile) -> None:
-    profile.notes.append(warning("experts-torn", "the last row is cut off, and was left out", at))
 
 
 def _read_records(records: Iterable[tuple[int, Any]], file: str, profile: Profile) -> None:
@@ -146,7 +163,7 @@ def _read_table(lines: Iterator[str], file: str, profile: Profile) -> None:
 
     reader = csv.reader(remembered(), delimiter=delimiter, skipinitialspace=True)
     at = Location(file, skipped + 1)
-    usual_limit = csv.field_size_limit(text.MAX_LINE)
+    usual_limit = csv.field_size_limit(MAX_LINE)
     try:
         header = next(reader)
         columns = locate_columns(header, at)
@@ -158,7 +175,7 @@ def _read_table(lines: Iterator[str], file: str, profile: Profile) -> None:
             if column_named(record["domain"][:40]) == "domain":  # the header again, in joined files
                 header, columns = row, locate_columns(row, at)
             elif at.line == skipped + reader.line_num and _is_torn(last_line, record, len(row) < len(header)):
-                _note_torn_row(at, profile)
+                profile.notes.append(warning("experts-torn", _TORN, at))
             elif any(cell.strip() for cell in row[len(header) :]):
                 message = f"the row has {len(row)} cells and the header {len(header)}"
                 raise bad_input("experts-format", message, at, "Put double quotes round each list.")
@@ -201,7 +218,7 @@ def _read_parquet(path: Path, profile: Profile) -> None:
         raise bad_input("experts-format", f"not valid Parquet: {error}", Location(file)) from None
 
 
-def read_frame(frame: pd.DataFrame, label: str, profile: Profile) -> None:
+def read_frame(frame: "pd.DataFrame", label: str, profile: Profile) -> None:
     profile.sources += 1
     if frame.empty:
         return

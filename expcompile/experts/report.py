@@ -1,7 +1,5 @@
 """One HTML page that carries its data, style and script, so that it opens anywhere."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Records from any source, checked and kept as rows."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field

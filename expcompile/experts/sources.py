@@ -1,7 +1,5 @@
 """Which files to read: all that are named, and those in a folder that hold profiler rows."""
 
-from __future__ import annotations
-
 import os
 import re
 import zlib
@@ -10,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from expcompile.errors import Location, UsageError, bad_input, warning
-from expcompile.experts import readers, text
+from expcompile.experts import readers
 from expcompile.experts.rows import DOMAIN, HOT, ROUTING, Profile, column_named
 
 if TYPE_CHECKING:
@@ -68,7 +66,7 @@ def _holds_profiler_rows(path: Path) -> bool:
         import pyarrow.parquet as pq  # type: ignore[import-untyped,unused-ignore]
 
         return bool({HOT, ROUTING} & {column_named(name) for name in pq.read_schema(path).names})
-    with text.open_text(path) as opened:
+    with readers.open_text(path) as opened:
         chunk = opened.readline(_CHUNK)
         if path.suffix.lower() == ".json" and chunk.strip() == "{":  # one document, such as a config
             return False

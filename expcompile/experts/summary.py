@@ -1,7 +1,5 @@
 """The few figures that answer "was it overloaded, and did rebalancing help?", as data and as text."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 
@@ -38,14 +36,14 @@ def _instance(instance: Instance) -> dict[str, Any]:
 
 
 def _period(period: Period, ranks: list[int]) -> dict[str, Any]:
-    worst = _peak(period.rank_imbalance)
+    worst, by_expert = _peak(period.rank_imbalance), period.expert_imbalance
     busiest = _peak(mean_of_known(period.rank_share.T))
     hottest = None if period.expert_share is None else _peak(period.expert_share)
     return {
         "samples": period.samples,
         "tokens": sum(period.rank_load.sum(axis=1).tolist()),
-        "rank_imbalance": _mean(period.rank_imbalance),
-        "expert_imbalance": _mean(period.expert_imbalance),
+        "rank_imbalance": _figure(float(mean_of_known(period.rank_imbalance))),
+        "expert_imbalance": None if by_expert is None else _figure(float(mean_of_known(by_expert))),
         "rank_imbalance_by_layer": [_figure(value) for value in period.rank_imbalance],
         "worst_layer": worst and {"layer": worst[0], "imbalance": worst[1]},
         "busiest_rank": busiest and {"rank": ranks[busiest[0]], "share": busiest[1]},
@@ -55,10 +53,6 @@ def _period(period: Period, ranks: list[int]) -> dict[str, Any]:
 
 def _figure(value: float) -> float | None:
     return None if math.isnan(value) else round(float(value), 4)
-
-
-def _mean(values: Floats | None) -> float | None:
-    return None if values is None else _figure(float(mean_of_known(values)))
 
 
 def _peak(values: Floats) -> tuple[Any, ...] | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from expcompile.yaml.words import Var, Word, shown
+from expcompile.yaml.words import Var, Word, filled, shown
 
 _WITH_VALUE = {"-cn": "--config-name", "-cp": "--config-path", "-cd": "--config-dir"}
 _OVERRIDE = re.compile(r"~[\w./@\[\]-]+(=|$)|\+{0,2}\w[\w./@\[\]-]*=")
@@ -45,9 +45,6 @@ def sort_arguments(arguments: Iterable[Word], last_keys: Collection[str] | None)
 
 def as_override(argument: Word) -> str:
     """With what the job fills in as interpolations."""
-    names = (part if not isinstance(part, Var) else _reference(part.name) for part in argument)
-    return "".join(map(str, names))
-
-
-def _reference(name: str) -> str:
-    return f"${{point:{name.removeprefix('point_')}}}" if name.startswith("point_") else f"${{oc.env:{name}}}"
+    known = {part.name: f"${{oc.env:{part.name}}}" for part in argument if isinstance(part, Var)}
+    known |= {name: f"${{point:{name.removeprefix('point_')}}}" for name in known if name.startswith("point_")}
+    return "".join(map(str, filled(argument, known)))

@@ -24,9 +24,8 @@ def read_store(modules: Sequence[Module], config_name: str | None, schema: ast.e
             given: dict[str | None, ast.expr] = dict(zip(("name", "node", "group"), call.args, strict=False))
             given |= {keyword.arg: keyword.value for keyword in call.keywords}
             names = (getattr(given[key], "value", "") for key in ("group", "name") if key in given)
-            nodes["/".join(name if isinstance(name, str) else "?" for name in names if name is not None)] = given.get(
-                "node"
-            )
+            path = "/".join(name if isinstance(name, str) else "?" for name in names if name is not None)
+            nodes[path] = given.get("node")
     tops = [nodes[config_name]] if config_name in nodes else [node for path, node in nodes.items() if "/" not in path]
     classes = {
         node.name: node

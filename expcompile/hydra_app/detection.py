@@ -39,8 +39,7 @@ def import_places(module: str, workdir: Path) -> list[Path]:
 
 
 def package_folder(url: str, workdir: Path) -> Path | None:
-    places = import_places(url.removeprefix("pkg://").replace("/", "."), workdir)
-    return next(filter(os.path.isdir, places), None)
+    return next(filter(os.path.isdir, import_places(url.removeprefix("pkg://").replace("/", "."), workdir)), None)
 
 
 def module_source(module: str, workdir: Path) -> Path | None:
@@ -82,9 +81,7 @@ def inspect_source(source: Path | None, workdir: Path | None = None) -> HydraApp
     if is_literal and path and path[0].startswith("pkg://"):
         folder = package_folder(path[0], task_file.parent)
     else:
-        folder = _config_dir(task_file, path, is_literal) or (
-            None if is_literal else _config_dir(call_file, path, False)
-        )
+        folder = _config_dir([task_file] if is_literal else [task_file, call_file], path, is_literal)
     unclear = None in given or any(
         not found and not isinstance(given.get(key, ast.Constant(None)), ast.Constant)
         for key, found in (("config_path", folder), ("config_name", len(name) == 1))
@@ -104,11 +101,11 @@ def _strings(node: ast.AST | None) -> list[str]:
     return [text for part in ast.iter_child_nodes(node) for text in _strings(part)] if node else []
 
 
-def _config_dir(source: Path, pieces: list[str], is_literal: bool) -> Path | None:
+def _config_dir(sources: list[Path], pieces: list[str], is_literal: bool) -> Path | None:
     """A computed path is nearly always built on `__file__`, so it is looked for from there upwards."""
     if not pieces:
         return None
-    bases = [source.parent] if is_literal else source.parents
+    bases = [up for source in sources for up in source.parents[: 1 if is_literal else None]]
     tails = [Path(*pieces)] if is_literal else [Path(*pieces), Path(*(piece.lstrip("/") for piece in pieces))]
     found = (os.path.normpath(base / tail) for base in bases for tail in tails)
     return next((Path(folder) for folder in found if os.path.isdir(folder)), None)

@@ -49,10 +49,8 @@ def hydra_quoted(text: str) -> str:
 
 
 def hydra_value(node: Node) -> str:
-    return bracketed(node, _hydra_scalar)
-
-
-def _hydra_scalar(node: Scalar) -> str:
+    if not isinstance(node, Scalar):
+        return bracketed(node, hydra_value)
     if not isinstance(node.value, str):
         return from_python(node.value, node.at).text or ""
     return node.value if re.fullmatch(_PLAIN, node.value, re.ASCII) else hydra_quoted(node.value)
@@ -185,7 +183,6 @@ def unknown_key(change: Change, path: KeyPath, content: Map, groups: Iterable[st
     if path[0] in META_KEYS and path[0] not in content.entries:  # which is content only beside the wrapper
         nested = [f"{WRAPPER}.{key}"]
     near = f"Did you mean `{'` or `'.join(nested)}`?" if nested else did_you_mean(key, (n for n in known if n != key))
-    if not near and (meta := did_you_mean(str(path[0]), META_KEYS)):
-        near = meta
+    near = near or did_you_mean(str(path[0]), META_KEYS)
     add = "" if change.prefix == "~" else f"To add the key, write `+{change.key}`."
     return bad_input("unknown-override", f"the config has no key `{key}`", change.at, f"{near} {add}".strip())

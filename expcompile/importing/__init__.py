@@ -10,6 +10,7 @@ from expcompile.yaml.files import decode
 # Of a script that expcompile did not print
 MAX_LINES = 2000
 MAX_CHARACTERS = 200_000
+_SHELLS = {"bash", "sh", "zsh", "dash", "ksh"}
 
 
 class Imported(NamedTuple):
@@ -30,7 +31,8 @@ def import_script(text: str, file: str, output: str | None = None) -> Imported:
         raise bad_input("syntax", "the file is empty", Location(file), "Name the script that you give to sbatch.")
     output = output or "experiment.yaml"
     result = compiled.recover(report, output) if compiled.is_compiled(text) else _translate(text, report, output)
-    return Imported(result + report.comments(), report.sorted_problems())
+    problems = sorted(dict.fromkeys(report.problems), key=lambda problem: problem.at.line if problem.at else 0)
+    return Imported(result + report.comments(), problems)
 
 
 def _translate(text: str, report: Report, output: str) -> str:
@@ -43,9 +45,7 @@ def _translate(text: str, report: Report, output: str) -> str:
     from expcompile.importing.translation import translate
 
     first = report.lines[0]
-    if first.startswith("#!") and not {"bash", "sh", "zsh", "dash", "ksh"} & {
-        *map(os.path.basename, first[2:].split())
-    }:
+    if first.startswith("#!") and _SHELLS.isdisjoint(map(os.path.basename, first[2:].split())):
         fix = "Only scripts for bash and its kin can be imported; `expcompile init` writes a starter."
         raise bad_input("syntax", "this is not a bash script", report.at(1), fix)
     if len(report.lines) > MAX_LINES or len(text) > MAX_CHARACTERS:

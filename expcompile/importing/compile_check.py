@@ -19,7 +19,8 @@ _NOWHERE = Location("")
 def checked_text(settings: dict[str, Any], directives: Directives, report: Report, output: str) -> str:
     """A directive that does not compile is taken out and reported. Any other fault is reported as an error."""
     while True:
-        text = comment(f"Imported from {report.file}.") + to_text(settings)
+        tree = map_of({key: _typed(value) for key, value in settings.items() if value != {}}, _NOWHERE)
+        text = comment(f"Imported from {report.file}.") + to_editable(tree)
         try:
             load(output, text=text)
             return text
@@ -29,10 +30,6 @@ def checked_text(settings: dict[str, Any], directives: Directives, report: Repor
                     message = f"the experiment file does not compile as it is: {problem.message}"
                     report.problems.append(problem._replace(message=message, at=report.at(0)))
                 return text
-
-
-def to_text(settings: dict[str, Any]) -> str:
-    return to_editable(map_of({key: _typed(value) for key, value in settings.items() if value != {}}, _NOWHERE))
 
 
 def _typed(value: Any) -> Any:

@@ -1,7 +1,5 @@
 """A script that `expcompile sbatch` printed. It carries its settings; what was edited since shows on recompiling."""
 
-from __future__ import annotations
-
 import difflib
 import json
 import re
@@ -27,27 +25,28 @@ from expcompile.yaml.writer import to_yaml
 
 # These say where and from what the script was compiled, or are compared in another way.
 _INCIDENTAL = re.compile(r"\s*(#|$|record_start=|code_folder=|begin_(unit|task) )")
+_ENV_CALL = re.compile(r"oc\.env:[A-Z_][A-Z0-9_]*")
+_FORMAT_1 = ("\nprint_settings() {\n", "\nrecord_start=")
 # It ends on its own line, or at a `}` in the first column.
 _FUNCTION = re.compile(r"(?m)^(\w+)\(\) \{(?:.*; \}(?: #.*)?$|.*\n(?:.*\n)*?\}$)")
 
 
 def is_compiled(text: str) -> bool:
-    return f"\n\n{PREFIX}{{" in text or _is_format_1(text)
-
-
-def _is_format_1(text: str) -> bool:
-    return "\nprint_settings() {\n" in text and "\nrecord_start=" in text
+    return f"\n\n{PREFIX}{{" in text or all(mark in text for mark in _FORMAT_1)
 
 
 def recover(report: Report, output: str) -> str:
     text = "\n".join(report.lines)
+    is_format_1 = all(mark in text for mark in _FORMAT_1)
     line = next(n for n, line in enumerate(report.lines, 1) if line.startswith((PREFIX + "{", "print_settings() {")))
     try:
-        record, settings = _format_1_record(text, report) if _is_format_1(text) else read_record_comment(text)
+        record, settings = _format_1_record(text, report) if is_format_1 else read_record_comment(text)
     except (ValueError, IndexError):
         raise bad_input("syntax", "the script's record cannot be read", report.at(line), "Undo the edit.") from None
     try:
-        spellings = dict.fromkeys((_with_short_variables(settings), settings))
+        # Compiling writes the content's `${NAME}` as `${oc.env:NAME}`, which preflight does not check.
+        short = substituted(settings, lambda body: f"${{{body[7:]}}}" if _ENV_CALL.fullmatch(body) else None)
+        spellings = dict.fromkeys((short, settings))
         candidates = [experiment_file.from_bytes(one.encode(), output) for one in spellings]
     except ConfigError as error:
         message = f"the settings in this script cannot be read: {error.problems[0].message}"
@@ -62,25 +61,15 @@ def recover(report: Report, output: str) -> str:
         found = _with_edited_directives(found, _closest_script(found, output, text), report, output)
         _report_edits(_closest_script(found, output, text), report)
     except ExpcompileError as error:
-        message = f"the settings do not compile here, so edits to the script were not looked for: {_reason(error)}"
+        reason = error.problems[0].message if isinstance(error, ConfigError) else error
+        message = f"the settings do not compile here, so edits to the script were not looked for: {reason}"
         report.warn("import-unchecked", 0, message, "Import it where it was compiled, or compare the two by hand.")
     return comment(f"Imported from {report.file}, which expcompile compiled.") + _as_text(found)
-
-
-def _reason(error: ExpcompileError) -> str:
-    return error.problems[0].message if isinstance(error, ConfigError) else str(error)
 
 
 def _as_text(found: Document) -> str:
     meta = with_value(Map({}, found.meta.at, {}), [WRAPPER], found.meta) if found.wrapped else found.meta
     return to_yaml(merged(meta, found.content))
-
-
-def _with_short_variables(text: str) -> str:
-    """Compiling writes the content's `${NAME}` as `${oc.env:NAME}`, which preflight does not check."""
-    return substituted(
-        text, lambda body: f"${{{body[7:]}}}" if re.fullmatch(r"oc\.env:[A-Z_][A-Z0-9_]*", body) else None
-    )
 
 
 def _printed(text: str, function: str, report: Report) -> tuple[str, str]:
@@ -150,8 +139,14 @@ def _setting(option: str, before: Directives, after: Directives) -> tuple[list[s
 
 def _report_edits(script: str, report: Report) -> None:
     """`script` is what the recovered file compiles to."""
-    is_other_release = _report_helpers(script, report)
-    ours, theirs = _code(script.split("\n")), _code(report.lines)
+    lines, helpers = script.split("\n"), _helpers(report.lines)
+    # Every release words its helpers a little differently, so their lines are not held up one by one.
+    today = {name: [lines[number - 1] for number in body] for name, body in _helpers(lines).items()}
+    if other := [name for name, body in helpers.items() if today.get(name) != [report.lines[n - 1] for n in body]]:
+        message = f"this release would write {', '.join(f'`{name}`' for name in other)} differently"
+        fix = "If you edited these helpers, the edits are not carried over. Otherwise nothing is lost."
+        report.warn("import-changed", helpers[other[0]][0], message, fix)
+    ours, theirs = _code(lines), _code(report.lines)
     edited_request = any(problem.code == "import-edited" for problem in report.problems)
     matcher = difflib.SequenceMatcher(None, list(ours.values()), list(theirs.values()), autojunk=False)
     numbers, expected = list(theirs), list(ours.values())
@@ -160,7 +155,7 @@ def _report_edits(script: str, report: Report) -> None:
             continue
         instead = f"The experiment has `{expected[start].strip()[:100]}` here." if start < end else ""
         cause = "does not follow from the script's settings" + (" and edited directives" if edited_request else "")
-        cause += ", unless another release wrote it so" if is_other_release else ""
+        cause += ", unless another release wrote it so" if other else ""
         if first < last:
             report.lose(range(numbers[first], numbers[last - 1] + 1), f"this {cause}, and is left out", instead)
         else:
@@ -189,15 +184,3 @@ def _helpers(lines: list[str]) -> dict[str, range]:
     start = text.rfind("\nrecord_start=") + 1
     found = (match for match in _FUNCTION.finditer(text, start) if start or match[1] in ours)
     return {m[1]: range(text.count("\n", 0, m.start(1)) + 1, text.count("\n", 0, m.end()) + 2) for m in found}
-
-
-def _report_helpers(script: str, report: Report) -> bool:
-    """Every release words them a little differently, so their lines are not held up one by one."""
-    lines = script.split("\n")
-    ours = {name: [lines[number - 1] for number in body] for name, body in _helpers(lines).items()}
-    theirs = _helpers(report.lines)
-    if other := [name for name, body in theirs.items() if ours.get(name) != [report.lines[n - 1] for n in body]]:
-        message = f"this release would write {', '.join(f'`{name}`' for name in other)} differently"
-        fix = "If you edited these helpers, the edits are not carried over. Otherwise nothing is lost."
-        report.warn("import-changed", theirs[other[0]][0], message, fix)
-    return bool(other)

@@ -52,7 +52,9 @@ def _read_line(line: str, lines: range, found: Directives, report: Report) -> No
     if rest:
         report.lose(lines, f"`{shown(rest[0])}` is not an option", "Quote a value that holds spaces.")
     for option in options:
-        name, value = _full_name(option.name), True if option.value is None else shown(option.value)
+        name, value = _OTHER_NAMES.get(option.name, option.name), True if option.value is None else shown(option.value)
+        longer = [full for full in KINDS if full.startswith(name)]
+        name = longer[0] if len(longer) == 1 and name not in (*_SITES_OWN, *_ABOUT_SUBMITTING) else name
         if name in _ABOUT_SUBMITTING or len(name) < 2:
             report.lose(lines, f"`{shown(option.words[0])}` is not a part of the job's request")
             continue
@@ -61,9 +63,3 @@ def _read_line(line: str, lines: range, found: Directives, report: Report) -> No
         if name == "mail-type" and name in found:  # the one option that adds up
             value = f"{found[name].value},{value}"
         found[name] = Directive(value, lines[0])
-
-
-def _full_name(name: str) -> str:
-    name = _OTHER_NAMES.get(name, name)
-    longer = [option for option in KINDS if option.startswith(name)]
-    return longer[0] if len(longer) == 1 and name not in (*_SITES_OWN, *_ABOUT_SUBMITTING) else name

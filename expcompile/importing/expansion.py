@@ -27,6 +27,7 @@ from expcompile.importing.values import (
 from expcompile.importing.variables import FIRST_MARK, Variables
 
 MAX_LENGTH = 64 * 1024
+_TOO_LONG = f"it expands to over {MAX_LENGTH >> 10} KiB"
 _EXPANSIONS = ("simple_expansion", "expansion", "command_substitution", "arithmetic_expansion")
 # Unquoted text. tree-sitter leaves some variables in it, as in `$A/$B-c`.
 _BRACKETS = r"\[[!^]?[\w-]+\]"
@@ -50,7 +51,8 @@ class Expander(Variables):
     def text(self, nodes: Sequence[Node]) -> Value:
         """As the right side of an assignment is read: neither split nor matched against files."""
         result = value(*(" " if piece.part is None else piece.part for piece in self._pieces(nodes, assigned=True)))
-        _check_length(len(shown(result)))
+        if len(shown(result)) > MAX_LENGTH:
+            raise Untranslatable(_TOO_LONG)
         return result
 
     def words(self, given: Sequence[Token]) -> list[Value]:
@@ -62,7 +64,8 @@ class Expander(Variables):
                 raise Untranslatable(f"`{text_of(*token)[:40]}` is worked out for each item between its braces")
             result += fields
             length += sum(len(shown(field)) + 1 for field in fields)
-            _check_length(length)
+            if length > MAX_LENGTH:
+                raise Untranslatable(_TOO_LONG)
         return result
 
     def _pieces(self, nodes: Sequence[Node], assigned: bool = False) -> Iterator[_Piece]:
@@ -174,12 +177,9 @@ class Expander(Variables):
         if _GIVES_ONE_WORD.fullmatch(code) or re.fullmatch(r"\$[$#]|\$\{#[\w[@*\]]+\}", code):
             return WordCount.ONE
         array = self.variables.get(match[1]) if (match := re.fullmatch(r"\$\{(\w+)\[[^*]+\]\}", code)) else None
-        is_table = array and array.items and "SLURM_ARRAY_TASK_ID" in code
-        return (
-            max(WordCount.LIKELY_ONE, *map(words_in, array.items))
-            if array and array.items and is_table
-            else WordCount.ANY
-        )
+        if array and array.items and "SLURM_ARRAY_TASK_ID" in code:  # a table with a row for each task
+            return max(WordCount.LIKELY_ONE, *map(words_in, array.items))
+        return WordCount.ANY
 
     def _may_be_one_word(self, name: str) -> bool:
         return self.is_outer(name) and words_in((os.environ.get(name) or "1",)) == WordCount.ONE
@@ -252,11 +252,6 @@ def _leaves(node: Node) -> Iterator[Node]:
             yield from _leaves(child)
     else:
         yield node
-
-
-def _check_length(length: int) -> None:
-    if length > MAX_LENGTH:
-        raise Untranslatable(f"it expands to over {MAX_LENGTH >> 10} KiB")
 
 
 def _fields(pieces: list[_Piece]) -> list[Value]:

@@ -1,7 +1,8 @@
 """The line that starts the program, peeled from the outside in: srun, container, prefix, launcher, program."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import dropwhile
 
 from expcompile.importing import options
 from expcompile.importing.options import CommandOption
@@ -15,11 +16,11 @@ from expcompile.importing.values import (
     literal,
     program_name,
     shown,
-    split,
     value,
     without_suffix,
 )
 from expcompile.importing.yaml_values import needs_shell
+from expcompile.yaml.words import split
 
 PYTHON = re.compile(r"python[\d.]*")
 LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
@@ -54,13 +55,9 @@ class Invocation:
     program: list[Value] = field(default_factory=list)  # with its arguments
 
 
-def read_invocation(statement: Statement, shell: Shell) -> Invocation:
+def read_invocation(found: Invocation, statement: Statement, shell: Shell, depth: int = 0) -> Invocation:
     if not statement.words:
         raise Untranslatable("the program starts within a loop, a condition or a pipe, or reads redirected input")
-    return _read(Invocation(), statement, shell, 0)
-
-
-def _read(found: Invocation, statement: Statement, shell: Shell, depth: int) -> Invocation:
     words = shell.words(statement.words)
     if re.match(r"\w+\+?=", text_of(*statement.words[0])):  # tree-sitter took an assignment for the command
         raise Untranslatable("its assignments could not be taken apart")
@@ -92,8 +89,11 @@ def _read(found: Invocation, statement: Statement, shell: Shell, depth: int) -> 
                 _variables(found)[shown(key)] = given_value
         elif name == "srun" and found.srun is None and not found.runtime:
             found.srun, words = options.SRUN.read_command(words)
-        elif name in CONTAINERS and not found.runtime and (name == "shifter" or texts[1:2] == ["exec"]):
-            words = _container(found, name, words)
+        elif name == "shifter" and not found.runtime:
+            found.runtime, (found.runtime_options, words) = name, options.SHIFTER.read_command(words)
+        elif name in CONTAINERS and not found.runtime and texts[1:2] == ["exec"]:
+            found.runtime = name
+            found.runtime_options, (found.image, *words) = options.APPTAINER.read_command(words[1:])
         elif name == "eval" or (name in ("bash", "sh") and texts[1:2] == ["-c"] and len(words) == 3):
             return _nested(found, words, shell, depth)
         elif name in (*MPI, "srun"):
@@ -107,15 +107,6 @@ def _variables(found: Invocation) -> dict[str, Value]:
     return found.variables if found.srun is None else found.task_variables
 
 
-def _container(found: Invocation, name: str, words: list[Value]) -> list[Value]:
-    found.runtime = name
-    if name == "shifter":
-        found.runtime_options, rest = options.SHIFTER.read_command(words)
-        return rest
-    found.runtime_options, (found.image, *rest) = options.APPTAINER.read_command(words[1:])
-    return rest
-
-
 def _nested(found: Invocation, words: list[Value], shell: Shell, depth: int) -> Invocation:
     """Looks inside `bash -c` and `eval`. What is more than assignments and a launch stays one `bash -c` command."""
     is_eval = shown(words[0]) == "eval"
@@ -123,18 +114,19 @@ def _nested(found: Invocation, words: list[Value], shell: Shell, depth: int) -> 
     inner, text = shell.inner(code, sees_all=is_eval, in_task=found.srun is not None)
     for name, given in (found.variables | found.task_variables).items():
         inner.assign(name, given)
-    attempt = Invocation(
-        **{**vars(found), "variables": {**found.variables}, "task_variables": {**found.task_variables}}
-    )
+    attempt = replace(found, variables={**found.variables}, task_variables={**found.task_variables})
     try:
         if depth >= _MAX_NESTING or needs_shell(code):
             raise Untranslatable("only the job can know the command")
         *before, last = parse(text)
         for statement in before:
-            _assign(attempt, statement, inner)
+            names = inner.declare(statement)
+            if names is None or None in names.values() or any(map(inner.may_export, names)):
+                raise Untranslatable("it does more than start the program")
+            _variables(attempt).update({name: given or () for name, given in names.items() if name in inner.exported})
         if not last.words or last.outputs or last.background:
             raise Untranslatable("it is not a plain command")
-        _read(attempt, last, inner, depth + 1)
+        read_invocation(attempt, last, inner, depth + 1)
         kept = [*attempt.program, *attempt.prefix, *attempt.variables.values(), *attempt.task_variables.values()]
         for hole in holes(*kept, attempt.python):
             is_known = hole.name.isupper() and (hole.is_set or (hole.words == WordCount.ONE and found.srun is not None))
@@ -146,13 +138,6 @@ def _nested(found: Invocation, words: list[Value], shell: Shell, depth: int) -> 
             raise Untranslatable("`eval` is given more than one plain command") from None
     found.program = words
     return found
-
-
-def _assign(found: Invocation, statement: Statement, shell: Shell) -> None:
-    names = shell.declare(statement)
-    if names is None or None in names.values() or any(map(shell.may_export, names)):
-        raise Untranslatable("it does more than start the program")
-    _variables(found).update({name: given or () for name, given in names.items() if name in shell.exported})
 
 
 def _after_prefix(found: Invocation, words: list[Value]) -> list[Value]:
@@ -174,7 +159,12 @@ def _launcher(found: Invocation, words: list[Value]) -> None:
         found.python = value(*without_suffix(words[0], name), "python")
         words = words[name == "accelerate" :]
     else:
-        _program(found, words)
+        found.program, is_python = words, PYTHON.fullmatch(name)
+        rest = list(dropwhile(lambda word: word == ("-u",), words[1:]))  # compiled scripts set PYTHONUNBUFFERED
+        if is_python and rest[:1] == [("-m",)] and rest[1:] and literal(rest[1]):
+            found.python, found.kind, found.program = words[0], "module", rest[1:]
+        elif is_python and rest and not shown(rest[0]).startswith("-"):
+            found.python, found.kind, found.program = words[0], "script", rest
         name = _LAUNCHER_MODULES.get(shown(found.program[0]), "") if found.kind == "module" else ""
         if not name:
             return
@@ -183,16 +173,3 @@ def _launcher(found: Invocation, words: list[Value]) -> None:
     found.launcher_options, found.program = _GRAMMARS.get(name, options.TORCHRUN).read_command(words)
     given = {option.name for option in found.launcher_options}
     found.kind = "command" if "no-python" in given else "module" if "module" in given else "script"
-
-
-def _program(found: Invocation, words: list[Value]) -> None:
-    found.program = words
-    if not PYTHON.fullmatch(program_name(words[0])):
-        return
-    rest = words[1:]
-    while rest[:1] == [("-u",)]:  # compiled scripts set PYTHONUNBUFFERED
-        rest = rest[1:]
-    if rest[:1] == [("-m",)] and rest[1:] and literal(rest[1]):
-        found.python, found.kind, found.program = words[0], "module", rest[1:]
-    elif rest and not shown(rest[0]).startswith("-"):
-        found.python, found.kind, found.program = words[0], "script", rest

@@ -9,6 +9,7 @@ from expcompile.importing.syntax import Statement
 
 MAX_POINTS = 100_000
 _INDEX = "SLURM_ARRAY_TASK_ID"
+_SPAN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?")
 _POINT = "${task_id}"
 _POINT_IN_SHELL = "$point_task_id"  # a sweep's script exports this before the set-up, and `env.vars` only after it
 
@@ -17,8 +18,9 @@ def array_as_sweep(
     settings: dict[str, Any], statements: list[Statement], array: Directive, report: Report
 ) -> dict[str, Any]:
     listed, _, limit = str(array.value).partition("%")
-    spans = _spans(listed)
-    if not spans or sum(map(len, spans)) > MAX_POINTS or not re.fullmatch(r"[0-9]{0,9}", limit):
+    matches = map(_SPAN.fullmatch, listed.split(","))
+    spans = [range(int(m[1]), int(m[2] or m[1]) + 1, int(m[3] or 1)) if m else range(0) for m in matches]
+    if not all(spans) or sum(map(len, spans)) > MAX_POINTS or not re.fullmatch(r"[0-9]{0,9}", limit):
         message = f"this is not an array of 1 to {MAX_POINTS:,} indices, so it is left out"
         report.lose(range(array.line, array.line + 1), message, "`launch.sweep` describes several runs.")
         return settings
@@ -40,14 +42,6 @@ def array_as_sweep(
     sweep = {"grid": {"task_id": values}} | ({"max_parallel": limit} if limit.strip("0") else {})
     result["launch"] |= {"config_style": "none", "sweep": sweep}
     return result | {"task_id": indices[0]}
-
-
-def _spans(listed: str) -> list[range]:
-    matches = [
-        re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::([1-9][0-9]{0,8}))?)?", item) for item in listed.split(",")
-    ]
-    spans = [range(int(m[1]), int(m[2] or m[1]) + 1, int(m[3] or 1)) if m else range(0) for m in matches]
-    return spans if all(spans) else []
 
 
 def _with_point(node: Any) -> Any:

@@ -10,10 +10,11 @@ from expcompile.importing.invocation import Invocation
 from expcompile.importing.options import CommandOption
 from expcompile.importing.report import Untranslatable
 from expcompile.importing.request import JobRequest
-from expcompile.importing.values import Hole, Pattern, Value, WordCount, holes, number, shown, split, value
+from expcompile.importing.values import Hole, Pattern, Value, WordCount, holes, number, shown, value
 from expcompile.importing.variables import RENDEZVOUS
 from expcompile.importing.yaml_values import needs_shell
 from expcompile.phrases import counted
+from expcompile.yaml.words import split
 
 _RANK_SOURCES = {"RANK": "${SLURM_PROCID}", "LOCAL_RANK": "${SLURM_LOCALID}"}
 _GENERATED = {
@@ -81,7 +82,10 @@ class ImportedLaunch:
 def plan_launch(found: Invocation, request: JobRequest, directives: Directives, at: int) -> ImportedLaunch:
     launcher = found.launcher.replace("torch.distributed.launch", "torchrun")
     tasks = _tasks_per_node(found, request, launcher)
-    if not found.program or any(map(needs_shell, found.prefix)) or _may_be_options(found.program[0]):
+    target = found.program[0] if found.program else ()
+    may_be_options = needs_shell(target) and (isinstance(target[-1], Hole) or "/" not in shown(target))
+    is_pattern = any(isinstance(part, Pattern) for part in target)
+    if not found.program or any(map(needs_shell, found.prefix)) or may_be_options or is_pattern:
         raise Untranslatable("only the job can know the command")
     launch = ImportedLaunch(
         launcher=launcher or ("python" if found.srun is None else "srun"),
@@ -100,9 +104,7 @@ def plan_launch(found: Invocation, request: JobRequest, directives: Directives, 
             launch.by_default.append(option)
     launch.device = "cpu" if "cpu" in given else "dcu" if request.is_dcu else ""
     for option in found.launcher_options:
-        if option.name in _GENERATED[launcher].split():
-            continue
-        if (option.name, option.value) == ("gpu-ids", ("all",)):
+        if option.name in _GENERATED[launcher].split() or (option.name, option.value) == ("gpu-ids", ("all",)):
             continue
         if option.name in ("include", "exclude", "gpu-ids"):
             raise Untranslatable(f"`--{option.name}` chooses the GPUs")
@@ -116,13 +118,12 @@ def plan_launch(found: Invocation, request: JobRequest, directives: Directives, 
         launch.program.insert(1, ("--local-rank=" if is_old else "--local_rank=", rank))
     _srun_options(launch, found, directives, request)
     _container(launch, found, directives, request)
-    _task_variables(launch, found.task_variables)
+    for name, setting in reversed(found.task_variables.items()):
+        if name not in launch.provided and any(hole.in_task for hole in holes(setting)):
+            _set_in_task(launch, name, setting)
+        else:
+            launch.variables[name] = setting
     return launch
-
-
-def _may_be_options(word: Value) -> bool:
-    is_pattern = any(isinstance(part, Pattern) for part in word)
-    return is_pattern or (needs_shell(word) and (isinstance(word[-1], Hole) or not shown(word).count("/")))
 
 
 def as_path(word: Value) -> Value:
@@ -215,23 +216,12 @@ def _container(launch: ImportedLaunch, found: Invocation, directives: Directives
             launch.device = launch.device or ("rocm" if option.name == "rocm" else "")
         else:
             args += option.words
-            if option.name in ("pwd", "cwd", "container-workdir") or (option.name, found.runtime) == (
-                "workdir",
-                "shifter",
-            ):
+            if option.name in ("pwd", "cwd", "container-workdir", *["workdir"] * (found.runtime == "shifter")):
                 launch.folder = option.value or ()
     if pyxis or found.runtime:
         if not image:
             raise Untranslatable("it does not name the container's image")
         launch.container = ContainerCall(found.runtime or "pyxis", as_path(image), list(map(as_path, mounts)), args)
-
-
-def _task_variables(launch: ImportedLaunch, variables: dict[str, Value]) -> None:
-    for name, given in reversed(variables.items()):
-        if name not in launch.provided and any(hole.in_task for hole in holes(given)):
-            _set_in_task(launch, name, given)
-        else:
-            launch.variables[name] = given
 
 
 def _set_in_task(launch: ImportedLaunch, name: str, given: Value) -> None:
@@ -245,12 +235,12 @@ def keep_own_ranks(launch: ImportedLaunch, exported: dict[str, Value], request: 
     """
     own = {name: launch.variables.pop(name) for name in sorted(launch.provided & launch.variables.keys())}
     sizes = {"WORLD_SIZE": request.nodes * launch.processes, "LOCAL_WORLD_SIZE": launch.processes}
-    if launch.launcher == "srun" and (
-        unset := [name for name in (*_RANK_SOURCES, *sizes) if name not in exported | own]
-    ):
+    if launch.launcher != "srun":
+        return
+    if unset := [name for name in (*_RANK_SOURCES, *sizes) if name not in exported | own]:
         launch.wrapper = ["env", *(word for name in unset for word in ("-u", name))]
     for name, given in (exported | own).items():
-        if launch.launcher != "srun" or name in RENDEZVOUS:
+        if name in RENDEZVOUS:
             continue
         is_tasks_own = shown(given) == _RANK_SOURCES.get(name) and holes(given)[0].in_task
         if number(given) != sizes[name] if name in sizes else not is_tasks_own:

@@ -1,12 +1,10 @@
 """A command's leading options, read as getopt reads them."""
 
-from __future__ import annotations
-
-from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from expcompile.importing.report import Untranslatable
-from expcompile.importing.values import Value, shown, split, value, without_prefix
+from expcompile.importing.values import Value, shown, value, without_prefix
+from expcompile.yaml.words import split
 
 
 class CommandOption(NamedTuple):
@@ -15,13 +13,10 @@ class CommandOption(NamedTuple):
     words: list[Value]  # as it was written
 
 
-class Grammar(NamedTuple):
-    short: Mapping[str, str]
-    flags: Collection[str]  # which take no value, except after `=`; every other option takes one
-
-    @classmethod
-    def of(cls, short: str, flags: str) -> Grammar:
-        return cls(dict(pair.split("=") for pair in short.split()), flags.split())
+class Grammar:
+    def __init__(self, short: str, flags: str) -> None:
+        self.short = dict(pair.split("=") for pair in short.split())
+        self.flags = flags.split()  # which take no value, except after `=`; every other option takes one
 
     def read(self, words: list[Value]) -> tuple[list[CommandOption], list[Value]]:
         """The options, and the words from the first that is none."""
@@ -61,31 +56,31 @@ _SHARED = """A=account b=begin c=cpus-per-task C=constraint d=dependency D=chdir
 _SHARED_FLAGS = """contiguous exclusive hold nice no-kill overcommit oversubscribe propagate quiet reboot spread-job
     test-only use-min-nodes verbose"""
 
-SBATCH = Grammar.of(
+SBATCH = Grammar(
     f"{_SHARED} a=array W=wait",
     f"{_SHARED_FLAGS} get-user-env ignore-pbs no-requeue oom-kill-step parsable requeue stepmgr wait",
 )
-SRUN = Grammar.of(
+SRUN = Grammar(
     f"{_SHARED} E=preserve-env K=kill-on-bad-exit l=label r=relative u=unbuffered W=wait X=disable-status",
     f"""{_SHARED_FLAGS} disable-status exact kill-on-bad-exit label multi-prog overlap preserve-env pty resv-ports
     unbuffered container-mount-home no-container-mount-home container-remap-root no-container-remap-root
     container-writable container-readonly container-entrypoint no-container-entrypoint""",
 )
-TORCHRUN = Grammar.of("m=module r=redirects t=tee", "module no-python run-path standalone use-env virtual-local-rank")
-ACCELERATE = Grammar.of(
+TORCHRUN = Grammar("m=module r=redirects t=tee", "module no-python run-path standalone use-env virtual-local-rank")
+ACCELERATE = Grammar(
     "m=module q=quiet",
     """cpu debug downcast-bf16 dynamo-use-dynamic dynamo-use-fullgraph dynamo-use-regional-compilation
     enable-cpu-affinity ipex module multi-gpu no-python quiet same-network tpu use-deepspeed use-fsdp
     use-megatron-lm use-parallelism-config use-tp use-xpu""",
 )
-DEEPSPEED = Grammar.of(
+DEEPSPEED = Grammar(
     "H=hostfile i=include e=exclude",
     """bind-cores-to-rank elastic-training force-multi module no-local-rank no-python no-ssh no-ssh-check quiet
     save-pid""",
 )
-APPTAINER = Grammar.of(
+APPTAINER = Grammar(
     "B=bind c=contain C=containall e=cleanenv f=fakeroot H=home i=ipc o=overlay p=pid u=userns w=writable W=workdir",
     """cleanenv compat contain containall fakeroot ipc no-eval no-home no-init no-privs no-umask nv nvccli pid rocm
     sharens unsquash userns uts writable writable-tmpfs""",
 )
-SHIFTER = Grammar.of("i=image V=volume m=module e=env E=clearenv w=workdir", "clearenv entrypoint verbose")
+SHIFTER = Grammar("i=image V=volume m=module e=env E=clearenv w=workdir", "clearenv entrypoint verbose")

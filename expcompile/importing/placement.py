@@ -88,8 +88,7 @@ class Placer:
         # A line that only prints is not worth keeping the assignments that it shows.
         gone = {name for step in self.steps if step not in best.kept for name in step.statement.writes} - {"PWD"}
         prints = {step for step in self.steps if step.role == "print" and not gone & step.statement.reads}
-        order = best.order
-        best.kept.update(step for step in prints if self._fits(step, best.kept, order))
+        best.kept.update(step for step in prints if self._fits(step, best.kept, best.order))
         return best
 
     def _is_code(self, step: Step, feeding: set[Step]) -> bool:
@@ -209,15 +208,10 @@ class Placer:
 
 
 def _uses_folder(step: Step) -> bool:
+    statement = step.statement
     if step.role in ("python", "source") and step.words:
         return is_relative(step.words[0]) and (step.key != "conda_env" or "/" in shown(step.words[0]))
     if step.role in ("assign", "print"):
-        has_pattern = re.search(r"[*?<]|=\(.*\[", step.statement.text)
-        return (
-            "PWD" in step.statement.reads
-            or bool(has_pattern)
-            or not {"date", "hostname", "echo"}.issuperset(step.statement.commands)
-        )
-    return step.role not in ("modules", "hook", "loads") or bool(
-        re.search(r"\s\.*/?\w+/bin/|\s\.", step.statement.text)
-    )
+        is_plain = {"date", "hostname", "echo"}.issuperset(statement.commands) and "PWD" not in statement.reads
+        return not is_plain or bool(re.search(r"[*?<]|=\(.*\[", statement.text))
+    return step.role not in ("modules", "hook", "loads") or bool(re.search(r"\s\.*/?\w+/bin/|\s\.", statement.text))

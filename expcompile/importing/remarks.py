@@ -16,7 +16,11 @@ def remark(script: Script, directives: Directives, placed: Placement, report: Re
     if re.match(r"#!.*\s(-\w*l\w*|--login)(\s|$)", report.lines[0]):
         fix = "`env.modules` works without one. If more is needed, add `source ~/.bash_profile` to `env.setup`."
         report.warn("import-changed", 1, "the experiment does not run in a login shell", fix)
-    dropped = _dropped_variables(script, placed)
+    dropped = script.provided()  # the variables whose values were not written into any setting
+    assigned = [step for step in script.steps if step.role == "assign" and step not in placed.kept]
+    for step in assigned:
+        if not step.is_known or dropped & {hole.name for hole in holes(*filter(None, step.values.values()))}:
+            dropped |= step.statement.writes - placed.variables.keys()
     for step in script.steps:
         if step not in placed.kept:
             _step_not_kept(step, dropped, report)
@@ -29,11 +33,15 @@ def remark(script: Script, directives: Directives, placed: Placement, report: Re
         elif step.role == "source" and script.launch.uses_srun and not is_profile(step.statement):
             message = "if this sets RANK, WORLD_SIZE, MASTER_ADDR or their like, the program does not get those values"
             report.warn("import-changed", step.statement.line, message, "Set them under `env.vars` to choose them.")
-    assigned = (step for step in script.steps if step.role == "assign" and step not in placed.kept)
     report.inlined = {name for step in assigned for name in step.statement.writes} - dropped - script.shell.exported
     _launch(script, directives, report)
     for statement in script.statements[script.main.index + 1 :]:
-        _after_launch(statement, report)
+        if re.fullmatch(r"wait( \S+)?|exit( 0| \$\?)?|(conda )?deactivate", statement.text):
+            report.replace(statement.lines)
+        else:
+            only_prints = {"echo", "date"}.issuperset(statement.commands) and not statement.outputs
+            fix = "" if only_prints else "To run more after the program, make each a stage under `launch.stages`."
+            report.lose(statement.lines, "this comes after the launch, and is left out", fix)
 
 
 def remark_on_arguments(statements: list[Statement], report: Report) -> None:
@@ -45,16 +53,6 @@ def remark_on_arguments(statements: list[Statement], report: Report) -> None:
         if "awk" not in statement.commands and re.search(r"\$\{?(0|BASH_SOURCE)", statement.text):
             message = "this reads the script's own path, which is another in an experiment"
             report.warn("import-changed", statement.line, message, "Write the path into the file.")
-
-
-def _dropped_variables(script: Script, placed: Placement) -> set[str]:
-    """Those whose values were not written into any setting."""
-    names = script.provided()
-    for step in script.steps:
-        read = {hole.name for hole in holes(*filter(None, step.values.values()))}
-        if step.role == "assign" and step not in placed.kept and (not step.is_known or names & read):
-            names |= step.statement.writes - placed.variables.keys()
-    return names
 
 
 def _step_not_kept(step: Step, dropped: set[str], report: Report) -> None:
@@ -89,12 +87,3 @@ def _launch(script: Script, directives: Directives, report: Report) -> None:
         report.warn("import-left-out", main.lines[-1], message, "`expcompile logs` prints them.")
     if "time" in main.commands:
         report.warn("import-left-out", main.line, "`time` is left out", "`expcompile status` gives the run's time.")
-
-
-def _after_launch(statement: Statement, report: Report) -> None:
-    if re.fullmatch(r"wait( \S+)?|exit( 0| \$\?)?|(conda )?deactivate", statement.text):
-        report.replace(statement.lines)
-    else:
-        only_prints = {"echo", "date"}.issuperset(statement.commands) and not statement.outputs
-        fix = "" if only_prints else "To run more after the program, make each a stage under `launch.stages`."
-        report.lose(statement.lines, "this comes after the launch, and is left out", fix)

@@ -35,9 +35,6 @@ class Report:
         """The compiled script does the work of these lines in its own way."""
         self._left_out.setdefault("Dropped, since the compiled script does this itself", set()).update(lines)
 
-    def sorted_problems(self) -> list[Problem]:
-        return sorted(dict.fromkeys(self.problems), key=lambda problem: problem.at.line if problem.at else 0)
-
     def comments(self) -> str:
         """The lines that were left out, for the end of the experiment file."""
         text = ""

@@ -4,12 +4,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from expcompile.importing.directives import Directives
-from expcompile.importing.invocation import read_invocation
+from expcompile.importing.invocation import Invocation, read_invocation
 from expcompile.importing.launch import ImportedLaunch, keep_own_ranks, plan_launch
 from expcompile.importing.report import Report, Untranslatable
 from expcompile.importing.request import JobRequest
 from expcompile.importing.shell import Shell, is_command_line
-from expcompile.importing.steps import Step, launch_rank, read_step, with_options
+from expcompile.importing.steps import Step, launch_rank, may_read_unset, read_step, with_options
 from expcompile.importing.syntax import Statement
 from expcompile.importing.values import Pattern, holes, shown
 from expcompile.importing.variables import RENDEZVOUS
@@ -45,11 +45,8 @@ class Script(NamedTuple):
         """Without those such as LAUNCHER, which spell out a rendezvous that the compiled script replaces."""
         program = " ".join(map(shown, self.launch.program))
         given = [(name, text) for step in self.feeding() for name, text in step.values.items() if text]
-        replaced = {
-            name
-            for name, text in given
-            if self.provided() & {hole.name for hole in holes(text)} and is_command_line(text)
-        }
+        lines = [(name, text) for name, text in given if is_command_line(text)]
+        replaced = {name for name, text in lines if self.provided() & {hole.name for hole in holes(text)}}
         return self.shell.exported - {name for name in replaced if name not in program}
 
 
@@ -66,7 +63,7 @@ def read_script(statements: list[Statement], directives: Directives, request: Jo
             raise Untranslatable("the program is started by a shell function")
         refuse_what_needs_one_shell(statements[: main.index + 1], report)
         steps, shell = _read_steps(statements[: main.index], request, report)
-        launch = plan_launch(read_invocation(main, shell), request, directives, main.index)
+        launch = plan_launch(read_invocation(Invocation(), main, shell), request, directives, main.index)
         ranks_set = {name for step in steps if step.role != "assign" for name in step.statement.writes}
         if launch.launcher == "srun" and (names := ranks_set & launch.provided - {*RENDEZVOUS}):
             raise Untranslatable(f"only the job can know what `{min(names)}` is")
@@ -88,8 +85,9 @@ def _read_steps(statements: list[Statement], request: JobRequest, report: Report
     shell.options = with_options(shell.options, interpreter(report)[1:])
     for statement in statements:
         shell.at = statement.index
-        rank = launch_rank(statement, shell)
-        steps.append(replace(read_step(statement, shell), rank=rank))
+        rank, options = launch_rank(statement, shell), shell.options
+        unset = "nounset" in options and may_read_unset(statement, shell)
+        steps.append(replace(read_step(statement, shell), rank=rank, options=options, may_read_unset=unset))
     shell.at = len(statements)
     return steps, shell
 

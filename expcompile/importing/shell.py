@@ -1,14 +1,12 @@
 """Following a script's assignments, exports and inner shells."""
 
-from __future__ import annotations
-
 import os
 import re
 
 from expcompile.importing.expansion import Expander
 from expcompile.importing.report import Untranslatable
 from expcompile.importing.syntax import NAME, Statement, Token, text_of, tokens
-from expcompile.importing.values import Hole, Value, holes, number, value, words_in
+from expcompile.importing.values import Value, holes, number, value, words_in
 from expcompile.importing.variables import FIRST_MARK, Variable
 from expcompile.importing.yaml_values import needs_shell
 
@@ -20,7 +18,7 @@ _OFTEN_EXPORTED = re.compile(r".*(PATH|_HOME|_DEVICES|_THREADS)|(SLURM|NCCL|COND
 class Shell(Expander):
     options: frozenset[str] = frozenset()  # that `set` has turned on, by their long names
 
-    def inner(self, code: Value, sees_all: bool, in_task: bool) -> tuple[Shell, str]:
+    def inner(self, code: Value, sees_all: bool, in_task: bool) -> "tuple[Shell, str]":
         """The shell that `bash -c` or `eval` gives `code` to, and that code as text."""
         shell = Shell(self.request)
         certain = self.exported - self.untracked
@@ -99,7 +97,8 @@ class Shell(Expander):
             return name, None
         first = items[0] if items else ()
         # A value that only the job knows is taken once, where it stands, unless it must be read as a command's words.
-        is_known = is_array or is_command_line(first) or all(_can_wait(hole, name) for hole in holes(*items))
+        can_wait = (h.is_set or (h.in_task and h.name) or (h.name == name and name.isupper()) for h in holes(*items))
+        is_known = is_array or is_command_line(first) or all(can_wait)
         self.variables[name] = Variable(tuple(items) if is_known else None, number(first), words_in(first))
         self.untracked |= {name} if is_array and (name in self.exported or name in os.environ) else set()
         return name, first if is_known and not is_array and len(items) == 1 else None
@@ -109,10 +108,6 @@ def changed_within(statement: Statement) -> set[str]:
     """The variables that a simple statement's expansions set, as `${A:=1}` and `$((i++))` do."""
     inner = re.findall(r"\$\{(\w+):?=|\$\(\((.*(?:\+\+|--|[^=!<>]=[^=]).*)\)\)", statement.text)
     return statement.writes & set(re.findall(r"\w+", " ".join(map(" ".join, inner))))
-
-
-def _can_wait(hole: Hole, name: str) -> bool:
-    return hole.is_set or (hole.in_task and bool(hole.name)) or (hole.name == name and name.isupper())
 
 
 def is_command_line(item: Value) -> bool:

@@ -1,7 +1,7 @@
 """What each statement before the launch is for."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from expcompile.importing.invocation import CONTAINERS, LAUNCHERS, MPI, PREFIXES, PYTHON
 from expcompile.importing.report import Untranslatable
@@ -68,15 +68,7 @@ class Step:
         return bool(self.statement.function) or _INERT.issuperset(self.statement.commands)
 
 
-def read_step(statement: Statement, shell: Shell) -> Step:
-    """Also moves the shell on to after the statement."""
-    options = shell.options
-    may_read_unset = "nounset" in options and _may_read_unset(statement, shell)
-    step = _read(statement, shell)
-    return replace(step, options=options, may_read_unset=may_read_unset)
-
-
-def _may_read_unset(statement: Statement, shell: Shell) -> bool:
+def may_read_unset(statement: Statement, shell: Shell) -> bool:
     plain = NAME.findall(re.sub(r"\$\{\w+:?[-+=]|(?<![\w(${])\w+=", "", statement.text))
     read = statement.reads if statement.calls else statement.reads & {*plain}
     is_set = {name for name in read if name in shell.variables or words_in(shell.read(name)[0]) == WordCount.ONE}
@@ -92,7 +84,8 @@ def with_options(options: frozenset[str], words: list[str]) -> frozenset[str]:
     return options
 
 
-def _read(statement: Statement, shell: Shell) -> Step:
+def read_step(statement: Statement, shell: Shell) -> Step:
+    """Also moves the shell on to after the statement."""
     inherited = list(filter(shell.may_export, statement.writes))
     if (values := shell.declare(statement)) is not None:
         is_known = all(shell.variables[name].items is not None for name in values)
@@ -145,7 +138,9 @@ def _command(statement: Statement, words: list[Value], shell: Shell) -> Step:
         return Step(statement, "loads")
     is_plain = not statement.outputs and not any(isinstance(part, Pattern) for word in words for part in word)
     if name == "cd" and len(rest) == 1 and re.match("[^-]", rest[0]) and is_plain:
-        return Step(statement, "cd", [_from_submit_folder(words[1])])
+        is_from_submit_folder = [hole.name for hole in holes(words[1][:1])] == ["SLURM_SUBMIT_DIR"]
+        folder = (without_prefix(words[1][1:], "/") or (".",)) if is_from_submit_folder else words[1]
+        return Step(statement, "cd", [folder])
     if name == "set":
         shell.options = with_options(shell.options, rest)
         return Step(statement, "set", words[1:])
@@ -155,12 +150,6 @@ def _command(statement: Statement, words: list[Value], shell: Shell) -> Step:
         return Step(statement, "source", words[1:2])
     prints = name in _PRINTS and not statement.outputs and _INERT.issuperset(statement.commands) and "-v" not in rest
     return Step(statement, "print" if prints and not statement.writes else "code")
-
-
-def _from_submit_folder(path: Value) -> Value:
-    if [hole.name for hole in holes(path[:1])] != ["SLURM_SUBMIT_DIR"]:
-        return path
-    return without_prefix(path[1:], "/") or (".",)
 
 
 def launch_rank(statement: Statement, shell: Shell) -> int:

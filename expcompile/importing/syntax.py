@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import pairwise
 
 import tree_sitter_bash
@@ -14,6 +13,7 @@ Token = tuple[Node, ...]
 
 # tree-sitter skips `\ ` at the start of a word, and refuses `$((10#$n))`. It is given stand-ins of the same length.
 _STAND_INS = {b"\\ ": b"\\\x01", b"10#$": b"0_+$"}
+_BASH = Language(tree_sitter_bash.language())
 _LINE_END = re.compile(rb"[ \t]*\n|[ \t]+#")
 _SIMPLE = ("command", "declaration_command", "variable_assignment", "variable_assignments")
 # Before `&&`, these make a statement that must succeed; any other command may be a condition.
@@ -76,18 +76,13 @@ def decoded(source: bytes) -> str:
     return source.decode()
 
 
-@cache
-def _language() -> Language:
-    return Language(tree_sitter_bash.language())
-
-
 def parse(text: str) -> list[Statement]:
     source = re.sub(rb"\\.|10#\$", lambda match: _STAND_INS.get(match[0], match[0]), text.encode()) + b"\n"
-    root = Parser(_language()).parse(source).root_node
+    root = Parser(_BASH).parse(source).root_node
     # tree-sitter reads a line of several assignments as the start of the next line's command.
     while ends := sorted(node.end_byte for node in _descendants([root]) if _runs_into_next_line(node, source)):
         source = b";".join(source[start:end] for start, end in pairwise([0, *ends, len(source)]))
-        root = Parser(_language()).parse(source).root_node
+        root = Parser(_BASH).parse(source).root_node
     if root.has_error:
         faults = [node for node in _descendants([root]) if node.is_error or node.is_missing]
         line = (faults or [root])[0].start_point[0] + 1
@@ -143,6 +138,7 @@ class _Reader:
     def read(self, node: Node, tail: list[Node], must_succeed: bool = False) -> None:
         """`tail` holds what tree-sitter hangs on a whole list, though it belongs to the list's last command."""
         children = [child for child in node.children if child.type != "comment"]
+        only_outputs = all(re.match(r"[12&]?>" if one.type == "file_redirect" else "tee", text_of(one)) for one in tail)
         if node.type == "redirected_statement" and children[0] == node.child_by_field_name("body"):
             self.read(children[0], [*children[1:], *tail], must_succeed)
         elif node.type == "pipeline" and len(children) == 3 and re.match(r"tee\s", text_of(children[2])):
@@ -152,7 +148,7 @@ class _Reader:
             self.read(children[2], tail, must_succeed)
         elif node.type == "list" and not tail and re.fullmatch(r"\|\|exit( [1-9$]\S*)?", text_of(*children[1:])):
             self.read(children[0], [], True)
-        elif node.type in _SIMPLE and all(map(_is_output, tail)):
+        elif node.type in _SIMPLE and only_outputs:
             self.read_simple(children if node.type != "variable_assignment" else [node], tail, must_succeed)
         else:
             name = node.child_by_field_name("name") if node.type == "function_definition" else None
@@ -193,11 +189,6 @@ class _Reader:
         statement.is_indirect |= bool({"source", ".", "eval"} & {*statement.commands} or _INDIRECT.search(text))
         self.statements.append(statement)
         return statement
-
-
-def _is_output(node: Node) -> bool:
-    is_redirect = node.type == "file_redirect" and re.match(r"[12&]?>", text_of(node))
-    return bool(is_redirect or text_of(node).startswith("tee"))
 
 
 def _note(statement: Statement, node: Node) -> None:

@@ -83,6 +83,8 @@ class _Translation:
         taken = {*os.environ, *(name for statement in script.statements for name in statement.mentions)}
         self.speller = Speller(taken, placer.is_direct)
         self.spell = self.speller.text
+        # The arguments from the first that must still be split or matched. A shell puts them after the others.
+        self.for_a_shell = list(dropwhile(lambda word: not needs_shell(word), self.launch.program[1:]))
 
     def launch_keys(self) -> Keys:
         launch, request = self.launch, self.script.request
@@ -90,7 +92,7 @@ class _Translation:
         program = self._program_keys(launch.folder or last_folder)
         # Unless the program is a `command`, the default is a process for each GPU.
         is_implied = launch.processes == max(1, request.gpus) or (launch.launcher == "python" and "command" in program)
-        rest = " ".join(map(self.speller.code, self._for_a_shell()))
+        rest = " ".join(map(self.speller.code, self.for_a_shell))
         others = {
             "parser": isinstance(program.get("args"), dict) and bool(program["args"]) and "plain",
             "launcher": launch.launcher != "python" and launch.launcher,
@@ -105,10 +107,6 @@ class _Translation:
             "site": "generic",
         }
         return _given(program | others)
-
-    def _for_a_shell(self) -> list[Value]:
-        """The arguments from the first that must still be split or matched. A shell puts them after the others."""
-        return list(dropwhile(lambda word: not needs_shell(word), self.launch.program[1:]))
 
     def _folders(self) -> tuple[Value, Value]:
         """`workdir`, and the folder that the program starts in, after any `cd` in `env.setup`."""
@@ -126,7 +124,7 @@ class _Translation:
 
     def _program_keys(self, folder: Value) -> Keys:
         launch, (target, *args) = self.launch, self.launch.program
-        args = args[: len(args) - len(self._for_a_shell())]
+        args = args[: len(args) - len(self.for_a_shell)]
         if launch.kind == "command" and args[:1] == [("-c",)]:
             return {"command": list(map(self.spell, [target, *args]))}
         words = _arguments(list(map(self.spell, args)))

@@ -67,16 +67,6 @@ def number(word: Value) -> int | None:
     return int(text) if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text) else None
 
 
-def split(word: Value, separator: str, limit: int = -1) -> list[Value]:
-    pieces: list[list[Part]] = [[]]
-    for part in word:
-        left = limit - len(pieces) + 1 if limit >= 0 else -1
-        first, *others = part.split(separator, left) if isinstance(part, str) else [part]
-        pieces[-1].append(first)
-        pieces += [[other] for other in others]
-    return [value(*piece) for piece in pieces]
-
-
 def without_prefix(word: Value, prefix: str) -> Value:
     return value(word[0].removeprefix(prefix), *word[1:]) if word and isinstance(word[0], str) else word
 

@@ -1,7 +1,5 @@
 """A script that has no exact translation. It runs unchanged, in a shell of its own, from `env.setup`."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

@@ -53,9 +53,6 @@ class Training:
     def is_cli_fit(self) -> bool:
         return is_lightning_cli(self.received) and word("fit") in self.config.settings.launch.args
 
-    def launch_reference(self, key: str) -> str:
-        return f"${{{dotted((*self.config.document.meta_path, 'launch', key))}}}"
-
     def refusal(self, code: str, message: str, cause: str, changes: Sequence[Change], *advice: str) -> ConfigError:
         """`cause` is the setting to point at, where no value to change has a line."""
         config, meta = self.config, self.config.document.meta_path
@@ -110,11 +107,8 @@ def separate_trainings(config: ResolvedConfig, layout: ProcessLayout) -> Iterato
     gpus = 0 if training.surely("accelerator", "cpu") else config.settings.launch.num_gpus
     nodes = {value: _count(value.text, 1) for value in training.setting("num_nodes")}
     devices = {value: _count(value.text, gpus or 1) for value in training.setting("devices")}
-    if (
-        layout.launcher != "srun"
-        and not gpus
-        and any(a and b and a * b == layout.processes for a in nodes.values() for b in devices.values())
-    ):
+    totals = {a * b for a in nodes.values() for b in devices.values() if a and b}
+    if layout.launcher != "srun" and not gpus and layout.processes in totals:
         return  # which is all that Lightning asks of torchrun
     faults, changes = [], []
     for name, counts, key, launched, noun in (
@@ -125,7 +119,7 @@ def separate_trainings(config: ResolvedConfig, layout: ProcessLayout) -> Iterato
             value, count = next(iter(counts.items()))
             each = " on each node" * (name == "devices")
             faults.append(f"its `{name}` comes to {count}, but the job has {counted(launched, noun)}{each}")
-            changes.append((name, value, training.launch_reference(key)))
+            changes.append((name, value, f"${{{dotted((*config.document.meta_path, 'launch', key))}}}"))
     if faults:
         message = f"Lightning would not run one training: {'; '.join(faults)}"
         cause = "launch.num_nodes" if layout.nodes > 1 else "launch.num_gpus"

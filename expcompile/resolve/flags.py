@@ -19,6 +19,7 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 _LISTS = {"jsonargparse": "json", "fire": "python", "typer": "repeated", "absl": "commas"}
 _MAPPINGS = {"transformers": "json", "fire": "python"}
 _NULLS = {"jsonargparse": "null", "fire": "None", "tyro": "None"}
+_GROUPS = r"--(trainer|model|data|optimizer|lr_scheduler|.*\.init_args)"  # LightningCLI's
 # The Trainer reads these as text, in which `false` would name a file or a mode.
 _TRAINER_TEXTS = ("--resume_from_checkpoint", "--deepspeed", "--fsdp")
 _NAME_THE_PARSER = (
@@ -47,8 +48,10 @@ class ProgramArguments(Arguments):
             return self._scalar(reader, node, name, path, flag)
         library, option = self.parser.library, self.parser.option(flag)
         form = (option and option.several) or (_MAPPINGS if isinstance(node, Map) else _LISTS).get(library)
-        if library == "jsonargparse" and isinstance(node, Map) and (option or not self._is_group(flag)):
-            form = "json"  # with dotted flags, each item of a dict would arrive as text
+        if library == "jsonargparse" and isinstance(node, Map):
+            declared = (name for one in self.parser.options() for name in one.names)
+            if option or not (re.fullmatch(_GROUPS, flag) or any(name.startswith(f"{flag}.") for name in declared)):
+                form = "json"  # with dotted flags, each item of a dict would arrive as text
         if form in ("json", "python"):
             return [word(flag), word(*self._encoded(reader, node, name, path, form))]
         if isinstance(node, Seq) and form == "repeated":
@@ -57,10 +60,6 @@ class ProgramArguments(Arguments):
             parts = [part for value in self.values(reader, node, name, path) for part in (",", *value)]
             return [word(flag, "=", *parts[1:])]
         return super().spelt(reader, node, name, path, flag)
-
-    def _is_group(self, flag: str) -> bool:
-        is_declared = any(name.startswith(f"{flag}.") for option in self.parser.options() for name in option.names)
-        return is_declared or bool(re.fullmatch(r"--(trainer|model|data|optimizer|lr_scheduler|.*\.init_args)", flag))
 
     def _scalar(self, reader: Reader, node: Scalar, name: str, path: KeyPath, flag: str) -> list[Word]:
         value = JobText().read(reader, node, name, path)

@@ -120,7 +120,8 @@ def hand_over(layers: Layers, app: HydraApp, mode: str | None, partly: bool = Fa
     has_defaults = "defaults" in content.entries
     content = with_primary(content, app, whole, group_choices(hydra))
     if partly:
-        return _with(hydra, _outline(hydra._replace(content=content)))
+        outline = _outline(hydra._replace(content=content))
+        return hydra._replace(choices=outline.choices, settings=outline.hydra)
     shared = document.meta.only(*(() if document.wrapped else _SHARED_KEYS))
     shared = shared._replace(entries={k: _as_text(node) for k, node in shared.entries.items() if not is_null(node)})
     if has_defaults and (whole or not app.store):
@@ -186,11 +187,12 @@ def _composed(hydra: HydraContent) -> tuple[HydraContent, Map]:
     try:
         if not hydra.app.inspectable and hydra.app.config_dir is None:
             raise CannotCompose("its config files were not found")
-        composed = compose(hydra.app, hydra.content, hydra.whole, hydra.overrides)
+        seen = compose(hydra.app, hydra.content, hydra.whole, hydra.overrides)
+        hydra = hydra._replace(composed=seen.tree)
     except CannotCompose as why:
-        outline = _outline(hydra)
-        return _with(hydra, outline)._replace(composed=None, not_composed=str(why)), outline.tree
-    return _with(hydra, composed)._replace(composed=composed.tree), composed.tree
+        seen = _outline(hydra)
+        hydra = hydra._replace(composed=None, not_composed=str(why))
+    return hydra._replace(choices=seen.choices, settings=seen.hydra), seen.tree
 
 
 def _outline(hydra: HydraContent) -> Composed:
@@ -201,10 +203,6 @@ def _outline(hydra: HydraContent) -> Composed:
         with contextlib.suppress(ConfigError, CannotCompose):
             return compose(hydra.app, hydra.content, hydra.whole, kept, partly=True)
     return Composed(hydra.content, {}, {})
-
-
-def _with(hydra: HydraContent, composed: Composed) -> HydraContent:
-    return hydra._replace(choices=composed.choices, settings=composed.hydra)
 
 
 def _written_arguments(layers: Layers) -> list[str]:

@@ -26,7 +26,10 @@ from expcompile.yaml.nodes import (
 
 def likely_hydra_mistakes(hydra: HydraContent) -> list[Problem]:
     """The warnings; errors are raised. Each is first suspected cheaply, since confirming it takes a composition."""
-    problems = [*_groups_as_keys(hydra), *_unfilled(hydra)]
+    problems, own = list(_groups_as_keys(hydra)), {problem.message for problem in placeholders(hydra.content)}
+    for problem in placeholders(hydra.composed) if hydra.composed else ():
+        if problem.message not in own:  # OmegaConf minds a `???` only when it is read
+            problems.append(problem._replace(fix=f"That is fine if the app never reads it. {problem.fix}"))
     # The app's config need not stand without the content.
     with contextlib.suppress(ConfigError, CannotCompose), composing_once():
         problems += _overruled_values(hydra)
@@ -57,14 +60,6 @@ def _groups_as_keys(hydra: HydraContent) -> Iterator[Problem]:
         yield Problem(
             "group-as-key", message, hydra.content.where(key), fix, "error" if key in hydra.choices else "warning"
         )
-
-
-def _unfilled(hydra: HydraContent) -> Iterator[Problem]:
-    """OmegaConf minds a `???` only when it is read."""
-    own = {problem.message for problem in placeholders(hydra.content)}
-    for problem in placeholders(hydra.composed) if hydra.composed else ():
-        if problem.message not in own:
-            yield problem._replace(fix=f"That is fine if the app never reads it. {problem.fix}")
 
 
 def _misspelt_keys(hydra: HydraContent, composed: Map) -> Iterator[Problem]:

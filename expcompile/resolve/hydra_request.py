@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from expcompile.errors import ConfigError, Location, Problem
+from expcompile.errors import ConfigError, Problem
 from expcompile.hydra_app.overrides import hydra_value
 from expcompile.resolve.layers import Layers
 from expcompile.resolve.standalone_content import Filler
@@ -16,15 +16,11 @@ _KEY = re.compile(r"(?s)(oc\.select:\s*)?(\w[\w.]*)\s*(,.*)?")
 
 
 def refuse_disagreements(composed: Map, layers: Layers) -> None:
+    """Settings that the app's config holds, but that the job does not have."""
     request = layers.root(composed.only())
     if layers.document.wrapped:
         composed, request = composed.section(WRAPPER), request.section(WRAPPER)
-    if problems := list(_disagreements(composed, request, layers.meta.section("launch").at)):
-        raise ConfigError(*problems)
-
-
-def _disagreements(composed: Map, request: Map, at: Location) -> Iterator[Problem]:
-    """Settings that the app's config holds, but that the job does not have."""
+    at, problems = layers.meta.section("launch").at, []
     for section, known in _SECTIONS.items():
         for path, node in walk(composed.section(section), (section,)):
             is_setting = path[1:] and (known is None or path[1] in known) and not any(type(k) is int for k in path)
@@ -38,7 +34,9 @@ def _disagreements(composed: Map, request: Map, at: Location) -> Iterator[Proble
                     "Only the experiment file, an override or a site sets the job's request, so move it there.\n"
                     f"If `{section}` is the program's own, put the meta keys under a top-level `{WRAPPER}:`."
                 )
-                yield Problem("conflict", message, asked.at if asked and asked.at.line else at, fix)
+                problems.append(Problem("conflict", message, asked.at if asked and asked.at.line else at, fix))
+    if problems:
+        raise ConfigError(*problems)
 
 
 def referenced(composed: Map, filler: Filler) -> Iterator[tuple[KeyPath, Node]]:

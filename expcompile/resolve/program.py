@@ -44,11 +44,9 @@ def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
     if not is_null(launch.entries.get("stages")) and not document.is_stage:
         return FoundProgram(workdir, None, "each stage names its own", "none", "it is a pipeline", HydraApp(), None)
 
-    script, script_reason = (
-        keys.script and beside_its_file(keys.script, "script"),
-        f"`launch.{''.join(named)}` names it",
-    )
-    if not named:
+    if named:
+        script, script_reason = keys.script and beside_its_file(keys.script, "script"), f"`launch.{named[0]}` names it"
+    else:
         script, script_reason = _default_script(layers, warnings)
     here = Path(expanded(workdir))
     source = here / expanded(script) if script else module_source(keys.module, here) if keys.module else None
@@ -89,16 +87,12 @@ def _style_for_content(launch: Map, script: Word | None, source: Path | None, na
         return "file", "`launch.config_flag` is set"
     if swept := [name for name in variables([script or ()]) if name.startswith("point_")]:
         raise NeedsValue(swept[0])
-    module = read_module(source)
     if not os.path.isfile(source or "") and named and (node := launch.entries[named[0]]).text not in ("??", "???"):
         message = f"`{source or node.text}` is not found here, so it is not known how it takes its config"
         fix = "Correct the name. If it is only on the cluster, set `launch.config_style` to hydra, flags or file."
         raise PreflightError(Problem("missing-program", message, node.at, fix))
-    if (
-        module
-        and re.search(r"(HfArgumentParser|TrlParser)\(", module.text)
-        and not re.search(r"['\"]-c['\"]", module.text)
-    ):
+    text = module.text if (module := read_module(source)) else ""
+    if re.search(r"(HfArgumentParser|TrlParser)\(", text) and not re.search(r"['\"]-c['\"]", text):
         return "flags", "the program's source uses HfArgumentParser"
     return "file", "there is content, and no @hydra.main in the program"
 

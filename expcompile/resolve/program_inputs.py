@@ -4,7 +4,6 @@ import ast
 import os
 import re
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location
@@ -37,6 +36,7 @@ class Received:
     def __init__(self, config: ResolvedConfig, provided: Mapping[str, Word]) -> None:
         self.config, self.provided = config, provided
         self.modules = list(modules_of(config.program, config.settings.launch.command))
+        self._parser = Parser(self.modules)
         self.is_complete = not config.hydra or config.hydra.composed is not None
         self._given: dict[str, Value | tuple[Node, KeyPath]] = {}
         arguments = list(map(shown, config.settings.launch.args))
@@ -54,7 +54,8 @@ class Received:
             if match := re.fullmatch(r"(?s)(--|\+*)([\w.-]+)(=(.*))?", text):
                 value = match[4] if match[3] else "true" if following.startswith("--") else following
                 if match[3] or match[1] == "--":
-                    self._given[bare_flag(match[2])] = Value(_unless_null(value), match[2], config.at("launch.args"))
+                    value = "" if value in ("null", "None") else value
+                    self._given[bare_flag(match[2])] = Value(value, match[2], config.at("launch.args"))
 
     def _read_file(self, name: str) -> None:
         file = os.path.join(expanded(self.config.program.workdir), name)
@@ -125,17 +126,8 @@ class Received:
             text = None if option.default is COMPUTED or not self.is_complete else str(option.default or "")
             yield Value(text, option.flag.lstrip("-"))
         else:
-            yield (
-                self[key] if key == "resume_from_checkpoint" and self._parser.library == "transformers" else Value(None)
-            )
-
-    @cached_property
-    def _parser(self) -> Parser:
-        return Parser(self.modules)
-
-
-def _unless_null(text: str) -> str:
-    return "" if text in ("null", "None") else text
+            is_known = key == "resume_from_checkpoint" and self._parser.library == "transformers"
+            yield self[key] if is_known else Value(None)
 
 
 def _key_of(node: ast.expr) -> str:

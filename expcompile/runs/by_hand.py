@@ -4,8 +4,6 @@ Such a script writes only facts: started.txt, git.txt and its own copy, whose la
 command that opens the folder makes record.json and config.yaml from these.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 

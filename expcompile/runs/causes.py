@@ -1,14 +1,12 @@
 """Why a run failed, in one line, from its logs."""
 
-from __future__ import annotations
-
 import os
 import re
 import signal
 import time
 from typing import NamedTuple
 
-from expcompile.files import read_text
+from expcompile.files import list_folder, read_text
 from expcompile.phrases import counted
 from expcompile.runs.folder import StatusFile
 from expcompile.runs.tracebacks import ending, exception, last_raised, last_words
@@ -90,10 +88,6 @@ class _Rank(NamedTuple):
     def blamed(self, why: str) -> str:
         return f"rank {self.number} on {self.node}: {why}"
 
-    @property
-    def was_stopped(self) -> bool:
-        return self.status in (None, 128 + signal.SIGTERM)
-
 
 def _read_rank(stem: str) -> _Rank:
     text, log = (read_text(f"{stem}.exit") or "").strip(), tail(f"{stem}.err")
@@ -115,14 +109,11 @@ def _read_rank(stem: str) -> _Rank:
 
 def _rank_at_fault(folder: str) -> str:
     """The first rank with an error of its own; or else the one that the others waited for."""
-    try:
-        names = [name[:-5] for name in os.listdir(f"{folder}/ranks") if re.fullmatch(r"\d+\.node", name)]
-    except OSError:
-        return ""
+    names = [name[:-5] for name in list_folder(f"{folder}/ranks") if re.fullmatch(r"\d+\.node", name)]
     ranks = sorted(_read_rank(f"{folder}/ranks/{name}") for name in names)
     waiting = [rank for rank in ranks if rank.waited_in]
     others = [rank for rank in ranks if not rank.waited_in and not _ECHO.search(rank.error)]
-    failed = [rank for rank in others if rank.status and not rank.was_stopped]
+    failed = [rank for rank in others if rank.status not in (None, 0, 128 + signal.SIGTERM)]  # TERM only stops it
     if waiting:  # what ends in silence after a timeout was ended by the launcher
         failed = [rank for rank in failed if rank.error or rank.when < waiting[0].when]
     if first := next(iter(failed or [rank for rank in others if rank.error]), None):

@@ -4,8 +4,6 @@ New files are written aside first, so a full disk stops the change before it beg
 beforehand in a journal from which the next command undoes them if this one is killed.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

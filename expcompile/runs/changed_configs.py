@@ -1,7 +1,5 @@
 """Edits to configs that no fingerprint shows: those that a Hydra app composed, and files that a value names."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from functools import cache
@@ -33,15 +31,12 @@ def ran_another_config(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, str]
         hydra = launch_plan.config.hydra
         if not (hydra and hydra.composed and hydra.app.inspectable and hydra.app.config_dir):
             return False
-        saved = _saved(folder) if was_edited(hydra.app.config_dir) else None
-        return saved is not None and not _agree(saved.without("description"), hydra.composed.without("description"))
+        texts = (read_text(f"{folder}/{name}") for name in _SAVED)
+        if not was_edited(hydra.app.config_dir) or not isinstance(saved := _parsed(next(filter(None, texts), "")), Map):
+            return False
+        return not _agree(saved.without("description"), hydra.composed.without("description"))
 
     return differs
-
-
-def _saved(folder: str) -> Map | None:
-    tree = _parsed(next(filter(None, (read_text(f"{folder}/{name}") for name in _SAVED)), ""))
-    return tree if isinstance(tree, Map) else None
 
 
 def _parsed(text: str) -> Node | None:

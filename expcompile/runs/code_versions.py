@@ -1,7 +1,5 @@
 """Which code a run's tasks ran."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 
@@ -40,7 +38,5 @@ def different_code(run: RunFolder) -> list[str]:
 
 def output_left_behind(run: RunFolder) -> list[str]:
     """For a run that has ended."""
-    return [
-        f"\nA task of {run.id} was killed. Any new files that it wrote beside its code are in {copy}"
-        for copy in copies_in_use(run)
-    ]
+    note = f"\nA task of {run.id} was killed. Any new files that it wrote beside its code are in "
+    return [note + copy for copy in copies_in_use(run)]

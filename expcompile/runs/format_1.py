@@ -101,13 +101,9 @@ def with_stored_fingerprints(plan: Plan, run: RunFolder) -> Plan:
         return was if known.get(was) == fingerprint else fingerprint
 
     folders = {task.launch_id: task.folder for task in plan.tasks}
-    return plan._replace(
-        launch_plans=[
-            step._replace(fingerprint=kept(folders.get(step.id, ""), step.fingerprint)) for step in plan.launch_plans
-        ],
-        tasks=[task._replace(fingerprint=kept(task.folder, task.fingerprint)) for task in plan.tasks],
-        remembered=plan.remembered | {"format_1_fingerprints": known},
-    )
+    steps = [step._replace(fingerprint=kept(folders.get(step.id, ""), step.fingerprint)) for step in plan.launch_plans]
+    tasks = [task._replace(fingerprint=kept(task.folder, task.fingerprint)) for task in plan.tasks]
+    return plan._replace(launch_plans=steps, tasks=tasks, remembered=plan.remembered | {"format_1_fingerprints": known})
 
 
 def stored_fingerprints(steps: list[LaunchPlan], record: Mapping[str, Any], workdir: Word) -> dict[str, str]:
@@ -183,10 +179,6 @@ def _command(step: LaunchPlan, secrets: Mapping[str, str]) -> tuple[object, ...]
     )
 
 
-def _is_meta(step: LaunchPlan, key: str) -> bool:
-    return not step.config.document.wrapped and key in step.config.content.entries
-
-
 def _hydra_arguments(step: LaunchPlan) -> Iterator[Word]:
     launch, hydra = step.config.settings.launch, step.config.hydra
     assert hydra
@@ -197,7 +189,8 @@ def _hydra_arguments(step: LaunchPlan) -> Iterator[Word]:
     yield from (word("--config-dir"), word(_UNIT_DIR, "/conf"))
     yield from words.words("--config-name", "expcompile_run") if hydra.whole else words.words("+expcompile=run")
     # The experiment's name reached the app through the content alone.
-    changes = [c for c in hydra.changes if not (c.key in ("name", "description") and _is_meta(step, c.key))]
+    in_content = () if step.config.document.wrapped else step.config.content.only("name", "description").entries
+    changes = [change for change in hydra.changes if change.key not in in_content]
     given = {change.key for change in changes} | {(literal(a) or "").partition("=")[0] for a in launch.args}
     if "hydra.run.dir" not in given:
         yield word("hydra.run.dir='${oc.env:EXPCOMPILE_UNIT_DIR}/hydra'")

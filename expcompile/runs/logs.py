@@ -1,7 +1,5 @@
 """Finding a run's logs, and copying them out as they grow."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
@@ -26,12 +24,8 @@ def log_files(run: RunFolder, choice: LogChoice) -> list[str]:
     folders = _folders(run, choice)
     if choice.rank is None and choice.node is None:
         return [f"{folder}/log.{stream}" for folder in folders for stream in ("out", "err")]
-    stems = []
-    for folder in folders:
-        nodes = _rank_nodes(folder)
-        stems += [
-            stem for (rank, stem), node in nodes.items() if choice.rank in (None, rank) and choice.node in (None, node)
-        ]
+    ranks = (item for folder in folders for item in _rank_nodes(folder).items())
+    stems = [stem for (rank, stem), node in ranks if choice.rank in (None, rank) and choice.node in (None, node)]
     return [f"{stem}.{stream}" for stem in stems for stream in ("out", "err")]
 
 

@@ -1,13 +1,12 @@
 """Finding run folders: those under ./outputs, and those that were started from here but lie elsewhere."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import zlib
 from pathlib import Path
 
 from expcompile.errors import UsageError, did_you_mean
+from expcompile.files import list_folder
 from expcompile.runs.folder import RECORD, STATUS, DamagedRunError, RunFolder
 from expcompile.runs.status import known_job_ids
 
@@ -27,10 +26,7 @@ def remember(output_dir: str) -> None:
 
 
 def _children(folder: str) -> list[str]:
-    try:
-        return [f"{folder}/{name}" for name in os.listdir(folder) if not name.startswith(".")]
-    except OSError:
-        return []
+    return [f"{folder}/{name}" for name in list_folder(folder) if not name.startswith(".")]
 
 
 def output_folders(output_dir: str | Path | None) -> list[str]:

@@ -1,7 +1,5 @@
 """Checkpoint folders outside the run folder, which work that starts clean must not find."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The error that ended a program, from the end of its log."""
 
-from __future__ import annotations
-
 import re
 import signal
 

@@ -1,7 +1,5 @@
 """A task's status, from what its script wrote and what its scheduler says."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from typing import NamedTuple
@@ -90,7 +88,8 @@ class Evidence(NamedTuple):
         if not written and (self.shared or not self.job.id):
             return self._never_started()
         if ending in causes.BY_STATE:
-            is_dependency = not written and ending == "CANCELLED" and self._waited_in_vain()
+            has_waited = any(job.id == self.job.id.partition("_")[0] and job.after for job in self.run.attempt.jobs)
+            is_dependency = not written and ending == "CANCELLED" and has_waited and not self._was_cancelled()
             return ending, "a job that it waited for did not succeed" if is_dependency else causes.BY_STATE[ending]
         if written == "FAILED":
             return written, causes.explain_failure(self.folder, self.own)
@@ -130,10 +129,6 @@ class Evidence(NamedTuple):
 
     def _was_cancelled(self) -> bool:
         return any(os.path.exists(f"{place}/{CANCELLED}") for place in (self.run.folder, self.folder))
-
-    def _waited_in_vain(self) -> bool:
-        array = self.job.id.partition("_")[0]
-        return any(job.id == array and job.after for job in self.run.attempt.jobs) and not self._was_cancelled()
 
 
 def status_in_one_job(whole: Evidence, has_died: Callable[[str, StatusFile], bool] = lambda *_: False) -> RunStatus:

@@ -1,7 +1,5 @@
 """A submitit executor with an experiment's resources and environment, for Python functions."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

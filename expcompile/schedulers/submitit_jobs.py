@@ -4,8 +4,6 @@ submitit takes a job's state from sacct alone, and calls a local job FINISHED ev
 answer from the run folder instead.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import time
@@ -34,7 +32,7 @@ class FailedRunError(JobFailedError, FailedJobError):
 class _Watcher:
     """Keeps a run's states for a while. One look at the queue serves every unfinished run of this process."""
 
-    everyone: ClassVar[weakref.WeakSet[_Watcher]] = weakref.WeakSet()
+    everyone: ClassVar["weakref.WeakSet[_Watcher]"] = weakref.WeakSet()
 
     def __init__(self, run: RunFolder) -> None:
         self.run, self.created = run, time.time()

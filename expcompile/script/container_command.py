@@ -15,18 +15,15 @@ def in_container(container: ContainerPlan, environment: Environment, command: li
     if container.family == "shifter":
         volumes = [word("--volume=", *mount) for mount in listed]
         return [word("shifter"), word("--image=", *container.image), *volumes, *container.options, *command]
-    binds = [item for path in (*_folders_here(container, command), *listed) for item in (word("--bind"), path)]
-    head = [*words(container.runtime, "exec"), *container.options, *binds]
-    return [*head, word("--pwd"), container.workdir, container.image, *command]
-
-
-def _folders_here(container: ContainerPlan, command: list[Word]) -> list[Word]:
     code = r'mounts=(); mount_paths "$@"; printf "%s\0" "${mounts[@]}"'
-    paths = [expanded(path) for path in container.automatic()]
-    folders = [word(folder) for folder in ask_bash(["container.sh"], code, *paths)[::3] if folder]
+    found = ask_bash(["container.sh"], code, *map(expanded, container.automatic()))
+    folders = [word(folder) for folder in found[::3] if folder]
     reads_config = any(below(item, container.output_dir) is not None for item in command)
     output = word(expanded(container.output_dir))  # which may not be there yet
-    return [*folders, output] if reads_config and all(below(output, each) is None for each in folders) else folders
+    folders += [output] if reads_config and all(below(output, each) is None for each in folders) else []
+    binds = [item for path in (*folders, *listed) for item in (word("--bind"), path)]
+    head = [*words(container.runtime, "exec"), *container.options, *binds]
+    return [*head, word("--pwd"), container.workdir, container.image, *command]
 
 
 def _with_inner_environment(environment: Environment, command: list[Word]) -> list[Word]:

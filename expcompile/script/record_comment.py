@@ -25,9 +25,8 @@ def read_record_comment(script: str) -> tuple[dict[str, Any], str]:
     try:
         record = json.loads("".join(line.removeprefix(PREFIX) for line in comments[-1].split("\n")))
         record["scripts"][0]["options"] = _options(script)
-        return record, record.pop("yaml") if "yaml" in record else record.pop("meta") + re.findall(_CONFIG, script)[0][
-            1
-        ]
+        settings = record.pop("yaml") if "yaml" in record else record.pop("meta") + re.findall(_CONFIG, script)[0][1]
+        return record, settings
     except (LookupError, TypeError, AttributeError):
         raise ValueError("the script has no whole record") from None
 

@@ -1,12 +1,13 @@
 """What the templates need to know about a pipeline's stages."""
 
+from itertools import takewhile
 from typing import NamedTuple
 
 from expcompile.plan.fingerprint import job_variables
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
-from expcompile.plan.pipeline.workers import WORKER_VARIABLES, lanes, worker_exports_start
-from expcompile.yaml.words import Word, shown
+from expcompile.plan.pipeline.workers import WORKER_VARIABLES, lanes
+from expcompile.yaml.words import Word, shown, variables
 
 _OF_A_PATH = ("path", "pattern", "script")
 
@@ -34,7 +35,7 @@ def stage_view(launch_plan: LaunchPlan, is_alone: bool) -> StageView:
     """`is_alone` means that the script holds only this stage."""
     assert launch_plan.stage
     environment, runs_workers = launch_plan.environment, bool(launch_plan.stage.workers) and not is_alone
-    shared_exports = worker_exports_start(launch_plan)
+    shared_exports = len(list(takewhile(lambda e: WORKER_VARIABLES.isdisjoint(variables(e[1:])), environment.exports)))
     on_host = (launch_plan.on_host(check) for check in launch_plan.checks if check.early and not is_alone)
     early = list(filter(None, on_host))
     left = [check for check in launch_plan.checks if is_alone or not _is_settled_early(check, launch_plan)]

@@ -4,7 +4,7 @@ from expcompile.errors import Problem, bad_input
 from expcompile.settings.field_types import Endless, JobText, Kind, ListOf, Reader, Schema, Switch
 from expcompile.yaml.nodes import BOOLEAN_WORDS, KeyPath, Map, Node, Scalar, Seq, is_null
 from expcompile.yaml.reader import MAX_DEPTH, MAX_VALUES
-from expcompile.yaml.words import Word, starts_with_dash, with_home, word
+from expcompile.yaml.words import Var, Word, with_home, word
 
 
 def _refuse_several_words(kind: Kind, node: Node, name: str) -> None:
@@ -27,7 +27,8 @@ def followed(reader: Reader, node: Node, name: str, path: KeyPath) -> tuple[Node
 
 
 def with_values(flag: str, values: list[Word]) -> list[Word]:
-    if len(values) == 1 and starts_with_dash(values[0]):
+    first = values[0][0] if len(values) == 1 and values[0] else ""
+    if first.startswith("-") if isinstance(first, str) else isinstance(first, Var) and first.dashed:
         return [word(flag, "=", *values[0])]
     return [word(flag), *values]
 

@@ -1,7 +1,5 @@
 """The types of settings. Each kind reads a node and describes itself as JSON Schema."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,7 +43,7 @@ class Reader:
         self.values: dict[str, Any] = {}
         self.visits = 0
 
-    def read(self, kind: Kind, node: Node, name: str, path: KeyPath) -> Any:
+    def read(self, kind: "Kind", node: Node, name: str, path: KeyPath) -> Any:
         """The value, or None if it is null or bad. `name` is for messages; `path` is where it stands."""
         self.origins[name] = node.at
         with self.collecting(node.at):
@@ -54,7 +52,7 @@ class Reader:
             return self.values[name]
         return None
 
-    def checked(self, kind: Kind, node: Node, name: str, path: KeyPath) -> Any:
+    def checked(self, kind: "Kind", node: Node, name: str, path: KeyPath) -> Any:
         """As `read`, but the problems are raised."""
         value = self.read(kind, node, name, path)
         self.raise_problems()

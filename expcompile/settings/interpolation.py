@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
-from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you_mean
+from expcompile.errors import Location, Problem, bad_input, did_you_mean
 from expcompile.settings.field_types import Endless, References
 from expcompile.settings.meta_keys import META_KEYS, VARIABLE_NAME, WRAPPER
 from expcompile.settings.secrets import is_secret, is_surely_secret, names_secret
@@ -175,18 +175,15 @@ class Interpolator(References):
             elif isinstance(target := self._target(piece, node, path), Found):
                 more = self._joined(*target) if pieces[1:] else self.word(*target)
             elif (more := target) == (f"${{{piece.body}}}",):
-                self._leave_call(piece.body.strip(), node.at)
+                if (body := piece.body.strip()).startswith("worker:"):
+                    fix = "A stage with `workers` has ${worker:id}, ${worker:count} and ${worker:gpu}."
+                    raise bad_input("bad-interpolation", f"`${{{body}}}` has no value here", node.at, fix)
+                refuse_shell_default(body, node.at)
+                self._calls.append((f"${{{body}}}", node.at))
             parts += more
             if (length := length + _length(more)) > MAX_LENGTH:
                 raise bad_input("too-large", "this value expands to over 1 MiB", node.at, "Shorten it.")
         return word(*parts)
-
-    def _leave_call(self, body: str, at: Location) -> None:
-        if body.startswith("worker:"):
-            fix = "A stage with `workers` has ${worker:id}, ${worker:count} and ${worker:gpu}."
-            raise bad_input("bad-interpolation", f"`${{{body}}}` has no value here", at, fix)
-        refuse_shell_default(body, at)
-        self._calls.append((f"${{{body}}}", at))
 
     def _joined(self, node: Node, path: KeyPath) -> Word:
         """A value within a longer text. A meta value is as it was typed, and any other as OmegaConf spells it."""
@@ -222,9 +219,13 @@ class Interpolator(References):
         if "${" in body:
             body = self.text(Scalar(body, body, node.at), (*path[:-1], _ARGUMENT))
         keys = key_path(body, path)
-        if not keys or (found := self.lookup(keys)) is None:
-            raise self._dangling(body, node)
-        return found
+        if keys and (found := self.lookup(keys)):
+            return found
+        self._searches += 1
+        known = islice(walk(self.root), None if self._searches <= MAX_SEARCHES else 0)
+        otherwise = "Only an upper-case name is an environment variable; write ${oc.env:name} for any other."
+        fix = did_you_mean(body, (dotted(path) for path, _ in known), otherwise)
+        raise bad_input("dangling-interpolation", f"`${{{body}}}` names no key", node.at, fix)
 
     def _call(self, resolver: str, given: list[Node], node: Scalar, path: KeyPath) -> Found | Word:
         inner = (*path[:-1], _ARGUMENT)
@@ -279,13 +280,6 @@ class Interpolator(References):
         if is_null(default[0]) or is_template(default[0]):
             return default
         return Found(from_python(escape(self._read(value, node)), node.at), path)
-
-    def _dangling(self, body: str, node: Scalar) -> ConfigError:
-        self._searches += 1
-        known = islice(walk(self.root), None if self._searches <= MAX_SEARCHES else 0)
-        otherwise = "Only an upper-case name is an environment variable; write ${oc.env:name} for any other."
-        fix = did_you_mean(body, (dotted(path) for path, _ in known), otherwise)
-        return bad_input("dangling-interpolation", f"`${{{body}}}` names no key", node.at, fix)
 
     def _read(self, value: Word, node: Node) -> str:
         return "".join(self._read_variable(part, node) if isinstance(part, Var) else str(part) for part in value)

@@ -1,8 +1,6 @@
 """Typed records of settings, declared field by field, and the kind that reads one."""
 
-from __future__ import annotations
-
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, ClassVar, TypeVar
 
 from expcompile.errors import Problem, bad_input, did_you_mean
@@ -17,8 +15,7 @@ class Field:
         self.kind, self.default, self.doc = kind, default, doc
 
 
-def setting(kind: Kind, default: Any, doc: str) -> Any:
-    return Field(kind, default, doc)
+setting: Callable[[Kind, Any, str], Any] = Field  # so that an attribute can be declared with its value's type
 
 
 class Section:

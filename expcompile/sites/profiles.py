@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
+from expcompile.files import list_folder
 from expcompile.settings.field_types import Reader, References, Text
 from expcompile.settings.sections import Record
 from expcompile.settings.slurm_conf import cluster_name
@@ -59,12 +60,8 @@ def profile_files(start: Path) -> list[Path]:
     """Every profile, first those that shadow the others: the project's, the user's, the site's, the bundled."""
     shared = os.environ.get("EXPCOMPILE_SITE_PATH", "/etc/expcompile/sites").split(os.pathsep)
     folders = [*(folder / "sites" for folder in _own_folders(start)), *map(Path, filter(None, shared)), BUNDLED]
-    names = (
-        (folder, sorted(os.listdir(folder)))
-        for folder in folders
-        if os.path.isdir(folder) and os.access(folder, os.R_OK)
-    )
-    return [folder / name for folder, own in names for name in own if re.fullmatch(r"[^.].*\.ya?ml", name)]
+    paths = (folder / name for folder in folders for name in sorted(list_folder(folder)))
+    return [path for path in paths if re.fullmatch(r"[^.].*\.ya?ml", path.name)]
 
 
 @lru_cache(maxsize=64)  # every stage and kind of point chooses its profile anew

@@ -8,7 +8,6 @@ from pathlib import Path
 from expcompile.hydra_app.detection import module_source
 from expcompile.plan.launch.environment import SetUp
 from expcompile.plan.launch.launch_plan import LaunchPlan
-from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.plan import Loops, Plan
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Sources, Tree, is_small_file, suffix
@@ -41,17 +40,14 @@ def sources_of(plan: Plan) -> Sources:
         sources.workdirs.append(workdir)
         sources.files.extend([*main, *named])
         sources.folders.extend(os.path.dirname(place) for path in code for place in (path, os.path.realpath(path)))
-        sources.folders.extend(folder for folder in folders if _is_own_code(folder))
+        # Not a site's software, nor the snapshot of a job that submits another.
+        folders = [folder for folder in folders if os.path.isdir(folder) and "/.snapshots/" not in folder]
+        sources.folders.extend(folder for folder in folders if os.stat(folder).st_uid == os.getuid())
         sources.config_folders.extend([str(program.app.config_dir)] if program.app.config_dir else [])
     sources.config_folders.extend(plan.config_folders)
     for launch_plan in plan.launch_plans:
         sources.outputs.extend(map(expanded, launch_plan.stage.creates) if launch_plan.stage else ())
     return Sources(*(sorted(set(filter(os.path.isabs, paths))) for paths in sources))
-
-
-def _is_own_code(folder: str) -> bool:
-    """Not a site's software, nor the snapshot of a job that submits another."""
-    return os.path.isdir(folder) and os.stat(folder).st_uid == os.getuid() and "/.snapshots/" not in folder
 
 
 def _file_names(config: ResolvedConfig, swept: Iterable[str]) -> Iterator[str]:
@@ -125,9 +121,8 @@ def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
     def replaced(values: Iterable[Word]) -> list[Word]:
         return [moved.get(value) or _with_hook(value) for value in values]
 
-    def is_of_a_copied_file(check: Check) -> bool:
-        """The project may have lost that file by the time that the job starts."""
-        return check.kind in ("script", "program") and check.arguments[0] in moved
+    # The project may have lost such a file by the time that the job starts.
+    copied = [c for c in launch_plan.checks if c.kind in ("script", "program") and c.arguments[0] in moved]
 
     environment, container, launch = launch_plan.environment, launch_plan.container, launch_plan.launch
     whole = "\n".join(launch_plan.config.settings.env.setup)
@@ -148,5 +143,5 @@ def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
         environment=environment,
         container=container,
         launch=launch._replace(command=replaced(launch.command), logged=replaced(launch.logged)),
-        checks=[check for check in launch_plan.checks if not is_of_a_copied_file(check)],
+        checks=[check for check in launch_plan.checks if check not in copied],
     )

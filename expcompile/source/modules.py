@@ -53,9 +53,8 @@ class Module:
         names: dict[str, str] = {}
         for node in self.nodes:
             if isinstance(node, ast.Import):
-                names |= {
-                    (a.asname or a.name.split(".")[0]): a.name if a.asname else a.name.split(".")[0] for a in node.names
-                }
+                tops = (a.name.partition(".")[0] for a in node.names if not a.asname)
+                names |= {top: top for top in tops} | {a.asname: a.name for a in node.names if a.asname}
             elif isinstance(node, ast.ImportFrom):
                 names |= {a.asname or a.name: f"{'.' * node.level}{node.module or ''}.{a.name}" for a in node.names}
         return names

@@ -96,9 +96,7 @@ def _options(module: Module, library: str) -> list[Option]:
     elif library == "absl":
         options += [_absl_option(call) for call in _calls(module, r"DEFINE_\w+") if _texts(call)]
     elif library != "argparse":
-        options += [
-            _typed_option(library, *rest)._replace(owner=owner) for owner, *rest in _parameters(module, library)
-        ]
+        options += [_typed_option(library, *parameter) for parameter in _parameters(module, library)]
     return options
 
 
@@ -243,7 +241,7 @@ def _parameters(module: Module, library: str) -> Iterator[tuple[Any, ...]]:
                 yield from ((node.name, given.arg, given.annotation, default) for given, default in pairs)
 
 
-def _typed_option(library: str, name: str, annotation: ast.expr | None, value: ast.expr | None) -> Option:
+def _typed_option(library: str, owner: str, name: str, annotation: ast.expr | None, value: ast.expr | None) -> Option:
     """Only what sets a switch apart; `on` and `off` stay None where the library's own rule holds."""
     kind = ast.unparse(annotation) if annotation else ""
     calls = [node for part in (annotation, value) if part for node in ast.walk(part) if isinstance(node, ast.Call)]
@@ -256,10 +254,10 @@ def _typed_option(library: str, name: str, annotation: ast.expr | None, value: a
     is_bare_field = isinstance(value, ast.Call) and not value.args and not re.search(r"default\w*=", ast.unparse(value))
     required = kind in ("str", "int", "float", "Path") and (value is None or is_bare_field or default is ...)
     is_word = library == "typer" and (value is None or "Argument(" in ast.unparse(value))
-    option = Option((name if required and is_word else flag,), default, required, is_switch=is_switch)
+    option = Option((name if required and is_word else flag,), default, required, is_switch=is_switch, owner=owner)
     named = tuple(text for call in calls for text in _texts(call) if text.startswith("-"))
     if library == "typer" and named:
-        return _declared_switch(named, default) if is_switch else option._replace(names=named)
+        return _declared_switch(named, default)._replace(owner=owner) if is_switch else option._replace(names=named)
     if library == "tyro" and (value is None or re.search(r"None|Optional|FlagConversionOff", kind)):
         return option._replace(takes_truth=True)
     return option

@@ -29,20 +29,16 @@ def grid(status: Status) -> TaskStatus | None:
     tasks, key = status.rows, f"grid-{status.run.folder.encode(errors='replace').hex()}"
     legend = {name: colour(task) for name, task in {state_name(task): task for task in tasks}.items()}
     codes = {state: code for code, state in enumerate(legend)}
+    # The points that differ only in their last value, so that each column of a grid sweep is one value.
+    _, first_row = next(itertools.groupby(task.label.rpartition(" ")[0] for task in tasks))
     data = {
         "labels": printable("\n".join(task.label for task in tasks)),
         "states": [codes[state_name(task)] for task in tasks],
         "legend": list(legend.items()),
-        "columns": _row_length([task.label for task in tasks]),
+        "columns": len(list(first_row)),
     }
     chosen = component("grid")(key=key, data=data, on_chosen_change=lambda: None).get("chosen")
     return next((task for task in tasks if printable(task.label) == chosen), None) if chosen else None
-
-
-def _row_length(labels: Sequence[str]) -> int:
-    """How many points differ only in their last value, so that each column of a grid sweep is one value."""
-    first = labels[0].rpartition(" ")[0]
-    return len(list(itertools.takewhile(lambda label: label.rpartition(" ")[0] == first, labels)))
 
 
 def timeline(states: Sequence[TaskStatus]) -> None:
@@ -58,7 +54,11 @@ def timeline(states: Sequence[TaskStatus]) -> None:
         st.caption(f"The last {_MOST_BARS:,} of {len(started):,} to start.")
         started = started[-_MOST_BARS:]
     is_named = len(started) <= _MOST_NAMED_BARS
-    rows = [printable(state.label) for _, _, state in started] if is_named else _shared_rows(started)
+    rows = [printable(state.label) for _, _, state in started if is_named]
+    busy: list[tuple[float, str]] = []
+    for start, end, _ in () if is_named else started:
+        rows.append(heapq.heappop(busy)[1] if busy and busy[0][0] <= start else str(len(busy)))
+        heapq.heappush(busy, (end, rows[-1]))
     bars = [
         {"row": row, "name": printable(s.label), "state": state_name(s), "start": start * 1000, "end": end * 1000}
         for row, (start, end, s) in zip(rows, started, strict=True)
@@ -76,12 +76,3 @@ def timeline(states: Sequence[TaskStatus]) -> None:
     }
     height = 90 + min(24 * len(set(rows)), 24 * _MOST_NAMED_BARS)
     st.vega_lite_chart(bars, {"mark": "bar", "encoding": encoding}, height=height, width="stretch")
-
-
-def _shared_rows(bars: Sequence[tuple[float, float, TaskStatus]]) -> list[str]:
-    rows: list[str] = []
-    busy: list[tuple[float, str]] = []
-    for start, end, _ in bars:
-        rows.append(heapq.heappop(busy)[1] if busy and busy[0][0] <= start else str(len(busy)))
-        heapq.heappush(busy, (end, rows[-1]))
-    return rows

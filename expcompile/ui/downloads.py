@@ -29,18 +29,14 @@ def download_buttons(names: list[str], files: Files, stem: str) -> None:
 
 def _prepare(name: str, files: Files) -> None:
     made = {name: text.encode(errors="surrogateescape") for name, text in files().items()}
-    data = made[name] if name in made else _zipped(made)
+    if (data := made.get(name)) is None:
+        with zipfile.ZipFile(zipped := io.BytesIO(), "w") as archive:
+            for member, content in made.items():
+                entry = zipfile.ZipInfo(member)
+                entry.external_attr = 0o100755 << 16
+                archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
+        data = zipped.getvalue()
     st.session_state["download"] = {"id": secrets.token_hex(8), "name": name, "base64": base64.b64encode(data).decode()}
-
-
-def _zipped(files: Mapping[str, bytes]) -> bytes:
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w") as archive:
-        for name, content in files.items():
-            entry = zipfile.ZipInfo(name)
-            entry.external_attr = 0o100755 << 16
-            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
-    return data.getvalue()
 
 
 def send_download() -> None:

@@ -1,7 +1,5 @@
 """What one browser tab is working on. The server holds it, so a reload loses nothing."""
 
-from __future__ import annotations
-
 import copy
 import os
 import secrets
@@ -14,7 +12,7 @@ from typing import Any, NamedTuple
 import expcompile
 from expcompile import ExpcompileError, Experiment, Problem, Run, UsageError
 from expcompile.advice.check import check
-from expcompile.advice.form import as_override, read_meta_keys
+from expcompile.advice.form import as_override, find, read_meta_keys
 from expcompile.advice.relocation import moved
 from expcompile.advice.yaml_edits import value_node, with_setting
 from expcompile.api.shell_file import load_blocks
@@ -97,8 +95,7 @@ class BlockDraft:
             self.settings[".".join(path)] = value
 
     def files(self) -> dict[str, str]:
-        nodes = {key: value_node(value) for key, value in self.settings.items()}
-        overrides = [as_override(key, node) for key, node in nodes.items()]
+        overrides = [as_override(key, value_node(value)) for key, value in self.settings.items()]
         return load_blocks(self.script.text, BLOCK_FILE, overrides).script_files(write=False)
 
 
@@ -116,7 +113,7 @@ class Draft:
     _compiled: tuple[tuple[str, str], float, CheckedText] | None = None
     id: str = field(default_factory=lambda: secrets.token_hex(4), init=False)
 
-    def copy(self) -> Draft:
+    def copy(self) -> "Draft":
         """A launch that is under way stays one launch."""
         return replace(self, yaml=copy.copy(self.yaml), blocks=copy.deepcopy(self.blocks))
 
@@ -150,8 +147,7 @@ class Draft:
 
     def written(self, path: Sequence[str]) -> Any:
         """A meta key, as the text itself gives it."""
-        found = read_meta_keys(self.name, self.yaml.text)
-        return found.written(path) if found else None
+        return (found := read_meta_keys(self.name, self.yaml.text)) and find(found.meta, path)
 
     def in_force(self, path: Sequence[str]) -> str:
         experiment = self.compiled().experiment
@@ -161,21 +157,18 @@ class Draft:
         """Sets a meta key to a YAML value, or removes it."""
         if not (found := read_meta_keys(self.name, self.yaml.text)):
             raise UsageError("correct the YAML first")
-        self.yaml.replace(with_setting(self.yaml.text, [*found.path, *path], value))
+        self.yaml.replace(with_setting(self.yaml.text, [*found.meta_path, *path], value))
 
     def compiled(self, fresh: bool = False) -> CheckedText:
         source = self.name, self.yaml.text
         if fresh or not self._compiled or self._compiled[0] != source or time.monotonic() > self._compiled[1]:
-            self._compiled = source, time.monotonic() + _FRESH_SECONDS, _compile(*source)
+            experiment, problems = None, []
+            try:
+                problems = check(self.name, text=source[1])
+                experiment = expcompile.load(self.name, text=source[1])
+            except ExpcompileError as error:
+                problems = problems or [Problem("cannot-check", str(error))]
+            except Exception as error:  # the editor must stay, or the text that caused it could not be corrected
+                problems = [Problem("cannot-check", f"internal error: {error!r}", fix="Please report it.")]
+            self._compiled = source, time.monotonic() + _FRESH_SECONDS, CheckedText(experiment, problems)
         return self._compiled[2]
-
-
-def _compile(name: str, text: str) -> CheckedText:
-    problems: list[Problem] = []
-    try:
-        problems = check(name, text=text)
-        return CheckedText(expcompile.load(name, text=text), problems)
-    except ExpcompileError as error:
-        return CheckedText(None, problems or [Problem("cannot-check", str(error))])
-    except Exception as error:  # the editor must stay, or the text that caused it could not be corrected
-        return CheckedText(None, [Problem("cannot-check", f"internal error: {error!r}", fix="Please report it.")])

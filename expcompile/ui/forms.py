@@ -75,21 +75,18 @@ def control(source: Source, name: str, label: str, field: FormField | None = Non
         return {"help": field.doc, **_bound(source, path, widget, value, to_yaml)}
 
     state = str(written or in_force or field.default).lower()
+    fits = re.fullmatch("[0-9]{1,10}", written) and field.minimum <= int(written) <= field.maximum
     if field.widget == "switch" and state in ("true", "false", "1", "0"):
         st.toggle(label, **bind("switch", state in ("true", "1"), lambda on: str(on).lower()))
     elif field.widget == "choice":
         options = list(dict.fromkeys([*field.choices, written] if written else field.choices))
         st.selectbox(label, options, None, placeholder=in_force or " ", **bind("choice", written or None, text_to_yaml))
-    elif field.widget == "number" and (not written or _fits(written, field)):
+    elif field.widget == "number" and (not written or fits):
         binding = bind("number", int(written) if written else None, str)
         st.number_input(label, field.minimum, field.maximum, None, placeholder=in_force, **binding)
     else:
         to_yaml = words_to_yaml if field.widget == "words" else text_to_yaml
         st.text_input(label, placeholder=in_force, **bind("text", written, to_yaml))
-
-
-def _fits(text: str, field: FormField) -> bool:
-    return bool(re.fullmatch("[0-9]{1,10}", text)) and field.minimum <= int(text) <= field.maximum
 
 
 def _bound(source: Source, path: Sequence[str], widget: str, value: object, to_yaml: Callable[[Any], str]) -> Any:
@@ -124,14 +121,13 @@ def _rows(
         st.text_input(as_label(".".join(path)), **_bound(draft, [*section, *path], "row", to_text(node), to_yaml))
 
     def add() -> None:
+        if not st.session_state[invitation]:
+            return
         name, _, value = (part.strip() for part in st.session_state[invitation].partition("="))
         if not (name and value):
             raise UsageError(f"write a name and a value, as in `{example}`")
         draft.change([*section, name], to_yaml(value))
         st.session_state[invitation] = ""
 
-    def on_change() -> None:
-        if st.session_state[invitation]:
-            attempt(add)
-
-    st.text_input(invitation, key=invitation, placeholder=example, on_change=on_change, disabled=not draft.is_readable)
+    binding: Any = {"key": invitation, "on_change": attempt, "args": (add,), "disabled": not draft.is_readable}
+    st.text_input(invitation, placeholder=example, **binding)

@@ -8,8 +8,10 @@ import streamlit as st
 from expcompile import ExpcompileError
 from expcompile.advice.demos import demos as described_demos
 from expcompile.api.files import decode
+from expcompile.importing import import_script
 from expcompile.ui import project_files
 from expcompile.ui.draft import Draft
+from expcompile.ui.project_files import unused_name
 from expcompile.ui.safe_text import go_to, say
 
 BLOCK_EXAMPLE = """\
@@ -51,8 +53,8 @@ def choose_start(draft: Draft) -> None:
         _button("Open the file", path, lambda: draft.open(path or ""))
     with upload:
         sent = st.file_uploader("Experiment file", ["yaml", "yml"])
-        sent_name, data = (sent.name, sent.getvalue()) if sent else ("", b"")
-        _button("Open the upload", sent, lambda: _begin_upload(draft, sent_name, data))
+        title, data = (sent.name, sent.getvalue()) if sent else ("", b"")
+        _button("Open the upload", sent, lambda: draft.begin(unused_name(Path(title).stem), decode(data, title)))
     with sbatch:
         script = st.text_area("Paste an sbatch script", height=260, placeholder="#!/bin/bash\n#SBATCH --nodes=2")
         _button("Import the script", True, lambda: _begin_import(draft, script))
@@ -71,15 +73,9 @@ def _button(label: str, is_ready: object, action: Callable[[], object], page: st
             go_to(page)
 
 
-def _begin_upload(draft: Draft, name: str, data: bytes) -> None:
-    draft.begin(project_files.unused_name(Path(name).stem), decode(data, name))
-
-
 def _begin_import(draft: Draft, script: str) -> None:
-    from expcompile.importing import import_script
-
     imported = import_script(script, "pasted.sh")
-    draft.begin(project_files.unused_name("imported"), imported.yaml, imported.problems)
+    draft.begin(unused_name("imported"), imported.yaml, imported.problems)
 
 
 def _begin_blocks(draft: Draft, script: str) -> None:

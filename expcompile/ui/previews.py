@@ -29,8 +29,10 @@ def draw(compiled: CheckedText) -> None:
             continue
         with tab:
             if experiment and view is _sbatch:  # on top, where a new warning cannot move it from under a click
-                with contextlib.suppress(ExpcompileError):  # which is shown below
-                    _sbatch_downloads(experiment)
+                row = st.container(horizontal=True, vertical_alignment="center")
+                with contextlib.suppress(ExpcompileError), row:  # the error is shown below
+                    download_buttons(list(_sbatch_files(experiment)), experiment.sbatch_files, "sbatch")
+                    st.caption(size_of(experiment))
             if not experiment or view is not _checks:
                 show_problems(problems)
             try:
@@ -47,12 +49,6 @@ def size_of(experiment: Experiment) -> str:
     hours = experiment.gpu_hours()
     cost = "no time limit" if hours is None else f"at most {round(hours, 2):,.10g} GPU-hours" if hours else "no GPU"
     return f"{counted(count, noun)}, {cost}"
-
-
-def _sbatch_downloads(experiment: Experiment) -> None:
-    with st.container(horizontal=True, vertical_alignment="center"):
-        download_buttons(list(_sbatch_files(experiment)), experiment.sbatch_files, "sbatch")
-        st.caption(size_of(experiment))
 
 
 @functools.lru_cache(maxsize=1)

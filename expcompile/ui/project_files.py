@@ -2,6 +2,7 @@
 
 import os
 from collections import deque
+from itertools import count, islice
 from pathlib import Path
 
 from expcompile.advice.demos import demo_files
@@ -35,8 +36,7 @@ def relative(name: str) -> str:
 
 
 def read(name: str) -> str:
-    name = relative(name)
-    return read_text(name)
+    return read_text(relative(name))
 
 
 def write(name: str, text: str, source: str) -> None:
@@ -52,11 +52,8 @@ def write(name: str, text: str, source: str) -> None:
 
 
 def unused_name(stem: str) -> str:
-    name, number = f"{stem}.yaml", 1
-    while os.path.lexists(name):
-        number += 1
-        name = f"{stem}_{number}.yaml"
-    return name
+    names = (f"{stem}_{number}.yaml" if number > 1 else f"{stem}.yaml" for number in count(1))
+    return next(name for name in names if not os.path.lexists(name))
 
 
 def experiments() -> list[str]:
@@ -66,7 +63,7 @@ def experiments() -> list[str]:
     while folders and seen < _MOST_ENTRIES:
         try:
             with os.scandir(folders.popleft()) as listing:
-                entries = {entry.name: entry for _, entry in zip(range(_MOST_ENTRIES), listing, strict=False)}
+                entries = {entry.name: entry for entry in islice(listing, _MOST_ENTRIES)}
         except OSError:
             continue
         seen += len(entries)

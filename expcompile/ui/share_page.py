@@ -1,16 +1,18 @@
 """Share a machine: the `launch.local` settings, what the machine is doing now, and the scripts that come of them."""
 
 import socket
+import subprocess
 from collections.abc import Mapping
 
+import psutil
 import streamlit as st
 
 from expcompile import ConfigError, ExpcompileError
+from expcompile.bundled import TEMPLATES
 from expcompile.ui.downloads import Files, download_buttons
 from expcompile.ui.draft import BLOCK_FILE, BlockDraft, Draft
 from expcompile.ui.editor import edit
 from expcompile.ui.forms import local_form
-from expcompile.ui.machine_load import Gpu, read_machine
 from expcompile.ui.open_dialog import BLOCK_EXAMPLE
 from expcompile.ui.previews import size_of
 from expcompile.ui.safe_text import printable, say, show_code, show_problems
@@ -86,22 +88,20 @@ def _scripts(shown: Mapping[str, str], downloaded: Files) -> None:
 
 @st.fragment(run_every=3)
 def _readings() -> None:
-    readings = read_machine()
+    """GPUs are read by the dispatcher's own function, so the page shows what it will see."""
+    script = (TEMPLATES / "lib" / "gpu_utility.sh").read_text(encoding="utf-8") + "\ngpu_readings\n"
+    done = subprocess.run(["bash", "-s"], input=script, capture_output=True, encoding="utf-8", errors="replace")
     st.text(f"Now on {socket.gethostname()}")
-    st.progress(readings.cpu / 100, f"CPU {readings.cpu:.0f}%")
-    st.progress(readings.memory / 100, f"Memory {readings.memory:.0f}%")
-    for gpu in readings.gpus:
-        st.progress(
-            _used_share(gpu), f"**GPU {gpu.id}:** {_amount(gpu.load, '%')} load  \n{_amount(gpu.free_mb, ' MB')} free"
-        )
-    if readings.gpu_error:
-        say("warning", readings.gpu_error)
-    elif not readings.gpus:
+    for name, percent in (("CPU", psutil.cpu_percent(interval=0.1)), ("Memory", psutil.virtual_memory().percent)):
+        st.progress(percent / 100, f"{name} {percent:.0f}%")
+    for line in done.stdout.splitlines():
+        id, free, total, load = (int(word) if word.isdigit() else None for word in line.split())
+        used = max(0, 1 - free / total) if total and free is not None else 0
+        st.progress(used, f"**GPU {id}:** {_amount(load, '%')} load  \n{_amount(free, ' MB')} free")
+    if done.returncode and done.stderr.strip():
+        say("warning", done.stderr.strip())
+    elif not done.stdout:
         st.caption("No GPU was found.")
-
-
-def _used_share(gpu: Gpu) -> float:
-    return max(0, 1 - gpu.free_mb / gpu.total_mb) if gpu.total_mb and gpu.free_mb is not None else 0
 
 
 def _amount(number: int | None, unit: str) -> str:

@@ -7,6 +7,7 @@ import sys
 import yaml
 
 from expcompile.errors import Location, bad_input, did_you_mean
+from expcompile.files import list_folder
 from expcompile.phrases import path_to_paste
 
 MAX_BYTES = 2 * 1024 * 1024
@@ -28,12 +29,8 @@ def read_bytes(path: str) -> bytes:
             return file.read(MAX_BYTES + 1)
     except FileNotFoundError:
         folder, name = os.path.split(path)
-        try:
-            beside = os.listdir(folder or ".")
-        except OSError:
-            beside = []
         starter = f", or write a starter: `expcompile init {path_to_paste(path)}`" * name.endswith((".yaml", ".yml"))
-        fix = did_you_mean(name, beside, f"Check the path{starter}.")
+        fix = did_you_mean(name, list_folder(folder or "."), f"Check the path{starter}.")
         raise bad_input("unreadable-file", "no such file", Location(path), fix) from None
     except OSError as error:
         message = f"cannot read the file: {error.strerror}"

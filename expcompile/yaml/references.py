@@ -1,6 +1,7 @@
 """The syntax of `${...}`: reading it, and writing text so that OmegaConf reads it back."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -136,8 +137,6 @@ def element(text: str, at: Location) -> Any:
 
 @lru_cache(maxsize=1024)
 def _parsed(text: str) -> Any:
-    import warnings
-
     from omegaconf.errors import GrammarParseError
     from omegaconf.grammar_parser import parse
     from omegaconf.grammar_visitor import GrammarVisitor

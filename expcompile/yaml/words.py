@@ -32,6 +32,17 @@ def joined(parts: Iterable[str | H]) -> tuple[str | H, ...]:
     return tuple(result)
 
 
+def split(value: Iterable[str | H], separator: str, limit: int = -1) -> list[tuple[str | H, ...]]:
+    """As `str.split`. What is not text is never cut."""
+    pieces: list[list[str | H]] = [[]]
+    for part in value:
+        left = limit - len(pieces) + 1 if limit >= 0 else -1
+        first, *others = part.split(separator, left) if isinstance(part, str) else [part]
+        pieces[-1].append(first)
+        pieces += [[other] for other in others]
+    return [joined(piece) for piece in pieces]
+
+
 def word(*parts: Part) -> Word:
     return joined(parts)
 
@@ -60,11 +71,6 @@ def variables(values: Iterable[Word]) -> Iterator[str]:
 
 def filled(value: Word, known: Mapping[str, str]) -> Word:
     return word(*(known.get(part.name, part) if isinstance(part, Var) else part for part in value))
-
-
-def starts_with_dash(value: Word) -> bool:
-    first = value[0] if value else ""
-    return first.startswith("-") if isinstance(first, str) else isinstance(first, Var) and first.dashed
 
 
 def with_home(value: Word) -> Word:

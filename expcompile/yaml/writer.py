@@ -75,11 +75,8 @@ def _editable(node: Node, indent: str) -> Word | None:
     if "\n" in text and re.sub(r"[\t\n]", "", text).isprintable() and not re.search(r"\A\s|\n\n\Z|[ \t](\n|\Z)", text):
         lines = (f"\n{indent}{line}".rstrip(" ") for line in text.splitlines())
         return ("|" if text.endswith("\n") else "|-", *lines)
-    return (
-        (text,)
-        if text.isprintable() and re.fullmatch(_PLAIN_IN_LINE, text) and plain_value(text) == text
-        else _exact(node)
-    )
+    is_plain = text.isprintable() and re.fullmatch(_PLAIN_IN_LINE, text) and plain_value(text) == text
+    return (text,) if is_plain else _exact(node)
 
 
 def _block(node: Node, indent: str, style: _Style) -> list[Part]:

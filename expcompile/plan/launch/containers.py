@@ -7,7 +7,7 @@ from typing import NamedTuple
 from expcompile.errors import Location, bad_input
 from expcompile.plan.launch.environment import RUN_DIR, Environment
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.yaml.words import Word, absolute, folder_of, shown, word, words
+from expcompile.yaml.words import Word, absolute, folder_of, shown, split, word, words
 
 _GPU_FLAGS = {
     "apptainer": {"cuda": "--nv", "rocm": "--rocm", "dcu": "--rocm"},
@@ -95,11 +95,7 @@ def plan_container(config: ResolvedConfig, environment: Environment) -> Containe
 
 def _mount(config: ResolvedConfig, index: int, value: Word) -> Mount:
     at = config.at(f"env.container.mounts.{index}", "env.container.mounts")
-    fields: list[Word] = [()]
-    for part in value:
-        first, *others = part.split(":") if isinstance(part, str) else [part]
-        fields[-1] = word(*fields[-1], first)
-        fields += map(word, others)
+    fields: list[Word] = split(value, ":")
     mode = shown(fields.pop()) if len(fields) > 1 and shown(fields[-1]) in ("ro", "rw") else "rw"
     if len(fields) > 2 or not all(fields) or not all(re.match(r"/|\$\{", shown(inside)) for inside in fields[1:]):
         fix = "Write `PATH`, `PATH:ro` or `HOST:INSIDE[:ro]`, where INSIDE is absolute."

@@ -45,9 +45,10 @@ def plan_directives(config: ResolvedConfig, layout: ProcessLayout, gpus: int) ->
     cpus = terms.cpus_per_gpu * gpus if terms.cpus_per_gpu and gpus else terms.cpus_per_node
     if cpus and not given.get("cpus-per-gpu"):
         options["cpus-per-task"] = str(max(1, cpus // layout.tasks_per_node))
-    request = terms.gpu_request or "gres=gpu:{count}"
-    if gpus and not _asks_for_gpus(given, request):
-        option, _, pattern = request.partition("=")
+    option, _, pattern = (terms.gpu_request or "gres=gpu:{count}").partition("=")
+    asked = {resource.name for resource in resources(str(given.get("gres") or ""))}
+    is_asked_for = asked & {"gpu", "dcu", pattern.partition(":")[0]} or any(map(given.get, GPU_OPTIONS))
+    if gpus and not is_asked_for:
         per_task = math.ceil(gpus / layout.tasks_per_node)
         options[option] = pattern.format(count=gpus, total=gpus * layout.nodes, per_task=per_task)
         if option == "gres" and given.get("gres"):
@@ -61,12 +62,6 @@ def plan_directives(config: ResolvedConfig, layout: ProcessLayout, gpus: int) ->
             given[option] = os.path.join(expanded(config.program.workdir), os.path.expanduser(path))
     options |= given
     return {name: value for name in (*_ORDER, *options) if (value := options.get(name))}
-
-
-def _asks_for_gpus(given: dict[str, str | bool | None], request: str) -> bool:
-    kinds = {"gpu", "dcu", request.partition("=")[2].partition(":")[0]}
-    asked = {resource.name for resource in resources(str(given.get("gres") or ""))}
-    return bool(kinds & asked) or any(given.get(option) for option in GPU_OPTIONS)
 
 
 def plan_srun(config: ResolvedConfig, layout: ProcessLayout, directives: Directives, whole_job: bool) -> list[Word]:

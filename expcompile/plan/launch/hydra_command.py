@@ -1,22 +1,17 @@
 """A Hydra app's command line: its flags, the overrides, and the settings of Hydra's that place its output."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from expcompile.errors import UsageError, bad_input
 from expcompile.hydra_app.detection import GROUP, PRIMARY
 from expcompile.hydra_app.overrides import Change, hydra_quoted, parse_override
+from expcompile.plan.launch.program import SweepVariables
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.resolve.hydra_content import HydraContent
 from expcompile.yaml.nodes import find, undotted
 from expcompile.yaml.words import Var, Word, word, words
-
-if TYPE_CHECKING:
-    from expcompile.plan.launch.program import SweepVariables
-    from expcompile.resolve.config import ResolvedConfig
-    from expcompile.resolve.hydra_content import HydraContent
 
 # The last two sweep variables of a point. They say where it stands, and nothing about what it computes.
 JOB_NUM, JOB_FOLDER = Var("point_hydra_num"), Var("point_hydra_folder")
@@ -48,8 +43,11 @@ def hydra_arguments(
         # After any `+group=option`, since Hydra merges in that order and the file's values win.
         *(() if hydra.whole else words(f"+{group}={name}")),
         *_settings(config, hydra, processes, config_path, is_point),
-        *(() if hydra.whole or group == GROUP else [_out_of_dirname(hydra, group)]),
     ]
+    if not hydra.whole and group != GROUP:
+        excluded = hydra.settings.get("job", {}).get("config", {}).get("override_dirname", {}).get("exclude_keys", [])
+        listed = ",".join(map(hydra_quoted, [*excluded, group]))
+        last.append(word(f"hydra.job.config.override_dirname.exclude_keys=[{listed}]"))
     overrides = (_override(change, sweep_variables, is_point or hydra.is_multirun) for change in hydra.changes)
     return hydra.arguments._replace(flags=flags, after=last).around(overrides)
 
@@ -67,11 +65,6 @@ def _content_place(hydra: HydraContent, path: Path | None) -> tuple[Word, str, s
             "with letters, digits, `_` and `-`. Leave the path out to have one written."
         )
     return word(str(path.parents[not hydra.whole])), group, name
-
-
-def _out_of_dirname(hydra: HydraContent, group: str) -> Word:
-    excluded = hydra.settings.get("job", {}).get("config", {}).get("override_dirname", {}).get("exclude_keys", [])
-    return word(f"hydra.job.config.override_dirname.exclude_keys=[{','.join(map(hydra_quoted, [*excluded, group]))}]")
 
 
 def _override(change: Change, sweep_variables: SweepVariables, is_multirun: bool) -> Word:

@@ -82,7 +82,11 @@ def plan_launch(
     config: ResolvedConfig, layout: ProcessLayout, program: ProgramCommand, environment: Environment
 ) -> LaunchCommand:
     launch = config.settings.launch
-    known = _known_without_a_launcher(layout)
+    # Defaults, so that one file, with `${RANK}` in its wrapper, runs as one process too.
+    counts = {"LOCAL_WORLD_SIZE": layout.processes_per_node}  # which deepspeed does not set
+    counts |= {"RANK": 0, "LOCAL_RANK": 0, "WORLD_SIZE": 1} if layout.processes == 1 else {}
+    is_set = layout.launcher in ("srun", "torchrun")
+    known = {} if is_set else {name: word(Var(name, word(str(count)))) for name, count in counts.items()}
     variables = {name: inlined(value, known) for name, value in environment.per_rank.items()}
     written = [name for name, value in config.settings.env.vars.items() if value is not None]
     written += [f"NCCL_{key.upper().removeprefix('NCCL_')}" for key in config.settings.nccl]
@@ -108,15 +112,6 @@ def plan_launch(
     if launch.requeue and not planned.logs_ranks:  # the rank script passes the warning on
         return planned._replace(logged=[RANK_SCRIPT, *planned.logged])
     return planned
-
-
-def _known_without_a_launcher(layout: ProcessLayout) -> dict[str, Word]:
-    """So that one file, with `${RANK}` in its wrapper, runs as one process too."""
-    values = {"LOCAL_WORLD_SIZE": layout.processes_per_node}  # which deepspeed does not set
-    if layout.processes == 1:
-        values |= {"RANK": 0, "LOCAL_RANK": 0, "WORLD_SIZE": 1}
-    is_set = layout.launcher in ("srun", "torchrun")
-    return {} if is_set else {name: word(Var(name, word(str(value)))) for name, value in values.items()}
 
 
 def option_name(argument: Word) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from expcompile.hydra_app.detection import GLOBAL_PACKAGE
 from expcompile.resolve.config import ResolvedConfig
+from expcompile.resolve.program import modules_of
 from expcompile.yaml.nodes import Map
 from expcompile.yaml.words import Var, Word, literal, word, words
 from expcompile.yaml.writer import to_template
@@ -32,10 +33,8 @@ class ProgramCommand(NamedTuple):
 
 
 def config_with_slots(content: Map, sweep_variables: SweepVariables) -> Word:
-    variable_names = {
-        name: word('"', s.variable, '"') if s.is_text else word(s.variable) for name, s in sweep_variables.items()
-    }
-    return to_template(content, variable_names)
+    slots = {name: word('"', s.variable, '"') if s.is_text else word(s.variable) for name, s in sweep_variables.items()}
+    return to_template(content, slots)
 
 
 def config_text(config: ResolvedConfig, sweep_variables: SweepVariables) -> Word:
@@ -50,7 +49,7 @@ def plan_program(
     launch, found = config.settings.launch, config.program
     target = [found.script] if found.script else words("-m", launch.module) if launch.module else [*launch.command]
 
-    arguments = list(config.flags)
+    arguments, own = list(config.flags), launch.args
     if found.style == "file":
         path = word(str(config_path)) if config_path else word(UNIT_DIR, f"/{CONFIG_FILE}")
         flag = launch.config_flag
@@ -58,12 +57,9 @@ def plan_program(
     elif config.hydra:
         from expcompile.plan.launch.hydra_command import hydra_arguments
 
-        return ProgramCommand(
-            target, hydra_arguments(config, sweep_variables, processes, config_path), not launch.command
-        )
-    if arguments and _starts_with_subcommand(config):
-        return ProgramCommand(target, [*launch.args, *arguments], not launch.command)
-    return ProgramCommand(target, [*arguments, *launch.args], not launch.command)
+        arguments, own = hydra_arguments(config, sweep_variables, processes, config_path), ()
+    is_first = own and arguments and _starts_with_subcommand(config)
+    return ProgramCommand(target, [*own, *arguments] if is_first else [*arguments, *own], not launch.command)
 
 
 def _starts_with_subcommand(config: ResolvedConfig) -> bool:
@@ -72,7 +68,6 @@ def _starts_with_subcommand(config: ResolvedConfig) -> bool:
     first = literal(launch.args[0]) if launch.args else None
     if not first or first.startswith("-") or first in config.content.entries:
         return False
-    from expcompile.resolve.program import modules_of
     from expcompile.source.parsers import Parser
 
     parser = Parser(modules_of(config.program, launch.command), launch.parser)

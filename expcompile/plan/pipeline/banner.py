@@ -1,6 +1,6 @@
 """The lines that show a pipeline's resolved settings before it starts."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 
 from expcompile.errors import ConfigError
 from expcompile.phrases import counted, one_line
@@ -18,17 +18,12 @@ _WIDTH = 200
 
 def parameter_lines(whole: ResolvedConfig, used: Collection[str]) -> list[str]:
     """`used` names the variables that compiling has read. No other's value gets into the script and its log."""
-    values = list(_values(whole))
+    leaves = ((path, node) for path, node in walk(whole.root.only(*whole.content.entries)) if not isinstance(node, Map))
+    values = [(path, node) for path, node in leaves if not any(isinstance(key, int) for key in path)]
     lines = [f"{dotted(path)} = {_resolved(whole, path, node, used)}" for path, node in values[:_MOST_PARAMETERS]]
     if len(values) > _MOST_PARAMETERS:
         lines.append(f"and {len(values) - _MOST_PARAMETERS} more parameters")
     return [_fitted(line) for line in lines]
-
-
-def _values(whole: ResolvedConfig) -> Iterator[tuple[KeyPath, Node]]:
-    for path, node in walk(whole.root.only(*whole.content.entries)):
-        if not isinstance(node, Map) and not any(isinstance(key, int) for key in path):
-            yield path, node
 
 
 def _resolved(whole: ResolvedConfig, path: KeyPath, node: Node, used: Collection[str]) -> str:

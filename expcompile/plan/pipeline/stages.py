@@ -40,7 +40,10 @@ def read_stages(whole: ResolvedConfig) -> list[Stage]:
         node, path = interpolator.follow(item, (*whole.document.meta_path, *name))
         if not isinstance(node, Map):
             raise bad_input("wrong-type", "a stage must be a mapping", node.at, "Give it `name` and `script`.")
-        reader.problems += [_unknown_key(node, key) for key in node.without(*_KEYS).entries]
+        for key in node.without(*_KEYS).entries:
+            fix = did_you_mean(str(key), _KEYS, f"A stage's keys are {', '.join(_KEYS)}.")
+            fix = "Write its keys directly in the stage." if key == "launch" else fix
+            reader.problems.append(Problem("unknown-key", f"unknown key `{key}` in a stage", node.where(key), fix))
         if keys := reader.read(Record(StageOnly, required=("name",)), node.only(*StageOnly.fields), dotted(name), path):
             reader.problems += _faults(Stage(keys, node), stages)
             stages.append(Stage(keys, node))
@@ -49,13 +52,6 @@ def read_stages(whole: ResolvedConfig) -> list[Stage]:
         raise bad_input("too-large", f"a pipeline has at most {MAX_WORKERS:,} workers in all", at, "Use larger shards.")
     whole.env_read.update(interpolator.env_read)
     return stages
-
-
-def _unknown_key(node: Map, key: str) -> Problem:
-    fix = did_you_mean(str(key), _KEYS, f"A stage's keys are {', '.join(_KEYS)}.")
-    if key == "launch":
-        fix = "Write its keys directly in the stage."
-    return Problem("unknown-key", f"unknown key `{key}` in a stage", node.where(key), fix)
 
 
 def _faults(stage: Stage, earlier: list[Stage]) -> list[Problem]:

@@ -17,10 +17,3 @@ def lanes(launch_plan: LaunchPlan) -> list[tuple[int, ...]]:
         count = min(count, len(stage.gpu_ids) // each)
     ids = stage.gpu_ids or range(count * each)
     return [tuple(ids[lane * each : (lane + 1) * each]) for lane in range(count)]
-
-
-def worker_exports_start(launch_plan: LaunchPlan) -> int:
-    """How many of the stage's exports come before the first that differs between workers."""
-    exports = launch_plan.environment.exports
-    varying = (index for index, (_, value) in enumerate(exports) if WORKER_VARIABLES.intersection(variables([value])))
-    return next(varying, len(exports))

@@ -28,7 +28,10 @@ def exclusions(node: Node | None, keys: Collection[str]) -> Callable[[Point], bo
                 fix = did_you_mean(key, names, f"The sweep varies {', '.join(names)}.")
                 raise bad_input("bad-sweep", f"`exclude` names `{key}`, which the sweep does not vary", at, fix)
             for value in (item, *(item.items if isinstance(item, Seq) else [])):
-                identities = [cell(key, equal).identity for equal in _equals(value)]
+                # 0 and 0.0 are different points, but whoever excludes one means both.
+                is_whole = type(number := to_python(value)) in (int, float) and abs(number) < 2**53 and number % 1 == 0
+                equals = [value, *(from_python(kind(number), value.at) for kind in (int, float) if is_whole)]
+                identities = [cell(key, equal).identity for equal in equals]
                 same |= dict.fromkeys(identities, identities[-1])
                 rule.setdefault(bare(key), set()).add(identities[-1])
         if math.prod(map(len, rule.values())) > _MOST_SPELT_OUT:
@@ -45,10 +48,3 @@ def exclusions(node: Node | None, keys: Collection[str]) -> Callable[[Point], bo
         )
 
     return is_kept
-
-
-def _equals(node: Node) -> list[Node]:
-    """0 and 0.0 are different points, but whoever excludes one means both."""
-    value = to_python(node)
-    is_whole = type(value) in (int, float) and abs(value) < 2**53 and value == int(value)
-    return [node, *(from_python(kind(value), node.at) for kind in (int, float) if is_whole)]

@@ -10,7 +10,7 @@ from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.program import config_text
 from expcompile.yaml.nodes import find, from_python, merged, strings, with_value
 from expcompile.yaml.references import bodies, substituted
-from expcompile.yaml.words import Part, Word
+from expcompile.yaml.words import Part
 
 _NOW = re.compile(r"now:([^${}'\"\\]+)")
 
@@ -31,9 +31,6 @@ def at_time(launch_plan: LaunchPlan, now: datetime) -> LaunchPlan:
         key, _, value = part.partition("=")
         return f"{key}={hydra_quoted(times[value])}" if value in times else fixed(part)  # digits stay text
 
-    def fixed_words(items: list[Word]) -> list[Word]:
-        return [tuple(map(fixed_part, item)) for item in items]
-
     content, composed = hydra.content, merged(hydra.content, hydra.composed or hydra.content)
     typed = [change.path for change in hydra.overrides if not is_choice(hydra.app, change)]
     for path, node in strings(composed):
@@ -45,5 +42,5 @@ def at_time(launch_plan: LaunchPlan, now: datetime) -> LaunchPlan:
     launch, text = launch_plan.launch, launch_plan.config_text
     if content is not hydra.content:
         text = config_text(launch_plan.config._replace(content=content), launch_plan.sweep_variables)
-    launch = launch._replace(command=fixed_words(launch.command), logged=fixed_words(launch.logged))
-    return launch_plan._replace(launch=launch, config_text=text)
+    command, logged = ([tuple(map(fixed_part, item)) for item in items] for items in (launch.command, launch.logged))
+    return launch_plan._replace(launch=launch._replace(command=command, logged=logged), config_text=text)

@@ -1,7 +1,5 @@
 """A sweep's points: the values that name each one, and every combination of the axes."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import json
@@ -44,7 +42,7 @@ class Axis(NamedTuple):
     size: int
     rows: Callable[[], Iterable[Point]]
 
-    def without(self, names: set[str]) -> Axis:
+    def without(self, names: set[str]) -> "Axis":
         keys = {key: at for key, at in self.keys.items() if bare(key) not in names}
         if keys == self.keys:
             return self

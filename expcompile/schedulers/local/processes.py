@@ -1,7 +1,5 @@
 """Finding and ending the processes that a run has started on this machine."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -1,7 +1,5 @@
 """What /proc says about the processes of this machine."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,10 +1,10 @@
 """What the live cluster says about itself. Each question is asked once, and only when its answer is needed."""
 
-from __future__ import annotations
-
 import math
 import os
+import pwd
 import re
+import shutil
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -93,8 +93,6 @@ class Cluster:
         self, question: str, command: Sequence[str], environment: Mapping[str, str] | None = None, stdin: str = ""
     ) -> tuple[str | None, str]:
         """Its two outputs. Only a refusal is raised."""
-        import shutil
-
         if not self.silence and time.monotonic() > self.deadline:
             self.silence = "Slurm is answering slowly"
         reason = self.silence or ("" if shutil.which(command[0]) else f"`{command[0]}` is not on the PATH")
@@ -201,8 +199,6 @@ class Cluster:
 
 
 def _user() -> str:
-    import pwd
-
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:

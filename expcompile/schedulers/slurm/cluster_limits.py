@@ -1,7 +1,5 @@
 """Which of the live cluster's limits one job breaks, in a given partition."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator
@@ -59,14 +57,20 @@ def quotas(cluster: Cluster, job: JobRequest, partition: Partition) -> list[Quot
 
 def policy_breaches(cluster: Cluster, job: JobRequest, partition: Partition) -> Iterator[Breach]:
     """Limits that many clusters enforce only by leaving the job in the queue for ever."""
-    yield from _admission_breaches(cluster, job, partition)
+    where, own = f"the partition `{partition.name}`", association(cluster, job, partition.name)
+    if own and not cluster.rewrites_jobs:  # a plug-in may give the job another account or QOS
+        line = not partition.admits("Accounts", own.account) and cluster.lineage(own.account)
+        if line and not partition.admits("Accounts", *line):
+            yield Breach(("slurm.account", "slurm.partition"), f"{where} does not take the account `{own.account}`")
+        if not partition.admits("Qos", qos := _qos_name(job, own)):
+            yield Breach(("slurm.qos", "slurm.partition"), f"{where} does not take the QOS `{qos}`")
     request, limits, ruling = job.request, partition.limits, quotas(cluster, job, partition)
     lifted = {"PartitionTimeLimit": "time", "PartitionMaxNodes": "nodes", "PartitionMinNodes": "min_nodes"}
     for flag, field in lifted.items():
         if any(flag in quota.flags for quota in ruling):
             limits = limits._replace(**{field: getattr(Limits(), field)})
     for excess in excesses(request, limits):
-        yield _breach(excess, f"the partition `{partition.name}`")
+        yield _breach(excess, where)
 
     each: dict[str, float] = {"node": 1, "cpu": request.cpus, "mem": request.memory}
     for resource in request.resources:
@@ -95,18 +99,6 @@ def access_breaches(cluster: Cluster, job: JobRequest, partition: Partition) -> 
         yield Breach(("slurm.qos",), f"the account `{own.account}` cannot use the QOS `{job.qos}`", fix)
 
 
-def _admission_breaches(cluster: Cluster, job: JobRequest, partition: Partition) -> Iterator[Breach]:
-    where, own = f"the partition `{partition.name}`", association(cluster, job, partition.name)
-    if own is None or cluster.rewrites_jobs:  # a plug-in may give the job another account or QOS
-        return
-    if not partition.admits("Accounts", own.account):
-        line = cluster.lineage(own.account)
-        if line and not partition.admits("Accounts", *line):
-            yield Breach(("slurm.account", "slurm.partition"), f"{where} does not take the account `{own.account}`")
-    if not partition.admits("Qos", qos := _qos_name(job, own)):
-        yield Breach(("slurm.qos", "slurm.partition"), f"{where} does not take the QOS `{qos}`")
-
-
 def hardware_breaches(cluster: Cluster, job: JobRequest, partition: Partition) -> Iterator[Breach]:
     if cluster.nodes is None or partition.name not in cluster.nodes:
         return
@@ -126,7 +118,8 @@ def hardware_breaches(cluster: Cluster, job: JobRequest, partition: Partition) -
             fix = f"It has {present}; `expcompile site detect` writes a profile that asks for them." if present else ""
             excess = Excess(KEYS["gpus"], f"{resource.amount} of `{resource}` a node", f"has {most or 'none'}")
             found.append(_breach(excess, where, "" if most else fix))
-    fitting = sum(kind.number for kind in nodes if _is_large_enough(kind, request))
+    large = (kind for kind in nodes if request.cpus <= kind.cpus and request.memory <= kind.memory)
+    fitting = sum(k.number for k in large if all(r.amount <= r.found_in(k.resources) for r in request.resources))
     if not found and request.nodes > fitting:
         such = "" if fitting == sum(kind.number for kind in every) else " that can meet the rest of the request"
         found.append(_breach(Excess(KEYS["nodes"], amount("nodes", request.nodes), f"has {fitting}{such}"), where))
@@ -138,11 +131,6 @@ def _has_features(nodes: Nodes, constraint: str) -> bool:
     if re.fullmatch(r"[\w.-]+([&,][\w.-]+)*", constraint):
         return set(re.split("[&,]", constraint)) <= nodes.features
     return not re.fullmatch(r"[\w.|-]+", constraint) or not nodes.features.isdisjoint(constraint.split("|"))
-
-
-def _is_large_enough(nodes: Nodes, request: ResourceRequest) -> bool:
-    has_resources = all(resource.amount <= resource.found_in(nodes.resources) for resource in request.resources)
-    return has_resources and request.cpus <= nodes.cpus and request.memory <= nodes.memory
 
 
 def all_breaches(cluster: Cluster, job: JobRequest, partition: Partition) -> list[Breach]:

@@ -1,7 +1,5 @@
 """Slurm's commands, with a time limit, and with a refusal told apart from silence."""
 
-from __future__ import annotations
-
 import os
 import re
 import subprocess
@@ -19,19 +17,7 @@ _NO_ANSWER = re.compile(
 )
 _SEPARATOR = "\x1f"
 # Variables that would change a command's options, or describe the job that we are called from.
-_FOREIGN = (
-    "SLURM_",
-    "SLURMD_",
-    "SRUN_",
-    "SBATCH_",
-    "SQUEUE_",
-    "SACCT_",
-    "SCANCEL_",
-    "SCONTROL_",
-    "SINFO_",
-    "PMI_",
-    "PMIX_",
-)
+_FOREIGN = re.compile(r"(SLURMD?|SRUN|SBATCH|SQUEUE|SACCT|SCANCEL|SCONTROL|SINFO|PMIX?)_")
 _KEPT = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 # Variables that would change what a command prints or returns, or which cluster it asks.
 _RESHAPING = ("SLURM_CLUSTERS", "SLURM_BITSTR_LEN", "SLURM_EXIT_ERROR", "SLURM_DEBUG_FLAGS", "SLURM_JSON", "SLURM_YAML")
@@ -39,7 +25,7 @@ _RESHAPING = ("SLURM_CLUSTERS", "SLURM_BITSTR_LEN", "SLURM_EXIT_ERROR", "SLURM_D
 
 def clean_environment() -> dict[str, str]:
     kept = _KEPT if "SLURM_JOB_ID" in os.environ else (*_KEPT, *(n for n in os.environ if n.startswith("SLURM_")))
-    return {name: value for name, value in os.environ.items() if name in kept or not name.startswith(_FOREIGN)}
+    return {name: value for name, value in os.environ.items() if name in kept or not _FOREIGN.match(name)}
 
 
 def time_limit(default: float = 60) -> float:

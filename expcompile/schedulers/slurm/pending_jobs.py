@@ -1,7 +1,5 @@
 """Compiled scripts that plain sbatch has queued. Such a job makes its run folder only when it starts."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

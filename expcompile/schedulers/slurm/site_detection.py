@@ -1,7 +1,5 @@
 """A site profile, written from what the live cluster says about itself."""
 
-from __future__ import annotations
-
 import math
 import re
 from typing import Any
@@ -42,11 +40,8 @@ def detect_profile() -> tuple[str, dict[str, Any], list[str]]:
         if with_gpus is not preferred[0]:
             defaults = {"slurm": {"partition": with_gpus.name}}
             profile["rules"] = {"gpu_jobs": {"when": {"launch.num_gpus": "[1-9]*"}, "defaults": defaults}}
-    if (
-        cluster.enforces("associations")
-        and cluster.associations
-        and not any(a.is_default for a in cluster.associations)
-    ):
+    own = cluster.associations if cluster.enforces("associations") else None
+    if own and not any(association.is_default for association in own):
         profile["required"] = ["account"]
     if cluster.max_array_size:
         profile["max_array_size"] = cluster.max_array_size
