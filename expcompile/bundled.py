@@ -1,7 +1,5 @@
 """Where the templates and the demos are: inside the package in a wheel, beside it in a checkout."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 _PACKAGE = Path(__file__).parent

@@ -32,8 +32,3 @@ def closed_for(experiments: Iterable[ResolvedConfig], place: str) -> int:
         sources.update(at.file for at in experiment.origins.values() if at.origin == "site")
         sources.update(experiment.hydra.config_paths if experiment.hydra else ())
     return closed_bits(sources, place)
-
-
-def close_folder(folder: str, closed: int) -> None:
-    if (mode := os.stat(folder).st_mode) & closed:
-        os.chmod(folder, mode & 0o7777 & ~closed)

@@ -99,12 +99,13 @@ class ErrorRecovery:
             except ConfigError as error:
                 problems = error.problems
             places = _places(self._document)
-            self.problems += [p for p in problems if not self.caused(p) and not self._holds_change(places[p.at])]
+            holders = {(tree, path[:end]) for tree, path in self._changed for end in range(len(path) + 1)}
+            self.problems += [p for p in problems if not self.caused(p) and holders.isdisjoint(places[p.at])]
             if problems[MAX_CORRECTED:] or any(problem.code == "too-large" for problem in problems):
                 return
             before = self._document, list(self._overrides)
             # From the end, so that taking an item out of a list moves none that is still to go.
-            for problem in sorted(problems, key=_position, reverse=True):
+            for problem in sorted(problems, key=lambda problem: (problem.at or DEFAULT)[1:3], reverse=True):
                 self._correct(problem, places.pop(problem.at, []))
             if before == (self._document, self._overrides):
                 return
@@ -114,13 +115,6 @@ class ErrorRecovery:
         names = re.findall(r"`(?:\$\{)?([\w.-]+)\}?`", problem.message)
         return problem.code in self._in_doubt or any(
             f"{name}.".startswith(f"{removed}.") for name in names for removed in self._removed
-        )
-
-    def _holds_change(self, places: list[_Place]) -> bool:
-        return any(
-            changed.tree == tree and changed.path[: len(path)] == path
-            for tree, path in places
-            for changed in self._changed
         )
 
     def _correct(self, problem: Problem, places: list[_Place]) -> None:
@@ -148,10 +142,6 @@ class ErrorRecovery:
         key = next((key for key in reversed(path) if isinstance(key, str)), "") if is_meta else path[0]
         if is_meta or key in ("defaults", "entrypoint"):
             self._in_doubt.update(_IN_DOUBT.get(key, ()))
-
-
-def _position(problem: Problem) -> tuple[int, int]:
-    return (problem.at.line, problem.at.column) if problem.at else (0, 0)
 
 
 def _places(document: Document) -> defaultdict[Location | None, list[_Place]]:

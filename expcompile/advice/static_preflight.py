@@ -40,20 +40,15 @@ def _missing_module(launch_plan: LaunchPlan) -> Iterator[Problem]:
     python_path = expanded(config.settings.env.vars.get("PYTHONPATH") or (os.environ.get("PYTHONPATH", ""),))
     spec = PathFinder.find_spec(top, [str(workdir / folder) for folder in ("", *python_path.split(os.pathsep))])
     if not (spec and spec.origin):  # a bare folder yields to an installed package
-        if not _runs_this_python(launch_plan):
+        is_early = any(check.kind == "module" and check.early for check in launch_plan.checks)
+        python = shutil.which(expanded(launch.python)) or ""
+        # Only this interpreter's packages can be looked up from here.
+        if not is_early or os.path.dirname(python) != os.path.dirname(sys.executable):
             return
         spec = (top.isidentifier() and top != "__main__" and importlib.util.find_spec(top)) or spec
     folders = list(spec.submodule_search_locations or ()) if spec else []
     stems = [Path(folder, *inner) for folder in folders]
-    if not spec or (
-        inner and not any(os.path.isdir(stem) or any(stem.parent.glob(f"{stem.name}.*")) for stem in stems)
-    ):
+    is_missing = inner and not any(os.path.isdir(stem) or any(stem.parent.glob(f"{stem.name}.*")) for stem in stems)
+    if not spec or is_missing:
         fix = "Check `launch.module`; it is looked for from `workdir`, and among the installed packages."
         yield Problem("missing-program", f"cannot find the module {launch.module}", config.at("launch.module"), fix)
-
-
-def _runs_this_python(launch_plan: LaunchPlan) -> bool:
-    """Whether the job's interpreter is this one, whose packages can be looked up from here."""
-    python = shutil.which(expanded(launch_plan.config.settings.launch.python)) or ""
-    is_early = any(check.kind == "module" and check.early for check in launch_plan.checks)
-    return is_early and os.path.dirname(python) == os.path.dirname(sys.executable)

@@ -1,18 +1,13 @@
 """What starting or resuming an experiment would run."""
 
-from __future__ import annotations
+from typing import Any, NamedTuple
 
-from typing import TYPE_CHECKING, Any, NamedTuple
-
+from expcompile.api.experiment import Experiment
 from expcompile.errors import SlurmError, UsageError
 from expcompile.phrases import counted
-from expcompile.plan.planner import slurm_job_scripts
-from expcompile.schedulers.slurm.sbatch import refuse_what_queues_no_job
-from expcompile.script.previews import pipeline_commands, point_lines
-from expcompile.script.quoting import directive
-
-if TYPE_CHECKING:
-    from expcompile.api.experiment import Experiment
+from expcompile.schedulers import scheduler_named
+from expcompile.script.previews import pipeline_commands
+from expcompile.script.quoting import comment, directive
 
 
 class DryRun(NamedTuple):
@@ -23,8 +18,7 @@ class DryRun(NamedTuple):
 
 def dry_run(experiment: Experiment, on_slurm: bool) -> DryRun:
     plan, tasks, notes = experiment.plan, experiment.plan.tasks, []
-    scripts = slurm_job_scripts(plan, chained=True) if on_slurm else []
-    refuse_what_queues_no_job(option for script in scripts for option in script.directives)
+    scripts = scheduler_named("slurm").job_scripts(plan) if on_slurm else []
     if resume := experiment.resumes:
         from expcompile.runs.resume import left_to_run
 
@@ -38,7 +32,8 @@ def dry_run(experiment: Experiment, on_slurm: bool) -> DryRun:
                 return DryRun("", nothing, [f"{resume.run.id} has already finished with these values"])
             tasks, notes = list(work.waiting), [*resume.notes, *work.notes]
     if plan.is_swept:
-        return DryRun(point_lines(tasks), [{"id": task.point_id, "values": task.label} for task in tasks], notes)
+        text = "\n".join(f"{task.point_id}  {comment(task.label)}" for task in tasks)
+        return DryRun(text, [{"id": task.point_id, "values": task.label} for task in tasks], notes)
     if plan.stages:
         command = "\n".join(line.text for line in pipeline_commands(plan, tasks))
         wanted = {task.launch_id for task in tasks}

@@ -69,10 +69,8 @@ def nodes_and_tasks(launch_plan: LaunchPlan) -> Iterator[Problem]:
         fix = "Set `launch.num_nodes`, and remove `slurm.nodes`."
         yield Problem("conflict", message, config.at("slurm.nodes"), fix)
     starts_own_tasks = config.settings.launch.command and not layout.uses_srun  # such as mpirun
-    for option, started in (
-        ("ntasks-per-node", layout.tasks_per_node),
-        ("ntasks", layout.nodes * layout.tasks_per_node),
-    ):
+    tasks = {"ntasks-per-node": layout.tasks_per_node, "ntasks": layout.nodes * layout.tasks_per_node}
+    for option, started in tasks.items():
         if option not in directives:
             continue
         asked, at = int(directives[option]), _place(config, option)
@@ -116,12 +114,8 @@ def gpus(launch_plan: LaunchPlan) -> Iterator[Problem]:
             yield Problem("conflict", message, at, fix)
         elif total > used and at.origin != "site" and not _is_shared(config):
             yield warning("idle-resources", message, at, fix)
-        if (
-            option == "gpus-per-task"
-            and layout.tasks_per_node > 1
-            and at.origin != "site"
-            and "gpu-bind" not in directives
-        ):
+        is_bound = option == "gpus-per-task" and layout.tasks_per_node > 1 and "gpu-bind" not in directives
+        if is_bound and at.origin != "site":
             message = "`slurm.gpus_per_task` hides a node's GPUs from each other, which breaks NCCL's peer-to-peer"
             yield warning("hidden-gpus", message, at, "Remove it, or set `slurm.gpu_bind: none`.")
     asks = launch.num_gpus or any(option.startswith(("gres", "gpus")) for option in directives)

@@ -52,9 +52,8 @@ def _meant(key: str, node: Node) -> str | None:
     if isinstance(node, Scalar):
         if key.lower() == "name" or key in ("nmae", "naem", "anme"):
             return "name"
-        return (
-            "description" if key[:1] in "dD" and not key.endswith("s") and _is_near(key, "description", 0.9) else None
-        )
+        is_description = key[:1] in "dD" and not key.endswith("s") and _is_near(key, "description", 0.9)
+        return "description" if is_description else None
     return next((meta for meta in _SECTION_KEYS if _reads_as(node, meta) and _is_near(key, meta, 0.7)), None)
 
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from string import Template
 
-from expcompile.errors import ConfigError, Problem
+from expcompile.errors import Problem
 from expcompile.lint.trainers import Training, checkpoint_folders, training_of
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
@@ -17,11 +17,6 @@ _OF_THE_STAGE = r"\$\{EXPCOMPILE_UNIT_DIR\}"  # all stages see one EXPCOMPILE_RU
 # A task's index alone is no name: `retry` numbers its tasks from 0 again.
 _OF_THE_JOB = r"\$\{SLURM_JOB_?ID\}|(?=.*\$\{SLURM_ARRAY_JOB_ID\}).*\$\{SLURM_ARRAY_TASK_ID\}"
 _CODE = "shared-checkpoints"
-
-
-def require_own_checkpoints(plan: Plan, shares_a_job: bool) -> None:
-    for problem in shared_checkpoints(plan, shares_a_job):
-        raise ConfigError(problem)
 
 
 def shared_checkpoints(plan: Plan, shares_a_job: bool) -> Iterator[Problem]:

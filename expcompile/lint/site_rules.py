@@ -15,9 +15,8 @@ from expcompile.sites.profile_format import Rule, Terms
 
 def site_problems(config: ResolvedConfig, directives: Directives, gpus: int) -> Iterator[Problem]:
     profile, request = config.profile, read_request(directives, gpus)
-    layers = profile.layers()
     reported: set[tuple[str, ...]] = set()
-    for path, terms in layers.items():
+    for path, terms in profile.layers().items():
         owner = f"the {path[0][:-1]} `{path[1]}` of `{profile.name}`" if path else f"the site `{profile.name}`"
         why = f"\nThe rule holds because of `{'` and `'.join(terms.when)}`." if isinstance(terms, Rule) else ""
         for option, message, fix in _option_faults(terms, directives):
@@ -28,7 +27,9 @@ def site_problems(config: ResolvedConfig, directives: Directives, gpus: int) -> 
             is_knock_on = excess.keys == KEYS["cpus"] and "slurm.cpus_per_task" not in config.origins
             if excess.keys not in reported and not (is_knock_on and KEYS["gpus"] in reported):
                 reported.add(excess.keys)
-                fits = _where_it_fits(config, request) if path[:1] == ("partitions",) else ""
+                names = [n for n, own in profile.site.partitions.items() if not any(_excesses(own or Terms(), request))]
+                places = ", ".join(names) or "no partition of the profile"
+                fits = f"It would fit in {places}." if path[:1] == ("partitions",) else ""
                 fix = " ".join(filter(None, (fits, terms.advice))) or "Change the request."
                 message = f"the job asks for {excess.asked}, but {owner} {excess.limit}"
                 yield Problem("site-limit", message, place_of(config, *excess.keys), fix + why)
@@ -62,9 +63,3 @@ def _excesses(terms: Terms, request: ResourceRequest) -> Iterator[Excess]:
     yield from excesses(request, Limits(time, *counts)._replace(memory=memory))
     if 0 < request.time < (least := seconds(terms.min_time or "0") or 0):
         yield Excess(KEYS["time"], amount("time", request.time), f"takes no less than {amount('time', least)}")
-
-
-def _where_it_fits(config: ResolvedConfig, request: ResourceRequest) -> str:
-    partitions = config.profile.site.partitions
-    names = [name for name, terms in partitions.items() if not any(_excesses(terms or Terms(), request))]
-    return f"It would fit in {', '.join(names)}." if names else "It would fit in no partition of the profile."

@@ -48,13 +48,10 @@ def read_request(options: Mapping[str, str | bool], gpus: int) -> ResourceReques
     gpus = sum(resource.amount for resource in asked if resource.name in GPU_NAMES) or gpus
     cpus = max(count("cpus-per-task", 1) * tasks, count("cpus-per-gpu") * gpus, count("mincpus"))
     sizes = (("mem", 1), ("mem-per-cpu", cpus), ("mem-per-gpu", gpus))
-    memory = max((_megabytes(options[option]) * factor for option, factor in sizes if option in options), default=0)
+    given = ((str(options.get(option)), factor) for option, factor in sizes)
+    memory = max((megabytes(size) * n for size, n in given if re.fullmatch(r"[0-9]{1,18}[KMGT]?", size)), default=0)
     time = seconds(str(options.get("time")))
     return ResourceRequest(0 if time is None else time or math.inf, nodes, cpus, memory, gpus, asked)
-
-
-def _megabytes(size: str | bool) -> float:
-    return megabytes(str(size)) if re.fullmatch(r"[0-9]{1,18}[KMGT]?", str(size)) else 0
 
 
 class Limits(NamedTuple):

@@ -73,8 +73,13 @@ def framework_of(config: ResolvedConfig) -> str:
 
 def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
     warnings = list(given.warnings)
-    old_form = train_args.applies(given)
-    document = _translated(given, provided) if old_form else given
+    document = given
+    if old_form := train_args.applies(given):  # its content stands for meta keys
+        own = file_layers(given, provided)
+        if own.problems:
+            raise ConfigError(*own.problems)
+        meta = train_args.translate(given, own.content, own.peek(Text(), "name"), own.early_reader().interpolator)
+        document = given._replace(meta=meta, content=own.content, content_overrides=())
     layers, profile = stack(document, provided)
     program = find_program(layers, warnings)
     _refuse_written_secrets(document, program)
@@ -136,16 +141,6 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
         warnings=warnings,
         old_form=old_form,
     )
-
-
-def _translated(document: Document, provided: Mapping[str, Word]) -> Document:
-    """A file in the `train_args` form, with the meta keys that its content stands for."""
-    layers = file_layers(document, provided)
-    content = layers.content
-    if layers.problems:
-        raise ConfigError(*layers.problems)
-    meta = train_args.translate(document, content, layers.peek(Text(), "name"), layers.early_reader().interpolator)
-    return document._replace(meta=meta, content=content, content_overrides=())
 
 
 def _refuse_written_secrets(document: Document, program: FoundProgram) -> None:

@@ -59,16 +59,12 @@ class Layers(NamedTuple):
         """Everything that an interpolation can name."""
         meta, launch = merged(_BUILT_IN, self.meta), (*self.document.meta_path, "launch")
         root = merged(Map({WRAPPER: meta}, meta.at, {}) if self.document.wrapped else meta, content)
-        if is_null(find(self.meta, ("launch", "procs_per_node"))) and self._is_zero(root, (*launch, "num_gpus")):
-            return with_value(root, (*launch, "procs_per_node"), from_python(1, DEFAULT))
-        return root
-
-    def _is_zero(self, root: Map, path: tuple[str, ...]) -> bool:
-        node = find(root, path)
-        if node and is_template(node):
+        gpus = find(root, path := (*launch, "num_gpus"))
+        if gpus and is_null(find(self.meta, ("launch", "procs_per_node"))):
             with contextlib.suppress(ConfigError, NeedsValue):  # reported when the settings are read in full
-                return Interpolator(root, self.provided).text(node, path) == "0"
-        return node is not None and node.text == "0"
+                if (Interpolator(root, self.provided).text(gpus, path) if is_template(gpus) else gpus.text) == "0":
+                    return with_value(root, (*launch, "procs_per_node"), from_python(1, DEFAULT))
+        return root
 
     def early_reader(self) -> Reader:
         """For the few keys that decide how the content is read. It does not see a Hydra app's own config."""

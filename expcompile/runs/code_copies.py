@@ -1,7 +1,5 @@
 """Giving each attempt a copy of the code, and noting it in the record."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -5,8 +5,6 @@ also makes a link that names it. A link whose maker has died stays for good and 
 it could remove a live one that has just taken its place.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os

@@ -1,7 +1,5 @@
 """The checks that can be made here and now, run by the same shell functions as in the job."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 

@@ -1,7 +1,5 @@
 """What a resume leaves as it is, what it runs, and what it moves away so that changed work starts clean."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -128,7 +126,11 @@ def _work(run: RunFolder, plan: Plan, listed: dict[str, Task], changed: set[str]
     causes = {*changed, *outdated}
     rebuilt = [top for top, after in stages.items() if top in causes or causes.intersection(after)]
     staying = {*map(_top, table), *(top for top in stages if (run.path / top).exists())} - clean
-    moves = _moves(run, [*filter(None, outdated), *_shared_output(run, stages, outdated, staying)])
+    moves = _moves(run, [*filter(None, outdated)])
+    if outdated and staying <= {earlier for top in outdated for earlier in stages.get(top, ())}:
+        # What the outdated tasks wrote into the run folder itself. Only its time tells it from other tasks' files.
+        ends = (path.stat().st_mtime_ns for top in staying for path in (run.path / top).glob(f"**/{STATUS}"))
+        moves |= _moves(run, _output(run, max(ends, default=0)))
     # A new or changed task that follows another may be meant to read that one's checkpoints.
     fresh = changed | (planned - set(map(_top, listed.values())))
     unused = {t.folder for t in waiting if _top(t) in outdated or (_top(t) in fresh and not t.after)}
@@ -143,7 +145,8 @@ def _work(run: RunFolder, plan: Plan, listed: dict[str, Task], changed: set[str]
         notes.append(f"leaving out {counted(len(dropped), 'unfinished point')}, such as {dropped[0]}")
     notes += [f"old checkpoints go to {os.path.realpath(f'{run.folder}/{new}')}" for new in [*renamed.values()][:3]]
     notes += [f"and likewise for {counted(len(renamed) - 3, 'more folder')}"] if len(renamed) > 3 else []
-    files = {f"{_REBUILD}/{os.path.basename(top)}": "" for top in rebuilt} | (_ignore_file(run) if moves else {})
+    files = {f"{_REBUILD}/{os.path.basename(top)}": "" for top in rebuilt}
+    files |= {f"{_old_output(run)}/.gitignore": IGNORE_ALL} if moves else {}
     return Work(table, waiting, moves | renamed, notes, stages, files)
 
 
@@ -154,7 +157,8 @@ def _passes(run: RunFolder, plan: Plan) -> Work:
         done = {task.folder: task for task in listed if _is_done(run, task)}
         return Work(list(done.values()), [task for task in listed if task.folder not in done], {}, [], {}, {})
     moves = _moves(run, ["points", *_output(run, 0)])
-    return Work([], [], moves, [_starting_clean(run, plan, "every pass")], {}, _ignore_file(run))
+    files = {f"{_old_output(run)}/.gitignore": IGNORE_ALL}
+    return Work([], [], moves, [_starting_clean(run, plan, "every pass")], {}, files)
 
 
 def _names(tops: Collection[str], stages: Collection[str]) -> str:
@@ -172,23 +176,9 @@ def _moves(run: RunFolder, paths: Sequence[str]) -> dict[str, str]:
     return {path: f"{_old_output(run)}/{path}" for path in paths}
 
 
-def _ignore_file(run: RunFolder) -> dict[str, str]:
-    return {f"{_old_output(run)}/.gitignore": IGNORE_ALL}
-
-
 def _starting_clean(run: RunFolder, plan: Plan, what: str) -> str:
     place = os.path.realpath(f"{run.folder}/{_old_output(run)}")
     return f"starting {what} clean ({'--force' if plan.force else 'other values'}); the old output goes to {place}"
-
-
-def _shared_output(
-    run: RunFolder, stages: Mapping[str, list[str]], outdated: list[str], staying: set[str]
-) -> list[str]:
-    """What the outdated tasks wrote into the run folder itself. Only its time tells it from other tasks' files."""
-    if not outdated or not staying <= {earlier for top in outdated for earlier in stages.get(top, ())}:
-        return []
-    ends = (path.stat().st_mtime_ns for top in staying for path in (run.path / top).glob(f"**/{STATUS}"))
-    return _output(run, max(ends, default=0))
 
 
 def _output(run: RunFolder, since: int) -> list[str]:

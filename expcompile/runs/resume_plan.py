@@ -1,7 +1,5 @@
 """Compiling today's file as an earlier run was compiled: with its overrides, site, folder, points and stages."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -11,7 +9,7 @@ from typing import NamedTuple
 from expcompile.errors import ConfigError, UsageError, did_you_mean
 from expcompile.files import read_text
 from expcompile.hydra_app.overrides import parse_override
-from expcompile.lint.shared_checkpoints import require_own_checkpoints
+from expcompile.lint.shared_checkpoints import shared_checkpoints
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import make_plan
 from expcompile.plan.sweep.overrides import may_sweep
@@ -41,7 +39,7 @@ def earlier_run(resume: bool | str, document: Document, compile_plan: Callable[[
     except ConfigError:  # the file may need the run's overrides
         if isinstance(resume, str):
             return find_run(resume)
-        if run := _latest_of_file(document, None, lambda run: True):
+        if run := _latest_of_file(document, None, renamed=False):
             return run
         raise
     try:
@@ -51,7 +49,7 @@ def earlier_run(resume: bool | str, document: Document, compile_plan: Callable[[
             return find_run(resume)
         if config.at("name").origin != "override":
             for place in (config.output_dir, None):
-                if run := _latest_of_file(document, place, lambda run: _is_renamed(run, document)):
+                if run := _latest_of_file(document, place, renamed=True):
                     return run
         raise
 
@@ -71,15 +69,15 @@ def own_file(resume: bool | str) -> tuple[str, Document]:
     return run.folder, from_bytes(read_bytes(copy), source or STDIN)
 
 
-def _latest_of_file(document: Document, output_dir: str | None, fits: Callable[[RunFolder], bool]) -> RunFolder | None:
+def _latest_of_file(document: Document, output_dir: str | None, renamed: bool) -> RunFolder | None:
     file = os.path.realpath(document.file)
-    runs = (run for run in reversed(list_runs(output_dir)[0]) if run.record.source and fits(run))
+    runs = (run for run in reversed(list_runs(output_dir)[0]) if run.record.source)
+    runs = (run for run in runs if not renamed or _sets(document, run.record.overrides, "name", "launch.output_dir"))
     return next((run for run in runs if os.path.realpath(moved_path(run, run.record.source)) == file), None)
 
 
-def _is_renamed(run: RunFolder, document: Document) -> bool:
-    keys = (document.meta_key(_key(override)) for override in run.record.overrides)
-    return any(key in (["name"], ["launch", "output_dir"]) for key in keys)
+def _sets(document: Document, overrides: Sequence[str], *settings: str) -> bool:
+    return any(".".join(document.meta_key(_key(override)) or ()) in settings for override in overrides)
 
 
 def moved_path(run: RunFolder, path: str | None) -> str:
@@ -117,7 +115,7 @@ def resumed_plan(
     everything = layered(own, overrides)
     document = in_its_folder(run, document)
     document = document._replace(site=document.site or _site(run, document, overrides))
-    chosen = None
+    chosen, kept = None, [override for override in everything if override not in overrides]
     try:
         if any(map(run.is_point, run.tasks())):
             plan, chosen = _sweep(run, forget, document, own, overrides, multirun, force)
@@ -127,9 +125,11 @@ def resumed_plan(
             if not first or f"stages/{first}" in plan.tasks[0].after:
                 plan = plan._replace(remembered={**plan.remembered, "from_stage": first})
     except ConfigError as error:
-        raise _with_way_out(error, [override for override in everything if override not in overrides]) from None
-    kept = [quote(override) for override in everything if override not in overrides]
-    notes = [f"{run.id} keeps its overrides: {' '.join(kept)}"] if kept else []
+        way_out = "\nIt is the run's own override; `--forget {}` leaves it out."
+        hints = {override_location(override).file: way_out.format(quote(_key(override))) for override in kept}
+        problems = (p._replace(fix=p.fix + hints.get(p.at.file, "")) if p.at else p for p in error.problems)
+        raise type(error)(*problems) from None
+    notes = [f"{run.id} keeps its overrides: {' '.join(map(quote, kept))}"] if kept else []
     plan = plan._replace(remembered={**plan.remembered, "overrides": everything})
     if record.format_1_scripts or record.format_1_fingerprints:
         from expcompile.runs.format_1 import with_stored_fingerprints
@@ -176,13 +176,11 @@ def _without(overrides: Sequence[str], keys: Iterable[str]) -> list[str]:
 def _site(run: RunFolder, document: Document, overrides: Sequence[str]) -> str | None:
     """The run's, unless `launch.site` names the same one, or was changed since."""
     site = run.record.site
-    if any(document.meta_key(_key(override)) == ["launch", "site"] for override in overrides):
-        return None
     named = getattr(find(document.meta, ("launch", "site")), "text", None)
-    if named and (Path(named).stem == site or named not in (read_text(f"{run.folder}/config.yaml") or "")):
-        own = (document.meta_key(_key(override)) for override in run.record.overrides)
-        if ["launch", "site"] not in own:
-            return None
+    is_named = named and (Path(named).stem == site or named not in (read_text(f"{run.folder}/config.yaml") or ""))
+    was_overridden = _sets(document, run.record.overrides, "launch.site")
+    if _sets(document, overrides, "launch.site") or (is_named and not was_overridden):
+        return None
     file = moved_path(run, run.record.site_file)
     return file if os.path.isfile(file) else site
 
@@ -234,7 +232,8 @@ def _sweep(
     if any(not plan.is_swept for plan in plans):
         return plans[-1], None
     plan, folders = union(plans, {task.folder for task in tasks})
-    require_own_checkpoints(plan, shares_a_job=False)
+    for problem in shared_checkpoints(plan, shares_a_job=False):
+        raise ConfigError(problem)
     named = [own for key, own in zip(sets, folders, strict=True) if key in map(frozenset, asked)]
     plan = plan._replace(remembered={**plan.remembered, "sweeps": list(sets.values())})
     if elsewhere := _points_elsewhere(run, {task.folder for task in tasks}):
@@ -243,12 +242,9 @@ def _sweep(
             raise UsageError(
                 f"none of these points belongs to {run.id}; the sweep's other scripts have run folders too"
             )
+        kept = [launch for launch in plan.launch_plans if launch.id in launch_ids]
         remembered = plan.remembered | {"points_elsewhere": sorted(elsewhere)}
-        plan = plan._replace(
-            tasks=here,
-            launch_plans=[launch for launch in plan.launch_plans if launch.id in launch_ids],
-            remembered=remembered,
-        )
+        plan = plan._replace(tasks=here, launch_plans=kept, remembered=remembered)
     return plan, frozenset().union(*named) if swept else None
 
 
@@ -261,17 +257,6 @@ def _points_elsewhere(run: RunFolder, own: set[str]) -> set[str]:
     except ConfigError:
         return set()
     return whole - own if own <= whole else set()
-
-
-def _with_way_out(error: ConfigError, own: list[str]) -> ConfigError:
-    keys = {override_location(override).file: _key(override) for override in own}
-    problems = (
-        problem._replace(fix=f"{problem.fix}\nIt is the run's own override; `--forget {quote(key)}` leaves it out.")
-        if problem.at and (key := keys.get(problem.at.file))
-        else problem
-        for problem in error.problems
-    )
-    return type(error)(*problems)
 
 
 def _changed_variables(run: RunFolder, plan: Plan) -> list[str]:

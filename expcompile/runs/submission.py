@@ -8,7 +8,6 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import UsageError
-from expcompile.permissions import close_folder
 from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import table
@@ -93,7 +92,8 @@ def _compile_into(run: RunFolder, compiled: CompiledRun, work: Work) -> FolderCh
     """The change that puts today's scripts and record into an earlier run's folder."""
     change, old, new = FolderChange(run), run.record, compiled.record
     return_output(run)
-    close_folder(run.folder, new.closed)
+    if (mode := os.stat(run.folder).st_mode) & new.closed:
+        os.chmod(run.folder, mode & 0o7777 & ~new.closed)
     for path, target in work.moves.items():
         change.move(path, target)
     change.set_aside([run.folder], [NEWER, *(script.file for script in old.scripts)])

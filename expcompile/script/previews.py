@@ -10,7 +10,6 @@ from expcompile.hydra_app.check_command import check_app_command
 from expcompile.hydra_app.detection import GROUP
 from expcompile.plan.fingerprint import fingerprint_of
 from expcompile.plan.launch.directives import folder_name
-from expcompile.plan.launch.environment import has_mask
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.launchers import plan_launch
 from expcompile.plan.launch.program import config_text, config_with_slots, plan_program
@@ -107,16 +106,17 @@ def _stage_command(plan: Plan, launch_plan: LaunchPlan, facts: dict[str, str], p
 
 
 def exports(plan: Plan, launch_plan: LaunchPlan) -> list[tuple[str, Word]]:
-    """Without the default mask if the caller has one."""
+    """Without the default mask if the caller has one. HIP falls back on CUDA's mask."""
     environment, values = launch_plan.environment, sample_values(plan, launch_plan)
     allowed = () if "SLURM_JOB_ID" in os.environ else launch_plan.config.settings.launch.local.gpu_ids
+    hip_takes_cudas = "CUDA_VISIBLE_DEVICES" in os.environ and "ROCR_VISIBLE_DEVICES" not in os.environ
     result = []
     for name, value in environment.exports:
         if name != environment.mask or value != environment.default_mask:
             result.append((name, filled(value, values)))
         elif allowed:
             result.append((name, word(",".join(map(str, allowed[: launch_plan.gpus])))))
-        elif not has_mask(name, os.environ):
+        elif name not in os.environ and not (name == "HIP_VISIBLE_DEVICES" and hip_takes_cudas):
             result.append((name, word(expanded(value))))
     return result
 
@@ -138,10 +138,6 @@ def slurm_values(directives: dict[str, str | bool], gpus: int) -> dict[str, str]
 
 def assignments(values: dict[str, str]) -> str:
     return "\n".join(f"{name}={quote(value) if value else ''}" for name, value in values.items())
-
-
-def point_lines(tasks: list[Task]) -> str:
-    return "\n".join(f"{task.point_id}  {comment(task.label)}" for task in tasks)
 
 
 def content(plan: Plan, launch_plan: LaunchPlan, compose: bool, resolve: bool) -> str:

@@ -1,7 +1,5 @@
 """What a run's record and its config.yaml say before the run starts."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Iterable
@@ -73,7 +71,9 @@ def equivalent_file(plan: Plan, with_content: bool) -> str:
     meta = document.meta if plan.is_swept else _as_read(document.meta, (), config)
     assert isinstance(meta, Map)
     program, hydra = config.program, config.hydra
-    fixed: dict[str, Any] = {"workdir": _as_setting(program.workdir), "site": _site_reference(config)}
+    # A profile that was named by its file cannot be found by its name.
+    site = config.profile.name if config.profile.path.parent == BUNDLED else str(config.profile.path)
+    fixed: dict[str, Any] = {"workdir": _as_setting(program.workdir), "site": escape(site)}
     if program.script and not config.old_form and "script" not in meta.section("launch").entries:
         fixed["script"] = _as_setting(program.script)
     if hydra and hydra.changes and not plan.table_rows:
@@ -83,12 +83,6 @@ def equivalent_file(plan: Plan, with_content: bool) -> str:
     root = with_value(Map({}, meta.at, {}), [WRAPPER], meta) if document.wrapped else meta
     content = document.content if plan.is_swept or hydra else config.content
     return to_yaml(merged(root, content) if with_content else root)
-
-
-def _site_reference(config: ResolvedConfig) -> str:
-    """A profile that was named by its file cannot be found by its name."""
-    profile = config.profile
-    return escape(profile.name if profile.path.parent == BUNDLED else str(profile.path))
 
 
 def _with_absolute_scripts(meta: Map, folder: Path) -> Map:

@@ -33,8 +33,19 @@ def plan_shell_file(text: str, document: Document, overrides: Sequence[str], tak
     """It has no tasks yet: the script lists each pass as the loops reach it. `taken` names the script's functions."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     blocks = parse_blocks(text, document.file)
-    _check_syntax(text, document.file)
-    _check_names(text, document.file, taken)
+    if error := _syntax_error(text + "\n"):  # the markers are comments, so bash's line numbers are the file's
+        lines = text.removesuffix("\n").split("\n")
+        found = re.search(r"line (\d+): (?:warning: )?(.*)", error)
+        number = min(int(found[1]), len(lines)) if found else 1
+        message = f"bash cannot read this file: {found[2] if found else error.strip()}"
+        at = Location(document.file, number, 0, lines[number - 1])
+        raise bad_input("bad-blocks", message, at, "Each loop needs its `done`, and each quote its end.")
+    # The blocks share a shell with our functions. A `fail` of the user's does no harm.
+    for number, line in enumerate(text.split("\n"), 1):
+        if (found := _DEFINITION.match(line)) and (name := found[1] or found[2]) in taken and name != "fail":
+            at = Location(document.file, number, line.index(name) + 1, line, len(name))
+            message = f"the compiled script has a function `{name}` of its own"
+            raise bad_input("bad-blocks", message, at, "Rename yours.")
     for override in overrides:
         if not _SETTABLE.fullmatch(key := override.partition("=")[0].lstrip("+~")):
             fix = "It takes `name`, and `local.*`, `num_gpus`, `device`, `workdir`, `output_dir`, `snapshot` and "
@@ -53,26 +64,6 @@ def _syntax_error(code: str) -> str:
         raise UsageError("bash is not on the PATH") from None
     # An unended here-document is only a warning to bash, but it would swallow the rest of the script.
     return os.fsdecode(done.stderr) if done.returncode or b"here-document" in done.stderr else ""
-
-
-def _check_syntax(text: str, file: str) -> None:
-    """The markers are comments, so bash's line numbers are the file's."""
-    if error := _syntax_error(text + "\n"):
-        lines = text.removesuffix("\n").split("\n")
-        found = re.search(r"line (\d+): (?:warning: )?(.*)", error)
-        number = min(int(found[1]), len(lines)) if found else 1
-        message = f"bash cannot read this file: {found[2] if found else error.strip()}"
-        at = Location(file, number, 0, lines[number - 1])
-        raise bad_input("bad-blocks", message, at, "Each loop needs its `done`, and each quote its end.")
-
-
-def _check_names(text: str, file: str, taken: Collection[str]) -> None:
-    """The blocks share a shell with our functions. A `fail` of the user's does no harm."""
-    for number, line in enumerate(text.split("\n"), 1):
-        if (found := _DEFINITION.match(line)) and (name := found[1] or found[2]) in taken and name != "fail":
-            message = f"the compiled script has a function `{name}` of its own"
-            at = Location(file, number, line.index(name) + 1, line, len(name))
-            raise bad_input("bad-blocks", message, at, "Rename yours.")
 
 
 def _loops(blocks: BlockScript) -> Loops:

@@ -3,11 +3,14 @@
 import os
 import re
 import stat
+import subprocess
 from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
+
+from expcompile.files import list_folder
 
 SOURCE = frozenset("py pyi pyx pxd sh bash zsh c cc cpp cu cuh h hpp r jl lua m pl js rs go".split())  # noqa: SIM905
 CONFIG = frozenset("yaml yml json json5 jsonnet libsonnet toml ini cfg conf gin env j2 jinja jinja2".split())  # noqa: SIM905
@@ -69,8 +72,6 @@ def suffix(name: str) -> str:
 
 def git(folder: str, *arguments: str, given: bytes = b"") -> str | None:
     """What git prints, or None if it fails or is not installed."""
-    import subprocess
-
     try:
         command = ["git", "--no-optional-locks", "-C", folder, *arguments]
         done = subprocess.run(command, capture_output=True, input=given, timeout=60)
@@ -106,12 +107,9 @@ def project_of(folder: str) -> str | None:
     return tree or marked
 
 
-def survey(sources: Sources, written: Iterable[str] = ()) -> Tree:
-    """`written` holds the files that earlier jobs wrote, which are output whatever they are called."""
-    return _Survey(sources, written).tree
+class Survey:
+    """Makes the `tree`. `written` holds the files that earlier jobs wrote, which are output whatever their names."""
 
-
-class _Survey:
     def __init__(self, sources: Sources, written: Iterable[str]) -> None:
         self.tree = Tree([], {}, set(), set(), {}, {}, set())
         self.outputs, self.written = set(map(os.path.realpath, sources.outputs)), set(written)
@@ -152,10 +150,7 @@ class _Survey:
             self.tree.folders.setdefault(folder, False)
 
     def _link_neighbours(self, folder: str) -> None:
-        try:
-            names = [] if self.tree.folders[folder] else os.listdir(folder)
-        except OSError:
-            return
+        names = [] if self.tree.folders[folder] else list_folder(folder)
         if 0 < len(names) <= _MAX_NEIGHBOURS:
             self.tree.folders[folder] = True
             self.tree.links.update((f"{folder}/{name}",) * 2 for name in names if name != ".git")
@@ -297,13 +292,13 @@ def _entries(folder: str, is_wanted: bool) -> tuple[list[os.DirEntry[str]], bool
         return [], False
 
 
+def _is_script(entry: os.DirEntry[str]) -> bool:
+    return entry.is_file() and (entry.name == "Makefile" or os.access(entry, os.X_OK)) and is_small_file(entry.path)
+
+
 def is_small_file(path: str, limit: int = MAX_CONFIG_BYTES) -> bool:
     try:
         facts = os.stat(path)
     except (OSError, ValueError):
         return False
     return stat.S_ISREG(facts.st_mode) and facts.st_size <= limit
-
-
-def _is_script(entry: os.DirEntry[str]) -> bool:
-    return entry.is_file() and (entry.name == "Makefile" or os.access(entry, os.X_OK)) and is_small_file(entry.path)

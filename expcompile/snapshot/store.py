@@ -11,7 +11,7 @@ from expcompile.bundled import TEMPLATES
 from expcompile.errors import UsageError
 from expcompile.files import make_ignored, read_text, write_atomic
 from expcompile.plan.plan import Plan
-from expcompile.snapshot.code_files import Snapshot, Sources, Tree, parents, survey
+from expcompile.snapshot.code_files import Snapshot, Sources, Survey, Tree, parents
 from expcompile.snapshot.git import git_state, pin_commit
 from expcompile.snapshot.paths import sources_of, with_snapshot
 from expcompile.snapshot.shell_code import in_snapshot
@@ -51,7 +51,7 @@ def _store(plan: Plan) -> str:
 
 def surveyed(sources: Sources, store: str) -> Snapshot:
     written = (read_text(f"{store}/{_WRITTEN}") or "").split("\n")
-    return Snapshot(f"{store}/{os.urandom(6).hex()}", sources, survey(sources, written))
+    return Snapshot(f"{store}/{os.urandom(6).hex()}", sources, Survey(sources, written).tree)
 
 
 def take(snapshot: Snapshot) -> str:
@@ -69,7 +69,10 @@ def take(snapshot: Snapshot) -> str:
         _write(f"{own}/began", [])
         os.mkdir(f"{own}/empty")
         for folder in sorted(tree.folders):
-            _make_folder(draft + folder, os.stat(folder))
+            os.mkdir(draft + folder, (source := os.stat(folder)).st_mode & 0o777 | 0o700)
+            made = os.stat(draft + folder)
+            if made.st_mode & 0o070 & ~_no_more_open(source, made.st_gid):
+                os.chmod(draft + folder, made.st_mode & (0o7700 | _no_more_open(source, made.st_gid)))
         digest = copy_files(tree, draft, f"{store}/{read_text(f'{store}/{_LATEST}')}")
         for path, real in tree.links.items():
             is_copied = real != path and (real in tree.files or real in tree.folders)
@@ -96,13 +99,6 @@ def _no_more_open(source: os.stat_result, group: int) -> int:
     """The mode for a copy that belongs to `group`, whose members may be strangers to the source."""
     mode = source.st_mode & 0o777
     return mode if source.st_gid == group else mode & (0o707 | (mode & 0o7) << 3)
-
-
-def _make_folder(path: str, source: os.stat_result) -> None:
-    os.mkdir(path, source.st_mode & 0o777 | 0o700)
-    made = os.stat(path)
-    if made.st_mode & 0o070 & ~_no_more_open(source, made.st_gid):
-        os.chmod(path, made.st_mode & (0o7700 | _no_more_open(source, made.st_gid)))
 
 
 def copy_files(tree: Tree, draft: str | None = None, earlier: str = "") -> str:

@@ -5,6 +5,7 @@ import time
 
 from expcompile import ExpcompileError, Run, Status, list_runs
 from expcompile.api.run import status_of_all, tail
+from expcompile.files import list_folder
 
 LOG_LINES, MOST_RUNS = 300, 500
 _LOG_BYTES = 64 * 1024
@@ -51,10 +52,7 @@ def _stamp(run: Run) -> int:
 
 def logs_in(folder: str) -> list[str]:
     """The logs of a run, a point or a stage that have something in them, its ranks' included."""
-    try:
-        ranks = sorted(os.listdir(f"{folder}/ranks"), key=lambda name: (len(name), name))
-    except OSError:
-        ranks = []
+    ranks = sorted(list_folder(f"{folder}/ranks"), key=lambda name: (len(name), name))
     names = ["log.out", "log.err", *(f"ranks/{name}" for name in ranks if name.endswith((".out", ".err")))]
     return [name for name in names if os.path.isfile(path := f"{folder}/{name}") and tail(path, 1)]
 

@@ -1,17 +1,13 @@
 """`hydra/launcher=expcompile`. Hydra imports this in every app, so the work is in modules that it skips."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hydra.core.config_store import ConfigStore
+from hydra.core.utils import JobReturn
 from hydra.plugins.launcher import Launcher
-
-if TYPE_CHECKING:
-    from hydra.core.utils import JobReturn
-    from omegaconf import DictConfig
+from omegaconf import DictConfig
 
 SWEEP_VARIABLE = "EXPCOMPILE_HYDRA_SWEEP"  # set in the jobs
 # Hydra wants a `+` before a key that is not declared, so the common ones are. Null has a meaning of its own.

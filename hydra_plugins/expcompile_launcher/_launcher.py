@@ -1,24 +1,20 @@
 """Starting a batch of Hydra's jobs, and telling the sweeper how they went."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus, configure_log
 from hydra.experimental.callback import Callback
 
-from expcompile import ExpcompileError, Run, UsageError
+from expcompile import ExpcompileError, UsageError
 from expcompile.api.batch import cluster_named
 from expcompile.phrases import counted, path_to_paste
+from hydra_plugins.expcompile_launcher import ExpcompileLauncher
 from hydra_plugins.expcompile_launcher._job_config import compile_batch
 from hydra_plugins.expcompile_launcher._results import saved_result
-
-if TYPE_CHECKING:
-    from hydra_plugins.expcompile_launcher import ExpcompileLauncher
 
 log = logging.getLogger("expcompile")
 
@@ -44,7 +40,14 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
     if not wait:
         # The basic sweeper only looks for failures, and there is none to report yet.
         return [JobReturn(overrides=list(job), status=JobStatus.COMPLETED) for job in jobs]
-    _wait(run)
+    try:
+        run.wait(each_time=run.log_copier() if cluster == "local" else lambda: None)  # the dispatcher's progress
+    except KeyboardInterrupt:
+        if cluster == "local":
+            run.cancel()
+        else:
+            log.info("The jobs go on; `expcompile cancel %s` ends them", path_to_paste(run.folder))
+        raise
     return [_result(point, job) for point, job in zip(run.point_jobs(), jobs, strict=True)]
 
 
@@ -59,17 +62,6 @@ def _waits(launcher: ExpcompileLauncher, cluster: str) -> bool:
     if waiting and launcher.wait is False:
         raise UsageError(f"{waiting[0]} needs the jobs to have ended; leave `hydra.launcher.wait` unset")
     return bool(waiting) or cluster == "local" if launcher.wait is None else launcher.wait
-
-
-def _wait(run: Run) -> None:
-    try:
-        run.wait(each_time=run.log_copier() if run.cluster == "local" else lambda: None)  # the dispatcher's progress
-    except KeyboardInterrupt:
-        if run.cluster == "local":
-            run.cancel()
-        else:
-            log.info("The jobs go on; `expcompile cancel %s` ends them", path_to_paste(run.folder))
-        raise
 
 
 def _result(point: Any, overrides: Sequence[str]) -> JobReturn:

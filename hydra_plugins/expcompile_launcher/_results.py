@@ -8,6 +8,8 @@ from typing import Any
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.experimental.callback import Callback
 
+from expcompile.files import write_atomic
+
 _FILE = "result.pkl"
 
 
@@ -22,10 +24,7 @@ class SaveResult(Callback):
             return
         import cloudpickle  # type: ignore[import-untyped]  # the value's class may live in `__main__`
 
-        path = Path(os.environ["EXPCOMPILE_RUN_DIR"], _FILE)
-        draft = path.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(cloudpickle.dumps(job_return))
-        draft.replace(path)
+        write_atomic(Path(os.environ["EXPCOMPILE_RUN_DIR"], _FILE), cloudpickle.dumps(job_return))
 
 
 def saved_result(folder: Path) -> JobReturn | None:

@@ -64,12 +64,6 @@ def inlined(value: Word, known: Mapping[str, Word]) -> Word:
     return word(*(p for part in value for p in (known.get(part.name, (part,)) if isinstance(part, Var) else (part,))))
 
 
-def has_mask(mask: str, given: Mapping[str, str]) -> bool:
-    """Whether a caller with these variables has chosen the GPUs already. HIP falls back on CUDA's mask."""
-    falls_back = mask == "HIP_VISIBLE_DEVICES" and "ROCR_VISIBLE_DEVICES" not in given
-    return mask in given or (falls_back and "CUDA_VISIBLE_DEVICES" in given)
-
-
 def plan_environment(config: ResolvedConfig) -> Environment:
     launch, env = config.settings.launch, config.settings.env
     mask = MASKS.get(launch.device) if launch.num_gpus else None
@@ -83,7 +77,11 @@ def plan_environment(config: ResolvedConfig) -> Environment:
     if not env.container:
         return Environment(set_up, mask, exports, default_mask, per_rank, [], [])
 
-    inner = _inner_names(exports)
+    # The variables that describe the image or extend one of its values, and those that are made from them.
+    inner: set[str] = set()
+    for name, value in exports:
+        if name in IMAGE_VARIABLES or (set(names_in([value])) - set(MASKS.values())) & {name, *inner}:
+            inner.add(name)
     python = [item for item in set_up if item.kind in ("conda", "venv")]
     # A site's default environment is the host's; a container brings its own.
     is_sites = config.at("env.conda_env" if env.conda_env else "env.venv").origin == "site"
@@ -136,16 +134,6 @@ def _split_per_rank(exports: Exports) -> tuple[Exports, dict[str, Word]]:
         else:
             per_rank[name] = inlined(value, per_rank)
     return shared, per_rank
-
-
-def _inner_names(exports: Exports) -> set[str]:
-    """The variables that describe the image or extend one of its values, and those that are made from them."""
-    inner: set[str] = set()
-    for name, value in exports:
-        read = set(names_in([value])) - set(MASKS.values())
-        if name in IMAGE_VARIABLES or read & {name, *inner}:
-            inner.add(name)
-    return inner
 
 
 def _set_up(config: ResolvedConfig) -> list[SetUp]:

@@ -143,7 +143,9 @@ def _node_checks(
         yield check("master", "master", word(Var("MASTER_ADDR")), word(Var("MASTER_PORT")))
     for name, size in wanted.free_disk.items():
         if size:
-            folder = inlined(_folder(config, name), environment.per_rank)
+            key = Scalar(name, name, config.at(f"launch.node_checks.free_disk.{name}"))
+            path = Interpolator(config.root).word(key, ("(free_disk)",))  # reading the settings interpolates no key
+            folder = inlined(absolute(with_home(path), config.program.workdir), environment.per_rank)
             folder = (container and container.host_path(folder)) or folder
             yield check("disk", f"free_disk.{name}", folder, word(str(math.ceil(megabytes(size)))))
     if wanted.imports:
@@ -153,13 +155,6 @@ def _node_checks(
                 raise bad_input("bad-value", f"`{name}` is not a module's name", at, "Write it as after `import`.")
         first = folder_of(config.program.script or ()) or word(".")
         yield check("imports", "imports", *words(" ".join(wanted.imports)), first, *launch.prefix, launch.python)
-
-
-def _folder(config: ResolvedConfig, key: str) -> Word:
-    """Keys are not interpolated when the settings are read."""
-    node = Scalar(key, key, config.at(f"launch.node_checks.free_disk.{key}"))
-    path = Interpolator(config.root).word(node, ("(free_disk)",))
-    return absolute(with_home(path), config.program.workdir)
 
 
 def _variables_read(

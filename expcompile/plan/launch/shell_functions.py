@@ -6,8 +6,8 @@ from typing import NamedTuple
 from expcompile.plan.launch.environment import IMAGE_VARIABLES, Exports, names_in
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
-from expcompile.plan.launch.requeue import requeue_signals
 from expcompile.plan.plan import Plan
+from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.yaml.words import Expression, Word, folder_of, shown, word, words
 
 _PYXIS_OPTIONS = word(Expression("${container_options[@]}"))
@@ -71,8 +71,18 @@ def plan_body(
         entry=entry,
         preflights=_preflights(launch_plan, entry),
         task=_call(launch_plan, "task", set_up, launch_plan.srun, entry),
-        requeue_signals=requeue_signals(launch_plan.config),
+        requeue_signals=_requeue_signals(launch_plan.config),
     )
+
+
+def _requeue_signals(config: ResolvedConfig) -> list[str]:
+    """A rank is asked to checkpoint with the first of these that it has a handler for."""
+    if not (requeue := config.settings.launch.requeue):
+        return []
+    if requeue.signal:
+        return [requeue.signal.upper()]
+    # Lightning always handles TERM, and saves nothing on it.
+    return ["USR1", "USR2"] if framework_of(config) == "lightning" else ["USR1", "USR2", "TERM"]
 
 
 def check_functions(checks: Iterable[Check]) -> list[str]:

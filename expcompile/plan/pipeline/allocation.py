@@ -92,11 +92,8 @@ def ignored_in_one_allocation(plan: Plan) -> Iterator[Problem]:
     whole = plan.config
     for stage in (launch_plan.config for launch_plan in plan.launch_plans):
         for option, value in stage.settings.slurm.items():
-            if (
-                option not in _ADDED_UP
-                and _is_own(whole, stage, setting_of(option))
-                and whole.settings.slurm.get(option) != value
-            ):
+            differs = option not in _ADDED_UP and whole.settings.slurm.get(option) != value
+            if differs and _is_own(whole, stage, setting_of(option)):
                 message = f"a stage's own `{setting_of(option)}` has no effect in one allocation"
                 yield warning("stage-option", message, stage.at(setting_of(option)), "`submit` gives each stage a job.")
 

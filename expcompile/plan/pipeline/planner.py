@@ -17,7 +17,7 @@ from expcompile.plan.tasks import Task
 from expcompile.resolve.config import ResolvedConfig, resolve
 from expcompile.resolve.required_paths import NeededPath
 from expcompile.settings.experiment_file import Document
-from expcompile.yaml.words import Word, shown, variables, word
+from expcompile.yaml.words import shown, variables, word
 
 # These differ from one job to the next, and do not change what a stage computes.
 _OF_THE_JOB = re.compile(r"(SLURMD?|EXPCOMPILE|MASTER)_.*|TMPDIR|HOSTNAME")
@@ -30,7 +30,13 @@ def plan_pipeline(document: Document, start: str | None, only: str | None, force
         message = "a pipeline cannot have `sweep`: its points would write to the same `creates` paths and logs"
         raise bad_input("unsupported", message, whole.at("launch.sweep"), "Run it once for each value.")
     stages = read_stages(whole)
-    chosen = _selected(stages, start, only)
+    names, named = [stage.keys.name for stage in stages], only or start
+    if start and only:
+        raise UsageError("give --from or --only, not both")
+    if named and named not in names:
+        hint = did_you_mean(named, names, f"There are {', '.join(names)}.")
+        raise UsageError(f"there is no stage `{named}`. {hint}")
+    chosen = [only] if only else names[names.index(named) if named else 0 :]
     planned = {name: launch_plan for name, launch_plan in _plan_stages(whole, stages).items() if name in chosen}
 
     launch_plans: list[LaunchPlan] = []
@@ -49,16 +55,6 @@ def plan_pipeline(document: Document, start: str | None, only: str | None, force
     used = set(whole.env_read).union(*(launch_plan.config.env_read for launch_plan in launch_plans))
     tasks = list(_tasks(launch_plans))
     return Plan("pipeline", whole, launch_plans, tasks, None, (*parameter_lines(whole, used), *notes), force)
-
-
-def _selected(stages: list[Stage], start: str | None, only: str | None) -> list[str]:
-    names, named = [stage.keys.name for stage in stages], only or start
-    if start and only:
-        raise UsageError("give --from or --only, not both")
-    if named and named not in names:
-        hint = did_you_mean(named, names, f"There are {', '.join(names)}.")
-        raise UsageError(f"there is no stage `{named}`. {hint}")
-    return [only] if only else names[names.index(named) if named else 0 :]
 
 
 def _plan_stages(whole: ResolvedConfig, stages: list[Stage]) -> dict[str, LaunchPlan]:
@@ -90,12 +86,8 @@ def _checks(
 ) -> list[Check]:
     """What a stage still to run creates is not asked for; what an earlier one does, not before the start."""
     assert launch_plan.stage
-    kept = [
-        check
-        for check in launch_plan.checks
-        if check.kind not in ("path", "pattern") or not _overlaps(check, _created(still_to_run))
-    ]
-    checks = [check._replace(early=False) if _overlaps(check, _created(earlier)) else check for check in kept]
+    kept = [c for c in launch_plan.checks if c.kind not in ("path", "pattern") or not _overlaps(c, still_to_run)]
+    checks = [check._replace(early=False) if _overlaps(check, earlier) else check for check in kept]
     checks += [path_check(NeededPath(path, "job", stage.node.where("needs"))) for path in launch_plan.stage.needs]
     for key, paths in (("creates", launch_plan.stage.creates), ("log_dir", [launch_plan.stage.log_dir or ()])):
         names = (name for name in variables(paths) if not _OF_THE_JOB.fullmatch(name))
@@ -103,14 +95,11 @@ def _checks(
     return checks
 
 
-def _created(launch_plans: list[LaunchPlan]) -> list[Word]:
-    return [path for launch_plan in launch_plans if launch_plan.stage for path in launch_plan.stage.creates]
-
-
-def _overlaps(check: Check, created: list[Word]) -> bool:
-    """Whether the check is of a path that is one of `created`, lies in one, or holds one."""
+def _overlaps(check: Check, stages: list[LaunchPlan]) -> bool:
+    """Whether the check is of a path that one of these stages creates, that lies in one, or that holds one."""
     if check.kind not in ("path", "pattern", "script", "program", "image", "mount"):
         return False
+    created = (path for one in stages if one.stage for path in one.stage.creates)
     path, others = shown(check.arguments[0]).rstrip("/"), [shown(other).rstrip("/") for other in created]
     if check.kind == "pattern" and fnmatch.filter(others, re.sub(r"(?<!\$)\{.*?\}", "*", path)):
         return True

@@ -17,13 +17,9 @@ _SWEEP_CALL = re.compile(r"(range|choice|glob|interval)\(.*\)")
 
 
 def listed_axis(key: str, values: Sequence[Node], at: Location) -> Axis:
-    return _axis(key, len(values), lambda: values, at)
-
-
-def _axis(key: str, size: int, values: Callable[[], Iterable[Node]], at: Location) -> Axis:
-    if size <= 0:
+    if not values:
         raise bad_input("bad-sweep", f"`{key}` has no values", at, "Give at least one.")
-    return Axis({key: at}, size, lambda: ((cell(key, value),) for value in values()))
+    return Axis({key: at}, len(values), lambda: ((cell(key, value),) for value in values))
 
 
 def flat(node: Node, what: str, prefix: str = "", leaves: Sequence[str] = ()) -> Iterator[tuple[str, Node, Location]]:
@@ -67,7 +63,8 @@ class AxisReader:
             steps = (sweep.stop - sweep.start) / sweep.step if sweep.step else math.nan
             if not math.isfinite(steps):
                 raise bad_input("bad-sweep", f"the range of `{key}` never ends", at, "Check its ends and its step.")
-            return _axis(key, math.ceil(steps), lambda: (from_python(value, at) for value in sweep.range()), at)
+            axis = Axis({key: at}, math.ceil(steps), lambda: ((cell(key, from_python(n, at)),) for n in sweep.range()))
+            return axis if steps > 0 else listed_axis(key, [], at)
         if hasattr(sweep, "filter"):  # a glob
             return listed_axis(key, [from_python(name, at) for name in sweep.filter(self.options(bare(key)))], at)
         values = [from_python(value, at) for value in parsed.sweep_iterator(Override._convert_value)]

@@ -65,7 +65,11 @@ def restated(document: Document, named: set[str], given: Iterable[Axis], is_hydr
     for part in ("grid", "zip", "list", "random"):
         if part in sweep.entries:
             sweep = with_value(sweep, [part], _pruned(sweep.entries[part], named, is_random=part == "random"))
-    grid = {key: _as_values(key, axis, document.overrides) for axis in given for key in axis.keys}
+    typed = {bare(key): text for key, _, text in (override.partition("=") for override in document.overrides)}
+    grid: dict[str, Node] = {}
+    for axis, key, at in ((one, *entry) for one in given for entry in one.keys.items()):
+        text = typed[bare(key)]
+        grid[key] = Scalar(text, text, at) if text.startswith("range(") else Seq([r[0].node for r in axis.rows()], at)
     content = document.content
     for change in map(read_change, document.content_overrides):
         if not is_hydra:
@@ -90,12 +94,6 @@ def with_deletions(document: Document, overrides: Iterable[str]) -> Document:
     return document.with_meta(("launch", "args"), from_python([*missing, *items], at)) if missing else document
 
 
-def _as_values(key: str, axis: Axis, overrides: Sequence[str]) -> Node:
-    typed = next(o.partition("=")[2] for o in reversed(overrides) if bare(o.partition("=")[0]) == bare(key))
-    at = axis.keys[key]
-    return Scalar(typed, typed, at) if typed.startswith("range(") else Seq([row[0].node for row in axis.rows()], at)
-
-
 def _pruned(node: Node, named: set[str], prefix: str = "", is_random: bool = False) -> Node | None:
     """A part of the sweep without the `named` keys; None if that leaves nothing to vary."""
     if isinstance(node, Seq) and not prefix:
@@ -106,10 +104,6 @@ def _pruned(node: Node, named: set[str], prefix: str = "", is_random: bool = Fal
     kept: dict[object, Node] = {}
     for key, item in node.without(*own).entries.items():
         name = prefix + bare(str(key))
-        if (
-            name.removeprefix("params.") not in named
-            and name not in named
-            and (rest := _pruned(item, named, f"{name}."))
-        ):
+        if named.isdisjoint((name, name.removeprefix("params."))) and (rest := _pruned(item, named, f"{name}.")):
             kept[key] = rest
     return node._replace(entries={**own, **kept}) if kept else None

@@ -140,8 +140,12 @@ def _plan_points(
         config, sweep_variables = _resolve_point(document, point, filled, names)
         for key in (key for key in respelt if f"${{{names[key].replace('_', ':', 1)}}}" in config.joined):
             raise NeedsValue(names[key])
-        launch_plans.append(plan_one_launch(config, f"point_{len(launch_plans) + 1}", sweep_variables))
-        _require_early_values(launch_plans[-1])
+        launch_plans.append(one := plan_one_launch(config, f"point_{len(launch_plans) + 1}", sweep_variables))
+        # A sweep variable cannot stand where the program is looked at, nor reach a check by way of `env.vars`.
+        checked = {name for check in one.checks for name in check.variables}
+        early = [config.program.script or (), *(value for name, value in one.environment.exports if name in checked)]
+        if needed := set(one.variable_names).intersection(variables([config.program.workdir, *early])):
+            raise NeedsValue(min(needed))
         if config.output_dir != launch_plans[0].config.output_dir:
             fix = "Each point has a folder of its own already, which it sees as EXPCOMPILE_RUN_DIR."
             where = config.at("launch.output_dir", "launch.workdir")
@@ -157,14 +161,6 @@ def _refuse_second_word(point: Point, label: str) -> None:
         if isinstance(item.node, Scalar) and type(item.node.value) is bool and item.label.lower() not in label.lower():
             message = f"YAML reads `{item.label}` as {str(item.node.value).lower()}, so it repeats the point `{label}`"
             raise bad_input("bad-sweep", message, item.node.at, "Put words such as `no` and `off` in quotes.")
-
-
-def _require_early_values(launch_plan: LaunchPlan) -> None:
-    """A sweep variable cannot stand where the program is looked at, nor reach a check by way of `env.vars`."""
-    program, checked = launch_plan.config.program, {name for check in launch_plan.checks for name in check.variables}
-    early = [program.script or (), *(value for name, value in launch_plan.environment.exports if name in checked)]
-    if needed := set(launch_plan.variable_names).intersection(variables([program.workdir, *early])):
-        raise NeedsValue(min(needed))
 
 
 def _resolve_point(

@@ -1,7 +1,5 @@
 """What a cluster knows of our jobs, and which of them belong to a run."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Matching runs' tasks with the jobs that Slurm lists."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import json
@@ -9,7 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 
 from expcompile.errors import UsageError
-from expcompile.files import read_text, write_atomic
+from expcompile.files import list_folder, read_text, write_atomic
 from expcompile.record import Job
 from expcompile.runs.folder import CLAIM, TABLE, DamagedRunError, RunFolder, StatusFile, read_status
 from expcompile.runs.states import ENDED, OUT_OF_REACH, UNKNOWN, QueueEntry, RunStatus, summed
@@ -34,8 +32,9 @@ def states(runs: Sequence[RunFolder], strict: bool) -> dict[RunFolder, RunStatus
             for matcher in asking:
                 own = {id: endings[id] for id in matcher.lost[queue]}
                 matcher.endings |= own
-                if not strict:
-                    _keep_endings(matcher.run, own)
+                if not strict and (final := {id: state for id, state in own.items() if state not in (None, UNKNOWN)}):
+                    with contextlib.suppress(UsageError):  # kept, so that sacct is asked only once
+                        write_atomic(f"{matcher.run.folder}/ended.json", json.dumps(_kept_endings(matcher.run) | final))
     return found | {matcher.run: matcher.status() for matcher in matchers if matcher.lost}
 
 
@@ -101,7 +100,7 @@ class _Matcher:
         id = "" if not job or not job.id else job.id if index is None else f"{job.id}_{index}"
         # Where several jobs came for the task, the one that counts is the one that claimed it.
         is_waiting = id in queue.jobs and queue.jobs[id].state == "PENDING"
-        holder = own.job or ("" if is_waiting else _claim_holder(folder))
+        holder = own.job or ("" if is_waiting else "".join(list_folder(f"{folder}/{CLAIM}")[:1]))  # or HOST:PID
         id = holder if holder.replace("_", "").isdigit() else id
         entry = queue.jobs.get(id)
         entry = entry if entry and self._is_ours(entry, job, own.state) else None
@@ -142,18 +141,3 @@ def _kept_endings(run: RunFolder) -> dict[str, str]:
         return dict(json.loads(read_text(f"{run.folder}/ended.json") or "{}"))
     except (ValueError, TypeError):
         return {}
-
-
-def _keep_endings(run: RunFolder, endings: dict[str, str | None]) -> None:
-    """So that sacct is asked only once."""
-    if final := {id: state for id, state in endings.items() if state not in (None, UNKNOWN)}:
-        with contextlib.suppress(UsageError):
-            write_atomic(f"{run.folder}/ended.json", json.dumps(_kept_endings(run) | final))
-
-
-def _claim_holder(folder: str) -> str:
-    """The id of the job that has taken this task, or a local shell's `HOST:PID`."""
-    try:
-        return "".join(os.listdir(f"{folder}/{CLAIM}")[:1])
-    except OSError:
-        return ""

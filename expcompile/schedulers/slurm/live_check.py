@@ -4,8 +4,6 @@
 other queries explain a refusal, and find the limits that Slurm enforces only by never starting the job.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter
@@ -58,12 +56,13 @@ def check_live(plan: Plan) -> Live:
             trial = _try(cluster, script)
             problems += _problems(cluster, script, trial)
             trials.append(trial)
-    counts = _job_counts(plan, scripts)
-    notes = []
+    tasks = Counter(task.launch_id for task in plan.tasks)
+    counts = [max(1, math.ceil(sum(tasks[one.id] for one in script.launch_plans) / script.pack)) for script in scripts]
+    notes: list[str] = []
     if not any(problem.severity == "error" for problem in problems):
         problems += _queue_warnings(cluster, scripts[0], trials[0], sum(counts))
-        notes += [*_start_note(plan, trials), *_array_note(cluster, scripts, counts)]
-        notes += _cost_note(plan, sum(counts))
+        arrays = (count for script, count in zip(scripts, counts, strict=True) if script.mode == "array")
+        notes += _notes(cluster, plan, trials, sum(counts), max(arrays, default=0))
     notes += cluster.notes()
     return Live(list({(problem.message, problem.at): problem for problem in problems}.values()), notes)
 
@@ -101,7 +100,8 @@ def _problems(cluster: Cluster, script: JobScript, trial: _Trial) -> list[Proble
     breaches = list(_breaches(cluster, script, job, trial)) if is_here else []
     said = f"sbatch says: {trial.refusal}" if trial.refusal else ""
     if trial.refusal and not breaches:
-        at = place_of(config, *_keys_named_in(str(trial.refusal), script))
+        named = (name for name in script.directives if re.search(rf"(?i)\b{re.escape(name)}\b", str(trial.refusal)))
+        at = place_of(config, *(key for name in named for key in (setting_of(name), f"slurm.extra.{name}")))
         if _PASSING.search(said) or (_MAY_PASS.search(said) and (not is_here or _has_outage(cluster))):
             message = "the job could not start on the nodes that are in service now"
             return [warning("live-unavailable", message, at, said)]
@@ -117,11 +117,6 @@ def _problems(cluster: Cluster, script: JobScript, trial: _Trial) -> list[Proble
         at = place_of(config, *breach.keys)
         problems.append(Problem("live-limit", breach.message, at, fix, "error" if is_certain else "warning"))
     return problems
-
-
-def _keys_named_in(said: str, script: JobScript) -> list[str]:
-    named = (name for name in script.directives if re.search(rf"\b{re.escape(name)}\b", said, re.IGNORECASE))
-    return [key for name in named for key in (setting_of(name), f"slurm.extra.{name}")]
 
 
 def _sees_every_rule(cluster: Cluster) -> bool:
@@ -166,9 +161,18 @@ def _is_confirmed(breach: Breach, said: str) -> bool:
     return len(breach.keys) > 1 or bool(re.search(word.get(breach.keys[0], ""), said))
 
 
-def _job_counts(plan: Plan, scripts: list[JobScript]) -> list[int]:
-    tasks = Counter(task.launch_id for task in plan.tasks)
-    return [max(1, math.ceil(sum(tasks[one.id] for one in script.launch_plans) / script.pack)) for script in scripts]
+def _notes(cluster: Cluster, plan: Plan, trials: list[_Trial], jobs: int, largest_array: int) -> Iterator[str]:
+    if started := [trial for trial in (trials[:1] if plan.stages else trials) if trial.start]:
+        first = min(started, key=lambda trial: trial.start)
+        where = f" in the partition `{first.partition}`" if first.partition else ""
+        yield f"expected start: {first.start.replace('T', ' ')}{where}"
+    if (size := cluster.max_array_size) and largest_array > size:
+        yield f"an array holds {size:,} jobs here, so `submit` splits these {largest_array:,} into several"
+    if (hours := plan.gpu_hours()) is None:
+        yield "GPU-hours: not known without a time limit"
+    elif hours:
+        number = f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
+        yield f"GPU-hours: at most {number}{f', in {jobs:,} jobs' if jobs > 1 else ''}"
 
 
 def _queue_warnings(cluster: Cluster, script: JobScript, trial: _Trial, jobs: int) -> Iterator[Problem]:
@@ -180,26 +184,3 @@ def _queue_warnings(cluster: Cluster, script: JobScript, trial: _Trial, jobs: in
             message = f"this makes {jobs:,} jobs, but {quota.owner} lets you queue {quota.totals['jobs']:,.0f}"
             at = script.launch_plans[0].config.at(*_ARRAY_KEYS)
             yield warning("live-queue", message, at, "`launch.sweep.pack` puts several points in one job.")
-
-
-def _start_note(plan: Plan, trials: list[_Trial]) -> Iterator[str]:
-    started = [trial for trial in (trials[:1] if plan.stages else trials) if trial.start]
-    if started:
-        first = min(started, key=lambda trial: trial.start)
-        where = f" in the partition `{first.partition}`" if first.partition else ""
-        yield f"expected start: {first.start.replace('T', ' ')}{where}"
-
-
-def _array_note(cluster: Cluster, scripts: list[JobScript], counts: list[int]) -> Iterator[str]:
-    largest = max((count for script, count in zip(scripts, counts, strict=True) if script.mode == "array"), default=0)
-    if (size := cluster.max_array_size) and largest > size:
-        yield f"an array holds {size:,} jobs here, so `submit` splits these {largest:,} into several"
-
-
-def _cost_note(plan: Plan, jobs: int) -> Iterator[str]:
-    hours = plan.gpu_hours()
-    if hours is None:
-        yield "GPU-hours: not known without a time limit"
-    elif hours:
-        number = f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
-        yield f"GPU-hours: at most {number}{f', in {jobs:,} jobs' if jobs > 1 else ''}"

@@ -15,7 +15,7 @@ from expcompile.schedulers.local import processes
 from expcompile.schedulers.slurm import commands
 from expcompile.schedulers.slurm.job_queue import array_of, cluster_of, clusters_of
 from expcompile.schedulers.slurm.job_states import states
-from expcompile.schedulers.slurm.sbatch import queue_tasks
+from expcompile.schedulers.slurm.sbatch import queue_tasks, refuse_what_queues_no_job
 
 if TYPE_CHECKING:
     from expcompile.plan.plan import JobScript, Plan
@@ -29,7 +29,9 @@ class SlurmScheduler:
         from expcompile.plan.planner import slurm_job_scripts
 
         commands.time_limit()  # a mistake there is refused before anything is written
-        return slurm_job_scripts(plan, chained=True)
+        scripts = slurm_job_scripts(plan, chained=True)
+        refuse_what_queues_no_job(option for script in scripts for option in script.directives)
+        return scripts
 
     def submit(self, run: RunFolder, tasks: Sequence[Task], lock: int, options: StartOptions) -> None:
         queue_tasks(run, tasks, options.after, lock, options.notify)
