@@ -11,7 +11,7 @@ from typing import Any
 from expcompile.files import read_text
 from expcompile.phrases import one_line
 from expcompile.remote.wire import BLOCK
-from expcompile.snapshot.code_files import CONFIG, SOURCE, Sources, Tree, is_small_file, suffix, survey
+from expcompile.snapshot.code_files import CONFIG, SOURCE, Sources, Survey, Tree, is_small_file, suffix
 
 LARGEST = 10 << 20
 _SECRET_NAME = re.compile(
@@ -36,7 +36,7 @@ class ProjectFiles:
         code = [path for path in mentioned if suffix(path) in SOURCE | CONFIG and os.path.isfile(path)]
         folders = [os.path.dirname(path) for path in code if suffix(path) in SOURCE]
         configs = [folder for up in {root, self.here} if os.path.isdir(folder := f"{up}/.expcompile")]
-        tree = survey(Sources([root, self.here], [root, *folders], configs, code, [f"{root}/outputs"]))
+        tree = Survey(Sources([root, self.here], [root, *folders], configs, code, [f"{root}/outputs"]), ()).tree
         self._add_tree(tree, root, "", ())
         for name in _FOR_BUILDING:
             self._add(name, f"{root}/{name}")

@@ -5,6 +5,7 @@ import time
 
 from expcompile import ExpcompileError, Run, Status, list_runs
 from expcompile.api.run import status_of_all, tail
+from expcompile.files import list_folder
 from expcompile.ui import hosts
 
 LOG_LINES, MOST_RUNS = 300, 500
@@ -61,10 +62,7 @@ def logs_in(host: str | None, folder: str) -> list[str]:
     """The logs of a run, a point or a stage that have something in them, its ranks' included."""
     if host:
         return list(hosts.logs_in(host, folder))
-    try:
-        ranks = sorted(os.listdir(f"{folder}/ranks"), key=lambda name: (len(name), name))
-    except OSError:
-        ranks = []
+    ranks = sorted(list_folder(f"{folder}/ranks"), key=lambda name: (len(name), name))
     names = ["log.out", "log.err", *(f"ranks/{name}" for name in ranks if name.endswith((".out", ".err")))]
     return [name for name in names if os.path.isfile(path := f"{folder}/{name}") and tail(path, 1)]
 

@@ -1,12 +1,10 @@
 """Starting a batch of Hydra's jobs, and telling the sweeper how they went."""
 
-from __future__ import annotations
-
 import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hydra.core.utils import JobReturn, JobStatus, configure_log
 from hydra.experimental.callback import Callback
@@ -14,11 +12,9 @@ from hydra.experimental.callback import Callback
 from expcompile import ExpcompileError, Run, UsageError
 from expcompile.api.batch import cluster_named
 from expcompile.phrases import counted, path_to_paste
+from hydra_plugins.expcompile_launcher import ExpcompileLauncher
 from hydra_plugins.expcompile_launcher._job_config import compile_batch
 from hydra_plugins.expcompile_launcher._results import saved_result
-
-if TYPE_CHECKING:
-    from hydra_plugins.expcompile_launcher import ExpcompileLauncher
 
 log = logging.getLogger("expcompile")
 

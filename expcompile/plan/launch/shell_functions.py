@@ -6,8 +6,8 @@ from typing import NamedTuple
 from expcompile.plan.launch.environment import IMAGE_VARIABLES, Exports, names_in
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
-from expcompile.plan.launch.requeue import requeue_signals
 from expcompile.plan.plan import Plan
+from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.yaml.words import Expression, Word, folder_of, shown, word, words
 
 _PYXIS_OPTIONS = word(Expression("${container_options[@]}"))
@@ -83,9 +83,19 @@ def plan_body(
         entry=entry,
         preflights=_preflights(launch_plan, entry),
         task=task,
-        requeue_signals=requeue_signals(launch_plan.config),
+        requeue_signals=_requeue_signals(launch_plan.config),
         sampler=sampler,
     )
+
+
+def _requeue_signals(config: ResolvedConfig) -> list[str]:
+    """A rank is asked to checkpoint with the first of these that it has a handler for."""
+    if not (requeue := config.settings.launch.requeue):
+        return []
+    if requeue.signal:
+        return [requeue.signal.upper()]
+    # Lightning always handles TERM, and saves nothing on it.
+    return ["USR1", "USR2"] if framework_of(config) == "lightning" else ["USR1", "USR2", "TERM"]
 
 
 def check_functions(checks: Iterable[Check]) -> list[str]:
