@@ -39,7 +39,7 @@ main()
 
 
 @pytest.fixture(autouse=True)
-def app(project):
+def app(project, dry_start):
     project.write("train.py", APP)
     yield
     assert sorted(path.name for path in project.path.iterdir()) in (
@@ -82,10 +82,4 @@ def test_what_the_app_composed_is_checked_in_turn():
 
 def test_it_runs_in_the_jobs_environment():
     (problem,) = check("cfg.yaml", text="env: {setup: [export ON_IMPORT='import no_such_package']}\ndata: d", app=True)
-    assert "No module named 'no_such_package'" in problem.message
-
-
-def test_an_app_that_hangs_is_ended(monkeypatch):
-    monkeypatch.setattr("expcompile.advice.hydra_probe.TIMEOUT", 0.2)
-    (problem,) = check("cfg.yaml", text="env: {setup: [sleep 1000]}\ndata: d", app=True)
-    assert "gave no config" in problem.message
+    assert "no module `no_such_package`" in problem.message

@@ -32,29 +32,49 @@ class Case:
                 file.write(expand(self.launch["config"]))
         return [expand(word) for word in self.launch["arguments"]]
 
-    def remove(self, key: str) -> bool:
-        """Takes a key out of its config, until it is entered again. Whatever refused the key has read YAML."""
+    def _config(self) -> tuple[str, str, Any]:
+        """Its file, text and content. Whatever refuses a key of the config has imported a YAML library to read it."""
         yaml = sys.modules.get("yaml")
         if not (yaml and self.launch["config_files"]):
-            return False
+            return "", "", {}
         path = os.path.join(os.environ["EXPCOMPILE_UNIT_DIR"], self.launch["config_files"][-1])
         with open(path, encoding="utf-8") as file:
             text = file.read()
-        section = content = yaml.safe_load(text)
-        *parents, last = key.split(".")
-        for part in parents:
-            section = section.get(part) if isinstance(section, dict) else None
-        if not isinstance(section, dict) or last not in section:
+        return path, text, yaml.safe_load(text)
+
+    def key_named_by(self, names: list[str]) -> list[Any]:
+        """The shortest key of its config that has the most of these names in it, or as its value."""
+        parts = {part for name in names for part in name.split(".")}
+
+        def fit(key: tuple[Any, ...], value: Any) -> tuple[int, int]:
+            is_lacking = key[-1:] == ("class_path",) and value in names
+            return 2 * len(parts.intersection(key)) + is_lacking, -len(key)
+
+        return list(max(walk(self._config()[2], ()), key=lambda node: fit(*node))[0])
+
+    def remove(self, key: list[Any]) -> bool:
+        """Takes a key out of its config, until it is entered again."""
+        path, text, content = self._config()
+        section = dict(walk(content, ())).get(tuple(key[:-1]))
+        if not (key and isinstance(section, dict) and key[-1] in section):
             return False
-        del section[last]
+        del section[key[-1]]
         with open(path, "w", encoding="utf-8") as file:
-            file.write(text.partition("\n")[0] * text.startswith("#") + "\n" + yaml.safe_dump(content))
+            file.write(text.partition("\n")[0] * text.startswith("#") + "\n" + sys.modules["yaml"].safe_dump(content))
         return True
 
 
 everything: list[Case] = []
 left: set[int] = set()  # those that need a process of their own
 rules: dict[int, dict[str, str]] = {}  # by `like`; it has none until a parser or Hydra has taken that case
+
+
+def walk(value: Any, key: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Each node of a config, with its key."""
+    yield key, value
+    children = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    for name, child in children:
+        yield from walk(child, (*key, name))
 
 
 def expand(word: list[Any]) -> str:

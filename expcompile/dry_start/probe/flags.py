@@ -15,6 +15,7 @@ from . import cases, failures, leash, report, sources
 from .cases import Case
 
 _FLAG = r"--?[A-Za-z_][\w.+-]*"
+_UNKNOWN = r"(?i)unrecognized|no such option|are not used by|does not accept option"
 _MOST_REFUSALS = 20
 is_busy = False  # one parser is built on another
 finish: Callable[[], None] = lambda: None  # noqa: E731
@@ -110,36 +111,38 @@ def _doubt(frame: FrameType | None) -> str:
 
 
 def _parse(parser: Parser, arguments: list[str], case: Case, doubt: str) -> Parsed | None:
-    """A parser stops at the first flag that it refuses. So that one is taken out, and it is asked again."""
-    removed: list[str] = []
-    for _ in range(_MOST_REFUSALS):
+    """A parser stops at the first flag or key that it refuses. So that one is taken out, and it is asked again."""
+    for turn in range(_MOST_REFUSALS):
         parsed, refusal = attempt(parser.parse, arguments)
         if parsed:
             _misread(parser, parsed, arguments, case)
-            return None if removed else parsed
-        if not refusal:
-            return None
-        named = [_bare(flag) for flag in re.findall(rf"(?<![\w-]){_FLAG}", refusal)]
-        named += [_bare(key) for key in re.findall(r"""(?i)(?:key|option|value for) ['"]([\w.-]+)['"]""", refusal)]
-        given = [word.partition("=")[0] for word in arguments if re.match(_FLAG, word)]
-        is_unknown = re.search(r"(?i)unrecognized|no such option|are not used by", refusal)
-        lacks = re.search(r"(?i)required|missing (option|argument)", refusal) and not is_unknown
-        culprits = [flag for flag in dict.fromkeys(given) if any(_names(name, flag) for name in named)]
-        known = parser.rules()
-        if is_unknown and (unknown := [flag for flag in culprits if flag not in known]):
-            culprits = unknown if re.search(r"(?i)arguments", refusal) else unknown[:1]
+            return None if turn else parsed
+        given = list(dict.fromkeys(word.partition("=")[0] for word in arguments if re.match(_FLAG, word)))
+        known = [name for name in parser.rules() if name.startswith("-")]
+        keys = re.findall(r"""(?i)(?:key|option|value for|class_path) ['"]([\w.-]+)['"]""", refusal)
+        named = [_bare(name) for name in (*re.findall(rf"(?<![\w-]){_FLAG}", refusal), *keys)]
+        culprits = [flag for flag in given if any(_names(name, flag) for name in named)]
+        message, why = f"the program refuses its arguments: {refusal}", doubt or _depends(refusal)
+        if re.search(_UNKNOWN, refusal) and (unknown := [flag for flag in culprits if flag not in known]):
+            culprits = unknown if "arguments" in refusal.lower() else unknown[:1]
             for flag in culprits:
-                message = f"the program has no flag `{flag}`"
-                _refuse(message, doubt, case, flag=flag, word=flag, choices=[name for name in known if name[:1] == "-"])
-        elif not (lacks and removed):
-            culprits = [] if lacks else culprits[:1]
-            where: dict[str, Any] = {"flag": culprits[0]} if culprits else {}
-            if lacks and (stray := [flag for flag in given if known and flag not in known]):
-                where = {"flag": stray[0], "word": stray[0], "choices": re.findall(_FLAG, refusal)}
-            _refuse(f"the program refuses its arguments: {refusal}", doubt or _depends(refusal), case, **where)
-        if lacks or not culprits:
+                _refuse(f"the program has no flag `{flag}`", doubt, case, flag=flag, word=flag, choices=known)
+        elif not refusal or re.search(r"(?i)required|missing (option|argument)", refusal):
+            stray = [flag for flag in given if known and flag not in known][:1]
+            where = {"flag": stray[0], "word": stray[0], "choices": re.findall(_FLAG, refusal)} if stray else {}
+            if refusal and not turn:  # later on, it may lack what was taken out
+                _refuse(message, why, case, **where)
             return None
-        removed += culprits
+        elif culprits := culprits[:1]:
+            _refuse(message, why, case, flag=culprits[0])
+        else:
+            key = case.key_named_by(keys)
+            near = (
+                {"word": keys[-1], "choices": [flag[2:] for flag in known]} if "not accept" in refusal and keys else {}
+            )
+            _refuse(message, why, case, key=key, **near)
+            if not case.remove(key[:-1] if key[-1:] == ["class_path"] else key):
+                return None
         arguments = _without(arguments, culprits)
     return None
 

@@ -119,7 +119,7 @@ def _composed(hydra: Any, name: str | None, overrides: list[str], is_multirun: b
                 **where,
             )
             kept = [one for one in overrides if one.partition("=")[0].lstrip("+~") != key]
-            if not key or (kept == overrides and not case.remove(key)):
+            if not key or (kept == overrides and not case.remove(key.split("."))):
                 return None
             overrides = kept
     return None

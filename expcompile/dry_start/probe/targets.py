@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from . import failures, imports, report, sources
-from .cases import Case
+from .cases import Case, walk
 from .flow import Flow, Use
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def check(config: Any, plain: dict[str, Any], task: tuple[str, ast.FunctionDef] 
     nodes, decisive = list(_nodes(plain, ())), set()
     for _, node in nodes:
         for name in re.findall(r"\$\{\.*([\w.]+)", node["_target_"]):
-            decisive |= {key for key, _ in _walk(plain, ()) if ".".join(map(str, key)).endswith(name)}
+            decisive |= {key for key, _ in walk(plain, ()) if ".".join(map(str, key)).endswith(name)}
     found = {key: _target(config, key, node) for key, node in nodes}
     flow = Flow(plain)
     if task and nodes:
@@ -44,16 +44,8 @@ def check(config: Any, plain: dict[str, Any], task: tuple[str, ast.FunctionDef] 
     return decisive
 
 
-def _walk(value: Any, key: Key) -> Iterator[tuple[Key, Any]]:
-    yield key, value
-    for name, child in (
-        value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    ):
-        yield from _walk(child, (*key, name))
-
-
 def _nodes(plain: Any, key: Key) -> Iterator[tuple[Key, dict[str, Any]]]:
-    for at, node in _walk(plain, key):
+    for at, node in walk(plain, key):
         if isinstance(node, dict) and isinstance(node.get("_target_"), str) and node["_target_"] != "???":
             yield at, node
 
@@ -105,7 +97,7 @@ def _uses(flow: Flow, plain: Any, key: Key) -> list[Use]:
         elif use.call:
             given = {word.arg for word in use.call.keywords}
             holders = [
-                node for at, node in _walk(plain, ()) if use.key == at[: len(use.key)] and at == key[: len(at)] != key
+                node for at, node in walk(plain, ()) if use.key == at[: len(use.key)] and at == key[: len(at)] != key
             ]
             is_off = any(isinstance(node, dict) and node.get("_recursive_", True) is not True for node in holders)
             if not (is_off or given & {None, "_recursive_", key[len(use.key)]}):
@@ -145,12 +137,14 @@ def _findings(
         parameters = list(signature.parameters.values())
         named = [one.name for one in parameters if one.kind in (one.POSITIONAL_OR_KEYWORD, one.KEYWORD_ONLY)]
         keywords = [str(word) for word in node if word not in _HYDRAS]
+        mostly_fits = 2 * len(set(keywords) & set(named)) > len(keywords)  # else the code may read the node itself
         is_wrapped = inspect.signature(target, follow_wrapped=False) != signature
         if not any(one.kind == one.VAR_KEYWORD for one in parameters):
             for word in (word for word in keywords if word not in named):
                 how = level("_target_", word)
                 how = "warning" if how == "error" and is_wrapped and not _passes_on(target) else how
-                yield how, "target-arguments", f"`{name}` takes no `{word}`", [word], {"word": word, "choices": named}
+                where = {"word": word, "choices": named, "only_if_near": not use.call and not mostly_fits}
+                yield how, "target-arguments", f"`{name}` takes no `{word}`", [word], where
         is_partial = node.get("_partial_", False) is not False or given & {None, "_partial_", "_args_"}
         if use.call and not (is_partial or is_wrapped or any(isinstance(one, ast.Starred) for one in use.call.args)):
             filled = len(use.call.args) - 1 or len(node.get("_args_") or ())
