@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from expcompile.plan.request import ResourceRequest, read_request, resources
+from expcompile.plan.gres import resources
+from expcompile.plan.request import ResourceRequest, read_request
 from expcompile.record import Attempt, RunRecord, SavedScript
 from expcompile.runs import causes
 from expcompile.runs.change import OLD_OUTPUT
