@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 from collections import deque
@@ -23,17 +24,22 @@ class MetricFile(NamedTuple):
     modified: float
     size: int
     start: int = 0  # what lies before this byte is an older run's
+    until: float = math.inf  # and what MLflow logged after this time is a later one's
 
 
 def stated(path: str, kind: str) -> Iterator[MetricFile]:
     with contextlib.suppress(OSError):
-        if kind == "mlflow database":
-            database = os.path.dirname(path)
-            names = [database, *filter(os.path.exists, [f"{database}-wal"])]
-        else:
-            names = mlflow.metric_files(path) if kind == "mlflow" else [path]
+        names = mlflow.metric_files(path) if kind == "mlflow" else [path]
         if facts := list(map(os.stat, names)):
             yield MetricFile(path, kind, max(one.st_mtime for one in facts), sum(one.st_size for one in facts))
+
+
+def _runs_in(database: str, run_id: str = "") -> list[MetricFile]:
+    try:
+        runs = mlflow.runs_in(database, run_id)
+    except ValueError:  # the reader will say why
+        runs = [(run_id, os.path.getmtime(database), 0)]
+    return [MetricFile(f"{database}/{id}", "mlflow database", logged, count) for id, logged, count in runs]
 
 
 def files_at(path: str, is_named: bool = False) -> Iterator[MetricFile]:
@@ -43,13 +49,11 @@ def files_at(path: str, is_named: bool = False) -> Iterator[MetricFile]:
     elif os.path.isdir(path):
         yield from files_in(path)
     elif os.path.isfile(os.path.dirname(path)):
-        yield from stated(path, "mlflow database")
+        yield from _runs_in(*os.path.split(path))
     elif not os.path.isfile(path):
         return
     elif path.endswith((".db", ".sqlite")):
-        with contextlib.suppress(ValueError):  # it is not MLflow's
-            for run_id, logged in mlflow.runs_in(path):
-                yield from (file._replace(modified=logged) for file in stated(f"{path}/{run_id}", "mlflow database"))
+        yield from _runs_in(path)
     elif kind := kind_of(os.path.basename(path), is_named):
         yield from stated(path, kind)
 

@@ -15,7 +15,7 @@ from expcompile.plan.tasks import Task
 from expcompile.results.curves import Curve, Curves
 from expcompile.results.files import MetricFile, stated
 from expcompile.results.ownership import Owners
-from expcompile.results.readers import READERS
+from expcompile.results.readers import MLFLOW_READERS, READERS
 from expcompile.results.readers.text import read_log
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.states import TaskStatus
@@ -37,10 +37,12 @@ class Sources(NamedTuple):
         """What cannot be read goes into `notes`."""
         found: dict[str, list[tuple[MetricFile, Curve]]] = defaultdict(list)
         for file in _in_order(self.files):
-            start = max(file.start, file.size - _TAIL, file.kind.startswith("mlflow")) if only_the_end else file.start
+            start = max(file.start, file.size - _TAIL, file.kind in MLFLOW_READERS) if only_the_end else file.start
             try:
                 if file.kind == "log":
                     curves = read_log(file.path, start, self.is_finished, self.patterns)
+                elif file.kind in MLFLOW_READERS:
+                    curves = MLFLOW_READERS[file.kind](file.path, start, file.until)
                 else:
                     curves = READERS[file.kind](file.path, start, self.is_finished)
             except (OSError, ValueError, TypeError, ArithmeticError, RecursionError, csv.Error) as error:

@@ -20,9 +20,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from expcompile.files import read_text
 from expcompile.plan.tasks import Task
 from expcompile.results.files import MetricFile, files_at, files_in
-from expcompile.results.readers import NAMED_FOR_ONE_RUN
+from expcompile.results.readers import MLFLOW_READERS, NAMED_FOR_ONE_RUN
 from expcompile.runs.folder import CLAIM, STATUS, DamagedRunError, RunFolder, StatusFile, read_status
-from expcompile.runs.lookup import list_runs
 from expcompile.runs.states import TaskStatus
 from expcompile.runs.status import status_of
 
@@ -81,7 +80,9 @@ class Owners:
         found = {file.path: file for file in self._own_files(self.run.folder_of(task))}
         for claim in self._claims_of(task, bool(found)):
             if (doubt := self._doubt(claim, task, status)) is None:
-                found[claim.file.path] = claim.file
+                is_open = claim.file.kind in MLFLOW_READERS
+                until = _end(self.run.folder_of(task), status) + _CLOCKS_DIFFER if is_open else math.inf
+                found[claim.file.path] = claim.file._replace(until=until)
             elif doubt:
                 self.left_out[claim.file.path] = doubt
         return list(found.values())
@@ -126,7 +127,9 @@ class Owners:
     def _all_claims(self) -> dict[str, list[tuple[Owners, Task, Claim]]]:
         """By path, those of every task that was still running when this run began."""
         index = defaultdict(list)
-        others = (run for run in list_runs(os.path.dirname(self.run.folder))[0] if run.id != self.run.id)
+        beside = glob.glob(f"{glob.escape(os.path.dirname(self.run.folder))}/*")
+        live = (folder for folder in beside if _end(folder, None) >= self.run.record.created)
+        others = filter(None, (RunFolder.at(folder) for folder in live if folder != self.run.folder))
         for owners in (self, *(Owners(run, self._files) for run in others)):
             with contextlib.suppress(DamagedRunError):
                 for task in owners.run.tasks():

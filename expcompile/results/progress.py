@@ -20,7 +20,7 @@ MAX_TASKS = 200  # of one run
 def with_progress(status: RunStatus) -> RunStatus:
     """The detail of each running task gets its latest step and metric. Only the ends of its files are read."""
     found, owners = {}, Owners(status.run)
-    wanted = getattr(status.run.record, "search", {}).get("metric")
+    wanted = status.run.record.search.get("metric")
     with contextlib.suppress(ExpcompileError):  # the state is worth showing without it
         patterns = compiled(owners.listed("pattern"))
         running = (pair for pair in zip(status.run.tasks(), status.tasks, strict=False) if pair[1].state == "RUNNING")

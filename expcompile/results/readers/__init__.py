@@ -21,11 +21,10 @@ READERS: dict[str, Callable[[str, int, bool], Curves]] = {
     "tensorboard": tensorboard.read_events,
     "wandb": wandb.read_wandb,
     "wandb summary": text.read_json,
-    "mlflow": mlflow.read_folder,
-    "mlflow database": mlflow.read_database,
 }
+MLFLOW_READERS = {"mlflow": mlflow.read_folder, "mlflow database": mlflow.read_database}
 # Their libraries make up a new name for each run, so no other run writes to them.
-NAMED_FOR_ONE_RUN = ("tensorboard", "wandb", "wandb summary", "mlflow", "mlflow database")
+NAMED_FOR_ONE_RUN = ("tensorboard", "wandb", "wandb summary", *MLFLOW_READERS)
 
 _BY_NAME = {"return_value.json": "return", "trainer_state.json": "trainer", "wandb-summary.json": "wandb summary"}
 _BY_SUFFIX = {"csv": "csv", "tsv": "csv", "json": "json", "jsonl": "jsonl", "ndjson": "jsonl"}

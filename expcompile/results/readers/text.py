@@ -15,7 +15,7 @@ from typing import Any
 from expcompile.results.curves import Curve, Curves, joined, number
 from expcompile.results.readers.rows import SPLITS, Row, curves_of_rows, is_metric, numbers_in, step_and_epoch
 
-MAX_BYTES = 256 << 20
+MAX_BYTES = 128 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
