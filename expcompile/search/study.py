@@ -46,7 +46,7 @@ def _trial(search: SearchPlan, record: TrialRecord, failed: TrialState) -> Froze
         if option := options.get(one.key):
             params[one.key] = _choices(one)[one.options.index(option)] if one.options else option.value
             distributions[one.key] = _distribution(one)
-    has_value = record.value is not None and not math.isnan(record.value)
+    has_value = record.value is not None and math.isfinite(record.value)
     states = {"RUNNING": TrialState.RUNNING, "PRUNED": TrialState.PRUNED, "CANCELLED": TrialState.FAIL}
     state = TrialState.COMPLETE if record.state == "COMPLETED" and has_value else states.get(record.state, failed)
     return create_trial(

@@ -3,11 +3,12 @@
 Every kind of value that the space holds is compiled beforehand, so a trial only picks a launch and fills it in.
 """
 
-import importlib.util
+import importlib.metadata
 import itertools
 import json
 import math
 import random
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -48,8 +49,7 @@ class SearchSpace:
             raise bad_input("bad-sweep", "the search has no key left to vary", at, f"Add one to `space`. {_GRAMMAR}")
         if sweep.exclude:
             raise bad_input("bad-sweep", "a search cannot `exclude` points", sweep.exclude.at, "Narrow its `space`.")
-        if not importlib.util.find_spec("optuna"):
-            raise bad_input("unsupported", "a search needs Optuna", at, "Run `pip install 'expcompile[search]'`.")
+        _require_optuna(at)
 
     def _read(self, key: str, node: Node, reader: AxisReader, at: Location) -> None:
         if isinstance(node, Seq):
@@ -157,6 +157,14 @@ class SearchSpace:
             for number, task in enumerate(plan.tasks[: own.trials], 1)
         ]
         return plan._replace(tasks=list(trials), search=search)
+
+
+def _require_optuna(at: Location) -> None:
+    """Hydra's own Optuna sweeper pins a version that is too old."""
+    found = next((one.version for one in importlib.metadata.distributions(name="optuna")), "none")
+    if tuple(map(int, re.findall(r"\d+", found)[:2])) < (4, 3):
+        message = f"a search needs Optuna 4.3 or later, and this Python has {found}"
+        raise bad_input("unsupported", message, at, "Run `pip install 'expcompile[search]'`.")
 
 
 def _kind(item: Cell, compiled: Collection[str]) -> str:

@@ -105,3 +105,10 @@ def test_the_trials_are_one_job_array_with_so_many_slots(load, overrides, limit)
 def test_a_printed_search_is_never_split_into_several(load):
     with pytest.raises(expcompile.ConfigError, match="one job array"):
         load("{x: 'interval(0, 1)'}", trials=1002).sbatch_files()
+
+
+def test_the_optuna_that_hydra_s_sweeper_pins_is_refused_before_anything_is_queued(load, project, monkeypatch):
+    project.write("old/optuna-2.10.1.dist-info/METADATA", "Name: optuna\nVersion: 2.10.1\n")
+    monkeypatch.syspath_prepend(project.path / "old")
+    with pytest.raises(expcompile.ConfigError, match=r"Optuna 4\.3 or later, and this Python has 2\.10\.1"):
+        load("{x: [1, 2]}")
