@@ -10,6 +10,7 @@ from expcompile.api.run import Status
 from expcompile.files import read_text
 from expcompile.plan.tasks import Task
 from expcompile.runs.folder import RunFolder
+from expcompile.runs.rehearsal import NOT_STARTED, is_rehearsal
 from expcompile.runs.states import TaskStatus
 from expcompile.schedulers import scheduler_of
 from expcompile.script.quoting import quote
@@ -28,6 +29,10 @@ def next_steps(run: RunFolder, status: Status) -> list[str]:
         return [f"Next: {resume} {' '.join(map(quote, more))}", f"Or, with the same limits: {retry}"]
     # A run of the Hydra launcher, or of a mapping, has no file to edit.
     after_edit = [f"Or, after editing the experiment file: {resume}"] if run.record.source else []
+    if is_rehearsal(run):
+        return [f"Next: expcompile logs {reference}"]
+    if overall.detail.startswith(NOT_STARTED):
+        return [f"Next: expcompile logs {reference} --rehearsal", f"Then: {retry}", *after_edit]
     if overall.state == "CANCELLED":
         return [f"Next: {retry}"]
     if "not started" in overall.detail or overall.state != "FAILED":

@@ -16,10 +16,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--point", help="a sweep's point, by its id or by KEY=VALUE words")
     parser.add_argument("--stage", help="a pipeline's stage")
     parser.add_argument("--worker", type=int, help="a stage's worker")
+    parser.add_argument("--rehearsal", action="store_true", help="the logs of its rehearsal")
 
 
 def run(args: argparse.Namespace) -> int:
     found = find_run(args.run, args.output_dir)
+    if args.rehearsal:
+        if not found.rehearsal:
+            raise UsageError(f"{found.id} has no rehearsal")
+        found = found.rehearsal
     choice = {key: getattr(args, key) for key in ("point", "stage", "worker", "rank", "node")}
     copy = found.log_copier(err=sys.stdout, **choice)
     if args.follow:

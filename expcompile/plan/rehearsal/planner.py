@@ -6,10 +6,12 @@ import math
 import os
 import re
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, bad_input
 from expcompile.plan.launch.directives import Directives
+from expcompile.plan.launch.environment import SetUp
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.planner import plan_one_launch
 from expcompile.plan.plan import JobScript, Plan
@@ -21,7 +23,7 @@ from expcompile.settings.experiment_file import Assignment, Document, override_l
 from expcompile.settings.interpolation import NeedsValue
 from expcompile.settings.meta_keys import Rehearsal
 from expcompile.settings.sbatch_options import Options, clock, seconds
-from expcompile.yaml.nodes import KeyPath, Map, Seq, dotted, find, from_python, merged, undotted, with_value
+from expcompile.yaml.nodes import KeyPath, Map, Seq, dotted, find, from_python, merged, strings, undotted, with_value
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Word, expanded, shown, word
 
@@ -30,6 +32,8 @@ VARIABLE = "EXPCOMPILE_REHEARSAL"  # holds the folder that its output is moved t
 _GRACE = 120  # seconds of Slurm's limit beyond the rehearsal's time, in which to start and to stop
 _OF_THE_REAL_JOB = ("begin", "deadline", "hold", "mail-type", "output", "error", "signal", "time-min", "nodelist")
 _PLACE = ("partition", "qos", "account", "constraint")
+_USUAL_OUTPUT = ("checkpoints", "ckpts", "logs", "lightning_logs", "results", "runs", "output", "out", "mlruns")
+_UNDER_A_KEY = re.compile(r"\$\{([a-z][\w.]*)\}(/[^$]*|)")
 _FOR_THE_PROGRAM = ("launch.args", "launch.command", "env.vars")
 _FOR_A_STAGE = ("args", "command", "env.vars", "creates", "needs")
 
@@ -86,7 +90,7 @@ def _planned(real: Plan, own: Rehearsal, folder: str, place: Options, max_nodes:
     document, folders, notes = _isolated(resolve(document, provided), real, folder, max_nodes)
 
     if real.stages:
-        plan = _pipeline(document, real, folder, notes)
+        plan = _pipeline(document, real, folder)
     else:
         launch_plan = plan_one_launch(resolve(document, provided), point.id, point.sweep_variables)
         if real.is_swept and launch_plan.config.hydra:
@@ -97,6 +101,7 @@ def _planned(real: Plan, own: Rehearsal, folder: str, place: Options, max_nodes:
             launch_plan = at_time(launch_plan, datetime.now())
         task = real.tasks[0]._replace(fingerprint=launch_plan.fingerprint, gpus=str(launch_plan.gpus))
         plan = Plan(real.kind, launch_plan.config, [launch_plan], [task], config_folders=real.config_folders)
+    plan = plan._replace(launch_plans=list(map(_in_its_copy, plan.launch_plans)))
     if not any(one.checks for one in real.launch_plans):
         plan = plan._replace(launch_plans=[one._replace(checks=[]) for one in plan.launch_plans])
     job = slurm_job_scripts(plan, chained=False)[0]
@@ -180,7 +185,7 @@ def _isolated(config: ResolvedConfig, real: Plan, folder: str, most: int) -> tup
     keys = (override.partition("=")[0].lstrip("+~") for override in settings_of(real).overrides)
     named = {".".join(["meta", *meta]) if (meta := document.meta_key(key)) else f"content.{key}" for key in keys}
     values = [value for value in program_values(config) if dotted(value.path) not in named]
-    created = list(_created(values, _content(config))) if real.stages else None
+    created = list(_created(values, _content(config), real)) if real.stages else None
     moved = list(isolation.moved_outputs(values, folder, workdir, created))
     changes = {value.path: value.head + new for value, new in moved} | dict(isolation.without_trackers(values, folder))
     counts = [one.layout.nodes for one in real.launch_plans] if real.stages else [_first_point(real).layout.nodes]
@@ -212,12 +217,15 @@ def _content(config: ResolvedConfig) -> Map:
     return content
 
 
-def _created(values: list[Value], content: Map) -> Iterator[str]:
-    """The `creates` paths that a program is told. Any other is in its code, where it cannot be moved."""
+def _created(values: list[Value], content: Map, real: Plan) -> Iterator[str]:
+    """The `creates` paths that a program is told, or the new folders that they lie in. Any other cannot be moved."""
     told = {os.path.normpath(value.text) for value in values if value.path[4:5] not in (("creates",), ("needs",))}
+    paths = [expanded(path) for one in real.stages if one.stage for path in one.stage.creates]
     for value in (value for value in values if value.path[0] == "meta" and value.path[4:5] == ("creates",)):
-        key = re.fullmatch(r"\$\{([\w.]+)\}", value.text)
-        text = getattr(key and find(content, undotted(key[1])), "text", None) or value.text
+        text = value.text
+        if (under := _UNDER_A_KEY.fullmatch(value.text)) and (node := find(content, undotted(under[1]))):
+            folders = (path.removesuffix(under[2]) for path in paths if under[2] and path.endswith(under[2]))
+            text = text if any(map(os.path.exists, folders)) else node.text or text  # one that exists may hold inputs
         if os.path.normpath(text) in told and "EXPCOMPILE_" not in text:
             yield text
 
@@ -235,33 +243,38 @@ def changed(document: Document, changes: Mapping[KeyPath, Any], at: Location) ->
     return document
 
 
-def _pipeline(document: Document, real: Plan, folder: str, notes: list[str]) -> Plan:
+def _pipeline(document: Document, real: Plan, folder: str) -> Plan:
     """A stage never makes what the real one would then take for finished work."""
     from expcompile.plan.pipeline.planner import plan_pipeline
 
-    def is_own(path: Word) -> bool:
-        own = re.match(rf"(\$\{{EXPCOMPILE_(RUN|UNIT)_DIR\}}|{re.escape(folder)})/", shown(path))
-        return bool(own) and ".." not in shown(path).split("/")
-
     plan = plan_pipeline(document, None, None, False)
-    done = []
     for one in plan.stages:
         assert one.stage and one.stage_node
-        if all(map(is_own, one.stage.creates)):
-            continue
-        outside = next(path for path in one.stage.creates if not is_own(path))
-        if not all(os.path.exists(expanded(path)) for path in one.stage.creates):
-            message = f"the stage `{one.stage.name}` would create {shown(outside)}, as the real one does"
+        for path in map(shown, one.stage.creates):
+            if re.match(rf"(\$\{{EXPCOMPILE_(RUN|UNIT)_DIR\}}|{re.escape(folder)})/", path) and "/../" not in path:
+                continue
+            texts = (node.text for _, node in strings(one.stage_node.only("creates")))
+            key = next((found[1] for text in texts if (found := _UNDER_A_KEY.fullmatch(text))), "KEY")
+            switch = dotted((*document.meta_path, "launch", "stages", one.stage.name, "when"))
             fix = (
-                "Add an override to `launch.rehearsal.overrides` that moves it below ${EXPCOMPILE_RUN_DIR},\n"
-                f"or one that leaves the stage out: {dotted(document.meta_path) + '.' * document.wrapped}"
-                f"launch.stages.{one.stage.name}.when=false"
+                f"Add one of these to `launch.rehearsal.overrides`, to move it or to leave the stage out:\n"
+                f"  {key}=${{EXPCOMPILE_RUN_DIR}}/{key.lower()}\n  {switch}=false"
             )
+            message = f"the stage `{one.stage.name}` would create {path}, as the real one does"
             raise bad_input("conflict", message, one.stage_node.where("creates"), fix)
-        done.append(one.stage.name)
-        document = document.with_meta(
-            ("launch", "stages", one.stage.name, "when"), from_python(False, one.stage_node.at)
-        )
-    notes += [f"the rehearsal leaves out {', '.join(done)}, whose output is there already"] * bool(done)
-    plan = plan_pipeline(document, None, None, False) if done else plan
     return plan._replace(config_folders=real.config_folders)
+
+
+def _in_its_copy(launch_plan: LaunchPlan) -> LaunchPlan:
+    """It works in its snapshot, where new files stay. Usual output folders are empty there, unless it reads them."""
+    config = launch_plan.config
+    if config.settings.launch.snapshot is False:
+        return launch_plan
+    workdir = expanded(config.program.workdir)
+    paths = [*(value.text for value in program_values(config)), *(expanded(needed.path) for needed in config.paths)]
+    tops = {os.path.normpath(path).removeprefix(f"{workdir}/").partition("/")[0] for path in paths}
+    emptied = [name for name in _USUAL_OUTPUT if name not in tops and os.path.isdir(f"{workdir}/{name}")]
+    emptied = [name for name in emptied if not any(Path(workdir, name).glob("*.py"))]
+    first = SetUp("code", word(" ".join(["work_in_copy", *emptied])))
+    environment = launch_plan.environment
+    return launch_plan._replace(environment=environment._replace(set_up=[first, *environment.set_up]))
