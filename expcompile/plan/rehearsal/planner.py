@@ -18,6 +18,7 @@ from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.planner import slurm_job_scripts
 from expcompile.plan.rehearsal import isolation
 from expcompile.plan.rehearsal.isolation import Value
+from expcompile.plan.tasks import Task
 from expcompile.resolve.config import ResolvedConfig, resolve
 from expcompile.settings.experiment_file import Assignment, Document, override_location, tidy_meta
 from expcompile.settings.interpolation import NeedsValue
@@ -99,7 +100,8 @@ def _planned(real: Plan, own: Rehearsal, folder: str, place: Options, max_nodes:
             from expcompile.plan.sweep.hydra_time import at_time
 
             launch_plan = at_time(launch_plan, datetime.now())
-        task = real.tasks[0]._replace(fingerprint=launch_plan.fingerprint, gpus=str(launch_plan.gpus))
+        first = Task(*real.tasks[0])  # a search's trial becomes a plain point, with the values of its example
+        task = first._replace(fingerprint=launch_plan.fingerprint, gpus=str(launch_plan.gpus))
         plan = Plan(real.kind, launch_plan.config, [launch_plan], [task], config_folders=real.config_folders)
     plan = plan._replace(launch_plans=list(map(_in_its_copy, plan.launch_plans)))
     if not any(one.checks for one in real.launch_plans):
