@@ -36,7 +36,8 @@ def load_batch(
         from expcompile.remote.experiment import RemoteExperiment
 
         batch = {"settings": settings, "program": program, "args": args, "shared": shared, "jobs": jobs}
-        return RemoteExperiment(on, {"batch": {**batch, "config_folders": config_folders}})
+        earlier_run = earlier.last_run if isinstance(earlier, RemoteExperiment) else None
+        return RemoteExperiment(on, {"batch": {**batch, "config_folders": config_folders, "earlier_run": earlier_run}})
     names = dict.fromkeys((name for variables in jobs.values() for name in variables), "")
     keys = {name: f"variable_{index}" for index, name in enumerate(names)}
     points = [{keys[name]: escape(value) for name, value in variables.items()} for variables in jobs.values()]

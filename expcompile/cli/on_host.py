@@ -9,10 +9,9 @@ import contextlib
 import os
 import sys
 
-from expcompile import ExpcompileError, Run, UsageError, find_run
+from expcompile import HostUnreachableError, Run, UsageError, find_run
 from expcompile.api import remote
 from expcompile.cli.progress import report_end, report_started
-from expcompile.errors import HostUnreachableError
 from expcompile.phrases import say
 
 _RUN_HERE = ("status", "logs", "wait", "pull", "ui")  # these outlast a link that drops, or show several hosts
@@ -66,10 +65,8 @@ def _runs_meant(args: argparse.Namespace, on: str | None) -> dict[str, Run]:
     for name in names:
         if on:
             found[name] = remote.find(name, on, getattr(args, "output_dir", None))
-        elif not getattr(args, "output_dir", None) and remote.find(name):
-            found[name] = find_run(name)
-        elif names[1:]:
-            with contextlib.suppress(ExpcompileError):  # the command itself says what is wrong
+        elif not getattr(args, "output_dir", None):
+            with contextlib.suppress(UsageError):  # the command itself says what is wrong
                 found[name] = find_run(name)
     return {name: run for name, run in found.items() if run}
 
@@ -121,7 +118,7 @@ def _choose(args: argparse.Namespace, words: list[str], given: str, send: list[s
         raise UsageError("only a new job for Slurm can choose among hosts; name one")
     options = ("overrides", "site", "templates", "multirun", "from_stage", "only_stage", "force")
     load = {"source": args.file, "text": given or None, **{name: getattr(args, name) for name in options}}
-    return remote.choose_host(args.on, words, given, send, not args.no_preflight, **load)
+    return remote.choose_host(args.on, words, given, send, not args.no_preflight, **load, skip_checks=args.skip_check)
 
 
 def _start(args: argparse.Namespace, words: list[str], given: str, send: list[str], host: str) -> int:

@@ -18,6 +18,7 @@ from expcompile.remote.journal import Journal
 from expcompile.remote.wire import BLOCK, Wire
 from expcompile.runs import logs, lookup
 from expcompile.runs.lock import is_locked
+from expcompile.runs.rehearsal import REHEARSALS
 
 _FACTS = ("id", "name", "kind", "folder", "created", "attempts", "started", "cluster", "job_ids", "pid")
 _MOST_RANK_LOGS = 32
@@ -33,7 +34,7 @@ def about(folders: Iterable[str]) -> list[dict[str, Any]]:
 
 
 def _listed(folders: Iterable[str]) -> list[str]:
-    return [folder for folder in dict.fromkeys(folders) if "/.rehearsals/" not in folder]
+    return [folder for folder in dict.fromkeys(folders) if f"/{REHEARSALS}/" not in folder]
 
 
 def _status(status: Status, with_next_steps: bool) -> dict[str, Any]:
@@ -49,7 +50,8 @@ def _status(status: Status, with_next_steps: bool) -> dict[str, Any]:
     }
 
 
-def _batch(settings: dict[str, Any], **given: Any) -> Any:
+def _batch(settings: dict[str, Any], earlier_run: str | None, **given: Any) -> Any:
+    """Every batch of a sweep runs the snapshot that the first one took."""
     from expcompile.api.batch import load_batch
     from expcompile.remote.bundle import FOR_JOBS
     from expcompile.script.quoting import quote
@@ -57,7 +59,10 @@ def _batch(settings: dict[str, Any], **given: Any) -> Any:
     env, plugin = settings.setdefault("env", {}), quote(str(Path(__file__).parents[2] / FOR_JOBS))
     setup = [own] if isinstance(own := env.get("setup") or [], str) else own
     env["setup"] = [*setup, f"export PYTHONPATH=${{PYTHONPATH:+$PYTHONPATH:}}{plugin}"]
-    return load_batch(settings, **given, earlier=None, python="python")
+    batch = load_batch(settings, **given, earlier=None, python="python")
+    if earlier_run and (snapshot := batch.plan.snapshot) and (copy := Run(earlier_run)._run.record.snapshot):
+        batch.plan = batch.plan._replace(snapshot=snapshot._replace(copy=copy))
+    return batch
 
 
 def _reach(target: dict[str, Any]) -> Any:
@@ -104,7 +109,7 @@ class Actions:
     def seconds_to_start(self, target: dict[str, Any], preflight: bool) -> float | None:
         experiment, notes = _reach(target), list[str]()
         experiment.notify = notes.append
-        (experiment if preflight else experiment.without_checks()).raise_for_preflight(live=True)
+        (experiment if preflight else experiment.without_checks()).raise_for_preflight(live=True, on_slurm=True)
         if start := re.search(r"expected start: (\d+-\d+-\d+ \d+:\d+:\d+)", "\n".join(notes)):
             return max(0, time.mktime(time.strptime(start[1], "%Y-%m-%d %H:%M:%S")) - time.time())
         if not shutil.which("sbatch"):
@@ -123,8 +128,11 @@ class Actions:
             }
             for place in [output_dir] if output_dir else {os.path.realpath(place): place for place in places}.values():
                 runs += list_runs(place, on_error=errors.append)
-        else:
-            runs = list(map(Run, folders))
+        for folder in () if all else folders:
+            try:
+                runs.append(Run(folder))
+            except ExpcompileError as error:
+                errors.append(error)
         found, damaged = status_of_all(sorted(runs, key=lambda run: run.created))
         failed = [status for status in found if status.has_ended and status.state not in ("COMPLETED", "CANCELLED")]
         shown = [_status(status, not all or status in failed[-_WITH_NEXT_STEPS:]) for status in found]
@@ -163,4 +171,4 @@ class Actions:
     def pull(self, folder: str, checkpoints: bool) -> None:
         from expcompile.remote.pull import serve_files
 
-        serve_files(self._client, Run(folder).folder, checkpoints)
+        serve_files(self._client, folder, Run(folder)._run.record.workdir, checkpoints)

@@ -45,7 +45,8 @@ def soonest(
 
 
 def _after(minutes: int) -> str:
-    return "now" if not minutes else f"in {minutes} min" if minutes < 60 else f"in {minutes // 60} h {minutes % 60} min"
+    parts = {"d": minutes // 1440, "h": minutes // 60 % 24, "min": minutes % 60}
+    return "in " + " ".join(f"{count} {unit}" for unit, count in parts.items() if count) if minutes else "now"
 
 
 def with_unanswered(hosts: Sequence[Host], action: str, arguments: dict[str, Any]) -> Host | None:

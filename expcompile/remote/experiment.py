@@ -37,6 +37,7 @@ class RemoteExperiment(Experiment):
         self._sending = Sending(named, [os.fspath(path) for path in send], is_quiet=True)
         if (resume := target.get("load", {}).get("resume")) and resume is not True:
             self._hosts, target["load"]["resume"] = self._run_named(resume)
+        self.last_run: Run | None = None
         self._known: dict[str, Any] = {}
         if len(self._hosts) == 1:
             self._known = self._ask([], _READ_AT_ONCE)
@@ -82,7 +83,8 @@ class RemoteExperiment(Experiment):
         answer = host.ask_once("call", arguments, self._sending._replace(is_quiet=False))
         facts = answer.value["a run"] if answer.value else answer.started[-1]
         host.memory.update([{"run": facts}])
-        return RemoteRun(host, facts)
+        self.last_run = RemoteRun(host, facts)
+        return self.last_run
 
     submit, submit_sweep = Experiment.submit, Experiment.submit_sweep
 

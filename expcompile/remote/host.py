@@ -102,15 +102,15 @@ class Host:
             except HostUnreachableError as error:
                 ask = f"`expcompile status --on {self.name}` tells, and the same command again never doubles it"
                 raise HostUnreachableError(f"{error}\nThe run may have started: {ask}.") from None
-            self.memory.update({"run": facts} for facts in answer.get("started", ()))
+            if "started" not in answer:  # the host has not said what an earlier try did, so the id is kept
+                raise answer["error"]
+            self.memory.update({"run": facts} for facts in answer["started"])
         if answer.get("again") and not (answer["succeeded"] and answer["started"]):
             runs = " ".join(f"{self.name}:{facts['id']}" for facts in answer["started"])
             see = f"See what it started: expcompile status {runs}" if runs else "Its run has been deleted."
-            raise UsageError(
-                f"this command had reached {self.name} before the link dropped, but did not end well. {see}"
-            )
+            raise UsageError(f"an earlier try of this command reached {self.name}, but did not end well. {see}")
         if answer.get("again"):
-            self.notify(f"expcompile: {self.name} had started this before the link dropped; it is not started twice")
+            self.notify(f"expcompile: an earlier try had reached {self.name} and started this; it is not started twice")
         return self._settle(answer)
 
     def _request(self, action: str, arguments: dict[str, Any], sending: Sending | None) -> dict[str, Any]:

@@ -22,6 +22,16 @@ class Journal:
                 found.append(json.loads(line))
         return found
 
+    def claim(self, request: str) -> None:
+        """Some file systems lock only within one machine, and a second try may reach another login node."""
+        os.makedirs(claims := f"{os.path.dirname(self.path)}/claims", exist_ok=True)
+        try:
+            os.mkdir(f"{claims}/{request}")
+        except FileExistsError:
+            raise UsageError(
+                "an earlier try of this command is starting it; `expcompile status` shows that run"
+            ) from None
+
     def note(self, request: str, **facts: Any) -> None:
         line = json.dumps({"request": request, **facts})
         try:

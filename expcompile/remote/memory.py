@@ -31,8 +31,8 @@ class Memory:
     def __init__(self, root: str, host: str) -> None:
         self.root, self.folder = root, f"{root}/{HOSTS}/{host}"
         # The copy keeps its name when the project moves, since its runs lie in it.
-        new = re.sub(r"(?a)[^\w-]", "_", os.path.basename(root))[:40] + f"-{short_hash(root)}"
-        self.project = (read_text(f"{self.folder}/project.txt") or new).strip()
+        new = re.sub(r"(?a)[^\w-]", "_", os.path.basename(root))[:40] + f"-{short_hash(root)}/{os.path.basename(root)}"
+        self.project = (read_text(f"{self.folder}/project.txt") or new).removesuffix("\n")
 
     def _create(self) -> None:
         if not os.path.exists(f"{self.folder}/project.txt"):

@@ -32,11 +32,15 @@ class Mirror:
             return list(map(self.mapped, value))
         return self._original.sub(lambda _: self.folder, value) if isinstance(value, str) else value
 
-    def update(self, wire: Wire, seconds: float) -> None:
-        """Says what is here, and takes the changes. A link that stays silent for `seconds` must not keep the lock."""
-        record = sent_to(self.folder)
-        self._files: dict[str, list[Any]] = record["files"]  # each one's mark, and its size and time here
+    def offer(self, wire: Wire) -> None:
+        """Says what is here."""
+        self._record = sent_to(self.folder)
+        self._files: dict[str, list[Any]] = self._record["files"]  # each one's mark, and its size and time here
         wire.send("held", {name: mark * (facts == self._facts(name)) for name, (mark, facts) in self._files.items()})
+
+    def update(self, wire: Wire, seconds: float) -> None:
+        """Takes the changes. A link that stays silent for `seconds` must not keep the lock."""
+        record = self._record
 
         def messages() -> Iterator[Any]:
             while True:

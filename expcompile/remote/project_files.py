@@ -2,11 +2,12 @@
 
 import contextlib
 import hashlib
+import io
 import os
 import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import IO, Any
 
 from expcompile.files import read_text
 from expcompile.phrases import one_line
@@ -19,7 +20,7 @@ _SECRET_NAME = re.compile(
     r"|\.(netrc|pypirc)|kaggle\.json|(.*[._-])?(secrets?|credentials?|api_?keys?|token)([._-]\w+)?\.(ya?ml|json|toml|ini|txt)"
 )
 _SECRET_TEXT = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\\n|\s)+[\w+/]{20}")
-_FOR_BUILDING = ("uv.lock", ".python-version", "README.md", "README.rst", "LICENSE", "LICENSE.txt")
+_FOR_BUILDING = re.compile(r"uv\.lock|\.python-version|(?i:README|LICEN[CS]E).*")  # an environment, with `env.uv`
 _LIKE_A_PATH = re.compile(r"[\w@+./-]+(?![\w@+./:-])")
 
 
@@ -38,7 +39,7 @@ class ProjectFiles:
         configs = [folder for up in {root, self.here} if os.path.isdir(folder := f"{up}/.expcompile")]
         tree = Survey(Sources([root, self.here], [root, *folders], configs, code, [f"{root}/outputs"]), ()).tree
         self._add_tree(tree, root, "", ())
-        for name in _FOR_BUILDING:
+        for name in filter(_FOR_BUILDING.fullmatch, os.listdir(root)):
             self._add(name, f"{root}/{name}")
         for name in asked:
             inside = [f"{folder}/{file}" for folder, _, files in os.walk(f"{root}/{name}") for file in files]
@@ -93,15 +94,13 @@ class ProjectFiles:
             if facts.st_size > LARGEST and not is_asked:
                 self.left[name] = "it is too large"
                 return
-            data = b"%d %d" % (facts.st_size, facts.st_mtime_ns)
-            if facts.st_size <= LARGEST:
-                with open(path, "rb", buffering=0) as file:
-                    data = file.readall()
-            has_key = b"PRIVATE KEY" in data and _SECRET_TEXT.search(data)
+            with open(path, "rb", buffering=0) as file:
+                mark, data = _mark(file)
+            has_key = data and b"PRIVATE KEY" in data and _SECRET_TEXT.search(data)
             if not is_asked and (has_key or (suffix(name) != "py" and _SECRET_NAME.fullmatch(name.rpartition("/")[2]))):
                 self.left[name] = "it looks like a secret"
                 return
-            self.paths[name], self.marks[name] = path, f"{facts.st_mode & 0o777:o} {digest(data)}"
+            self.paths[name], self.marks[name] = path, mark
             self.left.pop(name, None)
             self.links.pop(name, None)
 
@@ -118,8 +117,11 @@ class ProjectFiles:
                 yield "link", [name, self.links[name]], b""
                 continue
             with open(self.paths[name], "rb") as file:
-                yield "file", [name, self.marks[name]], b""
-                yield from (("block", None, block) for block in iter(lambda: file.read(BLOCK), b""))
+                mark, data = _mark(file)  # anew, since an editor may have saved it meanwhile
+                yield "file", [name, mark], b""
+                source = file if data is None else io.BytesIO(data)
+                while block := source.read(BLOCK):
+                    yield "block", None, block
             yield "end", None, b""
 
     def notes(self, host: str) -> Iterator[str]:
@@ -129,5 +131,9 @@ class ProjectFiles:
             yield f"not sent to {host}, since {reason}: {listed}. `--send PATH` sends it."
 
 
-def digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:20]
+def _mark(file: IO[bytes]) -> tuple[str, bytes | None]:
+    """And the contents, unless the file is so large that its size and time must stand for them."""
+    facts = os.fstat(file.fileno())
+    data = file.read() if facts.st_size <= LARGEST else None
+    stamp = b"%d %d" % (facts.st_size, facts.st_mtime_ns) if data is None else data
+    return f"{facts.st_mode & 0o777:o} {hashlib.sha256(stamp).hexdigest()[:20]}", data

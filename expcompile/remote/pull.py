@@ -34,7 +34,7 @@ def _walk(folder: str, prefix: str) -> Iterator[tuple[str, str]]:
         yield from ((f"{prefix}{place[len(folder) :]}/{name}".lstrip("/"), f"{place}/{name}") for name in names)
 
 
-def _wandb_runs(logs: list[str]) -> set[str]:
+def _wandb_runs(logs: list[str], workdir: str) -> set[str]:
     """W&B writes beside the code unless it is told otherwise, and says where near a log's start or end."""
     found = set()
     for path in logs:
@@ -43,7 +43,7 @@ def _wandb_runs(logs: list[str]) -> set[str]:
             file.seek(max(file.tell(), os.path.getsize(path) - BLOCK))
             text += file.read()
             found.update(re.findall(rf"(?:wandb sync|locally in) (?:\x1b\[[\d;]*m)*(.*?{_WANDB})", os.fsdecode(text)))
-    return set(filter(os.path.isdir, map(os.path.abspath, found)))
+    return set(filter(os.path.isdir, (os.path.abspath(os.path.join(workdir, path)) for path in found)))
 
 
 def _prefix_hash(file: IO[bytes], size: int) -> str:
@@ -53,9 +53,9 @@ def _prefix_hash(file: IO[bytes], size: int) -> str:
     return digest.hexdigest()
 
 
-def serve_files(client: Wire, folder: str, checkpoints: bool) -> None:
+def serve_files(client: Wire, folder: str, workdir: str, checkpoints: bool) -> None:
     paths = dict(_walk(folder, ""))
-    for run in _wandb_runs([path for name, path in paths.items() if _LOG.fullmatch(name)]):
+    for run in _wandb_runs([path for name, path in paths.items() if _LOG.fullmatch(name)], workdir):
         paths.update(() if run.startswith(f"{folder}/") else _walk(run, f"wandb/{os.path.basename(run)}"))
     listed, left = {}, {}
     for name, path in paths.items():

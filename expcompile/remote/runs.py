@@ -258,8 +258,8 @@ def _ask(
     try:
         arguments = {"folders": folders, "output_dir": output_dir, "all": runs is None}
         answer = host.ask("statuses", arguments, may_prompt=False, tries_again=lambda: next(tries, False))
-    except HostUnreachableError as error:
-        on_error(error)
+    except ExpcompileError as error:  # the other hosts' runs are still worth showing
+        on_error(error if isinstance(error, HostUnreachableError) else HostUnreachableError(str(error)))
         runs = runs or [RemoteRun(host, entry["run"]) for entry in known.values()]
         return [_last_known(run, error, known.get(run.folder)) for run in runs]
     for damage in answer["errors"]:

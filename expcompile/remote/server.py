@@ -1,6 +1,7 @@
 """Runs on the host, in a login shell, and answers one request. Nothing of it outlives that request."""
 
 import contextlib
+import importlib
 import io
 import os
 import signal
@@ -11,12 +12,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from expcompile.errors import ExpcompileError, UsageError
+from expcompile.phrases import say
 from expcompile.remote import actions
 from expcompile.remote.journal import Journal
 from expcompile.remote.mirror import Mirror
 from expcompile.remote.wire import BLOCK, Wire
 from expcompile.runs import control
-from expcompile.runs.lock import take_lock
+from expcompile.runs.lock import is_locked, take_lock
 
 
 class _Client(Wire):
@@ -94,17 +96,21 @@ def _listen(client: Wire, must_finish: bool) -> None:
 
 
 def _answer(client: Wire, request: dict[str, Any]) -> dict[str, Any]:
-    home = os.path.realpath(f"{sys.prefix}/../../projects/{request['project']}")
-    mirror = Mirror(f"{home}/{os.path.basename(request['originals'][0])}", request["originals"])
+    mirror = Mirror(os.path.realpath(f"{sys.prefix}/../../projects/{request['project']}"), request["originals"])
+    home = os.path.dirname(mirror.folder)
     journal, id = Journal(home), request["id"]
     with contextlib.ExitStack() as held:
         folder = os.path.normpath(f"{mirror.folder}/{request['folder']}")
         if request["sends"]:
             os.makedirs(mirror.folder, exist_ok=True)
+            if is_locked(home):
+                say("waiting for another command of this project to finish its start")
             # Held until the job has its snapshot, so that another submission cannot change the code under it.
             held.callback(take_lock(home).release, home)
             if id and (earlier := journal.runs_of(id)):
                 return {"started": actions.about(earlier), "again": True, "succeeded": journal.has_succeeded(id)}
+            mirror.offer(client)
+            importlib.import_module("expcompile.api.experiment")  # while the client's reply is on its way
             mirror.update(client, request["seconds"])
         with contextlib.suppress(OSError):
             os.makedirs(folder, exist_ok=True)
@@ -113,6 +119,8 @@ def _answer(client: Wire, request: dict[str, Any]) -> dict[str, Any]:
         started: list[str] = []
 
         def note_start(run: str) -> None:
+            if not started:
+                journal.claim(id)
             journal.note(id, run=run)
             started.append(run)
 

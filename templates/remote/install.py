@@ -5,6 +5,7 @@ import io
 import json
 import os
 import shutil
+import site
 import subprocess
 import sys
 import time
@@ -23,8 +24,10 @@ def install(archive, folder):
     versions, draft = os.path.dirname(folder), f"{folder}.{os.urandom(6).hex()}"
     try:
         os.makedirs(os.path.dirname(versions), 0o700, exist_ok=True)
-        venv.create(draft, system_site_packages=True, symlinks=True)
-        archive.extractall(f"{draft}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages")
+        venv.create(draft, symlinks=True)
+        archive.extractall(packages := f"{draft}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages")
+        with open(f"{packages}/host.pth", "w") as file:  # after ours come this Python's, for an extra such as Optuna
+            print(site.getusersitepackages(), *site.getsitepackages(), sep="\n", file=file)
         try:
             os.rename(draft, folder)
         except OSError:  # another command was quicker, or the Python that it was made from is gone

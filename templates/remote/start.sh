@@ -4,7 +4,8 @@
 answer() { printf '\n\036expcompile ["%s", 0, null]\n' "$1"; }
 
 start() { # DESCRIPTOR VERSION [INSTALLER]: the request comes on that descriptor
-    local own=${EXPCOMPILE_REMOTE_DIR:-$HOME/expcompile-remote}/versions/$2-$HOSTTYPE python
+    local python=${EXPCOMPILE_PYTHON-}
+    local own=${EXPCOMPILE_REMOTE_DIR:-$HOME/expcompile-remote}/versions/$2-$HOSTTYPE${python//[^[:alnum:]]/-}
     [[ $1 == 0 ]] || exec <&3 3<&-
     unset EXPCOMPILE_START
     cd || exit
@@ -13,7 +14,7 @@ start() { # DESCRIPTOR VERSION [INSTALLER]: the request comes on that descriptor
         answer missing
         return
     fi
-    for python in ${EXPCOMPILE_PYTHON:+"$EXPCOMPILE_PYTHON"} python3 python3.{13,12,11,10} python; do
+    for python in ${python:+"$python"} python3 python3.{13,12,11,10} python; do
         "$python" -Ic 'import sys, venv, zlib; sys.exit(not (3, 10) <= sys.version_info < (3, 14))' 2>/dev/null &&
             exec "$python" -Ic "$3" "$own"
     done

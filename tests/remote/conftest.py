@@ -61,8 +61,7 @@ class Laptop(Project):
 
     def copy(self, host="lab"):
         """The project's copy on the host."""
-        project = Memory(str(self.path), host).project
-        return self.server.home / "expcompile-remote/projects" / project / self.path.name
+        return self.server.home / "expcompile-remote/projects" / Memory(str(self.path), host).project
 
     def configure_ssh(self, text):
         config = self.ssh_folder / "config"

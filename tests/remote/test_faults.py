@@ -121,6 +121,14 @@ def test_the_users_own_shared_login_is_used(laptop):
     assert laptop.server.count("Accepted publickey") == logins
 
 
+def test_a_jump_host_is_passed_once(laptop):
+    laptop.configure_ssh("Host lab\n  ProxyJump lab2")
+    logins = laptop.server.count("Accepted publickey")
+    for _ in range(2):
+        assert laptop.cli("name", "x.yaml", "--on", "lab").stdout == f"{laptop.name}\n"
+    assert laptop.server.count("Accepted publickey") == logins + 2
+
+
 def test_a_code_is_asked_for_once_and_never_by_polling(laptop, monkeypatch):
     asked = laptop.ssh_folder / "asked"
     (helper := laptop.ssh_folder / "ask").write_text(f"#!/bin/sh\necho >>{asked}\necho {laptop.server.code}\n")
