@@ -49,7 +49,10 @@ def load_batch(
     launch |= {key: escape(value) for key, value in program.items()}
     launch |= {"args": list(map(escape, args)), "config_style": "none"}
     launch["sweep"] = {**launch.get("sweep", {}), "list": points}
-    plan = load({**settings, "launch": launch, "env": env, **dict.fromkeys(keys.values(), "")}).plan
+    skipped = ["dry-start"] if earlier else []  # it would load the project, which may have changed since the snapshot
+    plan = load(
+        {**settings, "launch": launch, "env": env, **dict.fromkeys(keys.values(), "")}, skip_checks=skipped
+    ).plan
     tasks = [task._replace(label=label) for task, label in zip(plan.tasks, jobs, strict=True)]
     plan = plan._replace(tasks=tasks, config_folders=tuple(config_folders))
     return Experiment(plan._replace(snapshot=(earlier and earlier.plan.snapshot) or store.for_run(plan).snapshot))
