@@ -20,7 +20,7 @@ from expcompile.results.readers.text import read_log
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.states import TaskStatus
 
-_TAIL = 64 * 1024
+_TAILS = (32 << 10, 4 << 20)  # bytes; the longer one is for a file that ends in a picture
 _TABLES = ("csv", "json", "jsonl", "any")
 # What differs between the names of a training's files from one start, or one checkpoint, to the next
 _PASSING = re.compile(r"(version|checkpoint|epoch|step|iter)[-_=]?\d+|\d{6,}|\d+[-_:]\d\d[-_:]\d\d")
@@ -37,14 +37,9 @@ class Sources(NamedTuple):
         """What cannot be read goes into `notes`."""
         found: dict[str, list[tuple[MetricFile, Curve]]] = defaultdict(list)
         for file in _in_order(self.files):
-            start = max(file.start, file.size - _TAIL, file.kind in MLFLOW_READERS) if only_the_end else file.start
+            starts = [max(file.start, file.size - tail) for tail in _TAILS] if only_the_end else [file.start]
             try:
-                if file.kind == "log":
-                    curves = read_log(file.path, start, self.is_finished, self.patterns)
-                elif file.kind in MLFLOW_READERS:
-                    curves = MLFLOW_READERS[file.kind](file.path, start, file.until)
-                else:
-                    curves = READERS[file.kind](file.path, start, self.is_finished)
+                curves = next(filter(None, (self._read(file, start) for start in dict.fromkeys(starts))), {})
             except (OSError, ValueError, TypeError, ArithmeticError, RecursionError, csv.Error) as error:
                 reason = error.strerror if isinstance(error, OSError) else error
                 notes.append(f"cannot read {os.path.relpath(file.path)}: {reason}")
@@ -57,6 +52,13 @@ class Sources(NamedTuple):
                 merged[prefix + name] = merged[prefix + name].then(curve) if prefix + name in merged else curve
         return merged
 
+    def _read(self, file: MetricFile, start: int) -> Curves:
+        if file.kind == "log":
+            return read_log(file.path, start, self.is_finished, self.patterns)
+        if file.kind in MLFLOW_READERS:
+            return MLFLOW_READERS[file.kind](file.path, start, file.until)
+        return READERS[file.kind](file.path, start, self.is_finished)
+
     def _prefixes(self, name: str, files: list[MetricFile]) -> Iterable[str]:
         """The `loss` of train.csv is not that of val.csv, nor is one stage's another's. A restart's is the same."""
         if len(files) == 1:
@@ -67,12 +69,11 @@ class Sources(NamedTuple):
         common: dict[object, set[str]] = {}
         for group, label in zip(groups, labels, strict=True):
             common[group] = common.get(group, set(label)).intersection(label)
-        return (
-            "".join(
-                f"{part}/" for part in (group[0] * (len(set(stages)) > 1), *label) if part and part not in common[group]
-            )
-            for group, label in zip(groups, labels, strict=True)
-        )
+        prefixes = []
+        for group, label in zip(groups, labels, strict=True):
+            parts = [group[0] * (len(set(stages)) > 1), *(part for part in label if part not in common[group])]
+            prefixes.append("".join(f"{part}/" for part in parts if part))
+        return prefixes
 
 
 def _label(file: MetricFile) -> list[str]:

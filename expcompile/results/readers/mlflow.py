@@ -59,6 +59,6 @@ def read_database(path: str, start: int, until: float) -> Curves:
     found: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
     for name, step, value, is_nan in _query(database, query, run_id, until * 1000):
         found[name][0].append(step)
-        # It stores an infinity as the largest float.
+        # It stores an infinity as the largest float, which must not win.
         found[name][1].append(math.nan if is_nan else value * math.inf if abs(value) > 1.79e308 else value)
     return {name: Curve(*columns) for name, columns in found.items()}

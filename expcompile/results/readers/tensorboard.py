@@ -50,7 +50,7 @@ def _records(file: BinaryIO, start: int) -> Iterator[bytes]:
     """Each has its length and that length's checksum before it, and its own checksum after it."""
     if start:
         file.seek(start)
-        data = file.read(4 * _LARGEST)
+        data = file.read(128 * _LARGEST)
         heads = (head for head in re.finditer(rb"(?s)(?=(..\0{6})(....))", data) if _checksum(head[1]) == head[2])
         if not (first := next(heads, None)):
             return
