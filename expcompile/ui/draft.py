@@ -47,6 +47,7 @@ class Confirmation:
 
     def __init__(self, experiment: Experiment, cluster: str) -> None:
         self.experiment, self.cluster = experiment, cluster
+        self.rehearse: bool | None = None
         self.run: Run | None = None
         self.error = ""
         self.notes: list[str] = []
@@ -61,7 +62,7 @@ class Confirmation:
             self._is_used = True
             self.experiment.notify = self.notes.append
             try:
-                self.run = self.experiment.start(self.cluster)
+                self.run = self.experiment.start(self.cluster, rehearse=self.rehearse)
             except (ExpcompileError, OSError) as error:
                 self.error = str(error)
             except Exception as error:  # the page must not be left silent about a click

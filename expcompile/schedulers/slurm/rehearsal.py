@@ -89,7 +89,7 @@ def queue_rehearsed(run: RunFolder, tasks: Sequence[Task], lock: int, options: S
         where = [f"the {key} `{script.options[key]}`" for key in ("partition", "qos") if key in script.options]
         size = counted(read_request(script.options, 0).nodes, "node")
         options.notify(f"rehearsal: job {job.id}, on {size}{' in ' * bool(where)}{' and '.join(where)}")
-        holds, why = _holds(run, rehearsal)
+        holds, why = _holds(run, rehearsal, bool(options.after))
         options.notify(why)
         after = [job.id + f";{job.cluster}" * bool(job.cluster)] if holds else []
         queue_tasks(run, tasks, [*options.after, *after], lock, options.notify)
@@ -159,7 +159,7 @@ def _note(run: RunFolder, rehearsal: RunFolder) -> None:
     run.save()
 
 
-def _holds(run: RunFolder, rehearsal: RunFolder) -> tuple[bool, str]:
+def _holds(run: RunFolder, rehearsal: RunFolder, is_after: bool) -> tuple[bool, str]:
     """Whether the real jobs get a dependency on the rehearsal, and what that means for them."""
     chosen = (read_text(f"{rehearsal.folder}/{_HOLD}") or "").strip()
     cluster, script = Cluster(), run.record.scripts[0]
@@ -167,9 +167,8 @@ def _holds(run: RunFolder, rehearsal: RunFolder) -> tuple[bool, str]:
     counts_age = "multifactor" in cluster.setting("PriorityType") and cluster.setting("PriorityWeightAge") != "0"
     if chosen != "false" and is_known and (not counts_age or "ACCRUE_ALWAYS" in cluster.setting("PriorityFlags")):
         return True, "the job waits for it, which costs no priority on this cluster"
-    if chosen == "true" or (
-        not chosen and not (is_known and _ends_first(cluster, rehearsal.record.scripts[0], script))
-    ):
+    can_tell = is_known and not is_after and "dependency" not in script.options  # or both may start at one moment
+    if chosen == "true" or not (chosen or (can_tell and _ends_first(cluster, rehearsal.record.scripts[0], script))):
         return True, "the job waits for it, and Slurm counts the job's age only from then"
     return False, "the job keeps gaining priority; a failed rehearsal cancels it, unless it has started by then"
 
