@@ -25,12 +25,13 @@ COMMANDS = {
     "slurm": "print the Slurm request as KEY=value lines",
     "name": "print the experiment's name",
     "hydra-config": "print the content without the meta keys",
+    "shell": "open a shell in the job's environment, here or on a node",
     "check": "report every problem in one or more files",
     "explain": "show each setting and where it came from",
     "init": "write a starter file, or copy out a demo",
     "schema": "print the JSON Schema of experiment files",
     "import": "turn an sbatch script into an experiment file",
-    "site": "list, show or detect site profiles",
+    "site": "list, show or detect site profiles, or probe the compute nodes",
     "status": "show the state of runs",
     "logs": "print a run's logs",
     "results": "compare the metrics of points and runs",
@@ -46,7 +47,7 @@ COMMANDS = {
 }
 _MODULES = {"import": "import_script", "sbatch": "script", "run": "start", "submit": "start"}
 _MODULES |= dict.fromkeys(("name", "env", "env-args", "data-files", "slurm"), "values")
-_WITHOUT_HOST = ("init", "schema", "import", "experts", "completion")
+_WITHOUT_HOST = ("init", "schema", "import", "experts", "completion", "shell")
 
 
 def parser_for(command: str) -> argparse.ArgumentParser:

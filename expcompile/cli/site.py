@@ -21,12 +21,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
     where.add_argument("-o", "--output", metavar="FILE", help="write it to this file")
     where.add_argument("--save", action="store_true", help="write it among your own profiles, where it is found")
     detect.add_argument("--force", action="store_true", help="replace a file that is there")
-    for action in (listing, show, detect):
+    probe = actions.add_parser("probe", help="look at a compute node with one tiny job, and store what it finds")
+    probe.add_argument(
+        "overrides", metavar="OVERRIDE", nargs="*", help="what the job needs, such as slurm.account=NAME"
+    )
+    probe.add_argument("-p", "--partition", help="by default the one that a job would get")
+    probe.add_argument("--site", help="the site profile, by name or file")
+    probe.add_argument(
+        "--address", metavar="URL", help="what to ask for, to test the internet; by default the profile's"
+    )
+    for action in (listing, show, detect, probe):
         action.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    return {"list": _list, "show": _show, "detect": _detect}[args.action](args)
+    return {"list": _list, "show": _show, "detect": _detect, "probe": _probe}[args.action](args)
 
 
 def _list(args: argparse.Namespace) -> int:
@@ -57,3 +66,11 @@ def _detect(args: argparse.Namespace) -> int:
         raise UsageError(f"{path} is there already; --force replaces it")
     write_atomic(path, site.yaml + "\n")
     return print_result(args, str(path), {"name": site.name, "file": str(path), "profile": site.keys})
+
+
+def _probe(args: argparse.Namespace) -> int:
+    from expcompile.api.probe import probe_nodes
+
+    found = probe_nodes(args.partition, args.overrides, args.site, args.address)
+    say(f"stored in {found.path}")
+    return print_result(args, found.text.rstrip(), {"node": found.node, "file": str(found.path), "nodes": found.facts})

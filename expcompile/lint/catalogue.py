@@ -65,6 +65,14 @@ GROUPS: dict[str, dict[str, CatalogueRow]] = {
         "site-rule": _error("The site profile requires an option that is absent, or forbids one that is given."),
         "site-limit": _error("The request is over a limit that the site profile states."),
     },
+    "The compute nodes, as a probe or the profile describes them": {
+        "not-cached": _warning("A Hugging Face model or data set is not in the cache, and they have no internet."),
+        "online-wandb": _warning("W&B would log online, and they have no internet."),
+        "unmounted-path": _warning("They do not see a folder that the job reads or writes."),
+        "old-driver": _warning("Their NVIDIA driver is too old for the CUDA version that torch is built for."),
+        "other-architecture": _warning("The Python environment is built for another processor than theirs."),
+        "unknown-interface": _warning("`NCCL_SOCKET_IFNAME` names no interface that they have."),
+    },
     "This machine": {
         "missing-path": _error("A path in the content or in `launch.preflight` does not exist."),
         "missing-program": _error("The script, module, interpreter or launcher is not found."),
