@@ -62,6 +62,7 @@ def _batch(settings: dict[str, Any], earlier_run: str | None, **given: Any) -> A
     batch = load_batch(settings, **given, earlier=None, python="python")
     if earlier_run and (snapshot := batch.plan.snapshot) and (copy := Run(earlier_run)._run.record.snapshot):
         batch.plan = batch.plan._replace(snapshot=snapshot._replace(copy=copy))
+        return load_batch(settings, **given, earlier=batch, python="python")
     return batch
 
 
