@@ -42,10 +42,14 @@ def _confirm(draft: Draft, launch: Confirmation) -> None:
     try:
         st.text(printable(f"{experiment.name}: {size_of(experiment)}"))
         request = "\n".join(f"{key}={value}" for key, value in experiment.slurm().items() if value) if on_slurm else ""
+        is_set = on_slurm and bool(experiment.setting("launch.rehearsal"))
     except ExpcompileError as error:
         say("error", str(error))
         return
     say("info", request or f"It runs on {socket.gethostname()} itself, outside Slurm.")
+    if on_slurm:
+        why = "A short, small copy runs first. If it fails, the job is stopped in the queue."
+        launch.rehearse = st.checkbox("Rehearse first", is_set, help=why)
     show_problems(experiment.warnings)
     if not draft.is_saved:
         st.caption("The editor's text is what runs. The run's folder keeps a copy of it.")

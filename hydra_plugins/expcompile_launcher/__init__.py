@@ -14,7 +14,7 @@ SWEEP_VARIABLE = "EXPCOMPILE_HYDRA_SWEEP"  # set in the jobs
 UNSET = "(default)"
 DECLARED = {
     "launch": "python launcher num_nodes num_gpus procs_per_node omp_num_threads device prefix output_dir site "
-    "preflight requeue snapshot",
+    "preflight rehearsal requeue snapshot",
     "launch.sweep": "max_parallel pack",
     "launch.local": "gpu_ids min_free_mb max_gpu_util settle_seconds max_per_gpu max_cpu max_ram constrain_total "
     "constrain_mine constrain_rate username serial",

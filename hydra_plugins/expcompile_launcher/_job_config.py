@@ -17,6 +17,7 @@ from hydra_plugins.expcompile_launcher._job import NUMBER_VARIABLE, OVERRIDE_VAR
 
 _NOT_META = ("_target_", "_recursive_", "cluster", "wait", "on")
 _FROM_THE_APP = ("script", "module", "command", "args", "config_style", "workdir", "stages")
+_OF_THE_LAUNCHER = re.compile(r"^\+*hydra\.launcher\.")
 _ENV_CALL = re.compile(r"\$\{oc\.env:\w+(,[^${}]*)?\}")
 
 
@@ -37,13 +38,23 @@ def compile_batch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], f
         }
         for number, job in enumerate(jobs, first)
     }
-    shared = {SWEEP_VARIABLE: json.dumps(_sweep(launcher, wait))}
+    shared = {SWEEP_VARIABLE: json.dumps(_sweep(launcher, wait, _take_rehearsal_overrides(settings)))}
     sources = (os.path.abspath(one.path) for one in config.hydra.runtime.config_sources if one.schema == "file")
     folders = list(filter(os.path.isdir, sources))
     return load_batch(settings, program, args, shared, variables, folders, launcher.last_batch, launcher.on)
 
 
-def _sweep(launcher: ExpcompileLauncher, wait: bool) -> SharedState:
+def _take_rehearsal_overrides(settings: dict[str, Any]) -> list[str]:
+    """The app's own, which its job applies. Those of `hydra.launcher` stay, as overrides of the meta keys."""
+    rehearsal = settings.get("launch", {}).get("rehearsal")
+    if not isinstance(rehearsal, dict) or not isinstance(given := rehearsal.get("overrides"), list | str):
+        return []
+    given = [given] if isinstance(given, str) else list(map(str, given))
+    rehearsal["overrides"] = [_OF_THE_LAUNCHER.sub("", one) for one in given if _OF_THE_LAUNCHER.match(one)]
+    return [one for one in given if not _OF_THE_LAUNCHER.match(one)]
+
+
+def _sweep(launcher: ExpcompileLauncher, wait: bool, rehearsal: list[str]) -> SharedState:
     config = launcher.config
     cache = [
         (resolver, list(arguments), answer)
@@ -52,7 +63,8 @@ def _sweep(launcher: ExpcompileLauncher, wait: bool) -> SharedState:
         if isinstance(answer, str | int | float) and hide_secrets(str(answer)) == str(answer)
     ]
     overrides = [*_typed(config, "hydra"), *_typed(config, "task")]
-    return SharedState(app=app_name(launcher.task_function), overrides=overrides, cache=cache, saves_result=wait)
+    state = SharedState(app=app_name(launcher.task_function), overrides=overrides, cache=cache, saves_result=wait)
+    return state | {"rehearsal": rehearsal} if rehearsal else state
 
 
 def _resolved(parent: Any, key: Any) -> Any:

@@ -26,10 +26,11 @@ def launch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], first: i
         cluster = cluster_named(launcher.cluster or ("slurm" if launcher.on else None))
         wait = _waits(launcher, cluster)
         os.makedirs(str(config.hydra.sweep.dir), exist_ok=True)  # as Hydra's launcher does, which fixes `${now:...}`
+        rehearse = False if launcher.last_batch else None  # every batch runs the code that the first one did
         experiment = launcher.last_batch = compile_batch(launcher, jobs, first, wait)
         for problem in experiment.warnings:
             print(str(problem).replace("<mapping>", "hydra.launcher"), file=sys.stderr)
-        run = experiment.start(cluster)
+        run = experiment.start(cluster, rehearse=rehearse)
     except ExpcompileError as error:
         if "1" in (os.environ.get("HYDRA_FULL_ERROR"), os.environ.get("EXPCOMPILE_FULL_ERROR")):
             raise
