@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def dry_start_problems(experiment: Experiment, known: list[Problem], waits: bool) -> list[Problem]:
-    """Beyond those that are `known`. The notes go to `experiment.notify`."""
+    """Beyond those that are `known`, from which it removes a warning that it has made certain."""
     plan, tasks = experiment.plan, experiment.plan.tasks
     if all("dry-start" in one.config.settings.launch.skip_checks for one in plan.launch_plans):
         return []
@@ -25,4 +25,6 @@ def dry_start_problems(experiment: Experiment, known: list[Problem], waits: bool
     found = dry_start(plan, tasks, known=known, waits=waits)
     for note in found.notes:
         experiment.notify(f"expcompile: note: {note}")
+    places = {(problem.code, problem.at[:2]) for problem in found.problems if problem.at}
+    known[:] = [p for p in known if not (p.severity == "warning" and p.at and (p.code, p.at[:2]) in places)]
     return found.problems

@@ -164,7 +164,10 @@ def _content(path: str) -> str:
 def _names(basis: dict[str, Any]) -> str:
     """A project's folders change with each run. So only the names that an import or Hydra could find there count."""
     sought = set(basis["sought"])
-    modules = [(folder, [n for n in _listing(folder) if n.partition(".")[0] in sought]) for folder in basis["searched"]]
+    modules = [
+        (folder, [n for n in _listing(folder) if n.partition(".")[0] in sought or n.endswith((".env", ".args"))])
+        for folder in basis["searched"]
+    ]
     listed = [[name for name in _listing(folder) if name.endswith((".py", ".yaml"))] for folder in basis["listed"]]
     return _digest(
         modules, listed, [_configs(folder) for folder in basis["config_folders"] if "/expcompile-dry-" not in folder]

@@ -13,8 +13,10 @@ from expcompile.yaml.words import expanded, shown
 
 _PLAIN_WRAPPERS = ("nsys", "ncu", "rocprof", "numactl", "taskset", "nice", "time", "timeout", "stdbuf", "py-spy")
 _ABOUT_A_FILE = (
-    r"(?i)No such file|does not exist|not (be )?found|can't open|not a (file|directory)|not readable|unable to load"
+    r"(?i)No such file|does not exist|not (be )?found|not find|can't open|not a (file|directory)|not readable"
+    r"|unable to load"
 )
+_ABOUT_FORM = r"(?i)invalid (int|float|choice)|required|expected|unrecognized|not accept"
 
 
 class Doubts:
@@ -27,7 +29,9 @@ class Doubts:
         places = " ".join(
             [outcome.last("places"), *(one.code for one in set_up if re.search("PATH|source|cd ", one.code))]
         )
-        absent = [path for path in missing_files(outcome) if self.is_elsewhere(path)]
+        venvs = (expanded(item.value) for item in launch_plan.environment.set_up if item.kind == "venv")
+        pythons = [os.path.realpath(f"{venv}/bin/python") for venv in venvs]  # without it, the PATH gives another
+        absent = [path for path in (*missing_files(outcome), *pythons) if self.is_elsewhere(path)]
         unknown = re.findall(r"(?m)(\S+): command not found", outcome.errors)
         unentered = [*filter(None, (one.unentered for one in set_up)), *filter(installs, skipped)]
         self.everything = _first(
@@ -67,7 +71,8 @@ class Doubts:
                     if set(top) & set(re.split(r"[/.]", p)) - {""}
                 )
             )
-        if re.search(_ABOUT_A_FILE, message):
+        is_own_test = "refuses its arguments" in message and not re.search(_ABOUT_FORM, message)
+        if re.search(_ABOUT_A_FILE, message) or (is_own_test and re.search(r"(?i)/|path|dir|file", message)):
             paths = [path for path in re.findall(r"/[^\s'\"]+", message) if self.is_elsewhere(path)]
             return self.files or _first(*(f"only the job's nodes may have {path}" for path in paths))
         return self.imports if "import" in message.lower() else self.everything
@@ -75,6 +80,9 @@ class Doubts:
     def about_set_up(self, outcome: Outcome) -> str:
         if re.search(r"conda was not found|there is no module command", outcome.errors):
             return "only the job's nodes may have that program"
+        items = self.launch_plan.environment.set_up[int(outcome.last("step")) :][:1]
+        if any(item.kind == "code" and re.search(r"\[|\b(test|exit|grep)\b", shown(item.value)) for item in items):
+            return "its test may give another answer on the job's nodes"
         return self.files
 
     def is_elsewhere(self, path: str) -> bool:

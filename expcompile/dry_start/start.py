@@ -50,29 +50,33 @@ def dry_start(
     findings = [] if is_whole else [note(f"only the first {MOST_CASES:,} values of the sweep were checked", None)]
     for request in found:
         findings += starter.findings(request)
-    places = {(problem.at[:2], problem.code) for problem in known if problem.at and problem.severity == "error"}
-    if missing := {
-        p.message.split(" (")[0].split()[-1] for p in known if p.code in ("missing-program", "missing-path")
-    }:
-        findings = [
-            f
-            for f in findings
-            if not (f.problem.code in ("missing-program", "environment") and missing & {*f.problem.message.split()})
-        ]
-    once: dict[object, Finding] = {}
-    for finding in sorted(findings, key=lambda finding: finding.level != "error"):
-        at, code = finding.problem.at, finding.problem.code
-        if not (at and (at[:2], code) in places):
-            once.setdefault((at, code, finding.problem.message.split(";")[0]), finding)
-    problems = [finding.problem for finding in once.values() if finding.level in ("error", "warning")]
-    has_error = any(problem.severity == "error" for problem in problems)
-    told = [
-        f.problem for f in once.values() if f.level == "note" or (is_asked and f.level == "detail" and not has_error)
-    ]
+    findings = _new(findings, known)
+    problems = [finding.problem for finding in findings if finding.level in ("error", "warning")]
     problems.sort(key=lambda problem: (problem.at or Location(""))[:2])
+    has_error = any(problem.severity == "error" for problem in problems)
+    levels = ("note", "detail") if is_asked and not has_error else ("note",)
+    told = (finding.problem for finding in findings if finding.level in levels)
     return DryStart(
         problems, [f"{p.at}: {p.message}" if p.at and p.at.line else p.message for p in told], starter.configs
     )
+
+
+def _new(findings: list[Finding], known: Sequence[Problem]) -> list[Finding]:
+    """Each once. One that was known as a warning keeps its words, so that it can take that one's place."""
+
+    def place(problem: Problem) -> object:
+        return problem.at and (os.path.abspath(problem.at.file), problem.at.line, problem.code)
+
+    earlier = {place(problem): problem for problem in known if problem.at}
+    missing = {p.message.split(" (")[0].split()[-1] for p in known if p.code in ("missing-program", "missing-path")}
+    once: dict[object, Finding] = {}
+    for level, problem in sorted(findings, key=lambda finding: finding.level != "error"):
+        if before := earlier.get(place(problem)):
+            if before.severity == "warning" and level == "error":
+                once[place(problem)] = Finding(level, before._replace(severity="error", fix="Correct it."))
+        elif not (problem.code in ("missing-program", "environment") and missing.intersection(problem.message.split())):
+            once.setdefault((problem.at, problem.code, problem.message.split(";")[0]), Finding(level, problem))
+    return list(once.values())
 
 
 def _skipped(launch_plan: LaunchPlan) -> Sequence[str]:

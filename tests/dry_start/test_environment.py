@@ -53,6 +53,7 @@ def test_a_container(project, trial, image):  # noqa: F811
         ("pip install absent", "`pip install absent` of `env.setup` was not run"),
         ("python prepare.py", "was not run"),
         ("tar xf code.tar", "was not run"),
+        ("[ -d /local/data ] || exit 1", "another answer on the job's nodes"),
         ("source $SLURM_TMPDIR/env/bin/activate", "only the job's nodes may have"),
         ("source /only-on-nodes/activate", "only the job's nodes may have"),
         ("export PYTHONPATH=/only-on-nodes/lib", "only the job's nodes may have"),

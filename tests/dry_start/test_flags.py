@@ -71,6 +71,7 @@ def test_lightning_cli(project, trial, need):
 def test_what_the_parser_misreads(project, trial):
     flags = "for name, kind in dict(amp=bool, sizes=list).items(): parser.add_argument(f'--{name}', type=kind)\n"
     flags += "parser.add_argument(*['--ema'], action='store_true', default=True)\n"
+    flags += "parser.add_argument('--fast', default=True)\n"
     project.write("train.py", f"{ARGPARSE}{flags}{GUARD}parser.parse_args()")
     trial.refuses(
         "launch:\n  args:\n    - --amp\n    - false\n    - --sizes=64",
@@ -78,6 +79,7 @@ def test_what_the_parser_misreads(project, trial):
     )
     trial.refuses(with_args("ema: false") + "  parser: plain", misread_flag=[("cfg.yaml:4", "would get True")])
     assert trial(with_args("epoch: 3"))[0][:3] == ("warning", "misread-flag", "cfg.yaml:4")
+    assert "the text 'false'" in trial("launch: {args: [--fast, false]}")[0][3]
     assert trial.is_silent("launch: {args: [--amp, true, --ema]}")
 
 

@@ -60,7 +60,7 @@ def test_nothing_runs_after_the_parser_or_without_a_guard(project, trial):
 
 def test_it_sees_no_gpu_and_goes_past_an_output_folder(project, trial):
     seen = "os.environ['CUDA_VISIBLE_DEVICES'] + os.environ['WANDB_MODE']"
-    project.write("helper.py", "import os\nos.makedirs('logs/a')")
+    project.write("helper.py", "import logging, os\nos.makedirs('logs/a')\nlogging.FileHandler('logs/a/log')")
     project.write("train.py", f"import os, helper\n__import__('saw_' + {seen})\n{GUARD}pass")
     trial.refuses(
         FILE + "\nenv: {vars: {CUDA_VISIBLE_DEVICES: '0'}}", missing_import=[("train.py:2", "`saw_disabled`")]

@@ -21,6 +21,10 @@ is_busy = False  # one parser is built on another
 finish: Callable[[], None] = lambda: None  # noqa: E731
 
 
+class TextForSwitch(str):
+    """What a flag gives that has no type, though its default is True or False."""
+
+
 class Parsed(NamedTuple):
     values: dict[str, Any]  # by flag
     rest: list[str]
@@ -41,7 +45,8 @@ def check(parser: Parser, given: list[str] | None) -> None:
         return
     first = cases.everything[0]
     whole = first.enter()
-    if whole and not set(given) & set(whole) and given not in (first.rest, sys.argv[1:]):
+    is_ours = any(word in given for word in whole if word.startswith("-")) or given in (first.rest, sys.argv[1:])
+    if not (is_ours or (given and given == whole[-len(given) :])):
         return
     is_busy = True
     with leash.holding(""):
@@ -205,8 +210,15 @@ def _misread(parser: Parser, parsed: Parsed, arguments: list[str], case: Case) -
             texts[flag] = value if equals else "".join(arguments[index + 1 : index + 2])
     truths = {flag: text.lower() == "true" for flag, text in texts.items() if text.lower() in ("true", "false")}
     values = {_bare(flag): value for flag, value in parsed.values.items()}
-    for flag, truth in {**truths, **case.launch["truths"]}.items():
-        if values.get(_bare(flag)) is (not truth):
+    # A bare switch means whatever the program makes it mean.
+    written = {flag: truth for flag, truth in case.launch["truths"].items() if flag not in texts}
+    for flag, truth in {**truths, **written}.items():
+        if isinstance(values.get(_bare(flag)), TextForSwitch) and not truth:
+            message = (
+                f"`{flag}` is false here, but the program would get the text {values[_bare(flag)]!r}, which is true"
+            )
+            report.found("warning", "misread-flag", message, case=case.number, flag=flag)
+        elif values.get(_bare(flag)) is (not truth):
             message = f"`{flag}` is {str(truth).lower()} here, but the program would get {not truth}"
             report.found("error", "misread-flag", message, case=case.number, flag=flag)
     known = [name for name in parser.rules() if name.startswith("--")]

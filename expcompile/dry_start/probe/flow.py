@@ -143,7 +143,10 @@ class Flow:
         full = name_of(call.func)
         name, keys = full.rpartition(".")[2], [self._key(argument, names) for argument in call.args]
         if name in ("exit", "quit", "_exit") or full.startswith("os.exec"):
-            self._may_have_ended |= sure is not None
+            fails = (
+                "exec" not in name and call.args and (constant(call.args[0]) or isinstance(call.args[0], ast.JoinedStr))
+            )
+            self._may_have_ended |= sure is not None and not fails
         elif name in _CHANGES and isinstance(call.func, ast.Attribute):
             key, given = self._key(call.func.value, names), call.args
             key, given = (keys[0], given[1:]) if key is None and keys else (key, given)  # OmegaConf.update(config, ...)

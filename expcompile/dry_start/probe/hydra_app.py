@@ -12,7 +12,7 @@ from typing import Any
 
 from . import cases, failures, flags, leash, report, sources, targets
 from .cases import Case
-from .parsers import before
+from .parsers import backstop, before
 from .rules import FLOAT, INT, SCALAR, TEXT, TRUTH
 
 _RULES = {"AnyNode": SCALAR, "IntegerNode": INT, "FloatNode": FLOAT, "StringNode": f"{FLOAT}|{TEXT}"}
@@ -23,6 +23,7 @@ config_folders: list[str] = []
 
 
 def install() -> None:
+    leash.on_load["hydra.core.utils"] = lambda module: backstop(module, "run_job")
     leash.on_load["hydra._internal.hydra"] = lambda module: before(module.Hydra, "compose_config", _compose)
 
 
@@ -137,6 +138,7 @@ def _check_config(
         report.send("config", case=case.number, config=plain)
     may_change = is_multirun and _LAUNCHERS_OVERRIDE.format(0) not in os.environ  # by the app's own sweeper
     decisive = targets.check(config, plain, None if may_change else task, case)
+    decisive |= {(group,) for group in config.hydra.runtime.get("choices", ())}  # an override of one chooses a file
     leaves = _leaves(config, ())
     return {
         "." + ".".join(map(str, key)): _RULES.get(type(node).__name__, "")

@@ -19,13 +19,13 @@ from . import sources
 # While its modules load, the program may call anything but these.
 _WORK = (
     r"fit|train|backward|step|save\w*|to_(csv|parquet|hdf|pickle)|imwrite|from_pretrained|load_(dataset|from_disk)"
-    r"|\w*download\w*|init_process_group|spawn"
+    r"|\w*download\w*|init_process_group|init_distributed|spawn"
 )
 _TRACKERS = r"wandb|mlflow|comet_ml|neptune|clearml|aim|swanlab|trackio|tensorboardX|ray"
 _STARTS_TRACKING = r"init\w*|login|start\w*|set_experiment|__init__"
 # Under its `__main__` guard it may call only the standard library, these packages, and these functions of others.
 _PARSERS = (
-    r"hydra|hydra_zen|click|typer|tyro|jsonargparse|transformers.hf_argparser|trl.scripts"
+    r"hydra|hydra_zen|click|typer|tyro|jsonargparse|transformers.hf_argparser|trl.scripts.utils"
     r"|(lightning.pytorch|pytorch_lightning).cli"
 )
 _HARMLESS = (
@@ -42,6 +42,7 @@ _CHANGES = {"os.remove": 0, "os.rmdir": 0, "os.mkdir": 0, "os.truncate": 0, "os.
 _CHANGES.update({"os.rename": 0, "os.link": 1, "os.symlink": 1, "shutil.rmtree": 0, "sqlite3.connect": 0})
 _PROCESSES = ("subprocess.Popen", "os.system", "os.exec", "os.spawn", "os.posix_spawn", "os.fork", "os.kill")
 _NETWORK = ("socket.connect", "socket.sendto", "socket.getaddrinfo")
+_AUDITED = {"open", "os.listdir", "os.scandir", *_CHANGES, *_PROCESSES, *_NETWORK}
 
 stop: Callable[[str, FrameType | None], None] = lambda reason, frame: None  # noqa: E731
 on_load: dict[str, Callable[[Any], None]] = {}  # by module
@@ -98,6 +99,7 @@ def fasten(scratch: str) -> None:
             mkdir(path, *arguments, **options)
 
     bootstrap._load_unlocked, bootstrap._find_spec, os.mkdir = load_module, find_spec, make_folder
+    on_load["logging"] = lambda module: setattr(module.FileHandler, "_open", lambda _: open(os.devnull, "w"))  # noqa: SIM115
     for name in [name for name in on_load if name in sys.modules]:
         on_load.pop(name)(sys.modules[name])
     sys.addaudithook(_audit)
@@ -177,11 +179,15 @@ def _in_project(path: str) -> bool:
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event not in _AUDITED:
+        return
     if event == "open" or event in _CHANGES:
         path = arguments[_CHANGES.get(event, 0)]
         if isinstance(path, int) or path == ":memory:":
             return
-        if event != "open" or arguments[2] & _WRITING:
+        if event in ("os.remove", "os.rmdir") and arguments[1] not in (None, -1):  # within an open folder
+            _change(os.path.join(f"/proc/self/fd/{arguments[1]}", os.fsdecode(path)), event)
+        elif event != "open" or arguments[2] & _WRITING:
             _change(os.fsdecode(path), event)
             if event == "os.rename":
                 _change(os.fsdecode(arguments[1]), event)
@@ -190,7 +196,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
     elif event in ("os.listdir", "os.scandir"):
         if not isinstance(arguments[0], int) and sys._getframe(1).f_code.co_name != "_fill_cache":
             listed.add(os.path.abspath(os.fsdecode(arguments[0] or ".")))
-    elif event in _PROCESSES or event in _NETWORK:
+    else:
         actor, frame = _actor(sys._getframe())
         if actor == "own" and not re.search(r"\bgit\W+(rev-parse|describe|log)\b|'uname'", str(arguments[:2])):
             stop("uses the network" if event in _NETWORK else "starts another process", frame)

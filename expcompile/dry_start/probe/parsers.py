@@ -21,8 +21,15 @@ _BY_NAME = {"int": INT, "integer": INT, "float": FLOAT, "str": TEXT, "text": TEX
 
 
 def install() -> None:
+    for name in ("lightning.pytorch.cli", "pytorch_lightning.cli"):
+        leash.on_load[name] = lambda module: backstop(module.LightningCLI, "instantiate_classes")
     leash.on_load.update({"argparse": _argparse, "jsonargparse": _jsonargparse, "tyro._cli": _tyro})
     leash.on_load.update({"click.core": _click, "typer.core": _click, "transformers.hf_argparser": _transformers})
+
+
+def backstop(holder: Any, name: str) -> None:
+    """For a library that is trusted to reach our hook: if it has not, the program ends here."""
+    before(holder, name, lambda *_, **__: leash.stop(f"would begin its work, in `{name}`", None))
 
 
 def before(holder: Any, name: str, hook: Callable[..., None]) -> None:
@@ -72,8 +79,12 @@ def _argparse_rules(parser: Any) -> dict[str, str]:
 
 def _by_flag(parser: Any, values: dict[str, Any]) -> dict[str, Any]:
     """A flag that takes a value may store it under another name."""
-    valued = (action for action in _actions(parser) if action.nargs != 0 and action.dest in values)
-    return {**values, **{flag: values[action.dest] for action in valued for flag in action.option_strings}}
+    found = dict(values)
+    for action in (action for action in _actions(parser) if action.nargs != 0 and action.dest in values):
+        value = values[action.dest]
+        is_text = isinstance(value, str) and isinstance(action.default, bool)
+        found.update(dict.fromkeys(action.option_strings, flags.TextForSwitch(value) if is_text else value))
+    return found
 
 
 def of_argparse(parser: Any, is_last: bool = True) -> Parser:

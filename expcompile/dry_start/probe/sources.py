@@ -11,7 +11,6 @@ from typing import Any
 
 _STANDARD = os.path.dirname(os.path.realpath(os.__file__)) + os.sep
 _PROBE = os.path.dirname(__file__) + os.sep
-_INSTALLED = r"/(site|dist)-packages/"
 
 roots: list[str] = []  # the project's folders
 adopted: list[str] = []  # an installed package that is the program
@@ -25,7 +24,9 @@ def kind_of(file: str | None) -> str:
     if not file or file.startswith(("<", _PROBE)) or file in ("built-in", "frozen"):
         return "standard"
     if file not in _kinds:
-        real = os.path.realpath(file)
+        real = (
+            file if is_installed(file) and not adopted else os.path.realpath(file)
+        )  # which is slow, thousands of times
         if real.startswith(tuple(adopted)):
             _kinds[file] = "own"
         elif is_installed(real):
@@ -42,7 +43,7 @@ def is_own(file: str | None) -> bool:
 
 
 def is_installed(file: str) -> bool:
-    return bool(re.search(_INSTALLED, file))
+    return "/site-packages/" in file or "/dist-packages/" in file
 
 
 def adopt(file: str) -> None:

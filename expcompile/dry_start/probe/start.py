@@ -27,7 +27,8 @@ class Program:
 
     def start(self) -> None:
         request = self.request
-        arguments = cases.everything[0].enter()
+        script, arguments = sys.argv[2], cases.everything[0].enter()
+        sys.argv = [script or "-m", *arguments]
         for name in request["launcher_modules"]:
             if not importlib.util.find_spec(name):
                 report.found("error", "missing-program", f"{sys.executable} has no `{name}`, which is the launcher")
@@ -37,14 +38,14 @@ class Program:
             self.file, self.package = spec.origin, spec.parent
             main.__spec__, main.__package__, main.__loader__ = spec, spec.parent, spec.loader
         else:
-            self.file = os.path.abspath(sys.argv[2])
+            self.file = os.path.abspath(script)
         if not os.path.isfile(self.file) or self.file.endswith((".pyc", ".pyz", ".zip")):
             self.file = ""
             return
         if not sources.is_own(self.file):
             sources.adopt(self.file)
         main.__file__, sys.modules["__main__"] = self.file, main
-        sys.argv = [self.file if name else sys.argv[2], *arguments]
+        sys.argv[0] = script or self.file
         sys.orig_argv = [sys.executable, *(["-m", name] if name else sys.argv[:1]), *arguments]
         tree = sources.parsed(self.file)
         if isinstance(tree, ast.Module) and (guards := self._guards(tree)):
