@@ -46,7 +46,7 @@ def read_results(
     if goal not in (None, "min", "max") or at not in (None, "last", "best"):
         raise UsageError("`goal` must be min or max, and `at` must be last or best")
     found = [run if isinstance(run, Run) else find_run(run) for run in runs] or [find_run()]
-    for run in (run for run in found if getattr(run, "host", None)):
+    for run in (run for run in found if run.host):
         raise UsageError(f"{run.id} is not on this machine; `pull` it first, or use `expcompile results`")
     states, damaged = statuses(
         [RunFolder(folder) for folder in {os.path.realpath(r): r.folder for r in found}.values()]
@@ -54,7 +54,7 @@ def read_results(
     if damaged:
         raise damaged[0]
     metrics, notes = _listed(metric), list[str]()
-    search = getattr(states[0].run.record, "search", {})
+    search = states[0].run.record.search
     if search and metrics[:1] in ([], [search["metric"]]):
         metric, goal, at = search["metric"], goal or search["goal"], at or search["at"]
     ranks_by = metrics[0] if metrics else search.get("metric")
