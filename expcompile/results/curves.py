@@ -26,6 +26,10 @@ def number(cell: Cell) -> float | None:
         return None
 
 
+def is_sorted(steps: Sequence[float]) -> bool:
+    return isinstance(steps, range) or steps == sorted(steps)
+
+
 class Curve:
     """The cells stay as they were read until they are needed, since most callers want only the last.
 
@@ -93,8 +97,10 @@ class Curve:
 
     def at(self, step: float) -> Reading | None:
         """The latest value up to that step. A metric that was logged once, such as a test score, has it at any step."""
-        steps, cells = self._settled
-        return self.last if len(steps) == 1 else self._latest(steps, cells, bisect.bisect_right(steps, step))
+        is_in_order = self._steps[-1] > 0 and is_sorted(self._steps)
+        steps, cells = (self._steps, self._cells) if is_in_order else self._settled
+        found = self._latest(steps, cells, bisect.bisect_right(steps, step))
+        return found or (self.last if len(self.steps) == 1 else None)
 
     def _latest(self, steps: Sequence[float], cells: Sequence[Cell], stop: int) -> Reading | None:
         for index in reversed(range(stop)):

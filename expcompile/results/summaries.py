@@ -6,16 +6,19 @@ import contextlib
 import hashlib
 import json
 import os
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from expcompile.errors import UsageError
 from expcompile.files import read_text, write_atomic
 from expcompile.results.curves import Curves, Reading
 from expcompile.results.metrics import Sources
+from expcompile.results.side_by_side import side_by_side
 from expcompile.runs.folder import RunFolder, file_mode
 
 CACHE = ".results.json"
 _FORMAT = 1  # raise it when a reader changes what it gives
+_BYTES_TO_SHARE = 16 << 20  # among several processes
 
 Summary = dict[str, Reading]
 
@@ -30,34 +33,58 @@ class Best(NamedTuple):
 def _summary(curves: Curves, best: Best | None) -> Summary:
     if not best or best.metric not in curves:
         return {name: curve.last for name, curve in curves.items()}
-    chosen = curves[best.metric].best(best.goal)
-    readings = {name: curve.last if chosen.step is None else curve.at(chosen.step) for name, curve in curves.items()}
+    ranked = curves[best.metric]
+    if (chosen := ranked.best(best.goal)).step is None:
+        return _summary(curves, None) | {best.metric: chosen}
+    # Row numbers and steps are not comparable.
+    alike = {name: c for name, c in curves.items() if c.is_numbered == ranked.is_numbered or len(c.steps) == 1}
+    readings = {name: curve.at(chosen.step) for name, curve in alike.items()}
     return {name: reading for name, reading in readings.items() if reading} | {best.metric: chosen}
 
 
 class Summaries:
     def __init__(self, run: RunFolder) -> None:
-        self._run, self._path, self._has_changed = run, f"{run.folder}/{CACHE}", False
+        self._run, self._path = run, f"{run.folder}/{CACHE}"
         self._known: dict[str, Any] = {}
         with contextlib.suppress(ValueError, TypeError):
             self._known = dict(json.loads(read_text(self._path) or ""))
 
-    def of(self, folder: str, sources: Sources, best: Best | None, notes: list[str]) -> Summary:
+    def _entry(self, folder: str, sources: Sources) -> dict[str, Any]:
+        """The answers that still hold, by question."""
         facts = (_FORMAT, sorted(sources.files.items()), [p.pattern for p in sources.patterns], sources.is_finished)
-        stamp, question = hashlib.blake2s(ascii(facts).encode(), digest_size=8).hexdigest(), " ".join(best or ["last"])
-        entry = self._known.get(folder)
-        if not isinstance(entry, dict) or entry.get("stamp") != stamp:
-            entry = {"stamp": stamp}
-        if question not in entry:
-            problems: list[str] = []
-            entry[question] = _summary(sources.read(problems), best)
-            notes += problems
-            if not problems:  # which may pass
-                self._known[folder], self._has_changed = entry, True
-        return {name: Reading(*reading) for name, reading in entry[question].items()}
+        stamp, known = hashlib.blake2s(ascii(facts).encode(), digest_size=8).hexdigest(), self._known.get(folder)
+        return known if isinstance(known, dict) and known.get("stamp") == stamp else {"stamp": stamp}
+
+    def of_all(self, sources: Mapping[str, Sources], best: Best | None) -> Iterator[tuple[Summary, list[str]]]:
+        """For each folder, its summary and what could not be read. A process holds one task's rows at a time."""
+        question, problems = " ".join(best or ["last"]), {}
+        entries = {folder: self._entry(folder, own) for folder, own in sources.items()}
+        unread = [folder for folder, entry in entries.items() if question not in entry]
+
+        def read(folder: str) -> tuple[Summary, list[str]]:
+            notes: list[str] = []
+            return _summary(sources[folder].read(notes), best), notes
+
+        is_much = sum(file.size for folder in unread for file in sources[folder].files) > _BYTES_TO_SHARE
+        for folder, (summary, notes) in zip(unread, (side_by_side if is_much else map)(read, unread), strict=True):
+            entries[folder], problems[folder] = entries[folder] | {question: summary}, notes
+            if not notes:  # which may pass
+                self._known[folder] = entries[folder]
+        if not all(problems.values()):
+            self._save()
+        for folder, entry in entries.items():
+            yield {name: Reading(*reading) for name, reading in entry[question].items()}, problems.get(folder, [])
+
+    def of(self, folder: str, sources: Sources, best: Best | None, notes: list[str]) -> Summary:
+        ((summary, problems),) = self.of_all({folder: sources}, best)
+        notes += problems
+        return summary
 
     def save(self) -> None:
+        """`of_all` has done so."""
+
+    def _save(self) -> None:
         """Reading needs no right to write, and puts nothing into another user's run."""
         with contextlib.suppress(OSError, UsageError):
-            if self._has_changed and os.stat(self._run.folder).st_uid == os.getuid():
+            if os.stat(self._run.folder).st_uid == os.getuid():
                 write_atomic(self._path, json.dumps(self._known), file_mode(CACHE, self._run.record))

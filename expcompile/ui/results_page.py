@@ -82,7 +82,7 @@ def _curves(results: Results, metric: str) -> None:
     if points:
         encoding = {
             "x": {"field": "step", "type": "quantitative"},
-            "color": {"field": "row", "sort": None, "title": None, "legend": {"labelLimit": 320}},
+            "color": {"field": "row", "sort": None, "title": None, "legend": {"labelLimit": 320, "symbolOpacity": 1}},
         }
         _chart(points, metric, encoding, {"type": "area", "opacity": 0.16}, "line", 320)
     if results.rows[_MOST_CURVES:]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, compress, islice, pairwise, repeat
 from typing import Any
 
-from expcompile.results.curves import Curve, Curves, number
+from expcompile.results.curves import Curve, Curves, is_sorted, number
 
 # What counts the steps, in order of preference
 _STEPS = ("trainer/global_step", "train/global_step", "global_step", "step", "_step", "steps", "iteration", "iter")
@@ -34,30 +35,41 @@ def flattened(row: Row, prefix: str = "") -> Iterator[tuple[str, float]]:
             yield prefix + name, float(value)
 
 
+def _flat(row: Row) -> Row:
+    split = next(filter(None, map(row.get, SPLITS)), None)
+    prefix = f"{split}/" if isinstance(split, str) else ""
+    return {
+        prefix * (name.lower() not in (*_STEPS, "epoch")) + name if prefix else name: v for name, v in flattened(row)
+    }
+
+
 def curves_of_rows(rows: Iterable[Row]) -> Curves:
     """A row without a step belongs to the step before it."""
-    columns: dict[tuple[str, str], tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))
-    count = 0
-    for count, row in enumerate(rows, 1):
-        split = row.get("split") or row.get("phase") or row.get("mode")
-        prefix = f"{split}/" if isinstance(split, str) else ""
-        for name, value in flattened(row):
-            numbers, values = columns[prefix, name]
-            numbers.append(count)
-            values.append(value)
-    step, epoch = step_and_epoch(name for _, name in columns)
+    columns: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))  # row numbers, and values
+    count, left = 0, iter(rows)
+    while batch := list(islice(left, 256)):  # a column at a time, which takes no Python code for each value
+        if not {*map(type, chain.from_iterable(map(dict.values, batch)))} <= {int, float}:
+            batch = list(map(_flat, batch))
+        for name in dict.fromkeys(chain.from_iterable(batch)):
+            has_it = list(map(operator.contains, batch, repeat(name)))
+            columns[name][0].extend(compress(range(count, count + len(batch)), has_it))
+            columns[name][1].extend(map(operator.itemgetter(name), compress(batch, has_it)))
+        count += len(batch)
 
-    def by_row(wanted: str | None) -> Sequence[float]:
-        known = {n: v for (_, name), column in columns.items() if name == wanted for n, v in zip(*column, strict=True)}
-        latest: float = 0
-        return [latest := whole(known.get(row, latest), latest) for row in range(count + 1)]
+    def by_row(name: str) -> Sequence[float]:
+        numbers, values = columns[name]
+        if len(values) == count and {*map(type, values)} == {int}:
+            return values
+        known, latest = dict(zip(numbers, values, strict=True)), 0.0
+        return [latest := whole(known.get(row, latest), latest) for row in range(count)]
 
-    steps = by_row(step) if step else range(count + 1)
-    if step != epoch and epoch and starts_each_epoch(steps, epochs := by_row(epoch)):
+    step, epoch = step_and_epoch(columns)
+    steps = by_row(step) if step else range(1, count + 1)
+    if epoch and not is_sorted(steps) and starts_each_epoch(steps, epochs := by_row(epoch)):
         steps = epochs
     return {
-        prefix + name: Curve([steps[row] for row in numbers], values, bool(step))
-        for (prefix, name), (numbers, values) in columns.items()
+        name: Curve(steps if len(numbers) == count else [steps[row] for row in numbers], values, bool(step))
+        for name, (numbers, values) in columns.items()
         if is_metric(name)
     }
 

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from expcompile.results.curves import Curve, Curves, joined, number
+from expcompile.results.curves import Curve, Curves, is_sorted, joined, number
 from expcompile.results.readers.rows import SPLITS, Row, curves_of_rows, is_metric, numbers_in, step_and_epoch
 
 MAX_BYTES = 128 << 20
@@ -50,13 +50,13 @@ def read_csv(path: str, start: int, is_finished: bool) -> Curves:
 
 def _columns(names: list[str], data: bytes, delimiter: bytes) -> Curves:
     """The quick way, for a plain table with rising steps. It raises ValueError for any other."""
-    flat = data.replace(b"\r", b"") if b"\r" in data else data
-    cells, width, count = flat.replace(b"\n", delimiter).split(delimiter), len(names), flat.count(b"\n")
+    count, width = data.count(b"\n"), len(names)
+    cells = data.translate(bytes.maketrans(b"\n", delimiter), b"\r").split(delimiter)
     if b'"' in data or len(cells) != width * count + 1 or any(name in SPLITS for name in names):
         raise ValueError
     step = step_and_epoch(names)[0]
     steps = list(map(int, cells[names.index(step) : -1 : width])) if step else range(1, count + 1)
-    if (step and steps != sorted(steps)) or (not step and names[0].encode() in cells[::width]):
+    if not is_sorted(steps) or (not step and names[0].encode() in cells[::width]):
         raise ValueError
     columns = {name: cells[index:-1:width] for index, name in enumerate(names) if is_metric(name)}
     return {
