@@ -175,6 +175,17 @@ class StageLaunch(ProgramKeys):
 class StageOnly(Section):
     name: str = setting(Text(), "", "The stage's name.")
     when: bool = setting(Switch(), True, "The stage is skipped if this is false.")
+    after: tuple[str, ...] | None = setting(
+        ListOf(Text()), None, "The stages that it waits for; by default all before it."
+    )
+    gather: tuple[str, ...] = setting(
+        ListOf(Text()), (), "`true` to run once, after all of a sweep's points; or the swept keys to gather over."
+    )
+    outputs: dict[str, str] = setting(
+        MappingOf(Text(), r"[\w-]+", "Use letters, digits, `_` and `-`."),
+        {},
+        "Paths that it makes in its own folder, by name.",
+    )
     creates: tuple[Word, ...] = setting(_PATHS, (), "Paths that it makes; it is skipped if they all exist.")
     needs: tuple[Word, ...] = setting(_PATHS, (), "Paths that are checked just before it starts.")
     workers: int | None = setting(Number(1, 100_000), None, "Shards, each run with its own `${worker:id}`.")
