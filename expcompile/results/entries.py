@@ -32,20 +32,20 @@ class Entry(NamedTuple):
 def entries_of(
     status: RunStatus, best: Best | None, files: Sequence[str], patterns: Sequence[str], notes: list[str]
 ) -> Iterator[Entry]:
-    """One task's rows are in memory at a time."""
     run = status.run
-    owners, summaries = Owners(run, tuple(files)), Summaries(run)
+    owners = Owners(run, tuple(files))
     expressions = compiled([*owners.listed("pattern"), *patterns])
     tasks = list(zip(run.tasks(), status.tasks, strict=False))  # a shell file's loops may have listed more since
     is_sweep = any(run.is_point(task) for task, _ in tasks)
-    for own in [[pair] for pair in tasks] if is_sweep else [tasks]:
+    groups = [[pair] for pair in tasks] if is_sweep else [tasks]
+    found = {own[0][0].folder if is_sweep else "": sources_of(owners, own, expressions) for own in groups}
+    for own, sources, (summary, problems) in zip(
+        groups, found.values(), Summaries(run).of_all(found, best), strict=True
+    ):
         point, state = own[0] if is_sweep else (None, status.overall)
-        sources, problems = sources_of(owners, own, expressions), list[str]()
-        summary = summaries.of(point.folder if point else "", sources, best, problems)
         notes += problems if state.has_ended else ()  # until then, a file may be half written
         name = "PRUNED" if state.state == "COMPLETED" and state.detail.startswith("pruned") else state.state
         yield Entry(owners, point, name, _params(point) if point else {}, sources, summary)
-    summaries.save()
     by_reason = defaultdict(list)
     for path, reason in owners.left_out.items():
         by_reason[reason].append(os.path.relpath(path) if path.startswith("/") else path)
