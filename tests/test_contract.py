@@ -17,6 +17,8 @@ from expcompile.plan.planner import slurm_job_scripts
 from expcompile.script.scripts import saved_files
 from expcompile.snapshot import store
 
+pytestmark = pytest.mark.usefixtures("dry_start")
+
 NOTE = "it's epoch=9, s-{000..123}.tar #1 ~/données $HOME"
 HYDRA_APP = """
 import hydra

@@ -4,6 +4,8 @@ import sys
 import pytest
 from project import DEMOS, ROOT, sh, until
 
+pytestmark = pytest.mark.usefixtures("dry_start")
+
 
 def test_one_process(project):
     assert "slope=2.99 intercept=-1.00" in project.cli("run", DEMOS / "single.yaml").stdout
