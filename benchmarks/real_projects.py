@@ -1,4 +1,4 @@
-"""Submits sound and faulty experiments of six public projects, and counts what is caught before the queue.
+"""Submits sound and faulty experiments of seven public projects, and counts what is caught before the queue.
 
     python benchmarks/real_projects.py CHECKOUTS [PROJECT[:CASE]...]
 
@@ -35,7 +35,7 @@ class Project(NamedTuple):
 def of_the_code(file, line, module):
     """`line` opens a block in the file, which imports `module`."""
     return [
-        Mistake("syntax error", "", "Syntax|python-syntax", (file, line, line.rstrip(":"))),
+        Mistake("syntax error", "", "expected ':'", (file, line, line.rstrip(":"))),
         Mistake(
             "missing import", "", "not_installed", (file, f"import {module}\n", f"import {module}, not_installed\n")
         ),
@@ -90,6 +90,29 @@ PROJECTS = {
             Mistake("missing model", "model_name_or_path=models/gpt3", "gpt3"),
             Mistake("no such conda environment", "env.conda_env=no-such-env", "no-such-env"),
             Mistake("value that the code refuses", "~train_file", "dataset name"),
+        ],
+    ),
+    # github.com/tshu-w/lightning-template: LightningCLI
+    "lightning-template": Project(
+        ".",
+        "launch: {module: src.utils.lit_cli, config_style: flags, args: [fit]}\nconfig: configs/mnist.yaml\n",
+        ["old/last.ckpt"],
+        [
+            "",
+            "config=configs/mrpc.yaml +trainer.enable_progress_bar=false",
+            "launch.args=[test] +trainer.accelerator=cpu launch.num_gpus=0 +data.init_args.pin_memory=false",
+            "-m +model.learning_rate=0.1,0.01 +seed_everything=1,2",
+        ],
+        [
+            *of_the_code("src/models/mnist_model.py", "class MNISTModel(L.LightningModule):", "torch"),
+            Mistake("misspelt flag", "+trainer.max_epoch_count=3", "max_epoch_count"),
+            Mistake("unknown keyword", "+model.init_args.lr=0.1", "lr"),
+            Mistake("wrong type", "+data.batch_size=big", "batch_size"),
+            Mistake("wrong subcommand", "launch.args=[train]", "train"),
+            Mistake("misspelt class_path", "", "MNISTModle", ("configs/mnist.yaml", "MNISTModel", "MNISTModle")),
+            Mistake("missing checkpoint", "+ckpt_path=old/lats.ckpt", "lats"),
+            Mistake("idle GPU", "+trainer.accelerator=cpu", "idle-resources"),
+            Mistake("value that the code refuses", "+trainer.strategy=dpp", "dpp"),
         ],
     ),
     # github.com/bwconrad/vit-finetune: LightningCLI, with no `__main__` guard

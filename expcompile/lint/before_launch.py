@@ -32,7 +32,7 @@ def read_before_launch(
         problems += kept(gpu_use(plan, launch_plan, on_slurm), config)
         if "python-syntax" not in config.settings.launch.skip_checks:
             # A dry start imports the modules, but it seldom gets into a container.
-            problems += syntax_errors(launch_plan, every_module or bool(launch_plan.container), seen, notes)
+            problems += syntax_errors(plan, launch_plan, every_module or bool(launch_plan.container), seen, notes)
     return kept(dict.fromkeys(problems), plan.config)
 
 

@@ -124,9 +124,13 @@ def _scalars(tree: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Scalar]]
     return ((at, node) for at, node in walk(tree, path) if isinstance(node, Scalar) and node.value is not None)
 
 
+def from_here(file: str) -> str:
+    return file.removeprefix(os.path.join(os.getcwd(), ""))
+
+
 def _in_file(file: str) -> Iterator[_Written]:
     with contextlib.suppress(ConfigError):  # the program may be able to read it
-        tree = parse(read_text(file), Location(file), []) if os.path.isfile(file) else None
+        tree = parse(read_text(file), Location(from_here(file)), []) if os.path.isfile(file) else None
         for path, node in _scalars(tree) if tree else ():
             yield dotted(path), word(node.text), partial(getattr, node, "at")
 

@@ -7,12 +7,13 @@ import shutil
 import sys
 import warnings
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from expcompile.errors import Location, Problem
-from expcompile.lint.given_values import known_variables
+from expcompile.lint.given_values import from_here, given_values, known_variables
 from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.plan.plan import Plan
 from expcompile.resolve.program import modules_of
 from expcompile.source.modules import Module, module_file, read_module
 from expcompile.yaml.words import expanded
@@ -24,13 +25,13 @@ _NEWER = re.compile(
 
 
 def syntax_errors(
-    launch_plan: LaunchPlan, with_modules: bool, seen: set[tuple[Path, int | None]], notes: list[str]
+    plan: Plan, launch_plan: LaunchPlan, with_modules: bool, seen: set[tuple[Path, int | None]], notes: list[str]
 ) -> Iterator[Problem]:
     """An error needs a job that surely reads the file, with a Python that surely refuses it too."""
     config, ours = launch_plan.config, sys.version_info.minor
     theirs = _python_minor(launch_plan)
     modules = modules_of(config.program, config.settings.launch.command)
-    for module in islice(modules, None if with_modules else 1):
+    for module in chain(modules, _targets(plan, launch_plan)) if with_modules else islice(modules, 1):
         if (module.path, theirs) in seen or module.path.suffix != ".py":
             continue
         seen.add((module.path, theirs))
@@ -38,7 +39,7 @@ def syntax_errors(
             continue
         line = error.lineno or 1
         lines = module.text.splitlines() or [""]
-        at = Location(str(module.path), line, max(error.offset or 0, 0), lines[min(line, len(lines)) - 1])
+        at = Location(from_here(str(module.path)), line, max(error.offset or 0, 0), lines[min(line, len(lines)) - 1])
         is_refused = (theirs and theirs <= ours) or isinstance(error, IndentationError)
         if not is_refused and _NEWER.search(at.source):
             notes.append(f"Python 3.{ours} cannot read {at.file}:{line}; the job's Python may be newer")
@@ -48,6 +49,16 @@ def syntax_errors(
         fix += "" if is_refused else f" It was read with Python 3.{ours}, and the job's may be newer."
         message = f"{type(error).__name__}: {error.msg}"
         yield Problem("python-syntax", message, at, fix, "error" if is_refused and is_read else "warning")
+
+
+def _targets(plan: Plan, launch_plan: LaunchPlan) -> Iterator[Module]:
+    """The project's modules that the config names."""
+    program = launch_plan.config.program
+    workdir = Path(expanded(program.workdir))
+    roots = [workdir, workdir / "src", *([program.app.source.parent] if program.app.source else [])]
+    for given in given_values(plan, launch_plan, lambda key: key.endswith(("_target_", "class_path"))):
+        if (name := given.text.rpartition(".")[0]) and all(map(str.isidentifier, name.split("."))):
+            yield from filter(None, [read_module(module_file(name, workdir, roots))])
 
 
 def _error(path: Path) -> SyntaxError | None:

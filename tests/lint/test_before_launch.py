@@ -88,17 +88,17 @@ def test_a_mistake_is_found_at_its_line_and_its_twin_is_silent(furnished, code, 
 
 
 def test_a_value_is_traced_to_the_file_or_override_that_wrote_it(furnished):
-    group = furnished.write("conf/data/old.yaml", "size: 1\npath: data/trian.csv\n")
+    furnished.write("conf/data/old.yaml", "size: 1\npath: data/trian.csv\n")
     (problem,), _ = found(APP, "data=old")
-    assert problem.at[:2] == (str(group), 2)
+    assert problem.at[:2] == ("conf/data/old.yaml", 2)
     assert problem.fix.startswith("Did you mean `train.csv`?")
     (problem,), _ = found(APP, "data.path=data/b.csv")
     assert problem.at.file == "override 'data.path=data/b.csv'"
     (problem,), _ = found("launch: {args: [fit, --config, conf/data/fit.yaml]}")
     assert "conf/data/fit.yaml" in problem.message
-    inner = furnished.write("conf/data/fit.yaml", "data:\n  init_args: {data_dir: gone}\n")
+    furnished.write("conf/data/fit.yaml", "data:\n  init_args: {data_dir: gone}\n")
     (problem,), _ = found("launch: {args: [fit, --config, conf/data/fit.yaml]}")
-    assert problem.at[:2] == (str(inner), 2)
+    assert problem.at[:2] == ("conf/data/fit.yaml", 2)
     assert found("launch: {args: [--config, conf/data/fit.yaml, --data.init_args.data_dir, data]}") == ([], [])
 
 
@@ -210,6 +210,7 @@ def test_a_full_quota(project, monkeypatch):
         ("from pkg import net", "x = 1\nf(", "", ("net.py", "error")),
         ("try:\n    import pkg.net\nexcept Exception:\n    pass", "x = 1\nf(", "", ("net.py", "warning")),
         ("import pkg", "x = 1\nf(", "", None),
+        ("import pkg", "x = 1\nf(", "model: {_target_: pkg.net.Net}", ("net.py", "warning")),
         ("x = 1\nif x\n    pass", "", "env: {conda_env: other}", ("train.py", "warning")),
         ("x = 1\n  y = 2", "", "env: {conda_env: other}", ("train.py", "error")),
         ("x = t'{1}'", "", "env: {conda_env: other}", None),
