@@ -1,7 +1,8 @@
 """`expcompile results` over 1,000 points of 10,000 rows, beside a pandas loop over the same files.
 
 `results.py POINTS ROUNDS` tries another size. One real point is run, and the others are made like it.
-The files have the layout of Lightning's metrics.csv. Both sides find each point's values at its lowest val/loss.
+The files have the layout of Lightning's metrics.csv. Both sides find each point's values at its lowest val/loss,
+which is in every hundredth row. train/loss is in all the others, and costs pandas no more.
 """
 
 import multiprocessing
@@ -24,9 +25,9 @@ import glob, sys, pandas
 rows = []
 for path in glob.glob(sys.argv[1] + "/points/*/lightning_logs/version_0/metrics.csv"):
     frame = pandas.read_csv(path)
-    best = frame["val/loss"].idxmin()
+    best = frame[sys.argv[2]].idxmin()
     rows.append({"path": path, **frame.ffill().iloc[best]})
-print(pandas.DataFrame(rows).sort_values("val/loss").iloc[0]["val/loss"])
+print(pandas.DataFrame(rows)[sys.argv[2]].min())
 """
 BARE = """
 import glob, sys, pandas
@@ -71,9 +72,9 @@ def ours(run, *options):
     return [Path(sys.executable).with_name("expcompile"), "results", run, "--min", "--at", "best", *options]
 
 
-def first_call(run):
+def first_call(run, metric="val/loss"):
     (run / ".results.json").unlink(missing_ok=True)
-    return once(ours(run, "--metric", "val/loss"))
+    return once(ours(run, "--metric", metric))
 
 
 with tempfile.TemporaryDirectory() as scratch:
@@ -81,12 +82,13 @@ with tempfile.TemporaryDirectory() as scratch:
     with multiprocessing.get_context("fork").Pool(1) as pool:  # a process's peak memory starts from its parent's
         (run, best), (short, _) = pool.starmap(sweep, [(f"{scratch}/{rows}", POINTS, rows) for rows in (10_000, 100)])
     theirs = [sys.executable, "-c", PANDAS, run]
-    assert abs(float(subprocess.check_output(theirs)) - best) < 1e-12
+    assert abs(float(subprocess.check_output([*theirs, "val/loss"])) - best) < 1e-12
     cases = {
-        "pandas loop": lambda: once(theirs),
+        "pandas loop": lambda: once([*theirs, "val/loss"]),
         "read_csv alone": lambda: once([sys.executable, "-c", BARE, run]),
         "first call": lambda: first_call(run),
         "second call": lambda: once(ours(run, "--metric", "val/loss")),
+        "first call, train/loss": lambda: first_call(run, "train/loss"),
         "first call, 100 rows": lambda: first_call(short),
     }
     rounds = [{name: case() for name, case in cases.items()} for _ in range(ROUNDS)]
@@ -95,5 +97,5 @@ seconds = {name: statistics.median(costs[name].seconds for costs in rounds) for 
 print(f"results of {POINTS:,} points x 10,000 rows, median of {ROUNDS}")
 for name in cases:
     ratio, megabytes = seconds[name] / seconds["pandas loop"], max(costs[name].megabytes for costs in rounds)
-    print(f"  {name:22}{seconds[name]:6.2f} s  {ratio:5.3f} x pandas  {megabytes:4.0f} MB")
+    print(f"  {name:24}{seconds[name]:6.2f} s  {ratio:5.3f} x pandas  {megabytes:4.0f} MB")
 print(f"  the second call is {seconds['first call'] / seconds['second call']:.1f} x as fast as the first")

@@ -86,6 +86,7 @@ LOSS = {"loss": "[(1, 0.5), (2, 0.25)]"}
 FILES = {
     "csv": ({"metrics.csv": "step,loss\n1,0.5\n2,0.25\n"}, LOSS),
     "as Excel saves it": ({"metrics.csv": '\ufeffstep;"loss"\r\n1;"0.5"\r\n2;0.25'}, LOSS),
+    "no end to its last line": ({"metrics.csv": "step,loss\r\n0,\r\n1,0.5\r\n2,0.25"}, LOSS),
     "tsv": ({"log.tsv": "iteration\tloss\n1\t0.5\n2\t0.25\n"}, LOSS),
     "padded, as YOLO's": ({"results.csv": "  step,  loss\n   1,   0.5\n   2,  0.25\n"}, LOSS),
     "no step": ({"metrics.csv": "loss,note\n0.5,a\n0.25,b\n"}, LOSS),

@@ -19,55 +19,68 @@ MAX_BYTES = 128 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
-def _read(path: str, start: int = 0) -> tuple[bytes, bytes]:
-    """The first line, and the lines that begin at `start` or later."""
+def _first_line(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.readline(1 << 20)
+
+
+def _blocks(path: str, start: int = 0) -> Iterator[bytes]:
+    """The lines that begin at `start` or later, in pieces that stay in the processor's cache."""
     with open(path, "rb") as file:
         if os.fstat(file.fileno()).st_size - start > MAX_BYTES:
             raise ValueError(f"it is over the limit of {MAX_BYTES >> 20} MiB")
-        first = file.readline(1 << 20)
-        file.seek(max(0, start - 1))
         if start:
+            file.seek(start - 1)
             file.readline()
-        return first.removeprefix(codecs.BOM_UTF8), file.read().removeprefix(codecs.BOM_UTF8)
+        while block := file.read(1 << 15) + file.readline():
+            yield block.removeprefix(codecs.BOM_UTF8)
 
 
 def read_csv(path: str, start: int, is_finished: bool) -> Curves:
-    """Half a number is a number too, so a last line without its end counts only if the program has finished."""
-    first, data = _read(path, start)
-    data = data if start else data[len(first) :]
-    if not data.endswith(b"\n"):
-        data = data + b"\n" if is_finished and data else data[: data.rfind(b"\n") + 1]
-    if not data:
+    def blocks() -> Iterator[bytes]:
+        """Half a number is a number too, so a last line without its end counts only if the program has finished."""
+        for block in _blocks(path, max(start, len(first))):
+            is_whole = block.endswith(b"\n")
+            yield block if is_whole else block + b"\n" if is_finished else block[: block.rfind(b"\n") + 1]
+
+    if not (first := _first_line(path)).endswith(b"\n"):
         return {}
     delimiter = max(",\t;", key=lambda one: first.count(one.encode()))
-    names = [name.strip() for name in next(csv.reader([first.decode()], delimiter=delimiter))]
+    names = [name.strip() for name in next(csv.reader([first.decode("utf-8-sig")], delimiter=delimiter))]
     if all(number(name) is not None for name in names):
         raise ValueError("its first line does not name the columns")
     with contextlib.suppress(ValueError):
-        return _columns(names, data, delimiter.encode())
-    return curves_of_rows(_csv_rows(names, data.decode(errors="replace"), delimiter))
+        return _plain_table(names, blocks(), delimiter.encode())
+    lines = (line for block in blocks() for line in io.StringIO(block.decode(errors="replace"), newline=""))
+    return curves_of_rows(_csv_rows(names, csv.reader(lines, delimiter=delimiter)))
 
 
-def _columns(names: list[str], data: bytes, delimiter: bytes) -> Curves:
-    """The quick way, for a plain table with rising steps. It raises ValueError for any other."""
-    count, width = data.count(b"\n"), len(names)
-    cells = data.translate(bytes.maketrans(b"\n", delimiter), b"\r").split(delimiter)
-    if b'"' in data or len(cells) != width * count + 1 or any(name in SPLITS for name in names):
-        raise ValueError
+def _plain_table(names: list[str], blocks: Iterator[bytes], delimiter: bytes) -> Curves:
+    """The quick way, for a table with no quotes and with rising steps. It raises ValueError for any other."""
+    columns: list[list[bytes]] = [[] for _ in names]
+    for block in blocks:
+        # Each line's end changes its length by one, which counts the lines. A lone newline leaves a spare cell.
+        end, spare = (b"\r\n", 0) if block.endswith(b"\r\n") else (b"\n", 1)
+        cells = (flat := block.replace(end, delimiter * (1 + spare))).split(delimiter)
+        width = len(names) + spare
+        is_regular = len(cells) == width * abs(len(flat) - len(block)) + 1
+        if not is_regular or b'"' in flat or b"\n" in flat or b"\r" in flat:
+            raise ValueError
+        for index, column in enumerate(columns):
+            column += cells[index:-1:width]
     step = step_and_epoch(names)[0]
-    steps = list(map(int, cells[names.index(step) : -1 : width])) if step else range(1, count + 1)
-    if not is_sorted(steps) or (not step and names[0].encode() in cells[::width]):
+    steps = list(map(int, columns[names.index(step)])) if step else range(1, len(columns[0]) + 1)
+    if not is_sorted(steps) or any(name in SPLITS for name in names) or (not step and names[0].encode() in columns[0]):
         raise ValueError
-    columns = {name: cells[index:-1:width] for index, name in enumerate(names) if is_metric(name)}
     return {
         name: Curve(steps, column, bool(step))
-        for name, column in columns.items()
-        if any(number(cell) is not None for cell in filter(None, reversed(column)))
+        for name, column in zip(names, columns, strict=True)
+        if is_metric(name) and any(number(cell) is not None for cell in filter(None, reversed(column)))
     }
 
 
-def _csv_rows(names: list[str], text: str, delimiter: str) -> Iterator[Row]:
-    for cells in csv.reader(io.StringIO(text, newline=""), delimiter=delimiter):
+def _csv_rows(names: list[str], lines: Iterator[list[str]]) -> Iterator[Row]:
+    for cells in lines:
         if cells and cells[0].strip() == names[0] != "":  # a program that appends has written its heading again
             names = [cell.strip() for cell in cells]
         elif len(cells) == len(names):  # in any other, there is no telling which column is which
@@ -75,29 +88,28 @@ def _csv_rows(names: list[str], text: str, delimiter: str) -> Iterator[Row]:
 
 
 def read_json_lines(path: str, start: int, is_finished: bool) -> Curves:
-    return curves_of_rows(_json_rows(_read(path, start)[1]))
+    return curves_of_rows(row for block in _blocks(path, start) for row in _json_rows(block) if isinstance(row, dict))
 
 
-def _json_rows(data: bytes) -> Iterator[Row]:
+def _json_rows(block: bytes) -> list[Any]:
     """A line that a kill has cut short is left out."""
-    lines = [line for line in data.decode(errors="replace").split("\n") if line.lstrip().startswith("{")]
-    for at in range(0, len(lines), 500):
-        try:
-            rows = json.loads(f"[{','.join(lines[at : at + 500])}]")  # twice as fast as one by one
-        except ValueError:
-            rows = []
-            for line in lines[at : at + 500]:
-                with contextlib.suppress(ValueError):
-                    rows.append(json.loads(line))
-        yield from (row for row in rows if isinstance(row, dict))
+    text = block.decode(errors="replace").strip()
+    with contextlib.suppress(ValueError):
+        return list(json.loads("[" + text.replace("\n", ",") + "]"))  # twice as fast as one by one
+    rows = []
+    for line in text.split("\n"):
+        with contextlib.suppress(ValueError):
+            rows.append(json.loads(line))
+    return rows
 
 
 def read_json(path: str, start: int, is_finished: bool) -> Curves:
     """Ray and Detectron2 write JSON Lines under this suffix."""
-    first, data = _read(path, start)
-    if first.startswith(b"{") and first.rstrip().endswith(b"}") and (start or data[len(first) :].strip()):
-        return curves_of_rows(_json_rows(data))
-    document = json.loads(_read(path)[1] if start else data)
+    first = _first_line(path)
+    is_a_row = first.removeprefix(codecs.BOM_UTF8).startswith(b"{") and first.rstrip().endswith(b"}")
+    if is_a_row and any(block.strip() for block in _blocks(path, max(start, len(first)))):
+        return read_json_lines(path, start, is_finished)
+    document = json.loads(b"".join(_blocks(path)))
     if isinstance(document, list):
         return _of_list(document)
     if not isinstance(document, dict):
@@ -120,7 +132,7 @@ def summary(row: Row) -> Curves:
 
 
 def read_return_value(path: str, start: int, is_finished: bool) -> Curves:
-    value = json.loads(_read(path)[1])
+    value = json.loads(b"".join(_blocks(path)))
     if isinstance(value, list):
         value = {f"return.{index}": item for index, item in enumerate(value)}
     return summary(value if isinstance(value, dict) else {"return": value})
