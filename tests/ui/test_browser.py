@@ -144,6 +144,8 @@ def test_submit_watch_read_the_log_and_cancel_another(project, serve, page):
     text = project.write("a.yaml", "name: short\nlaunch: {script: train.py, num_gpus: 0, args: [0]}\n").read_text()
     page.goto(serve("a.yaml").url)
     click(page, "Submit…")
+    page.get_by_text("Rehearse first").click()
+    expect(page.get_by_role("checkbox", name="Rehearse first")).to_be_checked()
     one(page.get_by_role("button", name="Submit to Slurm")).dblclick()
     until(project.runs)
     page.reload()
@@ -152,6 +154,7 @@ def test_submit_watch_read_the_log_and_cancel_another(project, serve, page):
     expect(box(page, "success")).to_have_text("short: COMPLETED")
     expect(code(page)).to_contain_text("the answer is 42")
     assert len(project.runs()) == 1
+    assert "the answer is 42" in project.cli("logs", "--rehearsal").stdout
 
     click(page, "Compose", "link")
     editor(page).fill(text.replace("short", "long").replace("[0]", "[600]"))
