@@ -75,14 +75,6 @@ class Summaries:
         for folder, entry in entries.items():
             yield {name: Reading(*reading) for name, reading in entry[question].items()}, problems.get(folder, [])
 
-    def of(self, folder: str, sources: Sources, best: Best | None, notes: list[str]) -> Summary:
-        ((summary, problems),) = self.of_all({folder: sources}, best)
-        notes += problems
-        return summary
-
-    def save(self) -> None:
-        """`of_all` has done so."""
-
     def _save(self) -> None:
         """Reading needs no right to write, and puts nothing into another user's run."""
         with contextlib.suppress(OSError, UsageError):

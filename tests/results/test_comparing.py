@@ -6,9 +6,11 @@ import os
 import random
 import shlex
 import statistics
+import sys
 from html.parser import HTMLParser
 
 import pytest
+from project import sh
 
 import expcompile
 from expcompile import UsageError, read_results
@@ -160,6 +162,24 @@ def test_a_second_call_reads_only_what_has_changed(sweep, monkeypatch):
         with open(f"{sweep}/.results.json", "w") as file:
             file.write(damage)
         assert read_results().rows[0].metrics["loss"] == 0.5
+
+
+@pytest.mark.parametrize("fault", ["pass", "os.getpid() == parent or os._exit(1)"])
+def test_several_processes_give_the_same_rows(sweep, fault):
+    """In a new Python, since pytest's workers have threads. If a process dies, its share is read after all."""
+    code = f"""import os, expcompile
+from expcompile.results import summaries
+summaries._BYTES_TO_SHARE, os.sched_getaffinity = 0, lambda _: range(4)
+parent, summary = os.getpid(), summaries._summary
+def watched(*arguments):
+    {fault}
+    os.write(2, b"%d " % os.getpid())
+    return summary(*arguments)
+summaries._summary = watched
+print(expcompile.read_results().to_json(), end="")"""
+    done = sh(sys.executable, "-c", code)
+    os.unlink(f"{sweep}/.results.json")
+    assert done.stdout == read_results().to_json() and len(set(done.stderr.split())) == (4 if fault == "pass" else 1)
 
 
 HOSTILE = [
