@@ -58,7 +58,7 @@ def of_shell(launch_plan: LaunchPlan, outcome: Outcome, doubts: Doubts) -> Itera
         re.sub(r"^\S*enter\.sh: (eval: )?line \d+: ", "", line) for line in lines if not line.startswith("expcompile: ")
     ]
     cause = next(
-        (line for line in said if re.search(r"(?i)error|not found|no such|unable|not exist", line)), "".join(said[-1:])
+        (line for line in said if re.search(r"(?i)error|not ?found|no such|unable|not exist", line)), "".join(said[-1:])
     )
     if step.isdigit():
         items = [*launch_plan.environment.set_up, *launch_plan.environment.inner_set_up]
@@ -99,7 +99,7 @@ def of_shell(launch_plan: LaunchPlan, outcome: Outcome, doubts: Doubts) -> Itera
 
 def of_probe(fact: dict[str, Any], case: Case, doubts: Doubts) -> Iterator[Finding]:
     config, message = case.launch.plan.config, fact["message"]
-    near = did_you_mean(fact["word"], fact["choices"]) if "word" in fact else ""
+    near = _near(fact["word"], fact["choices"]) if "word" in fact else ""
     if fact.get("only_if_near") and not near:
         return
     if config.program.style == "file" and fact.get("flag") == config.settings.launch.config_flag.rstrip("="):
@@ -121,6 +121,11 @@ def of_probe(fact: dict[str, Any], case: Case, doubts: Doubts) -> Iterator[Findi
     if fact["level"] == "warning" and "target" in fact:
         message += ". The job fails if the program instantiates it"
     yield _finding(fact["level"], fact["code"], message, at, doubts.about(fact), near)
+
+
+def _near(word: str, choices: list[str]) -> str:
+    """Of a class and its module, such as `AdamW` and `adamw`, the later one is named."""
+    return did_you_mean(word, sorted(choices, key=lambda choice: choice[:1].isupper() == word[:1].isupper()))
 
 
 def _in_sweep(case: Case, message: str) -> Location | None:

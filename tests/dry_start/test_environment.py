@@ -34,7 +34,7 @@ def test_conda_and_modules(project, trial, site_software):
     site_software(conda_envs=["ml"], modules=["cuda"])
     project.write("train.py", f"import os\nassert os.environ['FROM_MODULE'] and os.environ['CONDA_PREFIX']{GUARD}")
     trial.refuses("env:\n  modules:\n    - cuda\n    - cdua", environment=[("cfg.yaml:4", "cdua")])
-    trial.refuses("env:\n  conda_env: lm", environment=[("cfg.yaml:2", "lm")])
+    trial.refuses("env:\n  conda_env: lm", environment=[("cfg.yaml:2", "Could not find conda environment: lm")])
     assert trial.is_silent("env: {conda_env: ml, modules: [cuda]}")
 
 

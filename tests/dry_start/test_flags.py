@@ -83,6 +83,18 @@ def test_what_the_parser_misreads(project, trial):
     assert trial.is_silent("launch: {args: [--amp, true, --ema]}")
 
 
+def test_a_click_group_is_followed_to_its_command_and_not_invoked(project, trial, need):
+    need("click")
+    group = "import click\n@click.group()\ndef cli():\n    open('worked', 'w')\n"
+    project.write("train.py", f"{group}@cli.command('fit')\n@click.option('--epochs')\n{MAIN}{GUARD}cli()")
+    trial.refuses("launch: {args: [fit, --epoch, 3]}", refused_flag=[("cfg.yaml:1", "Did you mean `--epochs`?")])
+
+
+def test_it_says_when_a_missing_guard_leaves_flags_unchecked(project, trial):
+    project.write("train.py", f"{ARGPARSE}print(parser)\nparser.parse_args()")
+    trial.only_notes(with_args("epocs: 1"), "no `__main__` guard")
+
+
 def test_a_required_flag_and_an_override(project, trial):
     project.write("train.py", f"{ARGPARSE}parser.add_argument('--data', required=True)\n{GUARD}parser.parse_args()")
     trial.refuses(with_args("dtaa: d"), refused_flag=[("cfg.yaml:4", "Did you mean `--data`?")])

@@ -121,6 +121,11 @@ def test_sound_targets_and_the_cache(app, trial):
     assert trial("optimizer: {lr: 0.7}\nevaluate: false\nnet: {_target_: parts.Nt}")[0][:2] == ("error", "bad-target")
 
 
+def test_a_fault_in_a_targets_module_is_shown_there(project, app, trial):
+    project.write("parts.py", "import os\nimport absent")
+    assert {row[:3] for row in trial("evaluate: false")} == {("error", "missing-import", "parts.py:2")}
+
+
 def test_each_option_of_a_swept_group(app, trial):
     trial.refuses(
         "launch: {sweep: {grid: {net: [small, wide], optimizer.lr: [1, 2]}}}",

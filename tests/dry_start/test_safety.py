@@ -53,7 +53,12 @@ def test_under_the_guard_only_the_way_to_the_parser_is_open(project, trial, work
 
 def test_nothing_runs_after_the_parser_or_without_a_guard(project, trial):
     project.write("helper.py", "raise SystemExit('helper ran')")
-    for code in (f"{PARSER}{GUARD}parser.parse_args()\n    1 / 0", f"import helper\n{PARSER}1 / 0", f"{GUARD}1 / 0"):
+    for code in (
+        f"{PARSER}{GUARD}parser.parse_args()\n    1 / 0",
+        f"import helper\n{PARSER}parser.parse_args()\n1 / 0",
+        f"{PARSER}{GUARD}parser.parse_known_args()\n    while True: pass",
+        f"{GUARD}1 / 0",
+    ):
         project.write("train.py", code)
         assert trial.is_silent(FILE)
 

@@ -52,7 +52,11 @@ def check(parser: Parser, given: list[str] | None) -> None:
     with leash.holding(""):
         _check_cases(parser, given, whole)
     is_busy = False
-    if parser.is_last or "error" in report.levels:
+    parses = (
+        re.findall(rb"\.parse_\w*args\w*\(|hydra\.main|CLI\(|cli\(|@click", text) for text in sources.texts.values()
+    )
+    is_alone = sum(map(len, parses)) == 1 and leash.is_guarded()  # by then, all its files have been read
+    if parser.is_last or is_alone or "error" in report.levels:
         finish()
     first.enter()
 

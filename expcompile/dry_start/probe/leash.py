@@ -69,6 +69,10 @@ def _hold(mode: str) -> None:
     sys.setprofile(_watch if mode else None)
 
 
+def is_guarded() -> bool:
+    return _mode == "guarded"
+
+
 def release() -> None:
     global stop
     _hold("")

@@ -18,12 +18,14 @@ from . import cases, failures, flags, hydra_app, imports, leash, parsers, report
 from .written_parser import written_parser
 
 _PARSES = r"\bparse_(known_)?args|ArgumentParser|LightningCLI|\b(import|from) +(click|typer|tyro|jsonargparse|hydra)"
+_SURELY_PARSES = rb"hydra\.main|LightningCLI\(|ArgumentParser\(|tyro\.cli|typer\.|@click\."
+_PARSER_PACKAGES = r"/(click|typer|tyro|jsonargparse|hydra)/"
 
 
 class Program:
     def __init__(self, request: dict[str, Any]) -> None:
         self.request, self.file, self.package = request, "", ""
-        self.has_loaded = self.is_ending = False
+        self.has_loaded = self.is_read_only = self.is_ending = False
 
     def start(self) -> None:
         request = self.request
@@ -53,9 +55,7 @@ class Program:
         else:
             imports.read(self.file, self.package)
             imports.try_libraries(self.file)
-            report.found(
-                "detail", "dry-start", "the program has no `__main__` guard, so it was read, not run", file=self.file
-            )
+            self.is_read_only = True
 
     def _find(self, name: str) -> Any:
         spec = imports.locate(name)
@@ -92,6 +92,7 @@ class Program:
                 self.has_loaded = True
                 self._read_behind(node, names)
                 if not sources.mentions(_PARSES):
+                    report.found("detail", "dry-start", "the program shows no parser that a dry start can ask")
                     return
             if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
                 continue  # alone, it would become the docstring
@@ -102,12 +103,11 @@ class Program:
     def _read_behind(self, guard: ast.stmt, names: dict[str, Any]) -> None:
         """A short script may only call the main function of an installed package."""
         for name in {sources.name_of(node.func) for node in ast.walk(guard) if isinstance(node, ast.Call)}:
-            module = sys.modules.get(getattr(names.get(name), "__module__", ""))
-            if (
-                re.search("main|cli", name)
-                and (file := getattr(module, "__file__", None))
-                and sources.kind_of(file) == "library"
-            ):
+            function = getattr(names.get(name), "callback", names.get(name))  # which a click command holds
+            module = sys.modules.get(function.__module__) if isinstance(function, types.FunctionType) else None
+            file = getattr(module, "__file__", None)
+            is_library = sources.kind_of(file) == "library" and not re.search(_PARSER_PACKAGES, file or "")
+            if re.search("main|cli", name) and file and is_library:
                 sources.adopt(file)
                 imports.read(file, getattr(module, "__package__", ""))
         imports.read(self.file, self.package)
@@ -147,6 +147,11 @@ class Program:
         if is_unasked and (parser := written_parser(self.file, imports.surely_run(self.file)[0])):
             sys.argv[1:] = cases.everything[0].enter()
             flags.check(parsers.of_argparse(parser), None)
+        if self.is_read_only:
+            is_unchecked = not cases.rules and sys.argv[1:] and re.search(_SURELY_PARSES, sources.texts[self.file])
+            but = "; its arguments were not checked" if is_unchecked else ""
+            message = f"{os.path.basename(self.file)} has no `__main__` guard, so it was read, not run{but}"
+            report.found("note" if is_unchecked else "detail", "dry-start", message)
 
     def _basis(self, is_whole: bool) -> dict[str, Any]:
         """What the verdict rests on, and which other values it holds for."""

@@ -126,10 +126,12 @@ def _findings(
     if isinstance(target, _NoSuchName):
         yield level("_target_"), "bad-target", f"`{name}` does not resolve: {target}", ["_target_"], target.where
     elif isinstance(target, BaseException):
-        _, message, where = failures.describe(target)
+        code, message, where = failures.describe(target)
         place = f" ({where['file']}:{where['line']})" if where["file"] else ""
         if doubt := failures.why_unsure(target):
             yield "note", "bad-target", f"`{name}` was not checked, since {doubt}: {message}{place}", ["_target_"], {}
+        elif where["file"] and level("_target_") == "error":
+            yield "error", code, f"{message}; the config needs this file for `{name}`", ["_target_"], where
         else:
             near = {k: v for k, v in where.items() if k in ("module", "word", "choices")}
             yield level("_target_"), "bad-target", f"`{name}` cannot be imported: {message}{place}", ["_target_"], near
