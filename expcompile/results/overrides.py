@@ -20,6 +20,9 @@ def overrides_of(entry: Entry, differing: dict[str, Any], over: Collection[str])
         found = {_key(cell): cell for cell in re.split(r" (?=[^\s=]+=|~)", label)[1:]}
         return [override for key, override in found.items() if key not in over]
     found = {_key(override): override for override in owners.run.record.overrides}
+    if owners.run.record.search:  # or the file would start the search again
+        sweep = ".".join([*[WRAPPER] * bool(re.search(rf"(?m)^\W?{WRAPPER}\W?:", owners.config_text)), "launch.sweep"])
+        found = {key: text for key, text in found.items() if not key.startswith(sweep)} | {sweep: f"{sweep}=null"}
     in_file = {key: value for key, value in differing.items() if key not in found and not key.startswith("$")}
     for key, value in (in_file | entry.params).items():
         added = re.search(rf"\+\+?(?={re.escape(key)}[\"']?\s*[:=])", owners.config_text)

@@ -8,6 +8,7 @@ import shlex
 import statistics
 import sys
 from html.parser import HTMLParser
+from pathlib import Path
 
 import pytest
 from project import sh
@@ -125,6 +126,15 @@ def test_the_winners_overrides_give_the_winners_point(project, finished):
     overrides = shlex.split(project.quick("results", "--metric", "loss", "--min", "--best").stdout)
     (task,) = expcompile.load("sweep.yaml", overrides).plan.tasks
     assert task.params == {key.lstrip("+"): value for key, value in winner.items()}
+
+
+def test_a_search_is_ranked_by_its_own_metric_and_its_winner_runs_alone(project, finished):
+    folder = Path(finished([({"lr": lr}, OK, curve(*losses)) for lr, losses in ((1, (3, 2)), (2, (1, 4)))]))
+    record = json.loads((folder / "record.json").read_text())
+    search = {"metric": "loss", "goal": "min", "at": "best"}
+    (folder / "record.json").write_text(json.dumps(record | {"search": search}))
+    overrides = read_results().overrides()
+    assert overrides == ["launch.sweep=null", "lr=2"] and expcompile.load("sweep.yaml", overrides).plan.kind == "single"
 
 
 @pytest.mark.parametrize(
