@@ -53,10 +53,9 @@ def _status(status: Status, with_next_steps: bool) -> dict[str, Any]:
 def _batch(settings: dict[str, Any], earlier_run: str | None, **given: Any) -> Any:
     """Every batch of a sweep runs the snapshot that the first one took."""
     from expcompile.api.batch import load_batch
-    from expcompile.remote.bundle import FOR_JOBS
     from expcompile.script.quoting import quote
 
-    env, plugin = settings.setdefault("env", {}), quote(str(Path(__file__).parents[2] / FOR_JOBS))
+    env, plugin = settings.setdefault("env", {}), quote(str(Path(__file__).parents[2] / "for-jobs"))
     setup = [own] if isinstance(own := env.get("setup") or [], str) else own
     env["setup"] = [*setup, f"export PYTHONPATH=${{PYTHONPATH:+$PYTHONPATH:}}{plugin}"]
     batch = load_batch(settings, **given, earlier=None, python="python")

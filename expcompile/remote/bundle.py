@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 from expcompile.bundled import TEMPLATES
 
-FOR_JOBS = "expcompile_for_jobs"  # what the Hydra launcher's jobs import, whatever their environment has
 LIBRARIES = "antlr4 cloudpickle hydra jinja2 markupsafe omegaconf packaging submitit typing_extensions yaml"
 
 
@@ -19,9 +18,7 @@ def _places() -> dict[str, str]:
     places = [os.path.dirname(str(s.origin)) if s.submodule_search_locations else str(s.origin) for s in specs]
     named = {os.path.basename(place): place for place in places} | {"expcompile/templates": str(TEMPLATES)}
     plugins = glob.glob(f"{glob.escape(os.path.dirname(named['expcompile']))}/hydra_plugins/expcompile_*")
-    for folder in ("hydra_plugins", f"{FOR_JOBS}/hydra_plugins"):
-        named |= {f"{folder}/{os.path.basename(place)}": place for place in sorted(plugins)}
-    return named | {f"{FOR_JOBS}/cloudpickle": named["cloudpickle"]}
+    return named | {f"hydra_plugins/{os.path.basename(place)}": place for place in sorted(plugins)}
 
 
 def _files(name: str, path: str) -> Iterator[tuple[str, str]]:
@@ -40,7 +37,7 @@ def version() -> str:
     stamps = []
     for name, place in _places().items():
         main = f"{place}/__init__.py" if os.path.isdir(place) else place
-        for path in [path for _, path in _files(name, place)] if name.startswith("expcompile") else [main]:
+        for path in [path for _, path in _files(name, place)] if "expcompile" in name else [main]:
             stamps.append((path, (facts := os.stat(path)).st_size, facts.st_mtime_ns))
     return hashlib.sha256(ascii(stamps).encode()).hexdigest()[:12]
 

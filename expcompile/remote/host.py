@@ -151,21 +151,17 @@ class Host:
         raise failure
 
     def _files(self, sending: Sending) -> tuple["ProjectFiles", Any]:
-        from concurrent.futures import ThreadPoolExecutor
-
         from expcompile.remote.project_files import ProjectFiles
         from expcompile.snapshot.git import git_state
 
-        with ThreadPoolExecutor(1) as pool:
-            commit = pool.submit(git_state, self.root)
-            files = ProjectFiles(self.root, self.folder, sending.named, self.memory.asked(sending.asked))
+        files = ProjectFiles(self.root, self.folder, sending.named, self.memory.asked(sending.asked))
         for note in () if sending.is_quiet else files.notes(self.name):
             self.notify(f"expcompile: {note}")
-        return files, commit.result()
+        return files, git_state(self.root)
 
     def _session(self, may_prompt: bool, installer: str = "") -> contextlib.AbstractContextManager[Session]:
-        script = (TEMPLATES / "remote/start.sh").read_text()
-        script += f"log_in {bundle.version()} {shlex.quote(installer)}; exit\n"
+        script = re.sub(r"(?m)^ +|(^| +)# .*", "", (TEMPLATES / "remote/start.sh").read_text())
+        script += f"log_in {bundle.version()} {shlex.quote(installer)}"
         return self.connection.session(script, may_prompt, patience() * (10 if installer else 2))
 
     def _exchange(

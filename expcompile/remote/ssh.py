@@ -12,7 +12,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
 
 from expcompile.errors import HostUnreachableError, UsageError
 from expcompile.files import read_text, write_atomic
@@ -136,30 +135,26 @@ class Connection:
                 return True
         return False
 
-    @contextlib.contextmanager
-    def session(self, script: str, may_prompt: bool, seconds: float) -> Iterator["Session"]:
-        session = Session(self.host, [*self.log_in(may_prompt), self.host, "exec bash --norc -s"], seconds)
-        session.script, session.turn = os.fsencode(script), f"{self._own}.turn"
-        try:
-            yield session
-        finally:
-            session.close()
+    def session(self, script: str, may_prompt: bool, seconds: float) -> contextlib.closing["Session"]:
+        """The script goes in the command, since input takes a round trip more. No login shell minds these escapes."""
+        escaped = re.sub(rb"[^\w /.,=-]", lambda found: b"\\x%02x" % found[0][0], script.encode()).decode()
+        command = f"""exec bash --norc -c 'eval "$(printf %b "{escaped}")"'"""
+        ssh = [*self.log_in(may_prompt), self.host, command]
+        return contextlib.closing(Session(self.host, ssh, seconds, f"{self._own}.turn"))
 
 
 class Session:
-    """A bash on the host that reads `script`. Any failure of the link raises `LinkLostError`."""
+    """One command on the host. Any failure of the link raises `LinkLostError`."""
 
-    script: bytes
-    turn: str  # the lock that is held by whoever waits for a session
-
-    def __init__(self, host: str, command: list[str], seconds: float) -> None:
-        self._host, self._command, self._seconds = host, command, seconds
+    def __init__(self, host: str, command: list[str], seconds: float, turn: str) -> None:
+        """`turn` is the lock that is held by whoever waits for a session."""
+        self._host, self._command, self._seconds, self._turn = host, command, seconds, turn
         self._open = contextlib.ExitStack()
 
     def begin(self, kind: str, value: object, body: bytes = b"") -> None:
-        """Sends the script and the first message, without waiting for the host."""
+        """Sends the first message, without waiting for the host."""
         self._first = kind, value, body
-        with open(self.turn, "a") as turn:
+        with open(self._turn, "a") as turn:
             fcntl.flock(turn, fcntl.LOCK_SH)
         self._start()
 
@@ -182,13 +177,12 @@ class Session:
         for part in (ours, self._wire.source, self._wire.target):
             self._open.enter_context(contextlib.suppress(OSError))
             self._open.enter_context(part)
-        self._wire.target.write(self.script)
         self.send(*self._first)
 
     def greeting(self) -> Message:
         """The first answer. If the host allows no more sessions, this waits for its turn."""
         deadline = time.monotonic() + self._seconds
-        with open(self.turn, "a") as turn:
+        with open(self._turn, "a") as turn:
             while True:
                 try:
                     return self.receive()

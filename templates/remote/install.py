@@ -28,6 +28,9 @@ def install(archive, folder):
         archive.extractall(packages := f"{draft}/lib/python{sys.version_info[0]}.{sys.version_info[1]}/site-packages")
         with open(f"{packages}/host.pth", "w") as file:  # after ours come this Python's, for an extra such as Optuna
             print(site.getusersitepackages(), *site.getsitepackages(), sep="\n", file=file)
+        os.mkdir(f"{packages}/for-jobs")  # what the Hydra launcher's jobs import, whatever their environment has
+        for name in ("expcompile", "hydra_plugins", "cloudpickle"):
+            os.symlink(f"../{name}", f"{packages}/for-jobs/{name}")
         try:
             os.rename(draft, folder)
         except OSError:  # another command was quicker, or the Python that it was made from is gone

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The first thing that a session sends. `bash -s` reads no further than the line that calls `log_in`.
+# The command of every session, with a call of `log_in` added and the comments taken out.
 
 answer() { printf '\n\036expcompile ["%s", 0, null]\n' "$1"; }
 

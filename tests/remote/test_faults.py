@@ -48,9 +48,7 @@ def test_a_link_that_drops_just_after_sbatch_accepted_the_job_leaves_one_job(lap
     if then == "the client is killed":
         client.kill()
     if then == "the host's end is killed":
-        os.kill(
-            max(pid for pid, line in laptop.server.processes() if "remote.server" in line and "start" not in line), 9
-        )
+        os.kill(max(pid for pid, line in laptop.server.processes() if line.endswith("remote.server\0")), 9)
     laptop.link.drop(stays_down=then == "it stays down")
     go.write_text("\n")
     printed, said = client.communicate()

@@ -60,6 +60,7 @@ def test_a_sweep_and_a_pipeline_are_submitted_followed_retried_and_pulled(laptop
     followed = laptop.cli("logs", "-f", sweep).stdout
     assert re.findall(r"(\w+) --n (\d)", followed) == [("first", "1"), ("mended", "2")]
     assert f"==> {sweep}/points/" in followed
+    assert "GPU-hours" in laptop.cli("usage", sweep).stdout  # any command about a run goes to its host
     laptop.cli("pull", sweep), laptop.cli("pull", "p")
     logs = [path.read_text().split()[0] for path in laptop.path.glob("outputs/lab/*/[ps]*/*/log.out")]
     assert sorted(logs) == ["first", "first", "mended", "mended"]
