@@ -49,14 +49,20 @@ def _confirm(draft: Draft, launch: Confirmation) -> None:
     say("info", request or f"It runs on {socket.gethostname()} itself, outside Slurm.")
     if on_slurm:
         why = "A short, small copy runs first. If it fails, the job is stopped in the queue."
-        launch.rehearse = st.checkbox("Rehearse first", is_set, help=why)
+        st.checkbox("Rehearse first", is_set, key="rehearse", help=why)
     show_problems(experiment.warnings)
     if not draft.is_saved:
         st.caption("The editor's text is what runs. The run's folder keeps a copy of it.")
     with st.container(horizontal=True):
-        st.button("Submit to Slurm" if on_slurm else "Run now", type="primary", on_click=launch.confirm)
+        st.button("Submit to Slurm" if on_slurm else "Run now", type="primary", on_click=_start, args=[launch])
         if st.button("Not now"):
             st.rerun()
+
+
+def _start(launch: Confirmation) -> None:
+    """The tick and the click may arrive together, before the dialog is drawn again."""
+    launch.rehearse = st.session_state.get("rehearse") if launch.cluster == "slurm" else None
+    launch.confirm()
 
 
 def _report(draft: Draft, launch: Confirmation) -> None:
