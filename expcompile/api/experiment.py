@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from expcompile.errors import ConfigError, OverLimitError, PreflightError, Problem, UsageError, warning
 from expcompile.lint.skipping import kept
@@ -15,7 +15,6 @@ from expcompile.plan.launch.environment import plan_environment
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import make_plan, slurm_job_scripts
-from expcompile.script import previews
 from expcompile.settings import experiment_file
 from expcompile.settings.secrets import by_reference, is_secret
 from expcompile.yaml.nodes import from_python
@@ -28,11 +27,11 @@ if TYPE_CHECKING:
     from expcompile.api.run import Run
     from expcompile.runs.resume_plan import Resume
     from expcompile.schedulers.submitit_jobs import RunJob
+    from expcompile.script.previews import StageSummary
 
 StrPath = str | os.PathLike[str]
-_Given = tuple[
-    experiment_file.Document, Sequence[str], bool, str | None, str | None, bool
-]  # the arguments of `make_plan`
+# The arguments of `make_plan`
+_Given = tuple[experiment_file.Document, Sequence[str], bool, str | None, str | None, bool]
 
 
 def load(
@@ -69,22 +68,16 @@ def load(
     if on is not None:
         from expcompile.remote.experiment import RemoteExperiment
 
-        flags = {"multirun": multirun, "from_stage": from_stage, "only_stage": only_stage, "force": force}
-        named = {"source": source, "overrides": overrides, "site": site, "text": text, "templates": templates}
-        return RemoteExperiment(
-            on,
-            {
-                "load": {
-                    **named,
-                    **flags,
-                    "serial": serial,
-                    "resume": resume,
-                    "forget": forget,
-                    "skip_checks": skip_checks,
-                }
-            },
-            send,
-        )
+        there: dict[str, Any] = {"source": source, "overrides": overrides, "site": site, "text": text}
+        there |= {"multirun": multirun, "from_stage": from_stage, "only_stage": only_stage, "force": force}
+        there |= {
+            "serial": serial,
+            "resume": resume,
+            "forget": forget,
+            "skip_checks": skip_checks,
+            "templates": templates,
+        }
+        return RemoteExperiment(on, {"load": {**there, "templates": templates}}, send)
     if source is None:
         from expcompile.runs.resume_plan import own_file
 
@@ -122,14 +115,6 @@ def _path(path: StrPath | None) -> str | None:
 
 def _to_stderr(message: str) -> None:
     print(message, file=sys.stderr)
-
-
-class StageSummary(NamedTuple):
-    name: str
-    launcher: str
-    nodes: int
-    gpus: int
-    workers: int
 
 
 class Experiment:
@@ -185,6 +170,8 @@ class Experiment:
 
     def command(self, hydra_config: StrPath | None = None, *, write: bool = True) -> str:
         """The launch command. Unless a config's path is given, the content is written so that it runs as it is."""
+        from expcompile.script import previews
+
         if self.plan.stages:
             commands = list(previews.pipeline_commands(self.plan, self.plan.tasks))
         else:
@@ -196,6 +183,8 @@ class Experiment:
 
     def hydra_config(self, *, compose: bool = False, resolve: bool = False) -> str:
         """The content. `compose` gives what a Hydra app will get; `resolve` fills in what it can."""
+        from expcompile.script import previews
+
         return previews.content(self.plan, self._launch_plan, compose, resolve)
 
     def env(self, *, secrets: bool = True) -> dict[str, str]:
@@ -203,6 +192,8 @@ class Experiment:
 
         Without `secrets`, so does a token or password.
         """
+        from expcompile.script import previews
+
         given = {name: value for name, value in os.environ.items() if secrets or not is_secret(name, suspect=True)}
         result: dict[str, str] = {}
         for name, value in previews.exports(self.plan, self._launch_plan):
@@ -211,6 +202,8 @@ class Experiment:
 
     def env_exports(self) -> str:
         """The same as `export` lines."""
+        from expcompile.script import previews
+
         return previews.export_lines(self.plan, self._launch_plan)
 
     def env_set_up(self) -> dict[str, Any]:
@@ -220,15 +213,21 @@ class Experiment:
 
     def env_args(self) -> str:
         """The same in one line, with `-` for no conda environment."""
+        from expcompile.script import previews
+
         return previews.env_args(self._launch_plan)
 
     def slurm(self) -> dict[str, str]:
         """The main values of the Slurm request, such as `NODES` and `TIME`."""
+        from expcompile.script import previews
+
         script = slurm_job_scripts(self.plan, chained=False)[0]
         return previews.slurm_values(script.directives, script.gpus)
 
     def slurm_lines(self) -> str:
         """The same as `KEY=value` lines for the shell."""
+        from expcompile.script import previews
+
         return previews.assignments(self.slurm())
 
     def gpu_hours(self) -> float | None:
@@ -237,10 +236,14 @@ class Experiment:
 
     def setting(self, name: str) -> str:
         """The value in force of a meta key such as `launch.num_gpus`, as text; empty if it has none."""
+        from expcompile.script import previews
+
         return previews.setting(self._launch_plan, name)
 
     def data_files(self) -> list[str]:
         """The paths that preflight checks, with `${NAME}` left for the job."""
+        from expcompile.script import previews
+
         return previews.data_files(self.plan)
 
     def points(self) -> dict[str, str]:
@@ -249,8 +252,12 @@ class Experiment:
 
     def stages(self) -> list[StageSummary]:
         """A pipeline's stages, each with its `name`, `launcher`, `nodes`, `gpus` and `workers`."""
+        from expcompile.script import previews
+
         return [
-            StageSummary(one.stage.name, one.layout.launcher, one.layout.nodes, one.gpus, one.stage.workers or 0)
+            previews.StageSummary(
+                one.stage.name, one.layout.launcher, one.layout.nodes, one.gpus, one.stage.workers or 0
+            )
             for one in self.plan.launch_plans
             if one.stage
         ]

@@ -32,7 +32,7 @@ def list_sites() -> tuple[list[dict[str, Any]], list[str]]:
     except ConfigError as error:
         chosen = None
         errors.append(str(error))
-    files = profile_files(here)
+    files = list(profile_files(here))
     for path in sorted({path.stem.lower(): path for path in reversed(files)}.values(), key=lambda path: path.stem):
         try:
             site = load_profile(str(path), here).site

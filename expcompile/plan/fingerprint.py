@@ -156,12 +156,16 @@ def _config_files(config: ResolvedConfig) -> dict[str, str]:
     return found
 
 
+def _plain_key(key: Any) -> Any:
+    return key.hex() if isinstance(key, bytes) else key
+
+
 def _plain(node: Node, is_top: bool = True) -> Any:
     if isinstance(node, Seq):
         return [_plain(item, False) for item in node.items]
     if not isinstance(node, Map):
         return node.value if not isinstance(node.value, bytes) else {"bytes": node.value.hex()}
-    entries = {json.dumps(key, default=bytes.hex): _plain(item, False) for key, item in node.entries.items()}
+    entries = {json.dumps(_plain_key(key)): _plain(item, False) for key, item in node.entries.items()}
     # Programs go through a mapping of mappings, such as transforms or callbacks, in its order.
     is_ordered = not is_top and len(entries) > 1 and all(isinstance(item, Map) for item in node.entries.values())
     return {"ordered": list(entries.items())} if is_ordered else entries

@@ -92,7 +92,7 @@ def _style_for_content(launch: Map, script: Word | None, source: Path | None, na
         fix = "Correct the name. If it is only on the cluster, set `launch.config_style` to hydra, flags or file."
         raise PreflightError(Problem("missing-program", message, node.at, fix))
     text = module.text if (module := read_module(source)) else ""
-    if re.search(r"(HfArgumentParser|TrlParser)\(", text) and not re.search(r"['\"]-c['\"]", text):
+    if ("HfArgumentParser(" in text or "TrlParser(" in text) and not re.search(r"['\"]-c['\"]", text):
         return "flags", "the program's source uses HfArgumentParser"
     return "file", "there is content, and no @hydra.main in the program"
 

@@ -12,7 +12,6 @@ from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, strin
 from expcompile.yaml.words import Var, Word, absolute, shown, with_home
 
 PLACEHOLDERS = ("??", "???")
-_NOT_A_PATH = re.compile(r"^[A-Za-z][\w+.-]*://|(^|/)\?{2,3}(/|$)")
 
 
 class NeededPath(NamedTuple):
@@ -53,7 +52,9 @@ def needed_paths(
     found += [NeededPath(check.path, check.when, at) for check, at in listed]
     paths: dict[Word, NeededPath] = {}
     for needed in found:
-        if not needed.path or _NOT_A_PATH.search(shown(needed.path)):
+        first, *others = shown(needed.path).split("/")
+        is_url = first.endswith(":") and others[:1] == [""]
+        if not needed.path or is_url or any(name in PLACEHOLDERS for name in (first, *others)):
             continue
         if any(isinstance(part, Var) and is_surely_secret(part.name) for part in needed.path):
             continue  # a failed check would print it

@@ -22,6 +22,14 @@ from expcompile.yaml.words import Word, expanded, filled, literal, shown, word, 
 from expcompile.yaml.writer import to_yaml
 
 
+class StageSummary(NamedTuple):
+    name: str
+    launcher: str
+    nodes: int
+    gpus: int
+    workers: int
+
+
 class Command(NamedTuple):
     text: str
     files: dict[Path, str]  # that it needs

@@ -26,7 +26,8 @@ class _GpuRequest(Text):
     expects = "an option with a count, such as `gres=gpu:{count}`"
 
     def convert(self, text: str, node: Node, name: str) -> str:
-        if not re.fullmatch(r"(--)?[a-z][a-z-]*=[^{}\s]*(\{(count|total|per_task)\}[^{}\s]*)+", text):
+        plain = text.replace("{count}", "0").replace("{total}", "0").replace("{per_task}", "0")
+        if plain == text or not re.fullmatch(r"(--)?[a-z][a-z-]*=[^{}\s]+", plain):
             raise self.wrong(node, name, "The counts are `{count}`, `{total}` and `{per_task}`.", text)
         return text.removeprefix("--")
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
@@ -52,16 +53,17 @@ def user_folder() -> Path:
 
 def _own_folders(start: Path) -> list[Path]:
     """The project's folder, nearest above `start`, and the user's."""
-    project = next((up / PROJECT_FOLDER for up in (start, *start.parents) if os.path.isdir(up / PROJECT_FOLDER)), None)
-    return [project, user_folder()] if project else [user_folder()]
+    project = next((up for up in (start, *start.parents) if os.path.isdir(f"{up}/{PROJECT_FOLDER}")), None)
+    return [project / PROJECT_FOLDER, user_folder()] if project else [user_folder()]
 
 
-def profile_files(start: Path) -> list[Path]:
+def profile_files(start: Path) -> Iterator[Path]:
     """Every profile, first those that shadow the others: the project's, the user's, the site's, the bundled."""
     shared = os.environ.get("EXPCOMPILE_SITE_PATH", "/etc/expcompile/sites").split(os.pathsep)
     folders = [*(folder / "sites" for folder in _own_folders(start)), *map(Path, filter(None, shared)), BUNDLED]
-    paths = (folder / name for folder in folders for name in sorted(list_folder(folder)))
-    return [path for path in paths if re.fullmatch(r"[^.].*\.ya?ml", path.name)]
+    for folder in folders:
+        names = sorted(list_folder(folder))
+        yield from (folder / name for name in names if name.endswith((".yaml", ".yml")) and name[0] != ".")
 
 
 @lru_cache(maxsize=64)  # every stage and kind of point chooses its profile anew
