@@ -29,7 +29,7 @@ EXIT_CODES = {
     errors.JobFailedError.exit_code: "The job failed, timed out or was cancelled.",
     errors.ConfigError.exit_code: "A bad call or a bad file. For `check`, any error; with `--strict`, any warning.",
     errors.PreflightError.exit_code: "Preflight failed.",
-    errors.SlurmError.exit_code: "Slurm refused the request, would refuse it, or is out of reach.",
+    errors.SlurmError.exit_code: "Slurm refused the request or would refuse it, or Slurm or a host is out of reach.",
     130: "Interrupted.",
     141: "The reader of the output went away.",
 }

@@ -92,7 +92,7 @@ def _dispatch(words: list[str]) -> int:
     if after_options:
         has_subcommands = any(action.nargs == argparse.PARSER for action in parser._actions)
         args = (parser.parse_args if has_subcommands else parser.parse_intermixed_args)(words[1:])
-    status, given = None, {name for name, value in vars(args).items() if value or name in ("on", "run")}
+    status, given = None, {name for name, value in vars(args).items() if value or name in ("on", "run", "runs")}
     if given & {"on", "send"} or (given & {"run", "runs", "resume", "after"} and project_with_hosts()):
         from expcompile.cli.on_host import route
 

@@ -1,11 +1,16 @@
 """The arguments that name an experiment, shared by every command that compiles one."""
 
+from __future__ import annotations
+
 import argparse
 import sys
+from typing import TYPE_CHECKING
 
-from expcompile import Experiment, UsageError, load
-from expcompile.api.files import read_text
-from expcompile.api.shell_file import load_blocks
+import expcompile
+from expcompile import UsageError
+
+if TYPE_CHECKING:
+    from expcompile import Experiment
 
 
 def add_experiment(parser: argparse.ArgumentParser, json_too: bool = False, resumes: bool = False) -> None:
@@ -42,7 +47,7 @@ def load_experiment(
         fix = "Give one experiment file, and change its values with KEY=VALUE."
         raise UsageError(f"`{others[0]}` is a second file, and would not be merged with {args.file}. {fix}")
     args.config_path = others[0] if others else None
-    experiment = load(
+    experiment = expcompile.load(
         args.file,
         [word for word in args.overrides if is_override(word)],
         args.site,
@@ -66,6 +71,9 @@ def load_experiment(
 
 
 def load_shell_file(args: argparse.Namespace) -> Experiment:
+    from expcompile.api.files import read_text
+    from expcompile.api.shell_file import load_blocks
+
     if args.multirun or args.from_stage or args.only_stage:
         raise UsageError("-m, --from and --only are for experiment files; a shell file's loops are its sweep")
     for word in args.overrides:

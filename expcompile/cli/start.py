@@ -1,16 +1,21 @@
 """`expcompile run` and `expcompile submit`"""
 
+from __future__ import annotations
+
 import argparse
 import os
 import sys
 import time
+from typing import TYPE_CHECKING
 
-from expcompile import Experiment, UsageError, find_run, list_runs
-from expcompile.api.shell_file import is_shell_file
+from expcompile import UsageError, find_run, list_runs
 from expcompile.cli.file_options import add_experiment, is_override, load_experiment, load_shell_file
 from expcompile.cli.output import print_result
 from expcompile.cli.progress import add_waiting, attend, report_queued, report_started
 from expcompile.phrases import say
+
+if TYPE_CHECKING:
+    from expcompile import Experiment
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +50,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from expcompile.api.shell_file import is_shell_file  # with --on, the compiler is not loaded here
+
     _settle_resume(args)
     before, is_local = time.time(), args.command == "run"
     attached = is_local and not args.detach
