@@ -5,20 +5,30 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from expcompile.errors import bad_input
+from expcompile.files import read_text
 from expcompile.hydra_app.detection import module_source
 from expcompile.plan.launch.environment import SetUp
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Loops, Plan
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Sources, Tree, is_small_file, suffix
-from expcompile.snapshot.shell_code import called_files, calling_copies, in_snapshot
+from expcompile.snapshot.shell_code import (
+    called_files,
+    calling_copies,
+    in_snapshot,
+    keeping_hook,
+    script_among,
+    written_files,
+)
 from expcompile.yaml.nodes import strings
 from expcompile.yaml.words import Expression, Var, Word, expanded, filled, literal, shown, word
 
 CODE = Var("EXPCOMPILE_CODE")  # the copy of /a/b is $EXPCOMPILE_CODE/a/b
 _PYTHON_PATH = word(CODE, "/.expcompile", Expression("${PYTHONPATH:+:$PYTHONPATH}"))
 _OUTPUT_FLAG = re.compile(r"-o|--?[\w-]*(out|save|log|result|dest)[\w-]*")
-_STARTS_PYTHON = re.compile(r"\.py\b|\s-m\s|\bpython[\d.]*\s")
+_STARTS_PYTHON = re.compile(r"\.py\b|\s-m\s|\bpython[\d.]*\s|/submitted\.sh")
+_ISOLATED = r"(?:^|[ /])python[\d.]*(?: -[a-zBOS]+)* (-[a-zBOS]*[IE])"
 
 
 def sources_of(plan: Plan) -> Sources:
@@ -39,6 +49,7 @@ def sources_of(plan: Plan) -> Sources:
         folders = [os.path.join(workdir, entry) for entry in ":".join(imports).split(":") if entry]
         sources.workdirs.append(workdir)
         sources.files.extend([*main, *named])
+        sources.outputs.extend(os.path.join(workdir, name) for name in _written_configs(config, named))
         sources.folders.extend(os.path.dirname(place) for path in code for place in (path, os.path.realpath(path)))
         # Not a site's software, nor the snapshot of a job that submits another.
         folders = [folder for folder in folders if os.path.isdir(folder) and "/.snapshots/" not in folder]
@@ -48,6 +59,15 @@ def sources_of(plan: Plan) -> Sources:
     for launch_plan in plan.launch_plans:
         sources.outputs.extend(map(expanded, launch_plan.stage.creates) if launch_plan.stage else ())
     return Sources(*(sorted(set(filter(os.path.isabs, paths))) for paths in sources))
+
+
+def _written_configs(config: ResolvedConfig, named: list[str]) -> list[str]:
+    """Those that shell code or another program writes. A snapshot sees only Python's writes, and would hide these."""
+    launch = config.settings.launch
+    command = " ".join(map(expanded, (*launch.command, *launch.args))) if launch.command else ""
+    scripts = (read_text(file) or "" for file in named if suffix(file) in ("sh", "bash"))
+    code = (*config.settings.env.setup, command, *scripts)
+    return [name for text in code for name in written_files(text) if suffix(name) in CONFIG]
 
 
 def _file_names(config: ResolvedConfig, swept: Iterable[str]) -> Iterator[str]:
@@ -99,6 +119,12 @@ def _copied_words(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> Iterator[t
         yield program.script, copy
     if program.app.config_dir and (real := os.path.realpath(program.app.config_dir)) in tree.config_folders:
         yield word(str(program.app.config_dir)), word(CODE, real)
+    _refuse_isolated_python(launch_plan.config)
+    if launch.command:
+        command = (*launch.command, *launch.args)
+        index, is_code = script_among(list(map(shown, command)))
+        if index and is_code and command[index] and isinstance(code := command[index][0], str):
+            yield command[index], word(in_snapshot(code, tree.base_names), *command[index][1:])
     for given in filter(None, (launch.command and (*launch.command, *launch.args), launch.wrapper, launch.prefix)):
         is_python = re.search(r"python[\d.]*$", shown(given[0]))
         for before, item in zip([(), *given], given, strict=False):
@@ -113,6 +139,14 @@ def _copied_words(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> Iterator[t
                     yield item, word(CODE, workdir, "/", *item)
             elif literal(item) and (copy := _copy_of(name, workdir, tree)):
                 yield item, word(flag + equals, *copy)
+
+
+def _refuse_isolated_python(config: ResolvedConfig) -> None:
+    launch = config.settings.launch
+    if launch.command and (found := re.search(_ISOLATED, " ".join(map(shown, (*launch.command, *launch.args))))):
+        message = f"`python {found[1]}` ignores PYTHONPATH, so it would import your code as it is when the job starts"
+        fix = "Remove that option (`-s` keeps out ~/.local), or set `launch.snapshot: false` to run in place."
+        raise bad_input("conflict", message, config.at("launch.command"), fix)
 
 
 def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
@@ -132,6 +166,10 @@ def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
     ]
     first = next((n for n, i in enumerate(set_up) if i.kind == "code" and _STARTS_PYTHON.search(expanded(i.value))), -1)
     if first >= 0:  # that program must find the copy too
+        set_up[first:] = [
+            SetUp(kind, word(keeping_hook(expanded(value))) if kind == "code" else value)
+            for kind, value in set_up[first:]
+        ]
         set_up.insert(first, set_up[first]._replace(value=word(f'export PYTHONPATH="{shown(_PYTHON_PATH)}"')))
     environment = environment._replace(set_up=set_up)
     if container:

@@ -11,12 +11,23 @@ from expcompile.bundled import RETURN_VALUE_PLUGIN, TEMPLATES
 from expcompile.errors import UsageError
 from expcompile.files import make_ignored, read_text, write_atomic
 from expcompile.plan.plan import Plan
+from expcompile.snapshot import shell_code
 from expcompile.snapshot.code_files import Snapshot, Sources, Survey, Tree, parents
+from expcompile.snapshot.editables import editables_used
 from expcompile.snapshot.git import git_state, pin_commit
 from expcompile.snapshot.paths import sources_of, with_snapshot
-from expcompile.snapshot.shell_code import in_snapshot
 
-__all__ = ["Snapshot", "Sources", "copy_files", "for_run", "for_script", "git_state", "surveyed", "take"]
+__all__ = [
+    "Snapshot",
+    "Sources",
+    "copy_files",
+    "for_functions",
+    "for_run",
+    "for_script",
+    "git_state",
+    "surveyed",
+    "take",
+]
 
 # Several people may share an output folder.
 _WRITTEN = f".written-{os.getuid()}"  # the files that jobs have written, which are output and not config
@@ -30,16 +41,34 @@ def for_run(plan: Plan) -> Plan:
     """
     if plan.config.settings.launch.snapshot is False:
         return plan
-    return with_snapshot(plan, plan.snapshot or surveyed(sources_of(plan), _store(plan)))
+    return with_snapshot(plan, plan.snapshot or _with_editables(plan, sources_of(plan)))
 
 
 def for_script(plan: Plan, write: bool) -> Plan:
     """The plan for a printed script. The copy is named by its contents, so the same code gives the same script."""
-    snapshot = surveyed(sources_of(plan), _store(plan))
-    copy = f"{os.path.dirname(snapshot.copy)}/{copy_files(snapshot.tree)}"
+    snapshot = _named_by_contents(plan, sources_of(plan))
     if write:
-        take(snapshot._replace(copy=copy))
-    return with_snapshot(plan, snapshot._replace(copy=copy))
+        take(snapshot)
+    return with_snapshot(plan, snapshot)
+
+
+def for_functions(plan: Plan, folders: Iterable[str]) -> str:
+    """Takes the copy for an executor's functions, whose modules lie in `folders`, and gives its folder."""
+    sources = sources_of(plan)
+    take(snapshot := _named_by_contents(plan, sources._replace(folders=[*sources.folders, *folders])))
+    return snapshot.copy
+
+
+def _named_by_contents(plan: Plan, sources: Sources) -> Snapshot:
+    snapshot = _with_editables(plan, sources)
+    return snapshot._replace(copy=f"{os.path.dirname(snapshot.copy)}/{copy_files(snapshot.tree)}")
+
+
+def _with_editables(plan: Plan, sources: Sources) -> Snapshot:
+    """One of them may use another."""
+    snapshot = surveyed(sources, _store(plan))
+    more = [folder for folder in editables_used(plan, snapshot.tree) if folder not in sources.folders]
+    return _with_editables(plan, sources._replace(folders=[*sources.folders, *more])) if more else snapshot
 
 
 def _store(plan: Plan) -> str:
@@ -114,7 +143,7 @@ def copy_files(tree: Tree, draft: str | None = None, earlier: str = "") -> str:
         digest.update(data)
         mode = _no_more_open(source, group)
         if path.endswith((".sh", ".bash")):
-            data = os.fsencode(in_snapshot(os.fsdecode(data), tree.base_names))
+            data = os.fsencode(shell_code.in_snapshot(os.fsdecode(data), tree.base_names))
         if draft and not (path in shared and _share(earlier + path, draft + path, data, mode)):
             with open(os.open(draft + path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
                 file.write(data)
@@ -155,8 +184,9 @@ def _write_helpers(own: str, snapshot: Snapshot, digest: str) -> None:
     _write(f"{own}/digest", [digest])
     workdirs = [place for f in map(os.path.realpath, snapshot.sources.workdirs) for place in (f, *parents(f))]
     _write(f"{own}/git_root", [place for place in (*workdirs, *tree.roots) if place in tree.tracked][:1])
-    for name in ("task.sh", "submitted.sh", "sitecustomize.py", "expcompile_links.py", "expcompile_metrics.py"):
-        shutil.copyfile(TEMPLATES / "snapshot" / name, f"{own}/{name}")
+    for file in (TEMPLATES / "snapshot").glob("*.*"):
+        shutil.copyfile(file, f"{own}/{file.name}")
+    shutil.copyfile(shell_code.__file__, f"{own}/expcompile_shell.py")
     os.mkdir(f"{own}/hydra_plugins")  # Hydra looks in every such folder on the path
     shutil.copyfile(RETURN_VALUE_PLUGIN, f"{own}/hydra_plugins/{RETURN_VALUE_PLUGIN.name}")
     _write(f"{own}/taken", [])

@@ -9,8 +9,9 @@ import builtins
 import io
 import os
 import sys
-from importlib.machinery import PathFinder, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, PathFinder, SourceFileLoader
 
+from expcompile_commands import watch_commands, watch_subprocess
 from expcompile_links import COPY, REAL_COPY, is_link, stand_in
 from expcompile_metrics import note_opened, watch_mlflow
 
@@ -18,6 +19,9 @@ _HERE = COPY + "/.expcompile"
 _WRITTEN = _HERE + "/written"
 _open, _replace = io.open, os.replace.__wrapped__
 _said, _noted = set(), set()
+# No script outlives an executor's function to fetch output from the copy, so there `__file__` stays in the project.
+_IS_IN_PLACE = os.path.normpath(os.environ.get("EXPCOMPILE_FUNCTION_CODE", "")) == COPY
+_COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".pxd", ".rs")
 
 
 def _bytes(path):
@@ -118,11 +122,34 @@ def _load_from_copy(self, fullname, path, original=SourceFileLoader.__init__):
     original(self, fullname, path)
     if fullname == "mlflow.tracking.client":
         watch_mlflow(self)
+    elif fullname == "subprocess" and not _IS_IN_PLACE:
+        execute = self.exec_module
+        self.exec_module = lambda module: execute(module) or watch_subprocess(module)
 
 
 def _get_code(self, fullname, original=SourceFileLoader.get_code):
     submitted = getattr(self, "submitted", None)
     return original(SourceFileLoader(fullname, submitted) if submitted else self, fullname)
+
+
+def _create_extension(self, spec, original=ExtensionFileLoader.create_module):
+    """No copy will do, since the job itself may build it. So one that was built from later sources stops the job."""
+    real = _in_snapshot(self.path)
+    built = real and os.path.getmtime(real)
+    if built and built > os.path.getmtime(_HERE + "/began"):
+        for path in sorted(path for path in _CONTENTS if path.endswith(_COMPILED)):
+            now = _bytes(path)
+            is_edited = now is not None and now != _bytes(COPY + path) and b"generated" not in now[:200].lower()
+            if is_edited and os.path.getmtime(path) <= built and path not in _written():
+                said = f"expcompile: {real} was built after {path} changed, so it is not the code that was submitted."
+                sys.exit(said + " `expcompile retry` runs all code as it is now.")
+    return original(self, spec)
+
+
+def _in_snapshot(path):
+    """The real path of a file that lies in one of the snapshot's folders, or None."""
+    real = None if "/site-packages/" in path else os.path.realpath(path)
+    return real if real and os.path.dirname(real) in _FOLDERS else None
 
 
 def _restart_from_copy():
@@ -146,9 +173,14 @@ def _run_the_hidden_sitecustomize():
         spec.loader.exec_module(module)
 
 
-_restart_from_copy()
-sys.path_hooks.insert(0, _find_in_copy)
-sys.path_importer_cache.clear()
+if not _IS_IN_PLACE:
+    _restart_from_copy()
+    sys.path_hooks.insert(0, _find_in_copy)
+    sys.path_importer_cache.clear()
+    watch_commands(_CONTENTS)
+    if "subprocess" in sys.modules:
+        watch_subprocess(sys.modules["subprocess"])
+ExtensionFileLoader.create_module = _create_extension
 SourceFileLoader.__init__, SourceFileLoader.get_code = _load_from_copy, _get_code
 stand_in(io, "open")(_open_as_submitted)
 builtins.open = io.open

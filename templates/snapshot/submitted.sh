@@ -3,4 +3,5 @@
 file=$(readlink -m -- "$1")
 grep -qsxF -- "$file" "$EXPCOMPILE_CODE/.expcompile/contents" || exit 1
 [ ! -L "$EXPCOMPILE_CODE$file" ] || exit 1 # a job has written it since
+[ ! -x "$file" ] || [ -x "$EXPCOMPILE_CODE$file" ] || chmod u+x "$EXPCOMPILE_CODE$file" # the job has run chmod
 printf '%s\n' "$EXPCOMPILE_CODE$file"
