@@ -1,17 +1,18 @@
 """Edits to configs that no fingerprint shows: those that a Hydra app composed, and files that a value names."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from pathlib import Path
 
-from expcompile.errors import ConfigError, Location
+from expcompile.errors import ConfigError, Location, UsageError
 from expcompile.files import read_text
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
 from expcompile.runs.code_versions import code_run_by
 from expcompile.runs.folder import RunFolder, read_status
+from expcompile.script.quoting import quote
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, strings, to_python
 from expcompile.yaml.reader import parse
 from expcompile.yaml.words import expanded
@@ -63,6 +64,7 @@ def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task],
     store = f"{os.path.dirname(run.folder)}/.snapshots"
     copies = {v.digest: f"{store}/{os.path.basename(v.snapshot)}" for v in run.record.code_versions if v.snapshot}
     now, then = map(os.path.realpath, (expanded(plan.config.program.workdir), run.record.workdir))
+    own_file = os.path.realpath(plan.config.document.file)
     names = {launch_plan.id: _names(launch_plan) for launch_plan in plan.launch_plans}
 
     @cache
@@ -71,9 +73,6 @@ def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task],
 
     @cache
     def times() -> list[tuple[float, float]]:
-        """When the tasks ran whose writes a snapshot does not see, since they need not be Python."""
-        if not any(launch_plan.config.settings.launch.command for launch_plan in plan.launch_plans):
-            return []
         found = (read_status(run.folder_of(task)) for task in run.tasks())
         return [(own.start, (own.end or own.start) + 1) for own in found if own.start]
 
@@ -85,14 +84,34 @@ def read_other_files(run: RunFolder, plan: Plan) -> Callable[[LaunchPlan, Task],
             return False
         if os.path.samefile(copy + old, path) or _values(copy + old) == _values(path):
             return False
-        is_own = path == os.path.realpath(plan.config.document.file)
-        return not is_own and not any(start <= os.path.getmtime(path) <= end for start, end in times())
+        # A snapshot sees only Python's writes.
+        has_command = any(launch_plan.config.settings.launch.command for launch_plan in plan.launch_plans)
+        return path != own_file and not (has_command and may_be_output(path))
+
+    @cache
+    def may_be_output(path: str) -> bool:
+        changed = os.path.getmtime(path)
+        return any(start <= changed <= end for start, end in times())
+
+    def require_unsaved(paths: Iterable[str], task: Task) -> None:
+        """A task that ran in place has left nothing to compare with, so only the user can tell."""
+        if not (start := read_status(run.folder_of(task)).start):
+            return
+        for path in (path for path in map(os.path.realpath, paths) if os.path.isfile(path) and path != own_file):
+            if os.path.getmtime(path) > start and not may_be_output(path):
+                raise UsageError(
+                    f"{path} was saved after {run.id} ran, and that run kept no snapshot to compare it with.\n"
+                    "If you changed its values, add --force to start clean. "
+                    f"If not, type `touch -d @{int(run.record.created) - 1} {quote(path)}` and resume again."
+                )
 
     def differs(launch_plan: LaunchPlan, task: Task) -> bool:
         if not (own := [*names[launch_plan.id], *(value for value in task.values if value.endswith(_SUFFIXES))]):
             return False
-        copy, workdir = copies.get(code_run_by(run, task)), launch_plan.config.program.workdir
-        return copy is not None and any(was_edited(copy, expanded(workdir), name) for name in own)
+        copy, workdir = copies.get(code_run_by(run, task)), expanded(launch_plan.config.program.workdir)
+        if copy is None:
+            require_unsaved((os.path.join(workdir, os.path.expanduser(name)) for name in own), task)
+        return copy is not None and any(was_edited(copy, workdir, name) for name in own)
 
     return differs
 

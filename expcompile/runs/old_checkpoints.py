@@ -1,15 +1,26 @@
 """Checkpoint folders outside the run folder, which work that starts clean must not find."""
 
 import os
+import re
+import time
 from collections.abc import Collection
 from pathlib import Path
 from string import Template
 
+from expcompile.errors import bad_input
+from expcompile.files import list_folder
+from expcompile.lint.given_values import given_values
+from expcompile.lint.input_paths import on_this_machine
+from expcompile.lint.path_keys import role_of
 from expcompile.lint.trainers import checkpoint_folders, training_of
+from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
-from expcompile.runs.folder import RunFolder
+from expcompile.runs.folder import RunFolder, read_status
 from expcompile.yaml.words import expanded
+
+_KEEPS = r"(ckpt|checkpoint)(_?(path|file))?$"  # a program often saves to the one file that it resumes from
+_CHECKPOINT = r".*\.(pth?|ckpt|safetensors|pth\.tar|keras|msgpack)|(checkpoint|ckpt)([-_.].*)?"
 
 
 def old_checkpoints(run: RunFolder, plan: Plan, clean: Collection[str]) -> list[str]:
@@ -24,6 +35,8 @@ def old_checkpoints(run: RunFolder, plan: Plan, clean: Collection[str]) -> list[
     known = {name: value for name, value in os.environ.items() if not name.startswith("EXPCOMPILE_")}
     for launch in plan.launch_plans if clean else ():
         training = training_of(launch.config, "shared-checkpoints", launch.variable_names)
+        if not training and (own := [task for task in tasks[launch.id] if task.folder in clean]):
+            _refuse_guessed(run, plan._replace(tasks=own), launch)
         for change in checkpoint_folders(training) if training else ():
             for task in tasks[launch.id]:
                 values = dict(zip(launch.variable_names, task.values, strict=False))
@@ -42,6 +55,30 @@ def old_checkpoints(run: RunFolder, plan: Plan, clean: Collection[str]) -> list[
             message = f"this work must start clean, but it would find the old checkpoints in {path}"
             raise training.refusal("shared-checkpoints", message, "launch", [change])
     return names
+
+
+def _refuse_guessed(run: RunFolder, plan: Plan, launch: LaunchPlan) -> None:
+    """For any other program, only a key's name says that the output is its own. That is too little to move it."""
+    if "shared-checkpoints" in launch.config.settings.launch.skip_checks:
+        return
+    ran = [status for task in plan.tasks if (status := read_status(run.folder_of(task))).start]
+    times = [(status.start or 0, (status.end or time.time()) + 1) for status in ran]
+    created = [os.path.realpath(expanded(path)) for path in (launch.stage.creates if launch.stage else ())]
+    for given in given_values(plan, launch, lambda key: role_of(key) == "output" or bool(re.search(_KEEPS, key))):
+        if not given.text or "\0" in given.text or not (named := on_this_machine(launch, given.text)):
+            continue
+        place = Path(os.path.realpath(named))
+        if any(map(place.is_relative_to, (os.path.realpath(run.folder), *created))):
+            continue
+        for path in (place, *(place / name for name in sorted(list_folder(place)))):
+            is_saved = re.fullmatch(_CHECKPOINT, path.name) and (path.is_file() or path != place)
+            if is_saved and any(start <= path.lstat().st_mtime <= end for start, end in times):
+                message = f"this work must start clean, but it would find the old checkpoint {path}"
+                fix = (
+                    f"Move that away, or give `{given.key}` another value. "
+                    "If the program is to find it, or never loads it, add `--skip-check shared-checkpoints`."
+                )
+                raise bad_input("shared-checkpoints", message, given.locate(), fix)
 
 
 def _is_written_since(path: str, run: RunFolder) -> bool:

@@ -1,22 +1,28 @@
 # Each path that a stage creates has a marker, which after a success holds a checksum of the values that made it.
 # It lies beside the run folders, so that a new run does not trust what is half written or was made with other values.
+# A second marker goes by the path from the working folder, and speaks for it once the project has moved.
 find_markers() {
-    local PATH=$first_path path sum
+    local PATH=$first_path path sum store=${EXPCOMPILE_RUN_DIR%/*}/.unfinished relative=()
     markers=() made=$(cksum <<<"$created_with")
     for path in "${created[@]}"; do
         [[ $path == /* ]] || path=$PWD/$path
         sum=$(cksum <<<"${path%/}")
-        markers+=("${EXPCOMPILE_RUN_DIR%/*}/.unfinished/${sum// /-}")
+        markers+=("$store/${sum// /-}")
+        sum=$(path=${path%/} && cksum <<<"${path#"$PWD"/}")
+        relative+=("$store/${sum// /-}")
     done
+    markers+=("${relative[@]}")
 }
 
 skip_if_created() {
-    local index stage=${EXPCOMPILE_UNIT_DIR#"$EXPCOMPILE_RUN_DIR/stages/"}
+    local index marker stage=${EXPCOMPILE_UNIT_DIR#"$EXPCOMPILE_RUN_DIR/stages/"}
     local rebuild=$EXPCOMPILE_RUN_DIR/.rebuild/${stage%/*} # left by --resume
     find_markers
     for index in "${!created[@]}"; do
         if [[ -e ${created[index]} ]]; then
-            [[ ! -e $rebuild && (! -e ${markers[index]} || $(<"${markers[index]}") == "$made") ]] && continue
+            marker=${markers[index]}
+            [[ -e $marker ]] || marker=${markers[index + ${#created[@]}]}
+            [[ ! -e $rebuild && (! -e $marker || $(<"$marker") == "$made") ]] && continue
             echo "expcompile: ${created[index]} is out of date or half written" >&2
         fi
         mark_unfinished

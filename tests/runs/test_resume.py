@@ -351,3 +351,27 @@ def test_a_shell_that_lacks_a_variable_does_not_start_another_experiment(project
     monkeypatch.setenv("RATE", "0.7")
     run("v.yaml", "--resume")
     assert [call["env"]["RATE"] for call in project.calls()] == ["0.5", "0.7"]
+
+
+def test_a_run_without_a_snapshot_does_not_pass_over_a_config_that_was_saved_since(project, run):
+    settings = project.write("ds.json", '{"stage": 2}')
+    os.utime(settings, (1, 1))
+    run("e.yaml", "lr=ds.json", "launch.snapshot=false")
+    assert "already finished" in project.quick("run", "e.yaml", "--resume").stderr
+    os.utime(settings, (project.status()["end"] + 2,) * 2)
+    said = project.quick("run", "e.yaml", "--resume", code=2).stderr
+    assert "ds.json was saved after" in said
+    sh("bash", "-c", said.split("`")[1])
+    assert "already finished" in project.quick("run", "e.yaml", "--resume").stderr
+
+
+def test_changed_work_does_not_find_its_checkpoint_in_a_folder_outside_the_run(project, run):
+    project.write("own.sh", 'mkdir -p "$2"; cat "$2"/last.pt >>ran; echo "$4" | tee -a ran >"$2"/last.pt')
+    launch = LAUNCH.replace("train.sh", "own.sh")
+    project.write("o.yaml", f"lr: 1\n{launch}  args: [--out_dir, saved, --lr, '${{lr}}']")
+    assert run("o.yaml") == ["1"]
+    assert "saved/last.pt" in project.quick("run", "o.yaml", "lr=2", "--resume", code=2).stderr
+    assert project.status()["state"] == "COMPLETED"
+    assert run("o.yaml", "lr=2", "--resume", "--skip-check", "shared-checkpoints") == ["1", "2"]
+    os.utime("saved/last.pt", (1, 1))  # so it is an input
+    assert run("o.yaml", "lr=3", "--resume", "--forget", "launch.skip_checks") == ["2", "3"]

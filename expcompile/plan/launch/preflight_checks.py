@@ -1,6 +1,7 @@
 """What preflight looks for: in the job, and before anything is queued."""
 
 import math
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
@@ -13,8 +14,8 @@ from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.resolve.required_paths import NeededPath
 from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.sbatch_options import megabytes
-from expcompile.yaml.nodes import Scalar
-from expcompile.yaml.words import Var, Word, absolute, folder_of, shown, variables, with_home, word, words
+from expcompile.yaml.nodes import Scalar, find, is_null
+from expcompile.yaml.words import Var, Word, absolute, folder_of, literal, shown, variables, with_home, word, words
 
 if TYPE_CHECKING:
     from expcompile.plan.launch.containers import ContainerPlan
@@ -30,6 +31,7 @@ _NAMES = {
     "image": "missing-image",
     "variables": "unset-variable",
     "imports": "import",
+    "no_hydra_app": "missing-key",
 }
 _GPU_TOOLS = {"cuda": "nvidia", "rocm": "amd", "dcu": "amd", "ascend": "ascend"}
 
@@ -123,6 +125,9 @@ def _program_checks(config: ResolvedConfig, environment: Environment, launch: La
     at = config.at("launch.script", "launch.module", "launch.command")
     if script:
         yield Check("script", (script,), at)
+        is_guess = config.document.is_stage and is_null(find(config.meta, ("launch", "config_style")))
+        if is_guess and config.content.entries and literal(script) and not os.path.isfile(shown(script)):
+            yield Check("no_hydra_app", (script,), at, early=False)
     elif settings.launch.module and not settings.launch.prefix:
         yield Check("module", (settings.launch.python, word(settings.launch.module)), at, own_path)
     for item in set_up:

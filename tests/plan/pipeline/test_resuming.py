@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from project import sh
 
 STAGES = """
 name: job
@@ -141,3 +142,28 @@ def test_a_stage_that_does_not_create_its_path_fails(project, ran):
     project.write("idle", "")
     assert f"did not create {project.path}/made.txt" in project.cli("run", "creating.yaml", code=1).stderr
     assert project.status()["units"][0]["state"] == "FAILED"
+
+
+def test_what_is_known_of_a_created_path_moves_with_the_project(project, ran, monkeypatch):
+    project.write("old/stage.sh", 'echo "$2" | tee -a ../ran >made.txt')
+    project.write("old/e.yaml", CREATING.replace('[make, "${out}"]', '[make, "${size}"]') + "size: 1")
+
+    def run(*words):
+        project.quick("run", "e.yaml", "--detach", *words)
+        project.quick("wait")
+        return ran()
+
+    monkeypatch.chdir("old")
+    assert run() == {"1"}
+    monkeypatch.chdir((project.path / "old").rename(project.path / "new"))
+    assert run() == set()
+    assert run("size=2") == {"2"}
+
+
+def test_a_stage_that_turns_out_to_be_a_hydra_app_does_not_run_without_the_content(project):
+    project.add_recorder("app.txt", "hydra_recorder.py")
+    stages = "[{name: fetch, command: [cp, app.txt, app.py], creates: app.py}, {name: train, script: app.py}]"
+    project.write("e.yaml", f"launch: {{num_gpus: 0, stages: {stages}}}\nseed: 1")
+    done = sh("bash", "-c", project.quick("script", "e.yaml").stdout, check=False)
+    assert done.returncode and "app.py is a Hydra app" in done.stderr + done.stdout
+    assert project.calls() == []
