@@ -12,7 +12,7 @@ from typing import Any
 
 from expcompile.plan.launch.environment import is_set_in_job, names_in
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.settings.secrets import is_surely_secret
+from expcompile.settings.secrets import is_secret, is_secret_key, is_surely_secret
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, strings
 from expcompile.yaml.reader import plain_value
 from expcompile.yaml.references import bodies
@@ -75,6 +75,11 @@ def job_variables(config: ResolvedConfig) -> list[str]:
     names = {*names_in(words), *(call[1] for call in calls if call)} - env.vars.keys()
     for name, value in env.vars.items():
         names.update(read for read in names_in([value or ()]) if read == name or read not in env.vars)
+    if names:  # a guess can be tried against a hash, so a password gets none, whatever its variable is called
+        given = [*map(shown, words), *(f"{key}={shown(value)}" for key, value in env.vars.items() if value)]
+        given += [f"{path[-1]}={node.text}" for path, node in strings(config.content)]
+        reads = re.findall(r"([\w-]+)[= ]\$\{(?:oc\.env:)?(\w+)", " ".join(given))
+        names -= {name for key, name in reads if is_secret_key(key) and is_secret(name, suspect=True)}
     return sorted(name for name in names if not _is_incidental(name) and not is_surely_secret(name))
 
 

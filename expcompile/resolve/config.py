@@ -114,7 +114,8 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
     stripped = [WRAPPER] if document.wrapped else [key for key in META_KEYS if key not in seen.entries]
     filler = Filler(interpolator, stripped, {prefix + name: value for name, value in reader.values.items()})
     if hydra:
-        args = tuple(left_to_hydra(argument, interpolator.secrets) for argument in settings.launch.args)
+        at = layers.meta.section("launch").entries.get("args", layers.meta).at
+        args = tuple(left_to_hydra(argument, interpolator.secrets, at) for argument in settings.launch.args)
         for name in sorted({*variables(settings.launch.args)} - {*variables(args)}):
             filler.variables.setdefault(name, interpolator.places.get(name, layers.meta.at))
         hydra = completed(hydra, layers, args, filler)

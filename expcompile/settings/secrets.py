@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection
 
+from expcompile.errors import Location, UsageError, bad_input
 from expcompile.yaml.words import Part, Var, Word, shown, word
 
 _HINTS = {"token", "secret", "secrets", "pass", "password", "passwd", "passphrase", "pw", "pwd", "key", "apikey", "pat"}
@@ -70,29 +71,42 @@ class SecretOverride(str):
 def by_reference(override: str) -> str:
     """The shell has put the secret itself into `token=$HF_TOKEN`. The job can read it again."""
     key, _, value = override.partition("=")
-    if re.search(r"^~|(^|[+.])(env\.setup|description)(\.|$)", key):  # these are never interpolated
+    if key.startswith("~"):
         return override
     for name, secret in sorted(os.environ.items(), key=lambda item: -len(item[1])):
         if secret not in value or len(secret) <= 3 or not name.isidentifier():
             continue
         is_whole = secret == value and is_secret_key(key) and is_secret(name, suspect=True)
         if is_whole or (len(secret) >= _SHORTEST_UNIQUE and is_surely_secret(name)):
+            if re.search(
+                r"(^|[+.])env\.setup(\.|$)", key
+            ):  # it is shell code, whose quotes may keep a name from working
+                raise UsageError(
+                    f"the override of `{key}` holds the value of {name}, which would be written into the script. "
+                    f"Put the override in single quotes, so that the job reads ${name} itself."
+                )
+            if re.search(r"(^|[+.])description$", key):  # which is never interpolated
+                override = override.replace(secret, name)
+                value = override.partition("=")[2]
             value = value.replace(secret, f"${{oc.env:{name}}}")
     return override if value == override.partition("=")[2] else SecretOverride(f"{key}={value}")
 
 
-def left_to_hydra(argument: Word, secrets: Collection[str]) -> Word:
+def left_to_hydra(argument: Word, secrets: Collection[str], at: Location) -> Word:
     """Hydra saves its command line beside the logs. So an override names its secret, and Hydra reads it."""
     if not (key := re.match(r"\+*[\w.]+=", shown(argument))):
         return argument
     hidden = [
         p for p in argument if isinstance(p, Var) and (p.name in secrets or is_secret(p.name, names_secret(key[0])))
     ]
-    return word(*(_as_call(part) if isinstance(part, Var) and part in hidden else part for part in argument))
+    return word(*(_as_call(part, at) if isinstance(part, Var) and part in hidden else part for part in argument))
 
 
-def _as_call(variable: Var) -> Part:
+def _as_call(variable: Var, at: Location) -> Part:
     default = "" if variable.default is None else shown(variable.default)
     if re.search(r"['\"\\{}]", default):  # Hydra's grammar has no way to say these here
-        return variable
+        message = (
+            f"Hydra would save the secret {variable.name}, since its default holds a quote, a brace or a backslash"
+        )
+        raise bad_input("secret", message, at, "Leave the default out, or move this value into the content.")
     return f"${{oc.env:{variable.name}{'' if variable.default is None else f',{default!r}'}}}"

@@ -197,3 +197,23 @@ def test_hydra_does_not_save_an_argument_that_only_its_key_marks_as_secret(proje
     config = project.calls()[0]["config"]
     assert [config[key] for key in ("password", "token", "other")] == [*[SECRETS["LOGIN"]] * 2, SECRETS["TRACKER"]]
     assert written(project) == {}
+    assert "LOGIN" not in json.loads((project.runs()[0] / "record.json").read_text()).get("variables", {})  # its hash
+
+
+def test_a_secret_that_the_shell_put_into_the_set_up_or_the_description_is_not_written(project):
+    project.write("x.yaml", "launch: {num_gpus: 0}")
+    for command in ("run", "sbatch", "check"):
+        done = project.quick(command, "x.yaml", f"env.setup=['login {SECRETS['HUB']}']", code=None)
+        said = done.stdout + done.stderr
+        assert (done.returncode != 0, "holds the value of HUB" in said, leaked(said)) == (True, True, [])
+    project.cli("run", "x.yaml", f"+description='with {SECRETS['HUB']}'", "env.setup=['export GOT=$HUB']")
+    assert project.calls()[0]["env"]["GOT"] == SECRETS["HUB"]
+    assert written(project) == {}
+
+
+def test_an_argument_in_which_hydra_would_save_a_secret_is_refused(project):
+    project.add_recorder("app.py", "hydra_recorder.py")
+    project.write("conf/config.yaml", "password: null")
+    project.write("x.yaml", 'launch:\n  script: app.py\n  args:\n    - password=${oc.env:HF_TOKEN,"it\'s"}')
+    said = project.quick("sbatch", "x.yaml", code=2).stderr
+    assert ("Hydra would save the secret HF_TOKEN" in said, leaked(said)) == (True, [])
