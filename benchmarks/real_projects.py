@@ -35,7 +35,7 @@ class Project(NamedTuple):
 def of_the_code(file, line, module):
     """`line` opens a block in the file, which imports `module`."""
     return [
-        Mistake("syntax error", "", "expected ':'", (file, line, line.rstrip(":"))),
+        Mistake("syntax error", "", "expected ':'|syntax error", (file, line, line.rstrip(":"))),
         Mistake(
             "missing import", "", "not_installed", (file, f"import {module}\n", f"import {module}, not_installed\n")
         ),

@@ -90,7 +90,7 @@ class _Inputs:
         for given in self.given:
             path = on_this_machine(self.launch_plan, given.text)
             with contextlib.suppress(OSError):  # such as a text that is too long for a name
-                if path and not _exists(path) and not self._is_settled(path) and not self._is_explained(given):
+                if path and not _exists(path) and not self._is_settled(path) and not self._is_explained(given, path):
                     yield given, path
 
     def _paths(self, words: Iterable[Word]) -> list[str]:
@@ -110,7 +110,7 @@ class _Inputs:
     def _is_settled(self, path: str) -> bool:
         return path in self._named[0] or _holds(self._named[1], path)
 
-    def _is_explained(self, given: Given) -> bool:
+    def _is_explained(self, given: Given, path: str) -> bool:
         """Whether something shows that the program does not need this very path."""
         key, text = given.key, given.text
         first, slash, _ = text.partition("/")
@@ -121,7 +121,7 @@ class _Inputs:
         if not text.startswith(("/", "~")) and any(_exists(os.path.join(root, text)) for root in self._roots):
             return True
         if resumes(key) and (self.config.settings.launch.requeue or self._in_source(key, r"exists\(|is_?file\(")):
-            return True  # the first start has nothing to resume from
+            return not self.near_match(text, path)  # the first start has nothing to resume from
         return self._in_source(key, _WRITES) or (is_folder(key) and self._downloads)
 
     @cached_property

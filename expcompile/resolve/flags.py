@@ -11,6 +11,7 @@ from expcompile.settings.arguments import Arguments, followed, with_values
 from expcompile.settings.field_types import JobText, Reader, References
 from expcompile.settings.interpolation import NeedsValue
 from expcompile.settings.meta_keys import Launch
+from expcompile.source.modules import read_module
 from expcompile.source.parsers import Option, Parser, Words
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, children, dotted, is_null, to_python
 from expcompile.yaml.words import Part, Var, Word, literal, word, words
@@ -31,6 +32,7 @@ _NAME_THE_PARSER = (
 class ProgramArguments(Arguments):
     def __init__(self, program: FoundProgram, launch: Launch, warnings: list[Problem]) -> None:
         self.parser, self.warnings = Parser(modules_of(program, launch.command), launch.parser), warnings
+        self.program = program
 
     def falses(self, content: Map, references: References) -> Iterator[Word]:
         """Those of the `train_args` form. It warns of one that the program's source shows no way to say."""
@@ -83,6 +85,9 @@ class ProgramArguments(Arguments):
             raise bad_input("unknown-switch", message, node.at, fix)
         message = f"`{name}` is false, but the program's source does not show how `{flag}` is turned off"
         if not may_leave_out:
+            if (main := read_module(self.program.app.source)) and not main.nodes:
+                message = f"{main.path} has a syntax error, or needs a newer Python, so `{flag}` cannot be looked up"
+                raise bad_input("unknown-switch", message, node.at, f"`expcompile check` shows it. {_NAME_THE_PARSER}")
             raise bad_input("unknown-switch", message, node.at, _NAME_THE_PARSER)
         self.warnings.append(warning("unknown-switch", f"{message}, so it is left out", node.at, _NAME_THE_PARSER))
         return []

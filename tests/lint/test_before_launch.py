@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import sys
 import tempfile
 
@@ -113,6 +114,19 @@ def test_a_path_that_the_program_writes_is_no_input(furnished):
     assert [problem.code for problem in found(text)[0]] == ["missing-input"]
     furnished.write("train.py", PROGRAM + "torch.save(model, args.model_path)\n")
     assert found(text) == ([], [])
+
+
+def test_a_checkpoint_that_the_program_can_do_without_is_warned_of_only_if_it_looks_misspelt(furnished):
+    furnished.write("train.py", PROGRAM + "if os.path.isfile(args.resume): ...\n")
+    assert found("launch: {args: {resume: new/last.ckpt}}") == ([], [])
+    assert [problem.code for problem in found("launch: {args: {resume: ckpt/b.ckpt}}")[0]] == ["missing-input"]
+
+
+def test_a_syntax_error_is_not_blamed_on_a_switch(furnished):
+    furnished.write("train.py", PROGRAM + "parser.add_argument('--fast', action='store_true'\n")
+    problems, _ = found("launch: {args: {fast: false}}")
+    assert {problem.code for problem in problems} == {"unknown-switch", "python-syntax"}
+    assert all(re.search("(?i)syntax ?error", problem.message) for problem in problems)
 
 
 def test_a_bare_argument_goes_by_its_name_in_the_parser(furnished):
