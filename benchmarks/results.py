@@ -1,8 +1,8 @@
 """`expcompile results` over 1,000 points of 10,000 rows, beside a pandas loop over the same files.
 
 `results.py POINTS ROUNDS` tries another size. One real point is run, and the others are made like it.
-The files have the layout of Lightning's metrics.csv. Both sides find each point's values at its lowest val/loss,
-which is in every hundredth row. train/loss is in all the others, and costs pandas no more.
+The files have the layout of Lightning's metrics.csv: val/loss in every hundredth row, and train/loss in the others.
+Both sides find each point's values at its last step, or at its best.
 """
 
 import multiprocessing
@@ -22,17 +22,12 @@ import expcompile
 POINTS, ROUNDS = map(int, sys.argv[1:] or (1000, 3))
 PANDAS = """
 import glob, sys, pandas
+run, at, metric = sys.argv[1:]
 rows = []
-for path in glob.glob(sys.argv[1] + "/points/*/lightning_logs/version_0/metrics.csv"):
+for path in glob.glob(run + "/points/*/lightning_logs/version_0/metrics.csv"):
     frame = pandas.read_csv(path)
-    best = frame[sys.argv[2]].idxmin()
-    rows.append({"path": path, **frame.ffill().iloc[best]})
-print(pandas.DataFrame(rows)[sys.argv[2]].min())
-"""
-BARE = """
-import glob, sys, pandas
-for path in glob.glob(sys.argv[1] + "/points/*/lightning_logs/version_0/metrics.csv"):
-    pandas.read_csv(path)
+    rows.append(frame.ffill().iloc[frame[metric].idxmin() if at == "best" else -1])
+print(pandas.DataFrame(rows)[metric].min())
 """
 
 
@@ -68,13 +63,19 @@ def sweep(folder, points, rows):
     return run.path, best
 
 
-def ours(run, *options):
-    return [Path(sys.executable).with_name("expcompile"), "results", run, "--min", "--at", "best", *options]
+def timed(command):
+    """Seconds on the clock, seconds of all processors, and megabytes."""
+    before = sum(os.times()[2:4])
+    seconds, megabytes = once(command)
+    return seconds, sum(os.times()[2:4]) - before, megabytes
 
 
-def first_call(run, metric="val/loss"):
-    (run / ".results.json").unlink(missing_ok=True)
-    return once(ours(run, "--metric", metric))
+def ours(run, at, metric, is_first=True):
+    if is_first:
+        (run / ".results.json").unlink(missing_ok=True)
+    return timed(
+        [Path(sys.executable).with_name("expcompile"), "results", run, "--min", "--at", at, "--metric", metric]
+    )
 
 
 with tempfile.TemporaryDirectory() as scratch:
@@ -82,20 +83,13 @@ with tempfile.TemporaryDirectory() as scratch:
     with multiprocessing.get_context("fork").Pool(1) as pool:  # a process's peak memory starts from its parent's
         (run, best), (short, _) = pool.starmap(sweep, [(f"{scratch}/{rows}", POINTS, rows) for rows in (10_000, 100)])
     theirs = [sys.executable, "-c", PANDAS, run]
-    assert abs(float(subprocess.check_output([*theirs, "val/loss"])) - best) < 1e-12
-    cases = {
-        "pandas loop": lambda: once([*theirs, "val/loss"]),
-        "read_csv alone": lambda: once([sys.executable, "-c", BARE, run]),
-        "first call": lambda: first_call(run),
-        "second call": lambda: once(ours(run, "--metric", "val/loss")),
-        "first call, train/loss": lambda: first_call(run, "train/loss"),
-        "first call, 100 rows": lambda: first_call(short),
-    }
-    rounds = [{name: case() for name, case in cases.items()} for _ in range(ROUNDS)]
-
-seconds = {name: statistics.median(costs[name].seconds for costs in rounds) for name in cases}
-print(f"results of {POINTS:,} points x 10,000 rows, median of {ROUNDS}")
-for name in cases:
-    ratio, megabytes = seconds[name] / seconds["pandas loop"], max(costs[name].megabytes for costs in rounds)
-    print(f"  {name:24}{seconds[name]:6.2f} s  {ratio:5.3f} x pandas  {megabytes:4.0f} MB")
-print(f"  the second call is {seconds['first call'] / seconds['second call']:.1f} x as fast as the first")
+    assert abs(float(subprocess.check_output([*theirs, "best", "val/loss"])) - best) < 1e-12
+    print(f"results of {POINTS:,} points x 10,000 rows, median of {ROUNDS}")
+    for asked in (("last", "val/loss"), ("best", "val/loss"), ("best", "train/loss")):
+        rounds = [(timed([*theirs, *asked]), ours(run, *asked), ours(run, *asked, False)) for _ in range(ROUNDS)]
+        costs = [list(map(statistics.median, zip(*case, strict=True))) for case in zip(*rounds, strict=True)]
+        print(*asked)
+        for name, (seconds, cpu, megabytes) in zip(("pandas loop", "first call", "second call"), costs, strict=True):
+            ratio = seconds / costs[0][0]
+            print(f"  {name:12}{seconds:6.2f} s  {ratio:5.3f} x pandas  {cpu:6.2f} s of CPU  {megabytes:4.0f} MB")
+    print(f"With 100 rows a point, the first call takes {ours(short, 'best', 'val/loss')[2]:.0f} MB")

@@ -26,8 +26,12 @@ def number(cell: Cell) -> float | None:
         return None
 
 
+class SortedSteps(list[int]):
+    """Steps that are known not to go back, so that the columns which share them need not each look."""
+
+
 def is_sorted(steps: Sequence[float]) -> bool:
-    return isinstance(steps, range) or steps == sorted(steps)
+    return isinstance(steps, range | SortedSteps) or steps == sorted(steps)
 
 
 class Curve:

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from expcompile.results.curves import Curve, Curves, is_sorted, joined, number
+from expcompile.results.curves import Curve, Curves, SortedSteps, is_sorted, joined, number
 from expcompile.results.readers.rows import SPLITS, Row, curves_of_rows, is_metric, numbers_in, step_and_epoch
 
 MAX_BYTES = 128 << 20
@@ -72,6 +72,7 @@ def _plain_table(names: list[str], blocks: Iterator[bytes], delimiter: bytes) ->
     steps = list(map(int, columns[names.index(step)])) if step else range(1, len(columns[0]) + 1)
     if not is_sorted(steps) or any(name in SPLITS for name in names) or (not step and names[0].encode() in columns[0]):
         raise ValueError
+    steps = SortedSteps(steps) if step else steps
     return {
         name: Curve(steps, column, bool(step))
         for name, column in zip(names, columns, strict=True)
