@@ -468,4 +468,4 @@ class Experiment:
         if self.plan.table_rows:
             raise UsageError(f"a {self.kind} has no one set of resources; load the file without it")
         build_environments(self.plan, self.notify)
-        return make_executor(self._launch_plan, scheduler_named(cluster).name, _path(folder), self.templates)
+        return make_executor(self.plan, scheduler_named(cluster).name, _path(folder), self.templates)

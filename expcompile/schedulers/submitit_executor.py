@@ -7,6 +7,7 @@ import sys
 from typing import Any
 
 import submitit
+from submitit.core.utils import DelayedSubmission
 
 from expcompile.files import make_ignored, write_atomic
 from expcompile.permissions import closed_for
@@ -14,9 +15,11 @@ from expcompile.plan.fingerprint import fingerprint_of
 from expcompile.plan.launch.directives import GPU_OPTIONS, folder_name
 from expcompile.plan.launch.environment import MASKS
 from expcompile.plan.launch.launch_plan import LaunchPlan
+from expcompile.plan.plan import Plan
 from expcompile.script.quoting import quote
 from expcompile.script.scripts import render_environment
 from expcompile.settings.sbatch_options import seconds
+from expcompile.snapshot import store
 from expcompile.yaml.words import expanded, word
 
 Parameters = dict[str, Any]
@@ -33,13 +36,21 @@ _ALTERNATIVES = (
 )
 _GPU_GRES = re.compile(r"(gres/)?(gpu|dcu|npu)(:[^:]*[^:\d][^:]*)?(?=(:\d+)?$)")
 
+_LAUNCH = """\
+if [[ -n ${EXPCOMPILE_FUNCTION_CODE-} ]]; then
+    [[ -d $EXPCOMPILE_FUNCTION_CODE ]] || fail 3 "the copy of the code is gone: $EXPCOMPILE_FUNCTION_CODE"
+    export PYTHONPATH=$EXPCOMPILE_FUNCTION_CODE/.expcompile${PYTHONPATH:+:$PYTHONPATH}
+fi
+exec "$@"
+"""
+
 
 class ExperimentExecutor(submitit.AutoExecutor):
     """What `update_parameters` is given lies over the file's values."""
 
-    def __init__(self, folder: str, cluster: str, launch_plan: LaunchPlan, command: list[str]) -> None:
+    def __init__(self, folder: str, cluster: str, plan: Plan, command: list[str]) -> None:
         super().__init__(folder, cluster=cluster)
-        self._launch_plan, self._command = launch_plan, command
+        self._plan, self._command, self._copy = plan, command, ""
         self._given: Parameters = {}
         self._lay_over_file()
 
@@ -51,8 +62,21 @@ class ExperimentExecutor(submitit.AutoExecutor):
         finally:
             self._lay_over_file()
 
+    def _internal_process_submissions(self, delayed_submissions: list[DelayedSubmission]) -> list[submitit.Job[Any]]:
+        """Each call gets the code as it is now, since a notebook keeps one executor through many edits."""
+        if self._plan.config.settings.launch.snapshot is not False:
+            given = (item for one in delayed_submissions for item in (one.function, *one.args))
+            modules = {sys.modules.get(getattr(item, "__module__", "")) for item in given}
+            files = {str(getattr(module, "__file__", "")) for module in modules}
+            self._copy = store.for_functions(self._plan, [os.path.dirname(file) for file in files if _is_own(file)])
+            self._lay_over_file()
+        return super()._internal_process_submissions(delayed_submissions)
+
     def _lay_over_file(self) -> None:
-        launch_plan, command = self._launch_plan, self._command
+        launch_plan, command = (
+            self._plan.launch_plans[0],
+            ["env", f"EXPCOMPILE_FUNCTION_CODE={self._copy}", *self._command],
+        )
         limit = seconds(str(launch_plan.directives.get("time", ""))) or math.inf
         minutes = math.ceil(min(limit / 60, 525_600))
         if self.cluster == "slurm":
@@ -66,6 +90,11 @@ class ExperimentExecutor(submitit.AutoExecutor):
             command = ["env", *_masks(launch_plan, parameters["gpus_per_node"]), *command]
         self.parameters = self._executor.parameters = parameters
         self._executor.python = " ".join(map(quote, command))  # type: ignore[attr-defined]
+
+
+def _is_own(file: str) -> bool:
+    """Not the standard library, nor an installed package."""
+    return os.path.isabs(file) and not re.search(r"/lib\w*/python[\d.]*t?/", file)
 
 
 def _slurm_parameters(options: Parameters, given: Parameters) -> Parameters:
@@ -106,15 +135,14 @@ def _masks(launch_plan: LaunchPlan, count: int) -> list[str]:
     return [f"{name}={','.join(devices[:count])}" for name in sorted({mask, MASKS["cuda"]})]
 
 
-def make_executor(
-    launch_plan: LaunchPlan, where: str, folder: str | None, templates: str | None
-) -> submitit.AutoExecutor:
+def make_executor(plan: Plan, where: str, folder: str | None, templates: str | None) -> submitit.AutoExecutor:
+    launch_plan = plan.launch_plans[0]
     config, environment = launch_plan.config, launch_plan.environment
     folder = folder or os.path.join(config.output_dir, ".submitit", folder_name(config.settings.name))
     # The number of GPUs can still change, and with it their mask.
     exports = [pair for pair in environment.exports if pair != (environment.mask, environment.default_mask)]
     text = render_environment(launch_plan._replace(environment=environment._replace(exports=exports)), templates)
-    text += 'exec "$@"\n'
+    text += _LAUNCH
     script = os.path.join(config.output_dir, ".submitit", f"environment-{fingerprint_of(text)}.sh")
     make_ignored(config.output_dir)
     write_atomic(script, text, 0o666 & ~closed_for([config], os.path.dirname(script)))
@@ -122,4 +150,4 @@ def make_executor(
     python = config.settings.launch.python
     if python == word("python") and not any(item.kind != "code" for item in environment.set_up):
         python = word(sys.executable)  # the function was pickled by this one
-    return ExperimentExecutor(folder, where, launch_plan, ["bash", script, expanded(python)])
+    return ExperimentExecutor(folder, where, plan, ["bash", script, expanded(python)])
