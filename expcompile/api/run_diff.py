@@ -2,7 +2,7 @@
 
 import difflib
 
-from expcompile.runs.causes import tail
+from expcompile.diagnosis.logs import tail
 from expcompile.runs.folder import RunFolder
 from expcompile.settings.secrets import is_surely_secret
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
+from expcompile.diagnosis.logs import tail
 from expcompile.errors import UsageError, did_you_mean
 from expcompile.files import read_text
 from expcompile.phrases import path_to_paste
-from expcompile.runs.causes import tail
 from expcompile.runs.folder import RunFolder, read_status
 
 

@@ -9,10 +9,18 @@ from typing import Any, NamedTuple
 
 from expcompile.phrases import counted
 from expcompile.record import Job, as_json
-from expcompile.runs.causes import BY_STATE
 from expcompile.runs.code_versions import versions_run
 from expcompile.runs.folder import RunFolder
 
+BY_STATE = {
+    "TIMEOUT": "time limit",
+    "OUT_OF_MEMORY": "out of memory",
+    "NODE_FAIL": "node failure",
+    "BOOT_FAIL": "node failure",
+    "PREEMPTED": "preempted",
+    "DEADLINE": "deadline passed",
+    "CANCELLED": "cancelled",
+}
 ENDED = frozenset({"COMPLETED", "FAILED", *BY_STATE})
 UNKNOWN = "UNKNOWN"
 OUT_OF_REACH = "Slurm is out of reach"

@@ -4,10 +4,10 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple
 
+from expcompile.diagnosis.logs import state_in_log
 from expcompile.plan.tasks import Task
-from expcompile.runs import causes
 from expcompile.runs.folder import CANCELLED, RunFolder, StatusFile
-from expcompile.runs.states import ENDED, UNKNOWN, QueueEntry, RunStatus, TaskStatus, failures
+from expcompile.runs.states import BY_STATE, ENDED, UNKNOWN, QueueEntry, RunStatus, TaskStatus, failures
 
 Verdict = tuple[str, str]  # a state, and why
 BY_ITSELF = ("COMPLETED", "FAILED")  # the program ended with no signal from outside, so Slurm will not start it again
@@ -59,8 +59,13 @@ class Evidence(NamedTuple):
         if written == "COMPLETED" and (self.shared or not entry or entry.state in ENDED):
             return written, self.own.cause
         if written == "FAILED" and self.shared:
-            return written, causes.explain_failure(self.folder, self.own)
+            return written, self._cause()
         return None
+
+    def _cause(self) -> str:
+        from expcompile.diagnosis.tasks import diagnose
+
+        return diagnose(self.folder, self.own, run=self.run).summary
 
     def _while_the_job_lives(self) -> Verdict | None:
         entry, written = self.job.entry, self.own.state
@@ -87,14 +92,14 @@ class Evidence(NamedTuple):
         written, ending = self.own.state, self._how_slurm_ended_it()
         if not written and (self.shared or not self.job.id):
             return self._never_started()
-        if ending in causes.BY_STATE:
+        if ending in BY_STATE:
             has_waited = any(job.id == self.job.id.partition("_")[0] and job.after for job in self.run.attempt.jobs)
             is_dependency = not written and ending == "CANCELLED" and has_waited and not self._was_cancelled()
-            return ending, "a job that it waited for did not succeed" if is_dependency else causes.BY_STATE[ending]
+            return ending, "a job that it waited for did not succeed" if is_dependency else BY_STATE[ending]
         if written == "FAILED":
-            return written, causes.explain_failure(self.folder, self.own)
+            return written, self._cause()
         if written in ENDED:
-            return written, self.own.cause or causes.BY_STATE[written]
+            return written, self.own.cause or BY_STATE[written]
         if self._was_cancelled():
             return "CANCELLED", "cancelled"
         if ending == "COMPLETED" and not self.shared:
@@ -118,7 +123,7 @@ class Evidence(NamedTuple):
         # Only a restarted job's log can hold older notices, whose times are in the node's time zone.
         since = (self.own.start or 1) - 1 if self.own.restarts else 0
         log = "log" if self.run.has_one_job else f"slurm/{self.job.id}"
-        return causes.state_in_log(f"{self.run.folder}/{log}", since)
+        return state_in_log(f"{self.run.folder}/{log}", since)
 
     def _never_started(self) -> Verdict:
         if self.shared and (self.job.id or not self.job.is_queued):

@@ -14,10 +14,10 @@ from typing import ClassVar
 import submitit
 from submitit.core.utils import FailedJobError, JobPaths
 
+from expcompile.diagnosis.logs import error_log
 from expcompile.errors import ExpcompileError, JobFailedError
 from expcompile.files import read_text
 from expcompile.runs import control
-from expcompile.runs.causes import error_log
 from expcompile.runs.folder import DamagedRunError, RunFolder
 from expcompile.runs.logs import last_lines
 from expcompile.runs.states import TaskStatus

@@ -6,7 +6,8 @@ import re
 
 import pytest
 
-from expcompile.runs.causes import explain_failure, state_in_log
+from expcompile.diagnosis.logs import state_in_log
+from expcompile.diagnosis.tasks import diagnose
 from expcompile.runs.folder import StatusFile
 
 pytestmark = pytest.mark.each_slurm
@@ -98,7 +99,7 @@ def test_the_rank_at_fault_is_named(project, ranks, cause):
         for suffix, text in {"node": f"n{rank}", "err": log, "exit": status}.items():
             if text is not None:
                 os.utime(project.write(f"ranks/{rank}.{suffix}", str(text).encode()), (rank + 1, rank + 1))
-    said = explain_failure(".", StatusFile(exit=1))
+    said = diagnose(".", StatusFile(exit=1)).summary
     assert said.startswith(cause) and ("either" in said) == ("either" in cause)
 
 
