@@ -12,12 +12,15 @@ from typing import Any, NamedTuple
 from expcompile.errors import UsageError
 from expcompile.files import read_text, write_atomic
 from expcompile.results.curves import Curves, Reading
+from expcompile.results.files import MetricFile
 from expcompile.results.metrics import Sources
+from expcompile.results.readers.text import end_has_every_column
 from expcompile.results.side_by_side import side_by_side
 from expcompile.runs.folder import RunFolder, file_mode
 
 CACHE = ".results.json"
 _FORMAT = 1  # raise it when a reader changes what it gives
+_END = 16 << 10
 _BYTES_TO_SHARE = 16 << 20  # among several processes
 
 Summary = dict[str, Reading]
@@ -42,6 +45,13 @@ def _summary(curves: Curves, best: Best | None) -> Summary:
     return {name: reading for name, reading in readings.items() if reading} | {best.metric: chosen}
 
 
+def _end_of(file: MetricFile) -> MetricFile:
+    """Where only the last values are wanted, most of a long table need not be parsed."""
+    start = file.size - _END
+    is_enough = file.kind == "csv" and start > file.start + 2 * _END and end_has_every_column(file.path, start)
+    return file._replace(start=start) if is_enough else file
+
+
 class Summaries:
     def __init__(self, run: RunFolder) -> None:
         self._run, self._path = run, f"{run.folder}/{CACHE}"
@@ -63,7 +73,9 @@ class Summaries:
 
         def read(folder: str) -> tuple[Summary, list[str]]:
             notes: list[str] = []
-            return _summary(sources[folder].read(notes), best), notes
+            own = sources[folder]
+            files = own.files if best else {_end_of(file): stage for file, stage in own.files.items()}
+            return _summary(own._replace(files=files).read(notes), best), notes
 
         is_much = sum(file.size for folder in unread for file in sources[folder].files) > _BYTES_TO_SHARE
         for folder, (summary, notes) in zip(unread, (side_by_side if is_much else map)(read, unread), strict=True):

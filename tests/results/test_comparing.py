@@ -161,6 +161,18 @@ def test_there_may_be_no_winner(project, finished):
     assert "no winner" in project.quick("results", "--metric", "loss", "--min", "--best", code=2).stderr
 
 
+def test_the_last_values_of_long_tables(finished):
+    rows = "".join(f"{step},1,{step / 7}\n" for step in range(1, 5000))
+    tables = [f"step,a,b\n{rows}", f"step,a,b\n0,5,\n{rows.replace(',1,', ',,')}", f"step,a,b\n0,0,0\nstep,b,a\n{rows}"]
+    finished([({"p": p}, OK, table) for p, table in enumerate(tables)])
+    last = 4999 / 7
+    assert [row.metrics for row in read_results().rows] == [
+        {"a": 1, "b": last},
+        {"a": 5, "b": last},
+        {"a": last, "b": 1},
+    ]
+
+
 def test_a_second_call_reads_only_what_has_changed(sweep, monkeypatch):
     first, reads, read = read_results(), [], Sources.read
     monkeypatch.setattr(Sources, "read", lambda *arguments: reads.append(1) or read(*arguments))

@@ -36,6 +36,20 @@ def _blocks(path: str, start: int = 0) -> Iterator[bytes]:
             yield block.removeprefix(codecs.BOM_UTF8)
 
 
+def _heading(line: bytes) -> tuple[list[str], str]:
+    delimiter = max(",\t;", key=lambda one: line.count(one.encode()))
+    return [name.strip() for name in next(csv.reader([line.decode("utf-8-sig")], delimiter=delimiter))], delimiter
+
+
+def end_has_every_column(path: str, start: int) -> bool:
+    """Whether a CSV file's last values, with their steps, all lie after `start`."""
+    with contextlib.suppress(OSError, ValueError, csv.Error):
+        names, curves = _heading(first := _first_line(path))[0], read_csv(path, start, False)
+        if curves.keys() == set(filter(is_metric, names)) and all(curve.is_numbered for curve in curves.values()):
+            return not any(names[0].encode() in block for block in _blocks(path, len(first)))  # a second heading
+    return False
+
+
 def read_csv(path: str, start: int, is_finished: bool) -> Curves:
     def blocks() -> Iterator[bytes]:
         """Half a number is a number too, so a last line without its end counts only if the program has finished."""
@@ -45,8 +59,7 @@ def read_csv(path: str, start: int, is_finished: bool) -> Curves:
 
     if not (first := _first_line(path)).endswith(b"\n"):
         return {}
-    delimiter = max(",\t;", key=lambda one: first.count(one.encode()))
-    names = [name.strip() for name in next(csv.reader([first.decode("utf-8-sig")], delimiter=delimiter))]
+    names, delimiter = _heading(first)
     if all(number(name) is not None for name in names):
         raise ValueError("its first line does not name the columns")
     with contextlib.suppress(ValueError):
