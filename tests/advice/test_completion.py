@@ -52,7 +52,7 @@ def offered(line):
         ("expcompile check experiment.yaml ", set()),
         ("expcompile check --ignore dupl", {"duplicate-key"}),
         ("expcompile init --demo sin", {"single"}),
-        ("expcompile site ", {"list", "show", "detect"}),
+        ("expcompile site ", {"list", "show", "detect", "probe"}),
         ("expcompile site detect --sa", {"--save"}),
         ("expcompile completion ", {"bash", "zsh", "fish"}),
         ("expcompile completion bash ", set()),

@@ -105,7 +105,7 @@ def test_a_value_that_is_quoted_for_us_arrives(project):
     assert paste(f"expcompile hydra-config e.yaml {word}", project.path).stdout == 'text: "a,b!c $d"\n'
 
 
-def test_the_app_is_asked_about_the_same_file_and_overrides(project):
+def test_the_app_is_asked_about_the_same_file_and_overrides(project, dry_start):
     app = """
         import hydra
         from hydra.core.config_store import ConfigStore

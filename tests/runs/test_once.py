@@ -274,7 +274,7 @@ def test_a_retry_or_resume_on_a_full_disk_changes_nothing(project, drill, where)
         for fault in ("limit:0", "full:4"):
             command = drill.faulty(fault, *words)
             assert re.search("No space left|File too large", command.communicate()[1])
-            assert (command.returncode, drill.files()) == (2, before)
+            assert command.returncode in (2, 3) and drill.files() == before  # 3 if the check before the launch sees it
 
 
 @cluster
