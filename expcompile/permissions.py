@@ -26,9 +26,9 @@ def closed_bits(sources: Iterable[str], place: str) -> int:
 
 def closed_for(experiments: Iterable[ResolvedConfig], place: str) -> int:
     """The same for what is compiled from these."""
-    sources = set()
+    sources: set[str] = set()
     for experiment in experiments:
-        sources.add(experiment.document.file)
+        sources.update((experiment.document.file, *experiment.document.bases))
         sources.update(at.file for at in experiment.origins.values() if at.origin == "site")
         sources.update(experiment.hydra.config_paths if experiment.hydra else ())
     return closed_bits(sources, place)

@@ -6,20 +6,23 @@ import re
 import expcompile
 from expcompile import ConfigError, ExpcompileError, UsageError
 from expcompile.advice.yaml_edits import with_setting
+from expcompile.errors import Location
 from expcompile.settings import experiment_file
+from expcompile.yaml.files import decode
 from expcompile.yaml.nodes import dotted, strings
+from expcompile.yaml.reader import parse_mapping
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Word, shown
 from expcompile.yaml.writer import plain_or_quoted
 
-_FROM_THE_FILE = re.compile(r"launch\.((stages\.\d+\.)?(script|workdir)|site)")
+_FROM_THE_FILE = re.compile(r"launch\.((stages\.\d+\.)?(script|workdir)|site|extends(\.\d+)?)")
 
 
 def moved(text: str, old: str, new: str) -> str:
     """`text`, which means something as the file `old`, for the file `new`."""
     before, after = (os.path.dirname(name) or "." for name in (old, new))
     try:
-        found = experiment_file.from_bytes(text.encode(), old)
+        found = experiment_file.split(parse_mapping(decode(text.encode(), old), Location(old), []), old, None, [])
     except ConfigError:
         return text
     if before == after:

@@ -178,7 +178,7 @@ def parents(launch_plan: LaunchPlan) -> Iterator[Problem]:
         places = (folder / f"{node.text}{end}" for folder in (document.folder, document.cwd) for end in ("", ".yaml"))
         file = next((place for place in places if place.suffix in (".yaml", ".yml") and os.path.isfile(place)), None)
         message = f"`{path[0]}` goes to the program, and expcompile takes nothing from {node.text}"
-        fix = "An experiment is one file. Copy its keys here, or put shared settings in a site profile."
+        fix = "To build on that file, name it in `launch.extends`."
         own = f"\nIf `{path[0]}` is the program's own, put the meta keys under a top-level `expcompile:`."
         if file and _has_settings(file):
             yield Problem("unsupported", message, node.at, fix + own)

@@ -2,14 +2,14 @@
 
 import contextlib
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem
-from expcompile.settings.check_names import adding_skipped
-from expcompile.settings.experiment_file import Document, tidy_meta
+from expcompile.settings.experiment_file import Alternatives, Document, tidy_meta
+from expcompile.settings.experiment_file import merge_layers as merge_layers
 from expcompile.settings.field_types import Kind, Reader, Text
 from expcompile.settings.interpolation import Interpolator, NeedsValue, is_template
 from expcompile.settings.meta_keys import ALTERNATIVES, WRAPPER, Launch
@@ -22,22 +22,9 @@ from expcompile.yaml.words import Word
 if TYPE_CHECKING:
     from expcompile.hydra_app.overrides import Change
 
-Alternatives = Collection[tuple[str, Sequence[str]]]
 DEFAULT = Location("the defaults", origin="default")
 _LAUNCH = {key: field.default for key, field in Launch.fields.items() if isinstance(field.default, str | int)}
 _BUILT_IN = map_of({"description": "", "launch": {**_LAUNCH, "procs_per_node": "${.num_gpus}"}}, DEFAULT)
-
-
-def merge_layers(layers: Sequence[Map], alternatives: Alternatives = ALTERNATIVES, null_counts: bool = False) -> Map:
-    """The meta keys that `layers` come to, lowest first. A layer that sets one alternative drops the others."""
-    meta = layers[0]
-    for layer in layers[1:]:
-        for section, keys in alternatives:
-            given = layer.section(section).only(*keys).entries.values()
-            if any(null_counts or not is_null(node) for node in given) and section in meta.entries:
-                meta = with_value(meta, [section], meta.section(section).without(*keys))
-        meta = merged(meta, adding_skipped(meta, layer))
-    return meta
 
 
 class Layers(NamedTuple):

@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you_mean
 from expcompile.settings.check_names import adding_skipped
-from expcompile.settings.meta_keys import META_KEYS, WRAPPER
+from expcompile.settings.meta_keys import ALTERNATIVES, META_KEYS, WRAPPER
 from expcompile.settings.sections import unknown_key
 from expcompile.yaml.files import STDIN, decode, read_bytes
-from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, child, find, is_null, map_of, with_value
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, child, find, is_null, map_of, merged, with_value
 from expcompile.yaml.reader import parse, parse_mapping, plain_value
+
+Alternatives = Collection[tuple[str, Sequence[str]]]
 
 
 class Assignment(NamedTuple):
@@ -24,7 +26,7 @@ class Assignment(NamedTuple):
 
 class Document(NamedTuple):
     file: str  # as the user named it
-    data: bytes | None  # as it was saved; None for a mapping
+    data: bytes | None  # as it was saved, or merged with its bases; None for a mapping
     folder: Path
     cwd: Path
     meta: Map  # with the meta overrides applied
@@ -35,6 +37,7 @@ class Document(NamedTuple):
     site: str | None = None
     warnings: tuple[Problem, ...] = ()
     is_stage: bool = False  # one stage of a pipeline, whose `launch.stages` is there only to be referred to
+    bases: tuple[str, ...] = ()  # the files that it extends, lowest first
 
     @property
     def meta_path(self) -> KeyPath:
@@ -54,6 +57,9 @@ class Document(NamedTuple):
         return path if path[0] in META_KEYS else None
 
     def with_meta(self, path: Sequence[str], value: Node | None) -> "Document":
+        if value and tuple(path[:2]) == ("launch", "extends"):
+            message = "`launch.extends` is read before overrides and swept values"
+            raise bad_input("bad-override", message, value.at, "Write it in a file.")
         if len(path) == 2 and path[0] == "slurm":
             path = ["slurm", _option_key(path[1])]
         stages = find(self.meta, ("launch", "stages"))
@@ -126,7 +132,29 @@ def tidy_meta(meta: Map) -> Map:
     return with_value(meta, ["slurm"], Map(entries, slurm.at, {_option_key(k): at for k, at in slurm.key_at.items()}))
 
 
+def merge_layers(layers: Sequence[Map], alternatives: Alternatives = ALTERNATIVES, null_counts: bool = False) -> Map:
+    """The meta keys that `layers` come to, lowest first. A layer that sets one alternative drops the others."""
+    meta = layers[0]
+    for layer in layers[1:]:
+        for section, keys in alternatives:
+            given = layer.section(section).only(*keys).entries.values()
+            if any(null_counts or not is_null(node) for node in given) and section in meta.entries:
+                meta = with_value(meta, [section], meta.section(section).without(*keys))
+        meta = merged(meta, adding_skipped(meta, layer))
+    return meta
+
+
 def from_tree(root: Map, file: str, data: bytes | None, warnings: list[Problem]) -> Document:
+    document = split(root, file, data, warnings)
+    if "extends" not in document.meta.section("launch").entries:
+        return document
+    from expcompile.settings.extends import extended
+
+    return extended(document, root)
+
+
+def split(root: Map, file: str, data: bytes | None, warnings: list[Problem]) -> Document:
+    """One file, without those that it extends."""
     wrapped = WRAPPER in root.entries
     meta, content = root.only(*META_KEYS), root.without(*META_KEYS)
     if wrapped:

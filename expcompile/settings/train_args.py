@@ -46,7 +46,7 @@ def translate(document: Document, content: Map, name: str, references: Reference
     own = document.meta.section("launch")
     launch: dict[str, object] = {"config_style": "none"}
     if entrypoint.entries:
-        script = _find_script(entrypoint, document.folder)
+        script = find_script(entrypoint, document.folder_of(entrypoint.entries.get("script", entrypoint).at))
         own = own.without(*PROGRAM_KEYS)
         launch |= {"script": script, "args": _flags(entrypoint.section("args"), ("entrypoint", "args"), references)}
         paths = [*_items(entrypoint.entries.get("data_files")), script]
@@ -105,7 +105,7 @@ def _flags(args: Map, path: KeyPath, references: References) -> list[Node]:
     return flags
 
 
-def _find_script(entrypoint: Map, folder: Path) -> Node:
+def find_script(entrypoint: Map, folder: Path) -> Node:
     script = entrypoint.entries.get("script")
     if not isinstance(script, Scalar) or not script.value:
         raise bad_input("missing-key", "`entrypoint` needs `script`", entrypoint.at, "Name the Python file to run.")
