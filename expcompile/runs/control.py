@@ -181,6 +181,8 @@ def _note_variables(run: RunFolder, retried: Sequence[Task], notify: Notify) -> 
 
 
 def _edits_since_compiling(run: RunFolder) -> Iterator[str]:
+    from expcompile.settings.extends import bases_of
+
     def is_newer(path: str | Path) -> bool:
         try:
             return os.path.getmtime(path) > os.path.getmtime(run.path / "config.yaml")
@@ -188,8 +190,9 @@ def _edits_since_compiling(run: RunFolder) -> Iterator[str]:
             return False
 
     resume = f"`expcompile {scheduler_of(run).command} --resume {shlex.quote(run.folder)}`"
-    if (source := run.record.source) and is_newer(source):
-        yield f"{source} was saved after this run was compiled; `retry` ignores that, and {resume} does not"
+    source = run.record.source
+    for file in filter(is_newer, [source or "", *bases_of(read_text(f"{run.folder}/config.yaml") or "")]):
+        yield f"{file} was saved after this run was compiled; `retry` ignores that, and {resume} does not"
     places = map(Path, run.record.config_paths)
     configs = (path for place in places for path in (sorted(place.glob("*.yaml")) if place.is_dir() else [place]))
     if edited := next((path for path in configs if str(path) != source and is_newer(path)), None):
