@@ -99,7 +99,7 @@ def of_shell(launch_plan: LaunchPlan, outcome: Outcome, doubts: Doubts) -> Itera
 
 def of_probe(fact: dict[str, Any], case: Case, doubts: Doubts) -> Iterator[Finding]:
     config, message = case.launch.plan.config, fact["message"]
-    near = _near(fact["word"], fact["choices"]) if "word" in fact else ""
+    near = _near(fact["word"], fact["choices"]) if "word" in fact else fact.get("fix", "")
     if fact.get("only_if_near") and not near:
         return
     if config.program.style == "file" and fact.get("flag") == config.settings.launch.config_flag.rstrip("="):

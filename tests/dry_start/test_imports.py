@@ -2,6 +2,8 @@
 
 import pytest
 
+from expcompile import load
+
 pytestmark = pytest.mark.each_python
 
 FILE = "launch: {script: train.py}"
@@ -86,3 +88,13 @@ def test_a_sound_program_passes_in_silence(project, trial, code, guard):
     project.write("tokenize.py", "pieces = 1")
     project.write("train.py", code + guard)
     assert trial.is_silent(FILE)
+
+
+def test_a_fault_in_a_parent_package_is_not_called_a_missing_module(project, trial):
+    project.write("lib/__init__.py", "import nmupy")
+    project.write("lib/fit.py", "")
+    trial.refuses("launch: {module: lib.fit}", missing_import=[("lib/__init__.py:1", "no module `nmupy`")])
+    assert load("cfg.yaml").preflight() == []
+    project.write("lib/__init__.py", "")
+    (problem,) = load("cfg.yaml", ["launch.module=lib.fti"]).preflight()
+    assert "cannot find the module lib.fti" in problem.message

@@ -224,7 +224,9 @@ def _misread(parser: Parser, parsed: Parsed, arguments: list[str], case: Case) -
             report.found("warning", "misread-flag", message, case=case.number, flag=flag)
         elif values.get(_bare(flag)) is (not truth):
             message = f"`{flag}` is {str(truth).lower()} here, but the program would get {not truth}"
-            report.found("error", "misread-flag", message, case=case.number, flag=flag)
+            offs = [name for name in parser.rules() if _bare(name) == f"no_{_bare(flag)}" and not truth]
+            fix = {"fix": f"Add `{offs[0]}` to the program's arguments."} if offs and flag not in texts else {}
+            report.found("error", "misread-flag", message, case=case.number, flag=flag, **fix)
     known = [name for name in parser.rules() if name.startswith("--")]
     for flag, text in texts.items():
         longer = [name for name in known if name.startswith(flag)]

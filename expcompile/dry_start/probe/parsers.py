@@ -78,8 +78,11 @@ def _argparse_rules(parser: Any) -> dict[str, str]:
 
 
 def _by_flag(parser: Any, values: dict[str, Any]) -> dict[str, Any]:
-    """A flag that takes a value may store it under another name."""
+    """A flag that takes a value, or that turns something on, may store it under another name."""
     found = dict(values)
+    for action in (action for action in _actions(parser) if action.option_strings and action.dest in values):
+        if type(action).__name__ in ("_StoreTrueAction", "BooleanOptionalAction"):
+            found.setdefault(action.option_strings[0], values[action.dest])
     for action in (action for action in _actions(parser) if action.nargs != 0 and action.dest in values):
         value = values[action.dest]
         is_text = isinstance(value, str) and isinstance(action.default, bool)

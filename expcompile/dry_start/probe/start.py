@@ -5,6 +5,7 @@ import __future__
 
 import ast
 import contextlib
+import gc
 import importlib.util
 import json
 import os
@@ -20,6 +21,7 @@ from .written_parser import written_parser
 _PARSES = r"\bparse_(known_)?args|ArgumentParser|LightningCLI|\b(import|from) +(click|typer|tyro|jsonargparse|hydra)"
 _SURELY_PARSES = rb"hydra\.main|LightningCLI\(|ArgumentParser\(|tyro\.cli|typer\.|@click\."
 _PARSER_PACKAGES = r"/(click|typer|tyro|jsonargparse|hydra)/"
+_GIVES_A_PARSER = r"(^|\.)((get|parse|build|create|make)_\w*(args|arguments)|\w*parser)$"
 
 
 class Program:
@@ -90,7 +92,7 @@ class Program:
         for node in tree.body:
             if node is guards[-1]:
                 self.has_loaded = True
-                self._read_behind(node, names)
+                self._read_behind(tree, node, names)
                 if not sources.mentions(_PARSES):
                     report.found("detail", "dry-start", "the program shows no parser that a dry start can ask")
                     return
@@ -100,16 +102,23 @@ class Program:
             with leash.holding("guarded" if self.has_loaded or node in guards else "loading"):
                 exec(code, names)
 
-    def _read_behind(self, guard: ast.stmt, names: dict[str, Any]) -> None:
-        """A short script may only call the main function of an installed package."""
-        for name in {sources.name_of(node.func) for node in ast.walk(guard) if isinstance(node, ast.Call)}:
-            function = getattr(names.get(name), "callback", names.get(name))  # which a click command holds
+    def _read_behind(self, tree: ast.Module, guard: ast.stmt, names: dict[str, Any]) -> None:
+        """A script may only call the main function of an installed package, or get its parser from one."""
+        starts = {name for name in _calls(guard) if re.search("main|cli(?!p|ent)", name.rpartition(".")[2])}
+        for name in starts | {name for name in _calls(tree) if re.search(_GIVES_A_PARSER, name)}:
+            first, *inner = name.split(".")
+            function = names.get(first)
+            for part in inner:
+                function = vars(function).get(part) if isinstance(function, types.ModuleType) else None
+            function = getattr(function, "callback", function)  # which a click command holds
             module = sys.modules.get(function.__module__) if isinstance(function, types.FunctionType) else None
             file = getattr(module, "__file__", None)
-            is_library = sources.kind_of(file) == "library" and not re.search(_PARSER_PACKAGES, file or "")
-            if re.search("main|cli", name) and file and is_library:
-                sources.adopt(file)
-                imports.read(file, getattr(module, "__package__", ""))
+            if not file or sources.kind_of(file) != "library" or re.search(_PARSER_PACKAGES, file):
+                continue
+            with open(file, "rb") as source:
+                if name in starts or re.search(_SURELY_PARSES, source.read()):
+                    sources.adopt(file)
+                    imports.read(file, getattr(module, "__package__", ""))
         imports.read(self.file, self.package)
 
     def stop(self, reason: str, frame: types.FrameType | None) -> None:
@@ -190,6 +199,7 @@ class Program:
 def main(preloaded: set[str]) -> None:
     """`sys.argv` has the scratch folder and the script. `preloaded` has the modules that Python itself imported."""
     scratch = sys.argv[1]
+    gc.set_threshold(200_000)  # imports make little garbage, and looking for it took a tenth of their time
     report.open_channel()
     with open(os.path.join(scratch, "request.json"), encoding="utf-8") as file:
         request = json.load(file)
@@ -218,6 +228,10 @@ def main(preloaded: set[str]) -> None:
         leash.release()
         failures.report_failure(error, level="detail" if cases.rules else "note")
     program.finish()
+
+
+def _calls(code: ast.AST) -> set[str]:
+    return {sources.name_of(node.func) for node in ast.walk(code) if isinstance(node, ast.Call)}
 
 
 def _roots(first: str) -> list[str]:
