@@ -3,11 +3,15 @@
 from typing import Any, NamedTuple
 
 from expcompile.api.experiment import Experiment
+from expcompile.api.rehearsal import is_rehearsed
 from expcompile.errors import SlurmError, UsageError
 from expcompile.phrases import counted
+from expcompile.plan.plan import JobScript
+from expcompile.runs.rehearsal import REHEARSALS
 from expcompile.schedulers import scheduler_named
 from expcompile.script.previews import pipeline_commands
 from expcompile.script.quoting import comment, directive
+from expcompile.settings.secrets import hide_secrets
 
 
 class DryRun(NamedTuple):
@@ -16,7 +20,7 @@ class DryRun(NamedTuple):
     notes: list[str]  # for the user, beside the text
 
 
-def dry_run(experiment: Experiment, on_slurm: bool) -> DryRun:
+def dry_run(experiment: Experiment, on_slurm: bool, rehearse: bool | None = None) -> DryRun:
     plan, tasks, notes = experiment.plan, experiment.plan.tasks, []
     scripts = scheduler_named("slurm").job_scripts(plan) if on_slurm else []
     if resume := experiment.resumes:
@@ -31,6 +35,8 @@ def dry_run(experiment: Experiment, on_slurm: bool) -> DryRun:
                 nothing: Any = [] if plan.is_swept else {"env": {}, "commands": []}
                 return DryRun("", nothing, [f"{resume.run.id} has already finished with these values"])
             tasks, notes = list(work.waiting), [*resume.notes, *work.notes]
+    if on_slurm and is_rehearsed(experiment, rehearse):
+        notes += _rehearsal(experiment)
     if plan.is_swept:
         text = "\n".join(f"{task.point_id}  {comment(task.label)}" for task in tasks)
         return DryRun(text, [{"id": task.point_id, "values": task.label} for task in tasks], notes)
@@ -41,9 +47,28 @@ def dry_run(experiment: Experiment, on_slurm: bool) -> DryRun:
     else:
         command = experiment.command(write=False)
     banner = [f"# {' '.join(note.split())}" for note in plan.notes]
-    requests = [" ".join(["# sbatch", *(directive(*option) for option in one.directives.items())]) for one in scripts]
+    requests = [f"# {_request(script)}" for script in scripts]
     text = "\n".join(filter(None, [*banner, *requests, "" if banner else experiment.env_exports(), command]))
     return DryRun(text, {"env": experiment.env(secrets=False), "commands": command.splitlines()}, notes)
+
+
+def _request(script: JobScript) -> str:
+    return " ".join(["sbatch", *(directive(*option) for option in script.directives.items())])
+
+
+def _rehearsal(experiment: Experiment) -> list[str]:
+    """As notes, so that what is printed stays the real job's. The cluster is not asked for its debug queue."""
+    from expcompile.plan.rehearsal.planner import settings_of
+    from expcompile.schedulers.slurm.debug_queue import placed_rehearsal
+
+    plan = experiment.plan
+    planned = placed_rehearsal(plan, f"{plan.config.output_dir}/{REHEARSALS}/ID/output", False)
+    notes = [f"a rehearsal would go first: {_request(planned.job)}", *planned.notes]
+    if overrides := settings_of(plan).overrides:
+        notes.append(hide_secrets(f"the rehearsal's overrides: {' '.join(overrides)}"))
+    if not {"partition", "qos"} & settings_of(plan).slurm.keys():
+        notes.append("`submit` also asks the cluster for a debug partition or QOS to run it in")
+    return notes
 
 
 def resume_summary(experiment: Experiment) -> str:

@@ -15,16 +15,21 @@ if TYPE_CHECKING:
     from expcompile.schedulers.slurm.rehearsal import CompiledRehearsal
 
 
+def is_rehearsed(experiment: Experiment, asked: bool | None) -> bool:
+    """A resume rehearses again if the run's last rehearsal did not pass."""
+    if asked is not None:
+        return asked
+    resume = experiment.resumes
+    return bool(experiment.plan.config.settings.launch.rehearsal or (resume and is_owed(resume.run)))
+
+
 def rehearsal_for(
     experiment: Experiment, plan: Plan, scheduler: Scheduler, asked: bool | None, live: bool
 ) -> CompiledRehearsal | None:
-    """A resume rehearses again if the run's last rehearsal did not pass. A local run has no queue to be spared."""
+    """A local run has no queue to be spared."""
     if asked and not scheduler.has_queue:
         raise UsageError("a rehearsal needs Slurm; a local run shows its mistakes at once")
-    is_wanted = (
-        asked or plan.config.settings.launch.rehearsal or (experiment.resumes and is_owed(experiment.resumes.run))
-    )
-    if not (is_wanted and scheduler.has_queue):
+    if not (scheduler.has_queue and is_rehearsed(experiment, asked)):
         return None
     from expcompile.schedulers.slurm.rehearsal import compile_rehearsal
 
