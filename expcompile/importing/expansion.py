@@ -62,6 +62,8 @@ class Expander(Variables):
             fields = _fields(list(self._pieces(token)))
             if any(Pattern("{") in field and any(hole.serial for hole in holes(field)) for field in fields):
                 raise Untranslatable(f"`{text_of(*token)[:40]}` is worked out for each item between its braces")
+            if len(fields) > 1 and any(Pattern("{") in field for field in fields):  # braces come before splitting
+                raise Untranslatable(f"`{text_of(*token)[:40]}` is several words for each item between its braces")
             result += fields
             length += sum(len(shown(field)) + 1 for field in fields)
             if length > MAX_LENGTH:

@@ -77,7 +77,9 @@ class Placer:
         return Step(replace(statement, index=hole.at, writes=set()), "source" if statement.is_indirect else "assign")
 
     def place(self) -> Placement:
-        feeding = self.script.feeding()  # these may be dropped if nothing needs them
+        feeding = self.script.feeding(self.script.main.reads)  # these may be dropped if nothing needs them
+        replaced = self.script.feeding({name for hole in self.script.option_holes for name in NAME.findall(hole.code)})
+        feeding = {step for step in feeding if step in replaced or self._passes_on_its_commands(step)}
         pythons = [step for step in self.steps if step.role == "python"]
         seed = {*self.captures, *(step for step in self.steps if self._is_code(step, feeding))}
         if self.script.launch.container:  # which would get `env.vars` and the Python environment within it
@@ -90,6 +92,11 @@ class Placer:
         prints = {step for step in self.steps if step.role == "print" and not gone & step.statement.reads}
         best.kept.update(step for step in prints if self._fits(step, best.kept, best.order))
         return best
+
+    def _passes_on_its_commands(self, step: Step) -> bool:
+        """Whether the launch takes the output of each. A name in its text may not be read at all, as in `'$A'`."""
+        used = {(h.serial, h.code) for h in (*self.needed, *self.script.option_holes) if h.at == step.statement.index}
+        return sum(_count_commands(code) for _, code in used) >= _count_commands(step.statement.text)
 
     def _is_code(self, step: Step, feeding: set[Step]) -> bool:
         if step.role == "assign":
@@ -205,6 +212,10 @@ class Placer:
         writes = step.statement.writes
         exports = step.may_export or writes.intersection(self.exported) or (step.role == "code" and writes - {"PWD"})
         return bool(not step.is_inert or exports or any(outer) or any(map(GUIDES_LOADING.fullmatch, names - {"HOME"})))
+
+
+def _count_commands(code: str) -> int:
+    return len(re.findall(r"\$\((?!\()|`", re.sub(r"\$\(pwd\)|`pwd`", "", code)))
 
 
 def _uses_folder(step: Step) -> bool:

@@ -1,5 +1,6 @@
 """Reading a whole script: its request, the line that launches, and the steps before that line."""
 
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,10 +12,12 @@ from expcompile.importing.request import JobRequest
 from expcompile.importing.shell import Shell, is_command_line
 from expcompile.importing.steps import Step, launch_rank, may_read_unset, read_step, with_options
 from expcompile.importing.syntax import Statement
-from expcompile.importing.values import Pattern, holes, shown
+from expcompile.importing.values import Hole, Pattern, holes, shown
 from expcompile.importing.variables import RENDEZVOUS
 from expcompile.importing.verbatim import interpreter, refuse_what_needs_one_shell
 from expcompile.importing.yaml_values import needs_shell
+
+_RUNS_A_VALUE = re.compile(r'\b(eval|(exec|nohup|time|env|sh|bash)( +(-\w+|\w+=\S*))*) +"?[$`]')
 
 
 class Script(NamedTuple):
@@ -24,6 +27,7 @@ class Script(NamedTuple):
     shell: Shell  # as it is after the steps
     main: Statement
     launch: ImportedLaunch
+    option_holes: list[Hole]  # in the options of srun and the launcher, which the compiled script may replace
 
     def provided(self) -> set[str]:
         """The variables that the compiled script sets in this one's place."""
@@ -31,9 +35,9 @@ class Script(NamedTuple):
         early = set() if self.launch.uses_srun else {hole.name for hole in self.launch.holes()}
         return self.launch.provided - early
 
-    def feeding(self) -> set[Step]:
-        """The assignments that lead up to the launch or to the rendezvous."""
-        wanted = self.provided() | self.main.reads
+    def feeding(self, names: set[str]) -> set[Step]:
+        """The assignments that lead up to these variables or to the rendezvous."""
+        wanted = self.provided() | names
         feeding = set()
         for step in reversed(self.steps):
             if step.role == "assign" and step.statement.writes & wanted:
@@ -44,7 +48,7 @@ class Script(NamedTuple):
     def exported(self) -> set[str]:
         """Without those such as LAUNCHER, which spell out a rendezvous that the compiled script replaces."""
         program = " ".join(map(shown, self.launch.program))
-        given = [(name, text) for step in self.feeding() for name, text in step.values.items() if text]
+        given = [(name, text) for step in self.feeding(self.main.reads) for name, text in step.values.items() if text]
         lines = [(name, text) for name, text in given if is_command_line(text)]
         replaced = {name for name, text in lines if self.provided() & {hole.name for hole in holes(text)}}
         return self.shell.exported - {name for name in replaced if name not in program}
@@ -61,9 +65,15 @@ def read_script(statements: list[Statement], directives: Directives, request: Jo
             raise Untranslatable("several programs run side by side")
         if any(main.commands[0] in other.defines for other in statements if main.commands):
             raise Untranslatable("the program is started by a shell function")
+        for later in statements[main.index + 1 :]:
+            is_hidden = any(re.search(r"[$`][^/]*$", name) for name in later.commands)
+            if ranks[later] == 1 and (is_hidden or _RUNS_A_VALUE.search(later.text)):
+                raise Untranslatable("this command is in a variable, and may be the launch", later.line)
         refuse_what_needs_one_shell(statements[: main.index + 1], report)
         steps, shell = _read_steps(statements[: main.index], request, report)
-        launch = plan_launch(read_invocation(Invocation(), main, shell), request, directives, main.index)
+        found = read_invocation(Invocation(), main, shell)
+        given = holes(*(word for option in (*(found.srun or ()), *found.launcher_options) for word in option.words))
+        launch = plan_launch(found, request, directives, main.index)
         ranks_set = {name for step in steps if step.role != "assign" for name in step.statement.writes}
         if launch.launcher == "srun" and (names := ranks_set & launch.provided - {*RENDEZVOUS}):
             raise Untranslatable(f"only the job can know what `{min(names)}` is")
@@ -77,7 +87,7 @@ def read_script(statements: list[Statement], directives: Directives, request: Jo
         raise
     exported = {name: shell.read(name)[0] for name in sorted(launch.provided & shell.exported)}
     keep_own_ranks(launch, exported, request)
-    return Script(statements, request, steps, shell, main, launch)
+    return Script(statements, request, steps, shell, main, launch, given)
 
 
 def _read_steps(statements: list[Statement], request: JobRequest, report: Report) -> tuple[list[Step], Shell]:

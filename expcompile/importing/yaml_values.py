@@ -7,6 +7,9 @@ from collections.abc import Callable
 from expcompile.importing.values import Hole, Pattern, Value
 from expcompile.yaml.references import escape
 
+# Arithmetic, which an index or an offset is too, and `${!name}`
+_MAY_FAIL = re.compile(r"\$(\(\(|\[|\{(!|#?\w+(\[|:[^-+=?])))")
+
 
 class Speller:
     """`is_direct` tells the holes that the launch can read as they stand."""
@@ -15,6 +18,7 @@ class Speller:
         self.taken, self.is_direct = set(taken), is_direct
         self.captured: dict[tuple[int, str, int], str] = {}  # a new variable for each hole's `at`, code and serial
         self.checked: dict[str, str] = {}  # for each variable that must hold one word, a pattern of that
+        self.fallible: set[str] = set()  # captures that only a later shell reads, and that bash may give up on
 
     def text(self, word: Value) -> str:
         result = ""
@@ -35,7 +39,10 @@ class Speller:
         result = ""
         for part in word:
             if isinstance(part, Hole):
-                code = f"${{{self._variable(part)}}}"
+                name = self._variable(part)
+                if _MAY_FAIL.search(part.code):
+                    self.fallible.add(name)
+                code = f"${{{name}}}"
                 result += code if part.splits or part.checked else f'"{code}"'
             else:
                 result += part.code if isinstance(part, Pattern) else shlex.quote(part)
@@ -58,8 +65,12 @@ class Speller:
         return [f'export {name}="{code}"' for (at, code, _), name in found if at == index]
 
     def checks(self) -> list[str]:
-        """These end the job where bash would have made no word, or several, of an unquoted value."""
-        return [f"[[ ${name} =~ ^[^[:space:]*?]{more}$ ]] # must be one word" for name, more in self.checked.items()]
+        """These end the job where bash would have made no word, or several, of an unquoted value.
+
+        After an error in an expansion bash skips the whole line, with whatever tests its status, and goes on.
+        """
+        words = [f"[[ ${name} =~ ^[^[:space:]*?]{more}$ ]] # must be one word" for name, more in self.checked.items()]
+        return [*(f"[[ -v {name} ]] # must have been worked out" for name in sorted(self.fallible)), *words]
 
 
 def needs_shell(word: Value) -> bool:

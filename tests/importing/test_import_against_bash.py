@@ -114,16 +114,16 @@ def bench(project, need, monkeypatch):
 
 
 def test_generated_scripts_never_differ_in_silence(bench):
-    verdicts, differences = Counter(), []
+    verdicts, differences = Counter(), {}
     for seed in range(FIRST, FIRST + CASES):
         generator = Generator(seed)
         text = generator.script()
         try:
             verdicts[bench.verdict(text, generator.nodes)] += 1
         except AssertionError as error:
-            differences.append(f"Seed {seed}:\n{text}\n{error}")
-    print(dict(verdicts), len(differences), "differ")
-    assert not differences, "\n".join(differences[:5])
+            differences[seed] = f"Seed {seed}:\n{text}\n{error}"
+    print(dict(verdicts), len(differences), "differ:", list(differences))
+    assert not differences, "\n".join(list(differences.values())[:5])
     assert verdicts["translated"] > 0.6 * CASES
     assert verdicts["refused"] + verdicts["stopped"] < 0.05 * CASES
 
@@ -148,6 +148,7 @@ def test_generated_scripts_never_differ_in_silence(bench):
         (1, "A=1 B=2\nexport C=$A\nC=3\npython train.py"),
         (1, "A=1\nB=$A A=2 C=$A python train.py data/a[12].txt sizes=[1]"),
         (1, 'export XLA_FLAGS="--fast 1"\npython train.py $XLA_FLAGS'),
+        (1, "A=$(count)\npython train.py '$A' $(count)"),
     ],
 )
 def test_is_translated_exactly(bench, nodes, text):
@@ -162,7 +163,13 @@ def test_is_translated_exactly(bench, nodes, text):
         ("A=1,2\nIFS=,\npython train.py $A", 2),
         ('python train.py ${OUTER:+--name "$OUTER"}', 1),
         ("N=3\npython train.py {1..$N}", 2),
+        ('A="1 2"\npython train.py ${A}s{1..3}', 2),
+        ("list=(1 2)\npython train.py {a,b}${list[@]}", 2),
         ("supervise() { :; }\npython train.py", 1),
+        ('python prepare.py\nCMD="srun python train.py $RESUME k=v"\n$CMD', 3),
+        ('python prepare.py\nCMD="srun python train.py $RESUME k=v"\neval $CMD', 3),
+        ('python prepare.py\nCMD="srun python train.py $RESUME k=v"\nbash -c "$CMD"', 3),
+        ('list=("$(count)" "$(count)")\npython train.py "${list[1]}"', 1),
     ],
 )
 def test_stays_whole_and_says_at_which_line(bench, text, line):
@@ -175,6 +182,19 @@ def test_stays_whole_and_says_at_which_line(bench, text, line):
 @pytest.mark.parametrize("lines", ['A="--name $(false)"', "A=$(false)\nA=1", "set -u\nB=$UNSET\nA=1"])
 def test_a_script_that_ends_early_still_does(bench, lines):
     assert bench.verdict(f"set -e\n{lines}\npython train.py $A\n", 1) == "never launches"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "set -e\nLR=$(false)\nsrun bash -c 'python train.py $LR'",
+        "set -e\nA=$(false)\nB=$A\nB=1\npython train.py $B",
+        "N=N+1\npython train.py --opt=${list[N]}",
+        "set -e\nN=0\npython train.py $RESUME $((1 / N))",
+    ],
+)
+def test_a_failure_on_the_way_to_the_launch_is_not_lost(bench, text):
+    assert bench.verdict(text, 1) == "never launches"
 
 
 def test_a_default_is_read_in_the_job_and_several_words_end_it(bench, monkeypatch):
