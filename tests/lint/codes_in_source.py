@@ -4,6 +4,8 @@ import ast
 import re
 from pathlib import Path
 
+from expcompile.dry_start.findings import _FIXES as FIXES
+
 ROOT = Path(__file__).parents[2]
 MAKERS = ("Problem", "warning", "bad_input")
 
@@ -44,6 +46,10 @@ def codes_in_source():
             given += call.args[position[called(call)] :][:1] if called(call) in position else []
             for code in (code for node in given for code in literals(node, tree)):
                 found.setdefault(code, []).append(f"{path.relative_to(ROOT)}:{call.lineno}")
+    for path in (ROOT / "expcompile/dry_start/probe").glob("*.py"):  # it runs in the job's Python, and sends text
+        texts = (node.value for node in ast.walk(trees[path]) if isinstance(node, ast.Constant))
+        for code in FIXES.keys() & texts:
+            found.setdefault(code, []).append(str(path.relative_to(ROOT)))
     for path in (path for path in (ROOT / "templates").rglob("*") if path.suffix in (".sh", ".j2")):
         for code in re.findall(r"(?m)(?:^|[|&;{)]|then|else) *report ([a-z][a-z-]+) [\"'{]", path.read_text()):
             found.setdefault(code, []).append(str(path.relative_to(ROOT)))

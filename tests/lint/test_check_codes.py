@@ -217,9 +217,14 @@ def test_each_code_has_a_row_in_the_docs():
     assert sorted(rows) == sorted(CODES)
 
 
+def spellings(code):
+    """As text, as the keyword that the dry start's tests take, or as a check to turn off."""
+    return f'"{code}"', f"{code.replace('-', '_')}=[(", f"skip_checks=[{code}]"
+
+
 def test_each_code_of_check_is_named_by_a_test():
     tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
     of_check = [
         code for title, group in GROUPS.items() if not title.startswith(("From ", "In the job")) for code in group
     ]
-    assert [code for code in of_check if f'"{code}"' not in tests] == []
+    assert [code for code in of_check if not any(name in tests for name in spellings(code))] == []
