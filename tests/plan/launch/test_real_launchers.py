@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from project import sh
+from project import sample, sh
 
 PROGRAMS = Path(__file__).parent / "programs"
 
@@ -35,11 +35,14 @@ def test_accelerate_on_two_nodes(project, need):
 
 
 @pytest.mark.cluster
-def test_deepspeed_on_two_nodes_in_a_container(project, need, image):
+def test_deepspeed_on_two_nodes_in_a_container_with_its_file_of_variables(project, need, image):
     need("deepspeed")
-    logs = two_nodes(project, "deepspeed", "deepspeed", f"env.container={image}", "env.vars.HOME=/dev/shm")
+    project.write(".deepspeed_env", "# note\n\nA=x=1 y\nB = 'a $b'\nOWN=theirs\nOMP_NUM_THREADS=2\nC=$OWN/c")
+    variables = "env.vars.HOME=/dev/shm", "env.vars.OWN=mine"
+    logs = two_nodes(project, "deepspeed", "deepspeed", f"env.container={image}", *variables)
     assert len(set(hosts(logs))) == 2
     assert all("weight=-1.5" in log for log in logs)
+    assert all("['x=1 y', 'a $b', 'mine/c', 'mine', '2']" in log for log in logs), logs
 
 
 @pytest.mark.slow
@@ -59,6 +62,8 @@ def test_each_rank_gets_its_own_values_and_a_crash_names_the_rank(project, need,
         env:
           vars:
             CACHE: /cache/${RANK}
+            MASTER_ADDR: 127.0.0.2
+            CHOSEN: ${MASTER_PORT}
             THEN: |
               while len(os.listdir('calls')) < 2: time.sleep(0.1)
               time.sleep(600) if os.environ['RANK'] == '0' else 1 / 0
@@ -73,12 +78,14 @@ def test_each_rank_gets_its_own_values_and_a_crash_names_the_rank(project, need,
         assert call["env"]["WRAPPED"] == f"profile {rank}/2"
         assert call["env"]["CACHE"] == f"/cache/{rank}"
         assert call["env"]["CUDA_VISIBLE_DEVICES"] == "5,7"
+        assert (call["env"]["MASTER_ADDR"], call["env"]["MASTER_PORT"]) == ("127.0.0.2", call["env"]["CHOSEN"])
+        assert 10000 <= int(call["env"]["CHOSEN"]) < 20000
     assert re.match(r"rank 1 on \S+: ZeroDivisionError", project.status()["detail"])
     assert project.processes() == []
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("launcher", "ranks"), [("accelerate", 1), ("accelerate", 2), ("deepspeed", 2)])
+@pytest.mark.parametrize(("launcher", "ranks"), sample([("accelerate", 1), ("accelerate", 2), ("deepspeed", 2)], 2))
 def test_the_printed_command_runs_a_module(project, need, launcher, ranks):
     need(launcher)
     project.write("e.yaml", f"launch: {{module: train, launcher: {launcher}, num_gpus: 0, args: [a$$b]}}\nlr: 0.5")

@@ -34,16 +34,6 @@ def test_torchrun_s_ranks_get_the_master_that_the_script_chose(project, need):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["torchrun", "accelerate"])
-def test_one_node_s_ranks_get_the_file_s_address_and_the_script_s_port(project, need, launcher):
-    need("torch" if launcher == "torchrun" else launcher)
-    write(project, launcher, {"MASTER_ADDR": "127.0.0.2", "CHOSEN": "${MASTER_PORT}"}, procs_per_node=2)
-    project.cli("run", "e.yaml")
-    [(_, port, _), _] = found = seen(project, "MASTER_ADDR", "MASTER_PORT", "CHOSEN")
-    assert found == [("127.0.0.2", port, port)] * 2 and 10000 <= int(port) < 20000
-
-
-@pytest.mark.slow
 def test_deepspeed_s_success_is_not_believed_when_its_inner_launcher_is_killed(project, need):
     need("deepspeed")
     launcher = "int(open(f'/proc/{os.getppid()}/stat').read().rpartition(')')[2].split()[1])"
@@ -51,15 +41,6 @@ def test_deepspeed_s_success_is_not_believed_when_its_inner_launcher_is_killed(p
     project.cli("run", "e.yaml", code=1)
     assert project.status()["detail"] == "the launcher exited 0, but only 0 of 1 ranks succeeded"
     assert project.processes() == []
-
-
-@pytest.mark.cluster
-def test_deepspeed_env_is_read_on_several_nodes(project, need):
-    need("deepspeed")
-    project.write(".deepspeed_env", "# note\n\nA=x=1 y\nB = 'a $b'\nOWN=theirs\nOMP_NUM_THREADS=2\nC=$OWN/c")
-    write(project, "deepspeed", {"OWN": "mine"}, num_nodes=2)
-    finish(project)
-    assert seen(project, "A", "B", "C", "OWN", "OMP_NUM_THREADS") == [("x=1 y", "a $b", "mine/c", "mine", "2")] * 2
 
 
 def test_workers_that_run_at_once_get_ports_of_their_own(project):

@@ -1,5 +1,6 @@
 """One step of SGD through a DeepSpeed engine. Rank r's gradient is r + 1, so the weight ends at minus their mean."""
 
+import os
 import socket
 
 import deepspeed
@@ -15,3 +16,4 @@ engine, *_ = deepspeed.initialize(model=model, optimizer=torch.optim.SGD(model.p
 engine.backward(engine(torch.tensor([[engine.global_rank + 1.0]])).sum())
 engine.step()
 print(f"rank {engine.global_rank} of {engine.world_size} on {socket.gethostname()}: weight={model.weight.item()}")
+print([os.environ.get(name) for name in ("A", "B", "C", "OWN", "OMP_NUM_THREADS")])
