@@ -11,7 +11,7 @@ import expcompile
 
 FILES = sorted(SHARED.glob("configs/*/demo/configs/*.yaml")) or [SHARED / "absent"]
 ALIKE = [file for file in FILES if file.stem.endswith("_8dcu")]  # they differ only in their values
-MACE = [file for file in FILES if "uma" not in file.parts and file not in ALIKE] + sample(ALIKE, 4)
+MACE = [file for file in FILES if "uma" not in file.parts and file not in ALIKE] + sample(ALIKE, 5)
 FILLED = ["data.dataset_name=oc20", "data.elem_refs=[0.5,1.5]", "data.normalizer_rmsd=0.3"]
 
 

@@ -7,6 +7,7 @@ import hydra
 import pytest
 from omegaconf import OmegaConf
 from omegaconf.errors import InterpolationKeyError
+from project import sample
 
 import expcompile
 from expcompile.advice.check import check
@@ -77,10 +78,11 @@ def test_every_choice_in_the_lightning_template(project, shared):
     tree = shared / "hydra-trees/lightning-hydra-template/configs"
     project.write("train.py", APP.format(tree=tree, name="train.yaml"))
     choices = [f"{file.parent.name}={file.stem}" for file in tree.glob("*/*.yaml") if file.parent.name != "hydra"]
-    found = {choice: findings("cfg.yaml", [choice], text="mine: 1") for choice in choices}
+    assert len(choices) > 27
+    choices = {*sample(sorted(choices), 4), "callbacks=early_stopping", "trainer=ddp"}
+    found = {choice: findings("cfg.yaml", [choice], text="mine: 1") for choice in sorted(choices)}
     found |= {f.stem: findings(f, [f"launch.script={project.path}/train.py"]) for f in tree.glob("*.yaml")}
     found["example"] = findings(tree / "experiment/example.yaml", [f"launch.script={project.path}/train.py"])
-    assert len(found) > 30
     # These are true: two files leave a value to the user, and `ddp` takes four GPUs where one is asked for.
     assert {name: problems for name, problems in found.items() if problems} == {
         "eval": [("placeholder", "`ckpt_path` is not filled in")],

@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.hydra, pytest.mark.slow]
 
 LIGHTNING = SHARED / "hydra-trees/lightning-hydra-template/configs"
 DIFFUSION = SHARED / "hydra-trees/diffusion_policy/config"
-PRIMARIES = [*sorted(LIGHTNING.glob("*.yaml")), *sample(sorted(DIFFUSION.glob("*.yaml")), 5)] or [SHARED / "absent"]
+PRIMARIES = [*sorted(LIGHTNING.glob("*.yaml")), *sample(sorted(DIFFUSION.glob("*.yaml")), 8)] or [SHARED / "absent"]
 EXPERIMENTS = [*sorted(LIGHTNING.glob("experiment/*.yaml")), *sample(sorted(LIGHTNING.glob("debug/*.yaml")), 3)] or [
     SHARED / "absent"
 ]

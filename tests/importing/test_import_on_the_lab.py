@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pytest
 from container_image import image  # noqa: F401
-from project import sh, until
+from project import sample, sh, until
 
 pytestmark = pytest.mark.cluster
 
 SCRIPTS = sorted(path.stem for path in (Path(__file__).parent / "scripts").glob("*.sbatch"))
+# Each of these starts PyTorch up to four times. staging_and_resume has torchrun on one node.
+HEAVY = ["torchrun_head_node", "accelerate_two_nodes", "launcher_in_a_string", "old_launch"]
+SCRIPTS = [name for name in SCRIPTS if name not in HEAVY] + sample(HEAVY, 4)
 RANKS = {
     "torchrun_head_node": 2,
     "launcher_in_a_string": 4,
