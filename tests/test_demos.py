@@ -41,11 +41,11 @@ def test_scripts_are_clean_under_shellcheck(project, need, demo):
 
 @pytest.mark.slow
 def test_installed_outside_the_checkout(project):
-    """CI also installs from a fresh clone, with the README's command."""
-    pip = [sys.executable, "-m", "pip"]
-    sh(*pip, "wheel", "--no-deps", "--wheel-dir", "dist", ROOT)
+    """CI also installs from a fresh clone, with pip, by the README's command."""
+    uv = [sys.executable, "-m", "uv"]
+    sh(*uv, "build", "--wheel", "--out-dir", "dist", ROOT)
     sh(sys.executable, "-m", "venv", "--without-pip", "fresh")
-    sh(*pip, "--python", "fresh/bin/python", "install", "--no-compile", *project.path.glob("dist/*.whl"))
+    sh(*uv, "pip", "install", "--python", "fresh/bin/python", *project.path.glob("dist/*.whl"))
     done = sh(
         "bash",
         "-ec",
