@@ -14,8 +14,6 @@ import expcompile
 from expcompile.errors import ConfigError
 from expcompile.importing import import_script
 
-pytestmark = pytest.mark.each_python
-
 SCRIPTS = Path(__file__).parent / "scripts"
 # Starts faster than Python does, and writes its folder, its variables and its arguments.
 SHOW = '#!/bin/bash\nprintf \'%s\\0\' "$PWD" "${A-unset}" "${B-unset}" "${OMP_NUM_THREADS-unset}" "$@" >"$SEEN"\n'
@@ -107,6 +105,7 @@ def test_random_words_mean_what_bash_makes_of_them(project, monkeypatch):
 
 
 @pytest.mark.parametrize("path", sorted(SCRIPTS.glob("*.sbatch")), ids=lambda path: path.stem)
+@pytest.mark.each_python
 def test_the_examples_compile_and_keep_no_rendezvous(project, path):
     result = import_script(path.read_text(), path.name)
     assert "#SBATCH" in expcompile.load("new.yaml", text=result.yaml).sbatch()
@@ -223,6 +222,7 @@ def test_never_runs_the_script(project):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.each_python
 def test_a_script_saved_on_windows(project, encoding):
     text = (SCRIPTS / "short_options.sbatch").read_text()
     expected = import_script(text, "old.sh").yaml
@@ -242,6 +242,7 @@ def test_a_script_saved_on_windows(project, encoding):
     ],
     ids=range(5),
 )
+@pytest.mark.each_python
 def test_bad_input(project, text, message):
     project.write("old.sh", text.encode())
     assert message in project.quick("import", "old.sh", "-o", "new.yaml", code=2).stderr
@@ -278,6 +279,7 @@ def test_never_writes_over_a_file_unasked(project):
     assert "train.py" in mine.read_text()
 
 
+@pytest.mark.each_python
 def test_json(project):
     project.write("old.sh", "python train.py\nrm x\n")
     result = json.loads(project.quick("import", "old.sh", "--json").stdout)

@@ -13,7 +13,7 @@ from project import DEMOS, LAB, sh, until
 
 import expcompile
 
-pytestmark = [pytest.mark.cluster, pytest.mark.each_slurm]
+pytestmark = pytest.mark.cluster
 
 HANG = "open('ready', 'w'); time.sleep(300)"
 TIMED_OUT = "echo 'sbatch: error: Batch job submission failed: Socket timed out on send/recv operation' >&2; exit 1"
@@ -53,6 +53,7 @@ def controller_stopped():
         os.kill(pid, signal.SIGCONT)
 
 
+@pytest.mark.each_slurm
 def test_the_time_limit(project, forget):
     write(project, HANG)
     job = expcompile.load("x.yaml").submit()
@@ -64,6 +65,7 @@ def test_the_time_limit(project, forget):
     assert [project.status()[key] for key in ("state", "detail")] == ["TIMEOUT", "time limit"]
 
 
+@pytest.mark.each_slurm
 def test_status_is_true_after_slurm_has_forgotten(project, forget):
     write(project, "exec(os.environ['DO'])")
     endings = {"COMPLETED": "pass", "FAILED": "1 / 0", "CANCELLED": HANG}
@@ -85,6 +87,7 @@ def test_status_is_true_after_slurm_has_forgotten(project, forget):
 
 
 @pytest.mark.disruptive
+@pytest.mark.each_slurm
 def test_a_node_is_set_down(project, forget):
     write(project, HANG, {"launcher": "srun", "num_nodes": 2}, nodelist="node[2-3]", no_requeue=True)
     project.cli("submit", "x.yaml")
@@ -133,6 +136,7 @@ def ready(project):
 
 
 @pytest.mark.parametrize("launcher", ["python", pytest.param("torchrun", marks=pytest.mark.slow), "srun"])
+@pytest.mark.each_slurm
 def test_restarts_end_at_max_restarts_and_are_not_called_a_success(project, need, launcher):
     need("torch")
     ranks = 1 if launcher == "python" else 2
@@ -150,6 +154,7 @@ def test_restarts_end_at_max_restarts_and_are_not_called_a_success(project, need
     assert (len(project.runs()), project.processes()) == (1, [])
 
 
+@pytest.mark.each_slurm
 def test_cancel_never_requeues(project):
     saves_until_cancelled = "time.sleep(300 if _[0] == signal.SIGUSR1 else 2); os._exit(0)"
     write(project, CHECKPOINTING.replace("os._exit(0)", saves_until_cancelled), {"num_gpus": 0, "requeue": True})
@@ -163,6 +168,7 @@ def test_cancel_never_requeues(project):
     assert sh("squeue", "-h", "-t", "all", "-j", job.job_id, "-o", "%T").stdout == "CANCELLED\n"
 
 
+@pytest.mark.each_slurm
 def test_a_program_that_exits_0_as_its_job_is_cancelled_has_not_finished(project):
     write(project, "os.system('scancel $SLURM_JOB_ID'); os._exit(0)", {"num_gpus": 0, "requeue": True})
     project.cli("submit", "x.yaml", "--wait", code=1)
@@ -171,6 +177,7 @@ def test_a_program_that_exits_0_as_its_job_is_cancelled_has_not_finished(project
 
 
 @pytest.mark.disruptive
+@pytest.mark.each_slurm
 def test_preemption(project):
     then = f"if 'SLURM_RESTART_COUNT' not in os.environ: exec({CHECKPOINTING!r})"
     launch = {"launcher": "srun", "num_gpus": 0, "procs_per_node": 2, "requeue": True}
@@ -183,6 +190,7 @@ def test_preemption(project):
     assert (len(project.calls()), project.status()["restarts"]) == (4, 1)
 
 
+@pytest.mark.each_slurm
 def test_sbatch_accepts_a_job_and_then_reports_a_timeout(project, fake_command):
     write(project)
     fake_command("sbatch", f'{ONLY_REAL_SUBMISSIONS}; $real "$@" >/dev/null; {TIMED_OUT}')
@@ -197,6 +205,7 @@ def test_sbatch_times_out_once_without_accepting(project, fake_command):
     assert jobs_of(project) == [project.status()["job"]]
 
 
+@pytest.mark.each_slurm
 def test_a_refusal_is_shown_with_a_hint_and_can_be_retried(project):
     write(project, partition="nowhere")
     said = project.cli("submit", "x.yaml", "--no-live", code=4).stderr
@@ -207,6 +216,7 @@ def test_a_refusal_is_shown_with_a_hint_and_can_be_retried(project):
 
 
 @pytest.mark.disruptive
+@pytest.mark.each_slurm
 def test_the_controller_stops_during_submit_and_status(project, fake_command, monkeypatch):
     monkeypatch.setenv("EXPCOMPILE_SLURM_TIMEOUT", "1")
     write(project, "while not os.path.exists('go'): time.sleep(0.1)")

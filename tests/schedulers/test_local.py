@@ -14,8 +14,6 @@ from project import DEMOS, sh, until
 
 import expcompile
 
-pytestmark = pytest.mark.each_python
-
 # A child that leaves the process group and loses its parent, and one that stays.
 SPAWN_AND_HANG = "os.system('setsid -f sleep 300; sleep 300 &'); open('ready', 'w'); time.sleep(300)"
 
@@ -25,6 +23,7 @@ def write(project, then="", **more):
     return project.write("x.yaml", json.dumps(experiment))
 
 
+@pytest.mark.each_python
 def test_a_run_streams_its_output_and_keeps_everything_in_its_folder(project):
     source = write(project, "print('out'); print('err', file=sys.stderr)", lr=1)
     done = project.cli("run", "x.yaml", "lr=2")
@@ -164,6 +163,7 @@ def test_a_variable_that_the_setup_may_set_is_a_warning_until_the_job(project):
     assert len(project.calls()) == 1
 
 
+@pytest.mark.each_python
 def test_a_module_is_a_program(project):
     project.add_recorder("pkg/train.py")
     project.write("x.yaml", "launch: {module: pkg.train}")
@@ -174,6 +174,7 @@ def test_a_module_is_a_program(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.each_python
 def test_a_signal_ends_the_whole_tree(project, number):
     write(project, SPAWN_AND_HANG)
     process = project.start("run", "x.yaml")
@@ -224,6 +225,7 @@ def test_a_cancel_that_first_hits_the_scripts_own_helper(project, fake_command, 
     ("then", "cause"),
     [("", "KeyError: 'lr'"), ("echo over quota >&2;", "exit status 3: over quota (after KeyError: 'lr')")],
 )
+@pytest.mark.each_python
 def test_a_traceback_is_not_the_whole_cause_if_the_program_went_on(project, then, cause):
     project.write("raises.py", "{}['lr']")
     write(project, launch={"command": ["sh", "-c", f"python raises.py; {then} exit 3"]})
@@ -251,6 +253,7 @@ def test_slurms_notice_of_an_out_of_memory_kill_is_the_cause(project):
     assert "FAILED: out of memory" in project.cli("run", "x.yaml", code=1).stderr
 
 
+@pytest.mark.each_python
 def test_retry_runs_what_was_recorded(project):
     write(project, "assert os.path.exists('fixed'), 'not yet'", lr=1)
     report = project.cli("run", "x.yaml", code=1).stderr.partition("\nNext:")[0]
@@ -292,6 +295,7 @@ def test_runs_in_another_output_folder_are_found(project, tmp_path_factory):
     "damage",
     [b"", b'{"format": 1, "na', b"[]", b'{"format": 1}', b"\xff\x00", b'{"format": 2}', b'{"format": 3}', None],
 )
+@pytest.mark.each_python
 def test_a_damaged_record_is_named_and_the_others_are_listed(project, damage):
     for name in "ab":
         expcompile.load({"name": name, "launch": {"command": ["true"]}}).submit("local").result()
@@ -316,6 +320,7 @@ def test_a_dry_run_creates_nothing(project):
     assert not (project.path / "outputs").exists()
 
 
+@pytest.mark.each_python
 def test_local_jobs_tell_the_truth(project):
     write(project, "print('hello')")
     job = expcompile.load("x.yaml").submit("local")
@@ -336,6 +341,7 @@ def test_local_jobs_tell_the_truth(project):
     assert (job.state, job.done(), project.processes()) == ("CANCELLED", True, [])
 
 
+@pytest.mark.each_python
 def test_the_local_executor_has_the_files_environment(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     executor = expcompile.load({"env": {"vars": {"A": "it's"}, "setup": "export B=2"}}).executor("local")

@@ -15,7 +15,7 @@ from project import DEMOS, LAB, sh, until
 
 import expcompile
 
-pytestmark = [pytest.mark.cluster, pytest.mark.each_slurm]
+pytestmark = pytest.mark.cluster
 
 FOUR_RANKS = {"num_nodes": 2, "num_gpus": 2, "launcher": "srun"}
 WAIT_FOR_GO = "while not os.path.exists('go'): time.sleep(0.1)"
@@ -62,6 +62,7 @@ def test_two_two_node_jobs_share_their_nodes_by_plain_sbatch_and_by_submit(proje
     assert first["start"] < second["end"] and second["start"] < first["end"]
 
 
+@pytest.mark.each_slurm
 def test_a_crash_raises_and_is_failed_in_sacct(project):
     write(project, "print('bad batch', file=sys.stderr); sys.exit(7)")
     experiment = expcompile.load("x.yaml", ["launch.snapshot=false"])  # as a printed script runs
@@ -76,6 +77,7 @@ def test_a_crash_raises_and_is_failed_in_sacct(project):
     assert sh(sys.executable, "-c", code).stdout == "FAILED\n"
 
 
+@pytest.mark.each_slurm
 def test_srun_gives_each_gpu_a_task_and_keeps_the_schedulers_mask(project):
     write(project, WAIT_FOR_GO, "holder", {"num_gpus": 1}, slurm={"nodelist": "node3"})
     write(project, launch=FOUR_RANKS, slurm={"nodelist": "node[2-3]", "cpus_per_task": 3})
@@ -110,6 +112,7 @@ def test_a_file_that_one_node_lacks_stops_the_job_and_names_the_node(project):
         pytest.param("torchrun", "os.kill(os.getpid(), 9)", "killed by SIGKILL", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.each_slurm
 def test_one_rank_of_four_fails(project, need, launcher, fault, cause):
     need("torch")
     then = (
@@ -124,6 +127,7 @@ def test_one_rank_of_four_fails(project, need, launcher, fault, cause):
     until(lambda: not project.processes(), 15)
 
 
+@pytest.mark.each_slurm
 def test_cancelled_while_pending(project):
     write(project)
     pending = expcompile.load("x.yaml", ["slurm.begin=now+1hour"]).submit()
@@ -134,6 +138,7 @@ def test_cancelled_while_pending(project):
         pending.result()
 
 
+@pytest.mark.each_slurm
 def test_after_runs_on_success_and_never_stays_pending(project):
     write(project, WAIT_FOR_GO + "\nsys.exit(int(os.environ['CODE']))", "first")
     write(project, name="second")
@@ -160,6 +165,7 @@ def test_retry_of_a_script_that_was_submitted_by_hand(project):
     assert len(project.runs()) == 1
 
 
+@pytest.mark.each_slurm
 def test_own_log_paths_are_honoured_and_linked(project):
     write(project, "print('out'); print('err', file=sys.stderr)", launch={"output_dir": "100% odd 'dir'"})
     project.cli("submit", "x.yaml", "--wait")
@@ -169,6 +175,7 @@ def test_own_log_paths_are_honoured_and_linked(project):
     assert [path.read_text() for path in project.path.glob("100% odd 'dir'/x_*/log.err")] == ["err\n"] * 2
 
 
+@pytest.mark.each_slurm
 def test_stray_sbatch_variables_change_nothing(project, monkeypatch):
     write(project, slurm={"partition": "gpu"})
     for name, value in {"PARTITION": "debug", "ARRAY_INX": "0-3", "TIMELIMIT": "1"}.items():
@@ -177,6 +184,7 @@ def test_stray_sbatch_variables_change_nothing(project, monkeypatch):
     assert [call["env"]["SLURM_JOB_PARTITION"] for call in project.calls()] == ["gpu"]
 
 
+@pytest.mark.each_slurm
 def test_submitting_from_inside_a_job(project):
     write(project, name="inner", launch=FOUR_RANKS)
     then = "import expcompile; del os.environ['THEN']; expcompile.load('inner.yaml').submit()"
@@ -188,6 +196,7 @@ def test_submitting_from_inside_a_job(project):
     assert all("SLURM_MEM_PER_NODE" not in env and "/inner_" in env["EXPCOMPILE_RUN_DIR"] for env in inner)
 
 
+@pytest.mark.each_slurm
 def test_run_inside_salloc_uses_the_allocation(project):
     write(project, launch={"num_gpus": 0})
     run = f"{sys.executable} -m expcompile run x.yaml"
@@ -196,6 +205,7 @@ def test_run_inside_salloc_uses_the_allocation(project):
     assert one in ("node2", "node3") and sorted(two) == ["node2", "node3"]
 
 
+@pytest.mark.each_slurm
 def test_the_executor_has_the_files_resources_and_environment(project):
     write(project, "mark", launch={"num_gpus": 2}, slurm={"partition": "debug", "cpus_per_task": 3, "time": "20m"})
     job = expcompile.load("x.yaml").executor().submit(lambda: dict(os.environ))
@@ -223,6 +233,7 @@ def test_following_and_watching_end_with_the_run(project):
     assert "COMPLETED" in project.cli("status", "--watch").stdout
 
 
+@pytest.mark.each_slurm
 def test_wait_takes_a_queued_script_for_the_latest_run_of_its_name(project):
     project.write("a.yaml", "launch: {command: [test, '${n}', '=', 1], num_gpus: 0}\nn: 1")
     earlier = project.sbatch("a.yaml", "slurm.hold=true")

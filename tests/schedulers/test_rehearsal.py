@@ -9,7 +9,7 @@ from project import sh, until
 
 import expcompile
 
-pytestmark = [pytest.mark.cluster, pytest.mark.each_slurm]
+pytestmark = pytest.mark.cluster
 
 CRASHES = "import os\nopen(os.environ['STARTS'], 'a').write(os.getcwd() + '\\n')\nloss = 1 / 0\n"
 WORKS = CRASHES.replace("1 / 0", "0")
@@ -38,6 +38,7 @@ def starts(project):
     return [".snapshots" in line for line in path.read_text().splitlines()] if path.exists() else []
 
 
+@pytest.mark.each_slurm
 def test_a_crash_costs_one_rehearsal_and_a_retry_rehearses_the_fix(project):
     project.write("step.py", CRASHES)
     project.write("big.yaml", f"launch: {{{PLAIN}, launcher: srun, num_nodes: 3}}")
@@ -58,6 +59,7 @@ def test_a_crash_costs_one_rehearsal_and_a_retry_rehearses_the_fix(project):
     assert starts(project) == [True, True, False, False, False]
 
 
+@pytest.mark.each_slurm
 def test_one_that_still_runs_at_its_time_passes_and_is_stopped(project):
     project.write("step.py", WORKS + "import sys, time\nif sys.argv[2] == 'long': time.sleep(600)")
     launch = f"{PLAIN}, args: {{length: short}}, rehearsal: {{time: 3s, overrides: [launch.args.length=long]}}"
@@ -124,6 +126,7 @@ def test_a_pipeline_is_rehearsed_in_one_job_and_creates_nothing_of_the_real_one(
     assert len(expcompile.find_run().rehearsal.job_ids) == 1
 
 
+@pytest.mark.each_slurm
 def test_cancel_ends_both_and_a_resume_can_go_without(project):
     project.write("step.py", WORKS)
     project.write("e.yaml", f"launch: {{{PLAIN}, rehearsal: {{slurm: {{hold: true}}}}}}")
@@ -135,6 +138,7 @@ def test_cancel_ends_both_and_a_resume_can_go_without(project):
     assert starts(project) == [False]
 
 
+@pytest.mark.each_slurm
 def test_where_age_counts_the_job_has_no_dependency_and_is_still_stopped(project, fake_command):
     fake_command("scontrol", COUNTS_AGE)
     project.write("step.py", CRASHES)
@@ -155,6 +159,7 @@ def test_where_age_counts_the_job_has_no_dependency_and_is_still_stopped(project
     assert run.rehearsal.job_ids[0] in job(run.job_ids[0])["Dependency"]
 
 
+@pytest.mark.each_slurm
 def test_a_job_that_has_started_is_left_alone(project):
     project.write("step.py", WORKS)
     project.write("e.yaml", f"launch: {{{PLAIN}, rehearsal: {{hold: false, slurm: {{hold: true}}}}}}")

@@ -9,8 +9,6 @@ from pathlib import Path
 import pytest
 from project import sh, until
 
-pytestmark = pytest.mark.each_slurm
-
 CHECKPOINTS = """
 import os, signal, time
 from pathlib import Path
@@ -40,8 +38,8 @@ Path(f"checkpoint.{rank}").write_text(Path("/opt/only-in-image").read_text() if 
 def test_ranks_checkpoint_and_the_job_is_requeued(project, need, image, launcher, nodes, ranks, is_contained):
     need({"python": "os", "srun": "os", "torchrun": "torch"}.get(launcher, launcher))
     project.write("train.py", CHECKPOINTS)
-    # As most users have it: a .sif that a FUSE process serves.
-    sh("apptainer", "build", "image.sif", image)
+    if is_contained:  # as most users have it: a .sif that a FUSE process serves
+        sh("apptainer", "build", "image.sif", image)
     container = {"image": "image.sif", "args": ["--userns"]} if is_contained else None
     launch = {"script": "train.py", "launcher": launcher, "num_gpus": 0, "requeue": True}
     launch |= {"num_nodes": nodes, "procs_per_node": ranks // nodes}
@@ -154,6 +152,7 @@ def test_a_rank_that_ends_just_as_it_is_warned_keeps_its_exit_status(project, st
 
 
 @pytest.mark.cluster
+@pytest.mark.each_slurm
 def test_a_program_without_a_handler_is_requeued_just_before_the_limit(project):
     job = submit(project, "work()", {"signal_before": 2})
     warn(project, job)
@@ -207,6 +206,7 @@ if __name__ == "__main__":
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("launcher", ["python", "srun"])
+@pytest.mark.each_slurm
 def test_a_rank_s_workers_do_not_get_the_signal(project, launcher):
     job = submit(project, WITH_WORKERS, launcher=launcher)
     warn(project, job)
@@ -216,6 +216,7 @@ def test_a_rank_s_workers_do_not_get_the_signal(project, launcher):
 
 
 @pytest.mark.cluster
+@pytest.mark.each_slurm
 def test_a_rank_that_loses_a_peer_which_has_checkpointed_has_not_crashed(project):
     program = """
 if rank == "0":
@@ -231,6 +232,7 @@ raise RuntimeError("Connection closed by peer [10.0.0.1]:5000")
 
 
 @pytest.mark.cluster
+@pytest.mark.each_slurm
 def test_the_user_s_slurm_variables_change_nothing(project):
     project.write("train.py", PRELUDE + "signal(SIGUSR1, save_and_exit); work()")
     launch = {"script": "train.py", "num_gpus": 0, "requeue": True, "launcher": "srun"}
@@ -242,6 +244,7 @@ def test_the_user_s_slurm_variables_change_nothing(project):
 
 @pytest.mark.cluster
 @pytest.mark.parametrize(("launcher", "expected"), [("srun", "requeued"), ("python", "COMPLETED")])
+@pytest.mark.each_slurm
 def test_preemption_is_seen_in_any_time_format(project, monkeypatch, launcher, expected):
     """In the grace time Slurm sends TERM to steps alone. The stand-in adds a PreemptTime, as Slurm formats it."""
     add_time = "sed -E 's/ PreemptTime=None//; s/ StartTime=([^ ]*)/& PreemptTime=\\1/'"

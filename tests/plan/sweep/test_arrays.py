@@ -9,8 +9,6 @@ from project import sh, until
 
 import expcompile
 
-pytestmark = pytest.mark.each_slurm
-
 # Notes its value, node and GPUs. With a file `gate`, it stays until that is gone, or until its own `go-N` is there.
 POINT = """
 n=$2
@@ -66,6 +64,7 @@ def test_more_points_than_an_array_holds_run_once_each_and_retry_runs_the_three_
 
 
 @pytest.mark.cluster
+@pytest.mark.each_slurm
 def test_packed_points_never_share_a_gpu(project):
     gate = project.write("gate", "")
     project.write("break-2", "")
@@ -81,6 +80,7 @@ def test_packed_points_never_share_a_gpu(project):
 
 
 @pytest.mark.cluster
+@pytest.mark.each_slurm
 def test_a_packed_point_without_a_gpu_of_its_own_fails_and_says_so(project):
     write(project, "{grid: {n: [1, 2]}, pack: 2}", "num_gpus: 1")
     project.cli("submit", "s.yaml", "slurm.gres=gpu:1", "--wait", code=1)
@@ -90,6 +90,7 @@ def test_a_packed_point_without_a_gpu_of_its_own_fails_and_says_so(project):
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("by_hand", [False, True])
+@pytest.mark.each_slurm
 def test_max_parallel_holds_across_parts(project, by_hand):
     write(project, "{zip: {n: [1, 2, 3, 4], slurm.time: [4, 4, 4, 5]}, max_parallel: 2}")
     gate = project.write("gate", "")
@@ -111,6 +112,7 @@ def test_max_parallel_holds_across_parts(project, by_hand):
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("pack", [1, 2])
+@pytest.mark.each_slurm
 def test_an_array_script_submitted_by_hand_makes_one_run_that_retry_understands(project, pack):
     write(project, f"{{grid: {{n: 'range(5)'}}, pack: {pack}}}")
     broken = project.write("break-3", "")
@@ -122,6 +124,7 @@ def test_an_array_script_submitted_by_hand_makes_one_run_that_retry_understands(
 
 
 @pytest.mark.cluster
+@pytest.mark.each_slurm
 def test_when_slurm_refuses_a_later_part_retry_queues_the_rest(project, monkeypatch):
     write(project, "{zip: {n: [1, 2, 3], slurm.time: [3, 4, 5]}}")
     refusal = "sbatch: error: Batch job submission failed: Job violates accounting/QOS policy"
