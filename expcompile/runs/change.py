@@ -15,7 +15,7 @@ from expcompile.files import read_text, write_atomic
 from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STATUS, RunFolder, file_mode, reason_of, write_record
 
 OLD_OUTPUT = ".old"  # beside the run folders
-_LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", CANCELLED, CLAIM)
+_LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", "stacks.txt", CANCELLED, CLAIM)
 _STAGING = ".change"
 _JOURNAL = f"{_STAGING}/journal.json"
 _DONE = f"{_STAGING}/done.json"
@@ -51,6 +51,10 @@ class FolderChange:
     def write(self, name: str, data: str | bytes) -> None:
         self.set_aside([self.run.folder], [name])
         self._files[name] = data
+
+    def text_of(self, name: str) -> str:
+        """As it will be."""
+        return os.fsdecode(self._files.get(name) or read_text(f"{self.run.folder}/{name}") or "")
 
     def apply(self, check: Callable[[], None]) -> None:
         """`check` may refuse. It runs once `attempts/N` is there, which keeps that attempt's jobs from starting."""

@@ -11,9 +11,12 @@ from expcompile.runs.folder import RECORD, STATUS, DamagedRunError, RunFolder
 from expcompile.runs.status import known_job_ids
 
 
+def state_folder() -> str:
+    return (os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")) + "/expcompile"
+
+
 def _links_folder(start: str) -> str:
-    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    return f"{state}/expcompile/{zlib.crc32(os.fsencode(start)):08x}"
+    return f"{state_folder()}/{zlib.crc32(os.fsencode(start)):08x}"
 
 
 def remember(output_dir: str) -> None:

@@ -52,6 +52,9 @@ class Scheduler(Protocol):
     def jobs_to_wait_for(self, status: RunStatus) -> list[str]:
         """For a job that is to start once this run has succeeded."""
 
+    def reach(self, run: RunFolder, task: TaskStatus) -> tuple[int, dict[str, str]]:
+        """To run a command beside a running task: its nodes, 0 for this machine, and the environment for srun."""
+
     def shell_of(self, run: RunFolder) -> int | None:
         """The process on this machine whose end is the run's, while it lives."""
 

@@ -56,6 +56,7 @@ class Record(Kind):
             raise self.wrong(node, name, f"Write `key: value` lines under it; its keys are {', '.join(fields)}.")
         values = {}
         for key, item in node.entries.items():
+            key = "on" if key is True and "on" in fields else key  # YAML reads that word as a boolean
             full_name = dotted((name, key) if name else (key,))
             if key not in fields:
                 reader.problems.append(unknown_key(node, key, name, fields))

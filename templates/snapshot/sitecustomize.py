@@ -11,6 +11,7 @@ import os
 import sys
 from importlib.machinery import ExtensionFileLoader, PathFinder, SourceFileLoader
 
+import expcompile_stacks  # noqa: F401
 from expcompile_commands import watch_commands, watch_subprocess
 from expcompile_links import COPY, REAL_COPY, is_link, stand_in
 from expcompile_metrics import note_opened, watch_mlflow

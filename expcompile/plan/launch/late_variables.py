@@ -6,7 +6,7 @@ from itertools import groupby
 from expcompile.yaml.words import Expression, Part, Var, Word, shown, word, words
 
 
-def deferred(command: list[Word], names: Collection[str]) -> list[Word]:
+def deferred(command: list[Word], names: Collection[str], takes_more: bool = False) -> list[Word]:
     """`command`, with the variables in `names` and any expression left to a bash that then becomes it.
 
     That bash gets everything else as its arguments, so its code holds none of the user's text.
@@ -33,4 +33,5 @@ def deferred(command: list[Word], names: Collection[str]) -> list[Word]:
             first = len(arguments) + 1
             arguments += items
             code.append(f"${{@:{first}:{len(arguments) - first + 1}}}")
+    code += [f"${{@:{len(arguments) + 1}}}"] * takes_more
     return [*words("bash", "-c"), word("exec ", " ".join(f'"{item}"' for item in code)), word("bash"), *arguments]

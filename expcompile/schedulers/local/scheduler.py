@@ -103,6 +103,9 @@ class LocalScheduler:
             raise UsageError(f"{status.run.id} runs outside Slurm; wait for it first: `{wait}`")
         return []
 
+    def reach(self, run: RunFolder, task: TaskStatus) -> tuple[int, dict[str, str]]:
+        return int(os.environ.get("SLURM_JOB_NUM_NODES", 0)), dict(os.environ)  # within `salloc`, ranks are elsewhere
+
     def shell_of(self, run: RunFolder) -> int | None:
         attempt = run.attempt
         pid = attempt.pid or read_status(run.folder).pid

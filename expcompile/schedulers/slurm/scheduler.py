@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from expcompile.errors import UsageError
+from expcompile.errors import SlurmError, UsageError
 from expcompile.plan.tasks import Task
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.states import RunStatus, TaskStatus
@@ -22,6 +24,17 @@ if TYPE_CHECKING:
     from expcompile.schedulers.accounting import Accounted
 
 
+def _warn_of_faulty_nodes(run: RunFolder, notify: Notify) -> None:
+    from expcompile.runs.lookup import state_folder
+
+    if os.path.isdir(f"{state_folder()}/faults"):
+        from expcompile.healing.faulty_nodes import warnings
+
+        options = run.record.scripts[0].options
+        for warning in warnings(str(options.get("exclude", "")), str(options.get("clusters", ""))):
+            notify(warning)
+
+
 class SlurmScheduler:
     name, command, has_queue = "slurm", "submit", True
     states = staticmethod(states)
@@ -35,6 +48,7 @@ class SlurmScheduler:
         return scripts
 
     def submit(self, run: RunFolder, tasks: Sequence[Task], lock: int, options: StartOptions) -> None:
+        _warn_of_faulty_nodes(run, options.notify)
         if options.rehearsal or any(one.rehearsal for one in run.record.attempts[-2:]) or "/.rehearsals/" in run.folder:
             from expcompile.schedulers.slurm.rehearsal import queue_rehearsed
 
@@ -84,6 +98,15 @@ class SlurmScheduler:
             raise UsageError(f"{status.run.id} is still being submitted; try again in a moment")
         cluster = min(clusters_of(status.run, status.jobs))
         return list(dict.fromkeys(array_of(task.job) + (f";{cluster}" if cluster else "") for task in active))
+
+    def reach(self, run: RunFolder, task: TaskStatus) -> tuple[int, dict[str, str]]:
+        job = next((job for job in run.attempt.jobs if job.id == array_of(task.job)), None)
+        cluster = cluster_of(run, job) if job else ""
+        environment = commands.clean_environment() | ({"SLURM_CLUSTERS": cluster} if cluster else {})
+        shown = commands.call(["scontrol", "--oneliner", "show", "job", task.job], environment).stdout
+        if not (found := re.match(r"JobId=(\d+) .*? NumNodes=(\d+)", shown)):  # an array's task has an id of its own
+            raise SlurmError(f"Slurm does not show job {task.job}")
+        return int(found[2]), environment | {"SLURM_JOB_ID": found[1]}
 
     def shell_of(self, run: RunFolder) -> None:
         return None

@@ -1,0 +1,1 @@
+"""`launch.retry`: what a job does about its own failure, and what is remembered of it."""
