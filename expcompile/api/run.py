@@ -168,12 +168,19 @@ class Run:
         """Ends it. Returns False if it had already ended."""
         return control.cancel(self._run)
 
-    def retry(self, *, attached: bool = False, notify: Callable[[str], None] = say) -> bool:
+    def retry(self, *overrides: str, attached: bool = False, notify: Callable[[str], None] = say) -> bool:
         """Runs the saved scripts again for what failed or never ran. Returns False if there is nothing to run.
 
-        It ignores edits to your file; `load(None, resume=run).start()` applies them.
+        It ignores edits to your file; `load(None, resume=run).start()` applies them. `overrides`, such as
+        `slurm.mem=64G`, change what the jobs ask of Slurm.
         """
-        return control.retry(self._run, notify, attached)
+        return control.retry(self._run, notify, attached, overrides)
+
+    def stacks(self, task: str | None = None) -> str:
+        """Where each running rank's Python is, and which rank differs. `task` is a point's id or a stage's name."""
+        from expcompile.runs.stacks import stacks
+
+        return "\n".join(stacks(self._run, task))
 
     def pull(self, *, checkpoints: bool = False, notify: Callable[[str], None] = say) -> Path:
         """Brings its logs, configs and small results from its host, and returns its folder on this machine."""
@@ -244,9 +251,11 @@ class Status:
         return fell_short and (self.has_ended or self._status.run.has_independent_jobs)
 
     def notes(self, *, brief: bool = False) -> list[str]:
-        """Whether tasks ran different code; unless `brief`, also where a killed task left its files."""
+        """Whether tasks ran different code; unless `brief`, also where a killed task left its files, and retries."""
+        from expcompile.healing.starts import history
+
         left = code_versions.output_left_behind(self._status.run) if self.has_ended and not brief else []
-        return [*code_versions.different_code(self._status.run), *left]
+        return [*code_versions.different_code(self._status.run), *left, *([] if brief else history(self._status))]
 
     def log_ends(self) -> list[str]:
         """The last lines of each unfinished stage that had a job of its own, and so is in no log of the whole run."""
@@ -286,8 +295,9 @@ def _with_progress(status: RunStatus) -> RunStatus:
     if status.overall.state != "RUNNING":
         return status
     from expcompile.results.progress import with_progress
+    from expcompile.runs.silence import with_silence
 
-    return with_progress(status)
+    return with_silence(with_progress(status))
 
 
 def status_on_hosts(

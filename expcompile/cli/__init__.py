@@ -34,6 +34,7 @@ COMMANDS = {
     "site": "list, show or detect site profiles, or probe the compute nodes",
     "status": "show the state of runs",
     "logs": "print a run's logs",
+    "stacks": "show where a running job's ranks are, without stopping it",
     "results": "compare the metrics of points and runs",
     "wait": "wait for a run; exit 0 only if it succeeded",
     "cancel": "end a run",

@@ -23,10 +23,18 @@ def _separate_trainings(launch_plan: LaunchPlan) -> Iterator[Problem]:
 
 def _resuming(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
     for launch_plan in plan.launch_plans if jobs[0].on_slurm else ():
-        if launch_plan.config.settings.launch.requeue:
+        if launch_plan.config.settings.launch.requeue and not launch_plan.config.settings.launch.resume:
             from expcompile.lint.trainers import resuming
 
             yield from resuming(launch_plan)
+
+
+def _recovery(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
+    if asking := [launch_plan for launch_plan in plan.launch_plans if launch_plan.config.settings.launch.recovers]:
+        from expcompile.lint.recovery import recovery_settings, shared_retries
+
+        yield from (problem for launch_plan in asking for problem in recovery_settings(launch_plan))
+        yield from (problem for job in jobs for problem in shared_retries(job))
 
 
 def _shared_checkpoints(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
@@ -70,7 +78,7 @@ LAUNCH_CHECKS: tuple[Callable[[LaunchPlan], Iterable[Problem]], ...] = (
     likely_mistakes.parents,
 )
 # Of the whole plan, once it is known where it runs.
-JOB_CHECKS = (sharing.shared_jobs, _site_rules, _shared_checkpoints, _resuming)
+JOB_CHECKS = (sharing.shared_jobs, _site_rules, _shared_checkpoints, _resuming, _recovery)
 
 
 def check_launch(launch_plan: LaunchPlan) -> list[Problem]:

@@ -117,10 +117,16 @@ def _apply_and_launch(
         clear_up(run.folder)
 
 
-def retry(run: RunFolder, notify: Notify, attached: bool = False) -> bool:
+def retry(run: RunFolder, notify: Notify, attached: bool = False, overrides: Sequence[str] = ()) -> bool:
     """Runs the saved scripts again, for what failed or never ran. False if there is nothing to run."""
     from expcompile.runs.code_copies import renew_code
+    from expcompile.runs.new_request import change_request, read_overrides
     from expcompile.script.scripts import for_retry
+
+    asked = read_overrides(run, overrides)
+
+    def ask_anew(change: FolderChange) -> None:
+        change_request(change, asked, overrides)
 
     with run.lock() as lock:
         status = settled_status(run)
@@ -130,7 +136,7 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False) -> bool:
             notify(note)
         tasks, options = run.tasks(), StartOptions(notify, attached=attached)
         if not status.overall.has_ended and run.has_independent_jobs:
-            return _retry_while_others_run(status, lock, options)
+            return _retry_while_others_run(status, lock, options, ask_anew)
         require_ended(status)
         left = {task.folder for task in status.tasks if task.has_stopped}
         stopped = {task.parent or task.folder for task in tasks if run.folder_of(task) in left}
@@ -140,11 +146,14 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False) -> bool:
         renew_code(change := FolderChange(run), notify)
         for name, text in for_retry(read_text(f"{run.folder}/submit.sh") or "").items():
             change.write(name, text)
+        ask_anew(change)
         start_again(change, scheduler_of(run), waiting, lock, options)
         return True
 
 
-def _retry_while_others_run(status: RunStatus, lock: int, options: StartOptions) -> bool:
+def _retry_while_others_run(
+    status: RunStatus, lock: int, options: StartOptions, ask_anew: Callable[[FolderChange], None]
+) -> bool:
     """The tasks that have stopped join the attempt that is under way."""
     from expcompile.runs.code_copies import renew_code
 
@@ -161,6 +170,7 @@ def _retry_while_others_run(status: RunStatus, lock: int, options: StartOptions)
     waiting = [task for task in run.tasks() if run.folder_of(task) in folders]
     change = FolderChange(run)
     change.set_aside(folders)
+    ask_anew(change)
     _note_variables(run, waiting, options.notify)
     renew_code(change, options.notify, [task.folder for task in waiting])
     run.attempt = run.attempt._replace(jobs=[job for job in run.attempt.jobs if job.id], error="", starting=True)

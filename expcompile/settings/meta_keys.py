@@ -58,6 +58,24 @@ class Requeue(Section):
     max_restarts: int = setting(Number(), 5, "The most times that the job starts again.")
 
 
+class Watchdog(Section):
+    silence: str = setting(Time(), "00:30:00", "How long the program may print and write nothing.")
+    paths: tuple[Word, ...] = setting(_PATHS, (), "More files or folders in which a change is a sign of life.")
+
+
+class Retry(Section):
+    max: int = setting(Number(1, 100), 3, "The most times that the job starts again after a failure.")
+    on: tuple[str, ...] = setting(
+        ListOf(Choice("hardware", "stall", "host_memory", "time")), ("hardware", "stall"), "The failures to retry."
+    )
+    factor: float = setting(Number(1, 100, whole=False), 1.5, "How much more memory or time each retry asks for.")
+
+
+class ResumeKeys(Section):
+    find: Word = setting(JobPath(), (), "The checkpoints, as a pattern such as `checkpoints/*.ckpt`.")
+    override: tuple[Word, ...] = setting(WordList(), (), "Arguments to add, with `{}` for the checkpoint's path.")
+
+
 class Rehearsal(Section):
     time: str = setting(Time(), "00:05:00", "It has passed if it still runs after this long.")
     overrides: tuple[str, ...] = setting(ListOf(Verbatim()), (), "Overrides for it alone, as on the command line.")
@@ -170,6 +188,19 @@ class StageLaunch(ProgramKeys):
     skip_checks: tuple[str, ...] = setting(
         ListOf(CheckName()), (), "Checks to turn off. The lists of the site, the file, a stage and overrides add up."
     )
+    watchdog: Watchdog | None = setting(
+        Record(Watchdog, switchable=True), None, "End a silent job, and save each rank's Python stack."
+    )
+    retry: Retry | None = setting(
+        Record(Retry, switchable=True), None, "Queue the job again after a failure that is not the program's."
+    )
+    resume: ResumeKeys | None = setting(
+        Record(ResumeKeys, required=("find",)), None, "Give each later start the newest whole checkpoint."
+    )
+
+    @property
+    def recovers(self) -> bool:
+        return bool(self.watchdog or self.retry or self.resume)
 
 
 class StageOnly(Section):

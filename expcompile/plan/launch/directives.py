@@ -55,6 +55,8 @@ def plan_directives(config: ResolvedConfig, layout: ProcessLayout, gpus: int) ->
             given["gres"] = f"{options[option]},{given['gres']}"
     if requeue := settings.launch.requeue:
         options |= {"requeue": True, "signal": f"B:USR1@{requeue.signal_before}"}
+    if settings.launch.retry:
+        options["requeue"] = True
     # Slurm itself requeues a job whose node fails, and would otherwise empty its log.
     options["open-mode"] = "append"
     for option in ("output", "error", "input", "chdir"):

@@ -53,6 +53,7 @@ class _Request(NamedTuple):
     mask: str | None
     gpus: int
     written: list[str]  # the variables that the file sets
+    resumes: bool  # the rank script may add arguments
 
     @property
     def rank(self) -> list[Word]:
@@ -105,11 +106,13 @@ def plan_launch(
         mask=environment.mask,
         gpus=launch.num_gpus,
         written=written,
+        resumes=bool(launch.resume),
     )
     if layout.nodes == 1 and layout.launcher in ("accelerate", "deepspeed") and "MASTER_ADDR" in written:
         request = request._replace(variables=variables | {"MASTER_ADDR": word(_ADDRESS)})  # they would give 127.0.0.1
     planned = _LAUNCHERS[layout.launcher](request)
-    if launch.requeue and not planned.logs_ranks:  # the rank script passes the warning on
+    # The rank script passes on a warning or a checkpoint, and keeps each start's output apart.
+    if (launch.requeue or launch.recovers) and not planned.logs_ranks:
         return planned._replace(logged=[RANK_SCRIPT, *planned.logged])
     return planned
 
@@ -199,7 +202,8 @@ def _through_torch(
         return LaunchCommand(
             command, command, programs, [("PYTHON_EXEC", RANK_SCRIPT), ("EXPCOMPILE_PYTHON", request.python)]
         )
-    head, rank = [*head, word(no_python), *end], list(map(_without_macros, deferred(request.rank, RANK_VARIABLES)))
+    head = [*head, word(no_python), *end]
+    rank = list(map(_without_macros, deferred(request.rank, RANK_VARIABLES, request.resumes)))
     return LaunchCommand([*head, *rank], [*head, RANK_SCRIPT, *rank], programs, [])
 
 
@@ -229,7 +233,7 @@ def _deepspeed(request: _Request) -> LaunchCommand:
         word(Expression("--"), str(item[0])[2:], *item[1:]) if _abbreviates(item, _DEEPSPEED_OPTIONS) else item
         for item in request.rank
     ]
-    rank = deferred(hidden, RANK_VARIABLES)
+    rank = deferred(hidden, RANK_VARIABLES, request.resumes)
     head = [*request.prefix, *start, *options, word("--no_local_rank"), *request.options]
     is_plain = request.is_plain_python and hidden == request.rank
     return LaunchCommand(

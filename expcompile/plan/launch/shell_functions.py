@@ -51,6 +51,7 @@ class Body(NamedTuple):
     task: Call | None  # None if the script's own shell starts the launcher
     requeue_signals: list[str]
     sampler: str  # the call that starts to sample its GPUs, if any; `task` makes it where there is an srun
+    recovery: list[tuple[str, list[Word]]]  # the calls for its watchdog and its checkpoint
 
 
 def plan_body(
@@ -85,7 +86,16 @@ def plan_body(
         task=task,
         requeue_signals=_requeue_signals(launch_plan.config),
         sampler=sampler,
+        recovery=_recovery_calls(launch_plan),
     )
+
+
+def _recovery_calls(launch_plan: LaunchPlan) -> list[tuple[str, list[Word]]]:
+    if not launch_plan.config.settings.launch.recovers:
+        return []
+    from expcompile.plan.launch.recovery import recovery_calls
+
+    return recovery_calls(launch_plan)
 
 
 def _requeue_signals(config: ResolvedConfig) -> list[str]:
