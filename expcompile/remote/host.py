@@ -209,9 +209,8 @@ class Host:
             session.begin("archive", None, bundle.archive())
             answer = session.greeting()
             if answer.kind == "no-python":
-                said = one_line(session.said().strip().rpartition("\n")[2])
                 raise UsageError(
-                    f"{self.name} has no Python 3.10 to 3.13 in its login shell ({said}).\n"
+                    f"{self.name} has no Python 3.10 to 3.13 in its login shell ({answer.value}).\n"
                     "In your profile there, load one (`module load python`), or set EXPCOMPILE_PYTHON to its path."
                 )
         if answer.value:

@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The command of every session, with a call of `log_in` added and the comments taken out.
 
-answer() { printf '\n\036expcompile ["%s", 0, null]\n' "$1"; }
+answer() { printf '\n\036expcompile ["%s", 0, "%s"]\n' "$1" "${2//[^[:alnum:]. ]/}"; }
 
 start() { # DESCRIPTOR VERSION [INSTALLER]: the request comes on that descriptor
     local python=${EXPCOMPILE_PYTHON-}
@@ -11,15 +11,14 @@ start() { # DESCRIPTOR VERSION [INSTALLER]: the request comes on that descriptor
     cd || exit
     if [[ -z ${3-} ]]; then
         [[ -x $own/bin/python ]] && "$own/bin/python" -I -m expcompile.remote.server && return
-        answer missing
+        answer missing ""
         return
     fi
     for python in ${python:+"$python"} python3 python3.{13,12,11,10} python; do
         "$python" -Ic 'import sys, venv, zlib; sys.exit(not (3, 10) <= sys.version_info < (3, 14))' 2>/dev/null &&
             exec "$python" -Ic "$3" "$own"
     done
-    python3 --version >&2
-    answer no-python
+    answer no-python "$(python3 --version 2>&1 || echo no python3)"
 }
 
 log_in() { # VERSION [INSTALLER]: modules and $SCRATCH come from the user's own login shell, whichever it is
