@@ -16,6 +16,7 @@ from expcompile.phrases import say
 
 _RUN_HERE = ("status", "logs", "wait", "pull", "ui")  # these outlast a link that drops, or show several hosts
 _OF_THE_LATEST = ("results",)  # when their `runs` are empty
+_OF_ALL_HERE = ("usage", "clean")  # likewise
 _STARTS = ("submit", "run", "retry")
 
 
@@ -33,6 +34,9 @@ def route(parser: argparse.ArgumentParser, args: argparse.Namespace, words: list
     if not (hosts := [*filter(None, homes)] or hosts):
         if send:
             raise UsageError("--send needs --on")
+        if args.command in _OF_ALL_HERE and not (args.runs or args.output_dir):
+            for host in remote.host_names():
+                say(f"the runs on {host} are not included; for those, add --on {host}")
         return None
     words = _for_the_host(parser, args, words, runs)
     given = os.fsdecode(sys.stdin.buffer.read()) if "-" in words else ""

@@ -120,6 +120,8 @@ def test_a_machine_without_a_scheduler_runs_it_detached(laptop):
     laptop.server.write("bin/open", "")
     assert sh(*bare, "logs", "-f").stdout.endswith("through the gate\n")
     assert "pulled" in sh(*bare, "pull").stderr
+    for command in ("usage", "clean"):
+        assert "the runs on lab are not included; for those, add --on lab" in laptop.cli(command).stderr
 
 
 def test_pull_leaves_checkpoints_resumes_and_says_how_to_sync(laptop):
