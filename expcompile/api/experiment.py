@@ -347,12 +347,12 @@ class Experiment:
 
         return before_launch(self.plan, self.templates, self.notify, on_slurm, after)
 
-    def dry_run(self, cluster: str | None = None) -> DryRun:
+    def dry_run(self, cluster: str | None = None, *, rehearse: bool | None = None) -> DryRun:
         """What `start` would run, as `text` and as `data` for JSON. It creates nothing."""
         from expcompile.api.dry_run import dry_run
         from expcompile.schedulers import scheduler_named
 
-        return dry_run(self, scheduler_named(cluster).has_queue)
+        return dry_run(self, scheduler_named(cluster).has_queue, rehearse)
 
     def start(
         self,

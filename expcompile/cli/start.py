@@ -59,10 +59,11 @@ def run(args: argparse.Namespace) -> int:
         os.environ["EXPCOMPILE_REDRAW"] = "1"  # the script writes to its log, which we copy to a terminal
     is_shell = is_local and args.file and is_shell_file(args.file)
     experiment, cluster = load_shell_file(args) if is_shell else _load(args), "local" if is_local else "slurm"
+    rehearse = None if is_local else args.rehearse
     if args.dry_run and is_shell:  # only running the loops would list the passes
         return print_result(args, script := experiment.script(), {"script": script})
     if args.dry_run:
-        text, data, notes = experiment.dry_run(cluster)
+        text, data, notes = experiment.dry_run(cluster, rehearse=rehearse)
         for note in notes:
             say(note)
         return print_result(args, text, data)
@@ -70,7 +71,6 @@ def run(args: argparse.Namespace) -> int:
         say(note)
     after, live = ((), False) if is_local else (args.after, not args.no_live)
     preflight = not (args.no_preflight or is_shell)
-    rehearse = None if is_local else args.rehearse
     new_run = experiment.start(
         cluster, preflight=preflight, live=live, after=after, attached=attached, rehearse=rehearse
     )
