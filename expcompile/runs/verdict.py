@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from expcompile.diagnosis.logs import state_in_log
+from expcompile.files import read_text
 from expcompile.plan.tasks import Task
 from expcompile.runs.folder import CANCELLED, RunFolder, StatusFile
 from expcompile.runs.states import BY_STATE, ENDED, UNKNOWN, QueueEntry, RunStatus, TaskStatus, failures
@@ -15,6 +16,15 @@ OUTLIVED = "its script was killed, but the program still runs"
 _NO_EXIT_STATUS = (
     "the exit status is unknown: the script recorded none. Likely causes: SIGKILL, a node failure or a full disk"
 )
+
+
+def stop_file(run: RunFolder) -> str:
+    """Holds the verdict of `launch.sweep.stop_after` on the latest attempt."""
+    return f"{run.folder}/stop_after.{len(run.record.attempts)}"
+
+
+def stopped_because(run: RunFolder) -> str:
+    return read_text(stop_file(run)) or ""
 
 
 class JobState(NamedTuple):
@@ -90,6 +100,8 @@ class Evidence(NamedTuple):
 
     def _after_the_job(self) -> Verdict:
         written, ending = self.own.state, self._how_slurm_ended_it()
+        if not written and (reason := stopped_because(self.run)):
+            return "CANCELLED", f"never ran: the sweep stopped, since {reason}"
         if not written and (self.shared or not self.job.id):
             return self._never_started()
         if ending in BY_STATE:
