@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 from expcompile.api.hosts import project_with_hosts
+from expcompile.diagnosis.logs import tail as tail
 from expcompile.errors import ExpcompileError, NotStartedError, UsageError
 from expcompile.phrases import path_to_paste, say
 from expcompile.runs import code_versions, control, logs, lookup
-from expcompile.runs.causes import tail as tail
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.lookup import is_run_folder as is_run_folder
 from expcompile.runs.states import RunStatus
@@ -191,6 +191,18 @@ class Run:
         from expcompile.api.run_diff import unified_diff
 
         return unified_diff(other._run, self._run)
+
+    def why(self) -> str:
+        """Why it failed and what to do, as `expcompile why` prints it."""
+        from expcompile.api.why import why
+
+        return why(self._run)
+
+    def failures(self) -> list[dict[str, Any]]:
+        """Its failed tasks, grouped by cause, as `expcompile why --json` prints them."""
+        from expcompile.api.why import failures
+
+        return failures(self._run)
 
     def usage(self) -> RunUsage:
         """What it asked for beside what it used, and what to change."""

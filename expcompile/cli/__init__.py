@@ -35,6 +35,7 @@ COMMANDS = {
     "status": "show the state of runs",
     "logs": "print a run's logs",
     "stacks": "show where a running job's ranks are, without stopping it",
+    "why": "say why a run failed, and what to do",
     "results": "compare the metrics of points and runs",
     "wait": "wait for a run; exit 0 only if it succeeded",
     "cancel": "end a run",

@@ -85,6 +85,23 @@ class Rehearsal(Section):
     )
 
 
+class _VariableName(Text):
+    expects = "the name of an environment variable"
+
+    def convert(self, text: str, node: Node, name: str) -> str:
+        if not (text.isascii() and text.isidentifier()):  # it may be the address itself, so it is not repeated
+            raise self.wrong(node, name, "Export the address as HOOK, say, and write `webhook_env: HOOK`.", "***")
+        return text
+
+
+class Notify(Section):
+    command: tuple[Word, ...] = setting(WordList(), (), "A command to run. It gets the message on its input.")
+    webhook_env: str | None = setting(_VariableName(), None, "The name of the variable that holds a webhook's address.")
+    when: str = setting(
+        Choice("always", "failure"), "always", "`failure` is silent if the run completes or is cancelled."
+    )
+
+
 class Prune(Section):
     after_trials: int = setting(Number(1), 5, "Completed trials to compare with, before any is stopped.")
     after_step: int = setting(Number(), 0, "No trial is stopped before this step.")
@@ -118,6 +135,7 @@ class Sweep(Section):
     )
     exclude: Node | None = setting(Raw("a list", "array", "object"), None, "Leave out matching points.")
     max_parallel: int | None = setting(Number(1), None, "The most points that run at once.")
+    stop_after: int | None = setting(Number(1), None, "Start no more points if this many first ones fail the same way.")
     pack: int = setting(Number(1, 1024), 1, "Points in one Slurm job, which asks for `num_gpus` for each.")
 
 
@@ -245,6 +263,7 @@ class Launch(StageLaunch):
     rehearsal: Rehearsal | None = setting(
         Record(Rehearsal, switchable=True), None, "Queue a short, small copy first, whose failure stops the job."
     )
+    notify: Notify | None = setting(Record(Notify), None, "Tell of the run's end, with its state and cause.")
     snapshot: bool | None = setting(
         Switch(), None, "Run a copy of the code as it was at submission. Unset: all but printed scripts do."
     )
