@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from expcompile import Experiment
+from expcompile.advice.graph import StageNode, stage_graph
 from expcompile.errors import Location
 from expcompile.hydra_app.overrides import read_change
 from expcompile.plan.launch.launch_plan import LaunchPlan
@@ -70,6 +71,7 @@ class Explanation(NamedTuple):
     settings: list[ExplainedSetting]
     request: list[Decision]  # the sbatch options
     stages: dict[str, Explanation]  # each with the settings in which it differs from the file
+    graph: Sequence[StageNode] = ()
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -77,19 +79,23 @@ class Explanation(NamedTuple):
             "settings": [setting.as_json() for setting in self.settings],
             "request": [option._asdict() for option in self.request],
             "stages": {name: stage.as_json() for name, stage in self.stages.items()},
+            **({"graph": [stage._asdict() for stage in self.graph]} if self.graph else {}),
         }
 
 
 def explain(compiled: Experiment) -> Explanation:
     """Of a sweep, the first point is explained."""
-    plan = compiled.plan
-    whole = plan.config
+    plan = compiled.plan.study.plain() if compiled.plan.study else compiled.plan
+    whole = compiled.plan.config
     settings = _settings(whole)
     for change in (read_change(text) for text in whole.document.content_overrides if isinstance(text, str)):
         node = None if change.prefix == "~" else change.value
         settings.append(ExplainedSetting(change.key, node and to_python(node), change.at, "" if node else "removed"))
     terms = "".join(f"; `{kind}.{name}` applies" for kind, name in whole.profile.applied)
     choices = [Decision("site", whole.profile.name, whole.profile.reason + terms)]
+    if study := compiled.plan.study:
+        label = next(iter(study.labels.values()))
+        choices.append(Decision("sweep", f"{len(study.points):,} points", f"this is the first, with {label}"))
     if plan.is_swept:
         first = plan.tasks[0]
         choices.append(Decision("sweep", f"{len(plan.tasks):,} points", f"this is the first, with {first.label}"))
@@ -99,13 +105,13 @@ def explain(compiled: Experiment) -> Explanation:
     if not plan.stages:
         only = plan.launch_plans[0]
         return Explanation([*choices, *_choices(only)], settings, list(_request(only)), {})
-    shared = {setting.key: setting for setting in settings}
+    shared = {setting.key: setting for setting in _settings(plan.config)}
     stages = {}
     for launch_plan in plan.launch_plans:
         assert launch_plan.stage
         own = [s for s in _settings(launch_plan.config) if s != shared.get(s.key) and s.key not in _OF_THE_WHOLE]
         stages[launch_plan.stage.name] = Explanation(list(_choices(launch_plan)), own, list(_request(launch_plan)), {})
-    return Explanation(choices, settings, [], stages)
+    return Explanation(choices, settings, [], stages, stage_graph(compiled))
 
 
 def _choices(launch_plan: LaunchPlan) -> Iterator[Decision]:

@@ -62,7 +62,7 @@ def _doubled_limits(run: RunFolder, failed: list[tuple[Task, TaskStatus]]) -> li
         if not option or not 0 < limit < math.inf or f"slurm.{option}=" in task.label:
             continue
         # A dot in a stage's name would read as a further key, so such a stage goes by its position.
-        stage = str(int(task.launch_id.split("_")[1]) - 1) if "." in _stage(task) else _stage(task)
+        stage = str(int(task.launch_id.split("_")[1]) - 1) if "." in task.stage else task.stage
         key = f"{'expcompile.' if is_wrapped else ''}{stage and f'launch.stages.{stage}.'}slurm.{option}"
         wanted[key] = max(wanted.get(key, 0), 2 * limit)
     return [
@@ -79,12 +79,9 @@ def _limit(state: TaskStatus, options: dict[str, Any]) -> tuple[str, float]:
     return "", 0
 
 
-def _stage(task: Task) -> str:
-    return task.folder.split("/")[1] if task.folder.startswith("stages/") else ""
-
-
 def _log_choice(task: Task, state: TaskStatus) -> str:
     if not task.folder:
         return f" --rank {rank[1]}" if (rank := re.match(r"rank (\d+)", state.detail)) else ""
     worker = f" --worker {task.params['worker']}" if task.parent else ""
-    return f" --stage {quote(_stage(task))}{worker}" if _stage(task) else f" --point {task.point_id}"
+    point = f" --point {task.point_id}" if task.folder.startswith("points/") else ""
+    return point + (f" --stage {quote(task.stage)}{worker}" if task.stage else "")

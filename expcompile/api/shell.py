@@ -33,7 +33,7 @@ _JOB_NAME = "interactive"  # under which Lightning does not take the job's one t
 
 def open_shell(experiment: Experiment, alloc: bool = False, stage: str | None = None) -> int:
     """Gives the shell's exit status. Of a sweep it is the first point's, and of a pipeline one stage's."""
-    plan = experiment.plan
+    plan = experiment.plan.study.plain() if experiment.plan.study else experiment.plan
 
     def notify(message: str) -> None:
         experiment.notify(f"expcompile: {message}")

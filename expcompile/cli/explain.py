@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from expcompile.advice.explain import Explanation, explain
+from expcompile.advice.graph import drawn
 from expcompile.cli.file_options import add_experiment, load_experiment
 from expcompile.cli.output import print_result
 
@@ -25,6 +26,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _sections(explanation: Explanation, of: str = "") -> Iterator[str]:
+    if explanation.graph:
+        yield f"Stages\n{drawn(explanation.graph)}"
     tables: dict[str, Sequence[tuple[str, str, str]]] = {
         "Choices": explanation.choices,
         "Settings": [(setting.key, _shown(setting.value), setting.source) for setting in explanation.settings],

@@ -67,7 +67,7 @@ def requests(plan: Plan, tasks: Sequence[Task]) -> tuple[list[Request], bool]:
     count = 0
     for task in tasks:
         if is_new := task.launch_id not in known:
-            launch = _launch(by_id[task.launch_id], shared if plan.is_swept else None)
+            launch = _launch(by_id[task.launch_id], shared if plan.is_swept and not plan.stages else None)
             known[task.launch_id] = (launch, *_process(launch), [set() for _ in launch.plan.variable_names])
         launch, process, decisive, seen = known[task.launch_id]
         names = launch.plan.variable_names

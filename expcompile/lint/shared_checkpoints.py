@@ -30,14 +30,19 @@ def shared_checkpoints(plan: Plan, shares_a_job: bool) -> Iterator[Problem]:
         # A stage that evaluates often names the folder that another stage has trained in.
         if not training or (stage and not _surely_trains(training)):
             continue
-        names = ["EXPCOMPILE_WORKER_ID"] if stage else launch_plan.variable_names
-        for name, value, wanted in checkpoint_folders(training, shares_a_job and not (stage and not stage.workers)):
+        names = ["EXPCOMPILE_WORKER_ID"] if stage and not plan.study else launch_plan.variable_names
+        for name, value, wanted in checkpoint_folders(
+            training, shares_a_job and not (stage and not stage.workers and not plan.study)
+        ):
             text = value.text or ""
             is_own = re.search(_OF_THE_STAGE if stage else _OF_THE_POINT, text)
             if is_own or (re.search(_OF_THE_JOB, text) and not shares_a_job):
                 continue
             for task in tasks[launch_plan.id]:
                 folder = Template(text).safe_substitute(dict(zip(names, task.values, strict=False)))
+                folder = folder.replace(
+                    "${EXPCOMPILE_RUN_DIR}/", f"${{EXPCOMPILE_RUN_DIR}}/{task.folder.rpartition('stages/')[0]}"
+                )
                 set_up = "${" in folder and launch_plan.config.settings.env.setup  # which may set that variable
                 if (owner := owners.setdefault((os.path.normpath(folder), set_up), task)) is not task:
                     pair = f"the {'stages' if stage else 'points'} `{owner.label}` and `{task.label}`"

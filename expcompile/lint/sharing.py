@@ -46,11 +46,16 @@ def shared_jobs(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
         for config, uses_srun in ((each.config, each.srun) for each in job.launch_plans):
             if uses_srun and plan.is_swept and not job.on_slurm:
                 message = "points that use srun or several nodes cannot share one machine"
-                yield Problem("unsupported", message, config.at("launch.num_nodes", "launch.launcher"), "Use `submit`.")
+                fix = "Use `submit`" + (", or give the stage one node and another launcher." if plan.study else ".")
+                yield Problem("unsupported", message, config.at("launch.num_nodes", "launch.launcher"), fix)
             if job.pack > 1 and (uses_srun or config.settings.launch.requeue):
                 why = "use srun or several nodes" if uses_srun else "requeue, since they share one job"
                 at = config.at("launch.sweep.pack")
                 yield Problem("unsupported", f"packed points cannot {why}", at, "Remove `pack`.")
+        for one in job.launch_plans if plan.study and not job.on_slurm else ():
+            if one.stage and one.stage.gpu_ids and one.stage_node:
+                message = "a swept pipeline's workers take the GPUs that are free, so they cannot have `gpu_ids`"
+                yield Problem("unsupported", message, one.stage_node.where("gpu_ids"), "Use `launch.local.gpu_ids`.")
         if plan.stages and job.on_slurm and job.mode == "whole" and plan.config.settings.launch.requeue:
             message = "a pipeline cannot have `requeue` in one allocation, where its stages share one time limit"
             fix = "`expcompile submit` gives each stage and worker a job that requeues by itself."

@@ -16,6 +16,7 @@ from expcompile.settings.sbatch_options import seconds
 from expcompile.yaml.words import Word, expanded, filled
 
 if TYPE_CHECKING:
+    from expcompile.plan.pipeline.study import Study
     from expcompile.plan.sweep.space import SearchPlan
     from expcompile.snapshot.store import Snapshot
 
@@ -64,7 +65,7 @@ class Remembered(TypedDict, total=False):
 
 
 class Plan(NamedTuple):
-    kind: str  # single, sweep or pipeline: a word to show to people
+    kind: str  # single, sweep, pipeline or study: a word to show to people
     config: ResolvedConfig  # of a sweep, its first point's
     launch_plans: list[LaunchPlan]
     tasks: list[Task]
@@ -75,6 +76,8 @@ class Plan(NamedTuple):
     remembered: Remembered = {}  # noqa: RUF012 (replaced, never changed)
     loops: Loops | None = None  # of a shell file, which has these instead of launch plans and tasks
     search: "SearchPlan | None" = None  # of a sweep whose tasks are trials
+    graph: dict[str, tuple[str, ...]] | None = None  # all that each stage waits for, unless they simply run in turn
+    study: "Study | None" = None  # of a pipeline that is swept
 
     @property
     def code_folder(self) -> str:
@@ -94,7 +97,7 @@ class Plan(NamedTuple):
 
     @property
     def is_swept(self) -> bool:
-        return self.kind == "sweep"
+        return self.kind in ("sweep", "study")
 
     @property
     def warnings(self) -> list[Problem]:

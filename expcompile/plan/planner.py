@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from expcompile.errors import Location, UsageError, bad_input
+from expcompile.errors import UsageError
 from expcompile.lint.checks import check_jobs
 from expcompile.plan.launch.planner import plan_one_launch
 from expcompile.plan.plan import JobScript, Plan
@@ -23,19 +23,24 @@ def make_plan(
     """`multirun` sweeps the overrides that have several values; `start` and `only` name a stage."""
     document = base.with_overrides(overrides)
     stages = find(document.meta, ("launch", "stages"))
+    is_swept = multirun or not is_null(find(document.meta, ("launch", "sweep")))
     if not is_null(stages) and not (isinstance(stages, Seq) and not stages.items):
-        from expcompile.plan.pipeline.planner import plan_pipeline
+        if is_swept:
+            from expcompile.plan.pipeline.study import plan_study
 
-        if multirun:
-            fix = "Run it once for each value."
-            raise bad_input("unsupported", "a pipeline cannot be swept", Location(base.file), fix)
-        plan = plan_pipeline(document, start, only, force)
-        return plan._replace(remembered={"from_stage": start or only, "only_stage": only}) if start or only else plan
+            plan = plan_study(base, overrides, multirun, start, only, force)._replace(remembered={"multirun": multirun})
+        else:
+            from expcompile.plan.pipeline.planner import plan_pipeline
+
+            plan = plan_pipeline(document, start, only, force)
+        if start or only:
+            return plan._replace(remembered={**plan.remembered, "from_stage": start or only, "only_stage": only})
+        return plan
     if start or only:
         raise UsageError("--from and --only are for a file with `launch.stages`")
     if stages:
         base, document = (d.with_meta(("launch", "stages"), None) for d in (base, document))
-    if multirun or not is_null(find(document.meta, ("launch", "sweep"))):
+    if is_swept:
         from expcompile.plan.sweep.planner import plan_sweep
 
         return plan_sweep(base, overrides, multirun)._replace(force=force, remembered={"multirun": multirun})
@@ -55,7 +60,11 @@ def local_job_script(plan: Plan) -> JobScript:
 
 def slurm_job_scripts(plan: Plan, chained: bool) -> list[JobScript]:
     """`chained` gives each stage of a pipeline a job of its own."""
-    if plan.is_swept:
+    if plan.study:
+        from expcompile.plan.pipeline.study import study_job_scripts
+
+        jobs = study_job_scripts(plan)
+    elif plan.is_swept:
         from expcompile.plan.sweep.planner import sweep_job_scripts
 
         jobs = sweep_job_scripts(plan)

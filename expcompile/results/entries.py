@@ -12,8 +12,9 @@ from expcompile.phrases import counted
 from expcompile.plan.tasks import Task
 from expcompile.results.metrics import Sources, compiled, sources_of
 from expcompile.results.ownership import Owners
+from expcompile.results.study_points import points_of
 from expcompile.results.summaries import Best, Summaries, Summary
-from expcompile.runs.states import RunStatus
+from expcompile.runs.states import RunStatus, TaskStatus
 
 
 class Entry(NamedTuple):
@@ -36,13 +37,14 @@ def entries_of(
     owners = Owners(run, tuple(files))
     expressions = compiled([*owners.listed("pattern"), *patterns])
     tasks = list(zip(run.tasks(), status.tasks, strict=False))  # a shell file's loops may have listed more since
-    is_sweep = any(run.is_point(task) for task, _ in tasks)
-    groups = [[pair] for pair in tasks] if is_sweep else [tasks]
-    found = {own[0][0].folder if is_sweep else "": sources_of(owners, own, expressions) for own in groups}
-    for own, sources, (summary, problems) in zip(
-        groups, found.values(), Summaries(run).of_all(found, best), strict=True
-    ):
-        point, state = own[0] if is_sweep else (None, status.overall)
+    rows: list[tuple[Task | None, TaskStatus, list[tuple[Task, TaskStatus]]]] = [(None, status.overall, tasks)]
+    if run.record.kind == "study":
+        rows = list(points_of(tasks))
+    elif any(run.is_point(task) for task, _ in tasks):
+        rows = [(*pair, [pair]) for pair in tasks]
+    found = {point.folder if point else "": sources_of(owners, own, expressions) for point, _, own in rows}
+    summaries = Summaries(run).of_all(found, best)
+    for (point, state, _), sources, (summary, problems) in zip(rows, found.values(), summaries, strict=True):
         notes += problems if state.has_ended else ()  # until then, a file may be half written
         name = "PRUNED" if state.state == "COMPLETED" and state.detail.startswith("pruned") else state.state
         yield Entry(owners, point, name, _params(point) if point else {}, sources, summary)

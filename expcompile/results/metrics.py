@@ -117,10 +117,10 @@ def sources_of(
     run = owners.run
     files: dict[str, tuple[MetricFile, str]] = {}
     for task, status in tasks:
-        stage = task.folder.removeprefix("stages/") if run.record.stages else ""
+        stage = task.folder.partition("stages/")[2] if run.record.stages else ""
         logs = _logs(run.folder_of(task)) if patterns else []
         files |= {file.path: (file, stage) for file in (*owners.files_of(task, status), *logs)}
-    files |= {file.path: (file, "") for file in owners.shared_files(set(files))}
+    files |= {file.path: (file, "") for file in owners.shared_files([task for task, _ in tasks], set(files))}
     is_finished = all(status and status.state == "COMPLETED" for _, status in tasks)
     return Sources(dict(files.values()), patterns, is_finished)
 

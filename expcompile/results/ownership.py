@@ -90,10 +90,12 @@ class Owners:
     def _own_files(self, folder: str) -> Iterator[MetricFile]:
         return files_in(folder, (*_OURS, "stages") if self.run.record.stages else _OURS)
 
-    def shared_files(self, claimed: set[str]) -> list[MetricFile]:
-        """What a pipeline's stages wrote into the run folder, which they all see."""
-        folders = [self.run.folder] if self.run.record.stages else []
-        parents = {task.parent for task in self.run.tasks() if task.parent} if folders else ()
+    def shared_files(self, tasks: list[Task], claimed: set[str]) -> list[MetricFile]:
+        """What a pipeline's stages wrote into the run's folder or the point's, which they all see."""
+        places = sorted({task.folder.partition("stages/")[0] for task in tasks}) if self.run.record.stages else []
+        places = [place for place in places if place] or places  # a stage that gathers may write beside the points
+        folders = [f"{self.run.folder}/{place}".rstrip("/") for place in places]
+        parents = {task.parent for task in tasks if task.parent}
         files = [file for folder in folders for file in self._own_files(folder)]
         files += [file for parent in sorted(parents) for file in files_in(f"{self.run.folder}/{parent}", _OURS)]
         return [file for file in files if not {file.path, os.path.realpath(file.path)} & claimed]
@@ -107,7 +109,7 @@ class Owners:
             return "" if claim.why == "folder" else "something wrote to it after the point or run had ended"
         for owners, rival, other in self._all_claims[file.path]:
             its_folder = owners.run.folder_of(rival)
-            if its_folder == folder or (owners is self and self.run.record.stages):  # a pipeline is one row
+            if its_folder == folder or (owners is self and _is_one_row(task, rival)):
                 continue
             would_have_noted = is_noted and other.why != "noted" and _takes_notes(its_folder)
             if not would_have_noted and owners._end_of(rival) >= claim.since:
@@ -208,6 +210,11 @@ class Owners:
     @cached_property
     def workdir(self) -> str:
         return self._today(self.run.record.workdir)
+
+
+def _is_one_row(task: Task, other: Task) -> bool:
+    """As all stages of a pipeline are, and those of one point of a study."""
+    return bool(task.stage) and task.folder.partition("stages/")[0] == other.folder.partition("stages/")[0]
 
 
 def _as_noted(file: MetricFile, since: float, start: int) -> Claim:

@@ -90,14 +90,14 @@ class Settings:
     def filled(self, values: list[tuple[KeyPath, Scalar]], task: Task, job: str) -> Iterator[str]:
         """Each value as that task got it. One that only the job could fill in still has its `${...}`."""
         run, root = self._run, self._root
-        for key, value in task.params.items() if values and not task.parent else ():
+        for key, value in task._replace(parent="").params.items() if values else ():
             root = with_value(root, undotted(key), from_python(value, _AT))
         interpolator = Interpolator(root, {"worker:id": word(Var("EXPCOMPILE_WORKER_ID"))}, defer_env=True)
         known = {name: value for name, value in os.environ.items() if not name.startswith(("SLURM", "EXPCOMPILE"))}
         known |= {name: value for name, value in run.record.env_read.items() if value is not None}
         known["EXPCOMPILE_UNIT_DIR"], known["EXPCOMPILE_SWEEP_DIR"] = run.folder_of(task), run.folder
-        known["EXPCOMPILE_RUN_DIR"] = run.folder_of(task) if run.is_point(task) else run.folder
-        known |= {"EXPCOMPILE_WORKER_ID": task.values[0]} if task.parent else {}
+        known["EXPCOMPILE_RUN_DIR"] = f"{run.folder}/points/{task.point_id}" if run.is_point(task) else run.folder
+        known |= {"EXPCOMPILE_WORKER_ID": task.values[-1]} if task.parent else {}
         names = ("SLURM_ARRAY_JOB_ID", "SLURM_ARRAY_TASK_ID") if "_" in job else ("SLURM_JOB_ID",)
         known |= dict(zip(names, job.split("_"), strict=False)) if job else {}
 

@@ -178,7 +178,7 @@ class RunFolder:
             from expcompile.runs.trials import as_proposed
 
             return as_proposed(self.folder, tasks)
-        return [self._in_its_stage(task) for task in tasks] if record.stages else tasks
+        return [self._in_its_stage(task) for task in tasks] if record.stages and record.kind != "study" else tasks
 
     def _in_its_stage(self, task: Task) -> Task:
         stages, above = self.record.stages, os.path.dirname(task.folder)
@@ -190,7 +190,8 @@ class RunFolder:
             return len(tasks) < (self.attempt.task_count or 0)
         launch_ids = {id for script in self.record.scripts for id in script.launch_ids}
         started = {str(path.relative_to(self.path)) for path in self.path.glob("points/*")}
-        return bool(launch_ids - {task.launch_id for task in tasks} or started - {task.folder for task in tasks})
+        listed = {f"points/{task.point_id}" for task in tasks}
+        return bool(launch_ids - {task.launch_id for task in tasks} or started - listed)
 
     def is_point(self, task: Task) -> bool:
         """It has a folder of its own and belongs to no stage, so it stands apart from the other tasks."""

@@ -1,7 +1,8 @@
 """What a resume leaves as it is, what it runs, and what it moves away so that changed work starts clean."""
 
 import os
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from expcompile.errors import SlurmError, UsageError
@@ -9,7 +10,7 @@ from expcompile.files import IGNORE_ALL
 from expcompile.phrases import counted
 from expcompile.plan.fingerprint import job_variables
 from expcompile.plan.plan import Plan
-from expcompile.plan.tasks import Task
+from expcompile.plan.tasks import Task, downstream
 from expcompile.runs import control
 from expcompile.runs.change import OLD_OUTPUT
 from expcompile.runs.changed_configs import ran_another_config, read_other_files
@@ -113,27 +114,33 @@ def _work(run: RunFolder, plan: Plan, listed: dict[str, Task], changed: set[str]
     planned, stages = {_top(task) for task in plan.tasks}, stages_of(plan)
     # Stages that today's plan does not reach come after those that it does.
     stages |= {top: sorted({*stages, *after}) for top, after in run.record.stages.items() if top not in stages}
+    recorded = stages
+    if plan.study:  # whose stages each run many times
+        stages = {_top(task): list(task.after) for task in (*listed.values(), *plan.tasks)}
     tasks = [task for task in plan.tasks if task.folder not in spared]
     left = {task.folder for task in tasks if not _is_done(run, task)}
     running = changed | {_top(task) for task in tasks if task.folder in left}
-    clean = changed | {top for top, after in stages.items() if running.intersection(after)}
+    clean = changed | downstream(stages, running)
 
     others = (task for task in listed.values() if _top(task) in spared or _top(task) not in planned)
     kept = [task._replace(launch_id=_EARLIER) for task in others if _top(task) not in clean and _is_done(run, task)]
     rows = {task.folder: task for task in (*tasks, *kept)}
     table = [rows[folder] for folder in listed | rows if folder in rows]
-    table.sort(key=lambda task: len(stages.get(_top(task), ())))
+    table.sort(key=lambda task: len(recorded.get(f"stages/{task.stage}", ())))
     waiting = [task for task in table if task.folder in left or _top(task) in clean]
 
     outdated = [top for top in {**stages, **dict.fromkeys(clean)} if top in clean and (run.path / top).exists()]
     causes = {*changed, *outdated}
-    rebuilt = [top for top, after in stages.items() if top in causes or causes.intersection(after)]
+    rebuilt = sorted((causes & stages.keys()) | downstream(stages, causes))
     staying = {*map(_top, table), *(top for top in stages if (run.path / top).exists())} - clean
     moves = _moves(run, [*filter(None, outdated)])
-    if outdated and staying <= {earlier for top in outdated for earlier in stages.get(top, ())}:
-        # What the outdated tasks wrote into the run folder itself. Only its time tells it from other tasks' files.
-        ends = (path.stat().st_mtime_ns for top in staying for path in (run.path / top).glob(f"**/{STATUS}"))
-        moves |= _moves(run, _output(run, max(ends, default=0)))
+    stay_in = _by_place(staying)
+    for place, own in _by_place(outdated).items():
+        beside = stay_in.get(place, set()) if place else staying
+        if beside <= {earlier for top in own for earlier in stages.get(top, ())}:
+            # What the outdated tasks wrote into the folder that stages share. Only its time tells it from others'.
+            ends = (path.stat().st_mtime_ns for top in beside for path in (run.path / top).glob(f"**/{STATUS}"))
+            moves |= _moves(run, _output(run, max(ends, default=0), place))
     # A new or changed task that follows another may be meant to read that one's checkpoints.
     fresh = changed | (planned - set(map(_top, listed.values())))
     unused = {t.folder for t in waiting if _top(t) in outdated or (_top(t) in fresh and not t.after)}
@@ -144,14 +151,26 @@ def _work(run: RunFolder, plan: Plan, listed: dict[str, Task], changed: set[str]
         notes.append(f"{_names(later, stages)} read the old output: put aside, and left for the next `--resume`")
     if spared and not plan.force:
         notes.append(f"{_names(spared, stages)} that you did not name finished with other values, and stay as they are")
-    if dropped := [task.label for task in listed.values() if task.folder not in rows and run.is_point(task)]:
+    if dropped := [
+        task.label
+        for task in listed.values()
+        if task.folder not in rows and run.is_point(task) and not (plan.study and _top(task) in clean)
+    ]:
         notes.append(f"leaving out {counted(len(dropped), 'unfinished point')}, such as {dropped[0]}")
     notes += [f"old checkpoints go to {os.path.realpath(f'{run.folder}/{new}')}" for new in [*renamed.values()][:3]]
     notes += [f"and likewise for {counted(len(renamed) - 3, 'more folder')}"] if len(renamed) > 3 else []
-    files = {f"{_REBUILD}/{os.path.basename(top)}": "" for top in rebuilt}
+    files = {top.replace("stages/", f"{_REBUILD}/", 1): "" for top in rebuilt}
     files |= {f"{_old_output(run)}/.gitignore": IGNORE_ALL} if moves else {}
     files |= journal_of(run.folder, rows.keys() - clean) if plan.search else {}
-    return Work(table, waiting, moves | renamed, notes, stages, files)
+    return Work(table, waiting, moves | renamed, notes, recorded, files)
+
+
+def _by_place(tops: Iterable[str]) -> dict[str, set[str]]:
+    """By the folder that they see as EXPCOMPILE_RUN_DIR, if that is a study's point's."""
+    found: dict[str, set[str]] = {}
+    for top in tops:
+        found.setdefault(top.rpartition("stages/")[0], set()).add(top)
+    return found
 
 
 def _passes(run: RunFolder, plan: Plan) -> Work:
@@ -168,7 +187,9 @@ def _passes(run: RunFolder, plan: Plan) -> Work:
 def _names(tops: Collection[str], stages: Collection[str]) -> str:
     if "" in tops:
         return "the run"
-    return ", ".join(map(os.path.basename, tops)) if stages else counted(len(tops), "point")
+    counts = Counter(map(os.path.basename, tops))
+    names = (name + f" of {count:,} points" * (count > 1) for name, count in counts.items())
+    return ", ".join(names) if stages else counted(len(tops), "point")
 
 
 def _old_output(run: RunFolder) -> str:
@@ -185,11 +206,12 @@ def _starting_clean(run: RunFolder, plan: Plan, what: str) -> str:
     return f"starting {what} clean ({'--force' if plan.force else 'other values'}); the old output goes to {place}"
 
 
-def _output(run: RunFolder, since: int) -> list[str]:
+def _output(run: RunFolder, since: int, place: str = "") -> list[str]:
     own = {*_BOOKKEEPING, *(script.file for script in run.record.scripts)}
     own.update(["hydra_config.yaml"] if run.record.fingerprint else _OF_TASKS)
-    names = (name for name in sorted(os.listdir(run.folder)) if name not in own and not name.startswith(".lock"))
-    return [os.path.relpath(new, run.folder) for name in names for new in _written_since(f"{run.folder}/{name}", since)]
+    own, folder = {"stages", _REBUILD} if place else own, f"{run.folder}/{place}"
+    names = (name for name in sorted(os.listdir(folder)) if name not in own and not name.startswith(".lock"))
+    return [os.path.relpath(new, run.folder) for name in names for new in _written_since(folder + name, since)]
 
 
 def _written_since(path: str, since: int) -> Iterator[str]:

@@ -117,13 +117,14 @@ def resumed_plan(
     document = document._replace(site=document.site or _site(run, document, overrides))
     chosen, kept = None, [override for override in everything if override not in overrides]
     try:
-        if any(map(run.is_point, run.tasks())) and not record.search:
-            plan, chosen = _sweep(run, forget, document, own, overrides, multirun, force)
+        first = record.from_stage
+        stages = start if start or only else first, only
+        if (record.kind == "study" or any(map(run.is_point, run.tasks()))) and not record.search:
+            plan, chosen = _sweep(run, forget, document, own, overrides, multirun, force, stages)
         else:
-            first = record.from_stage
-            plan = make_plan(document, everything, multirun, start if start or only else first, only, force)
-            if not first or f"stages/{first}" in plan.tasks[0].after:
-                plan = plan._replace(remembered={**plan.remembered, "from_stage": first})
+            plan = make_plan(document, everything, multirun, *stages, force)
+        if not first or any(folder.endswith(f"stages/{first}") for folder in plan.tasks[0].after):
+            plan = plan._replace(remembered={**plan.remembered, "from_stage": first})
     except ConfigError as error:
         way_out = "\nIt is the run's own override; `--forget {}` leaves it out."
         hints = {override_location(override).file: way_out.format(quote(_key(override))) for override in kept}
@@ -198,6 +199,7 @@ def _sweep(
     new: Sequence[str],
     multirun: bool,
     force: bool,
+    stages: tuple[str | None, str | None],
 ) -> tuple[Plan, frozenset[str] | None]:
     """The run's points, and those that the new overrides add. The record keeps each set of swept overrides."""
     record, tasks = run.record, run.tasks()
@@ -233,9 +235,14 @@ def _sweep(
     keys = {_key(override) for one in asked for override in one}
     base = document.with_overrides(_without(layered(own, new), keys))._replace(overrides=())
     sets = {frozenset(one): one for one in (*earlier, *asked)}
-    plans = [make_plan(base, one, is_multirun, force=force) for one in sets.values()]
+    plans = [make_plan(base, one, is_multirun, *stages, force) for one in sets.values()]
     if any(not plan.is_swept for plan in plans):
         return plans[-1], None
+    if plans[-1].study:  # all that has changed runs again, since a stage may gather it
+        from expcompile.plan.pipeline.study import joined
+
+        plan = joined(plans)
+        return plan._replace(remembered={**plan.remembered, "sweeps": list(sets.values())}), None
     plan, folders = union(plans, {task.folder for task in tasks})
     for problem in shared_checkpoints(plan, shares_a_job=False):
         raise ConfigError(problem)

@@ -49,9 +49,11 @@ def for_job(plan: Plan, job: JobScript, dispatches: bool, *, requeues: bool, pri
     each, stages = job.launch_plans, [one.stage for one in job.launch_plans if one.stage]
     has_workers, is_whole, is_array = any(stage.workers for stage in stages), job.mode == "whole", job.mode == "array"
     has_points = plan.table_rows and not stages
+    if plan.study:  # each of its tasks runs alone, as in an array
+        is_whole, is_array = False, True
     choices: dict[str, object] = {
         "private.sh": private,
-        "array_folder.sh": is_array and by_hand,
+        "array_folder.sh": job.mode == "array" and by_hand,
         "snapshot.sh": plan.snapshot,
         "requeue.sh rank_warning.sh": requeues,
         "after_setup.sh": any(item.kind == "code" for one in each for item in one.environment.set_up),
@@ -60,7 +62,12 @@ def for_job(plan: Plan, job: JobScript, dispatches: bool, *, requeues: bool, pri
         "deepspeed.sh": any(one.launch.needs_hostfile for one in each),
         "write_atomic.sh": any(one.launch.needs_hostfile or one.hydra_file for one in each),
         "is_done.sh": plan.table_rows or plan.loops,
-        "array_rows.sh": is_array,
+        "array_rows.sh": job.mode == "array",
+        "study.sh": plan.study,
+        "dispatch_graph.sh": plan.study and dispatches,
+        "branches.sh": plan.graph and is_whole,
+        "gather.sh": any(stage.gather for stage in stages),
+        "outputs.sh": any(stage.outputs for stage in stages),
         "points.sh": has_points or plan.loops,
         "trial.sh.j2": plan.search,
         "passes.sh": plan.loops,

@@ -50,12 +50,14 @@ def plan_record(plan: Plan, scripts: list[JobScript]) -> RunRecord:
 
 def _saved(script: JobScript, plan: Plan) -> SavedScript:
     ids = [launch.id for launch in script.launch_plans] + [TRIAL_LAUNCH_ID] * bool(plan.search)
-    calls_srun = any(launch.srun or plan.is_swept for launch in script.launch_plans)
+    calls_srun = any(launch.srun or (plan.is_swept and not plan.study) for launch in script.launch_plans)
     return SavedScript(script.script, ids, script.mode, script.pack, script.max_parallel, calls_srun, script.directives)
 
 
 def stages_of(plan: Plan) -> dict[str, list[str]]:
     """The folder of each stage up to the last one that runs, with those of the stages that come before it."""
+    if plan.graph:
+        return {f"stages/{name}": [f"stages/{other}" for other in after] for name, after in plan.graph.items()}
     order = [folder for last in plan.tasks[-1:] if plan.stages for folder in (*last.after, last.parent or last.folder)]
     return {folder: order[:index] for index, folder in enumerate(order)}
 

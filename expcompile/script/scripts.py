@@ -82,10 +82,10 @@ def _layout(
     if plan.stages:
         from expcompile.script.stage_views import stage_view
 
-        stages = {one.id: stage_view(one, is_alone=job.mode != "whole") for one in each}
+        stages = {one.id: stage_view(one, is_alone=job.mode != "whole" or bool(plan.study)) for one in each}
     for one in each:
         shared = view.shared_exports if (view := stages.get(one.id)) else None
-        is_pinned = shared is not None if view else dispatches or job.pack > 1
+        is_pinned = shared is not None or (dispatches and plan.is_swept) if view else dispatches or job.pack > 1
         bodies.append(plan_body(plan, view.launch_plan if view else one, dispatches, is_pinned, shared, samples))
     # A user's blocks may count on being in a function, and on the full bookkeeping.
     can_be_flat = not (plan.table_rows or templates or dispatches)
@@ -143,6 +143,12 @@ def render_environment(launch_plan: LaunchPlan, templates: str | None) -> str:
 
 def slurm_scripts(plan: Plan, templates: str | None) -> dict[str, str]:
     """Printed scripts: one, unless a sweep's points differ in resources or are too many for an array."""
+    if plan.study:
+        message = (
+            "a swept pipeline is several job arrays that wait for each other, so no one script can be given to sbatch"
+        )
+        fix = "Use `expcompile submit`. For one machine, `expcompile script` prints one script."
+        raise bad_input("unsupported", message, plan.config.at("launch.sweep", "launch.stages"), fix)
     size = max(1, array_size(slurm_conf(), plan.config.profile.site.max_array_size)) if plan.is_swept else 1
     scripts: list[str] = []
     for job in slurm_job_scripts(plan, chained=False):

@@ -7,7 +7,8 @@ from expcompile.plan.fingerprint import job_variables
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.pipeline.workers import WORKER_VARIABLES, lanes
-from expcompile.yaml.words import Word, shown, variables
+from expcompile.script.quoting import command
+from expcompile.yaml.words import Word, shown, variables, words
 
 _OF_A_PATH = ("path", "pattern", "script")
 
@@ -46,6 +47,7 @@ def stage_view(launch_plan: LaunchPlan, is_alone: bool) -> StageView:
     checked = {name for check in early for name in (*check.variables, *map(shown, check.arguments))}
     exports = [pair for pair in environment.exports if pair[0] in checked | launch_plan.config.settings.env.vars.keys()]
     ending = "check_created_if_last" if launch_plan.stage.workers else "check_created"
+    outputs = launch_plan.stage.outputs.values()
     return StageView(
         launch_plan=launch_plan._replace(checks=[check for check in left if check not in shared]),
         context=CheckContext(launch_plan.config.program.workdir, tuple(exports), bool(environment.set_up)),
@@ -53,7 +55,11 @@ def stage_view(launch_plan: LaunchPlan, is_alone: bool) -> StageView:
         shared_checks=shared,
         lanes=[",".join(map(str, lane)) for lane in lanes(launch_plan)],
         shared_exports=shared_exports if launch_plan.stage.workers else None,
-        ending=ending if launch_plan.stage.creates and not runs_workers else None,
+        ending=ending
+        if launch_plan.stage.creates and not runs_workers
+        else command(words(*outputs), "check_outputs")
+        if outputs
+        else None,
         variables=sorted({name for one in (*launch_plan.upstream, launch_plan) for name in job_variables(one.config)}),
     )
 

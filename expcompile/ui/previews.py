@@ -2,12 +2,13 @@
 
 import contextlib
 import functools
-import itertools
+import re
 
 import streamlit as st
 
 from expcompile import ConfigError, ExpcompileError, Experiment
 from expcompile.advice.check import check_paths
+from expcompile.advice.graph import cost, stage_graph
 from expcompile.phrases import counted
 from expcompile.ui.downloads import download_buttons
 from expcompile.ui.draft import CheckedText
@@ -46,9 +47,8 @@ def draw(compiled: CheckedText) -> None:
 def size_of(experiment: Experiment) -> str:
     points, stages = len(experiment.points()), len(experiment.stages())
     count, noun = (points, "point") if points else (stages, "stage") if stages else (1, "job")
-    hours = experiment.gpu_hours()
-    cost = "no time limit" if hours is None else f"at most {round(hours, 2):,.10g} GPU-hours" if hours else "no GPU"
-    return f"{counted(count, noun)}, {cost}"
+    jobs = f" in {counted(sum(stage.jobs for stage in stage_graph(experiment)), 'job')}" if points and stages else ""
+    return f"{counted(count, noun)}{jobs}, {cost(experiment.gpu_hours()) or 'no GPU'}"
 
 
 @functools.lru_cache(maxsize=1)
@@ -110,13 +110,12 @@ def _stages(experiment: Experiment) -> None:
         'node [shape=box, style="filled,rounded", fillcolor="#e3eefc", color="#3b82d6", fontname="sans-serif"]',
         "node [fontsize=11, width=3.2]",
     ]
-    stages = experiment.stages()
-    for number, stage in enumerate(stages):
-        workers = counted(stage.workers, "worker") if stage.workers else stage.launcher
-        size = f"{counted(stage.nodes, 'node')}, {counted(stage.gpus, 'GPU') if stage.gpus else 'no GPU'}"
-        # The compiler allows no quote or backslash in a stage's name.
-        lines.append(f'{number} [label="{stage.name}\\n{workers}, {size}", peripheries={1 + bool(stage.workers)}]')
-    lines += [f"{before} -> {after}" for before, after in itertools.pairwise(range(len(stages)))]
+    for stage in stage_graph(experiment):
+        # The compiler allows no quote or backslash in a stage's name, but a swept key may have any.
+        facts = (stage.name, re.sub(r'["\\]', "?", printable(stage.how_many)), stage.size, cost(stage.gpu_hours))
+        label = "\\n".join(filter(None, facts))
+        lines.append(f'"{stage.name}" [label="{label}", peripheries={1 + (stage.jobs > 1)}]')
+        lines += [f'"{before}" -> "{stage.name}"' for before in stage.after]
     st.markdown(f"**{size_of(experiment)}**")
     st.graphviz_chart("\n".join([*lines, "}"]))
     st.code(printable("\n".join(experiment.notes)), None, wrap_lines=True)

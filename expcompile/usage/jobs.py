@@ -19,7 +19,7 @@ from expcompile.schedulers.accounting import Accounted
 from expcompile.usage.samples import GpuUse, Sample, joined, most, read_samples
 
 FAILURES = ENDED - {"COMPLETED", "CANCELLED"}
-_TASK_FOLDERS = (".", "points/*", "stages/*", "stages/*/worker_*")
+_TASK_FOLDERS = (".", "points/*", "stages/*", "stages/*/worker_*", "points/*/stages/*", "points/*/stages/*/worker_*")
 _POLL_SECONDS = 30  # Slurm's default for JobAcctGatherFrequency
 
 
@@ -135,7 +135,7 @@ def _local_jobs(
             nodes=nodes,
             gpus=gpus and (gpus * nodes if has_gpus else None),
         )
-        part = start.task.split("/")[1] if run.record.stages and start.task else ""
+        part = start.task.partition("stages/")[2].partition("/")[0]
         yield _job(run, number, part, row, own, [start])
 
 

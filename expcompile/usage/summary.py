@@ -127,7 +127,10 @@ def summed_up(status: RunStatus, jobs: list[JobUsage], rehearsals: list[JobUsage
 
 
 def _is_in(run: RunFolder, folder: str, part: str) -> bool:
-    return not (part and run.record.stages) or f"{folder}/".startswith(f"{run.folder}/stages/{part}/")
+    return (
+        not (part and run.record.stages)
+        or f"/stages/{part.partition('+')[0]}/" in f"{folder.removeprefix(run.folder)}/"
+    )
 
 
 def _part(name: str, jobs: list[JobUsage], script: SavedScript) -> PartUsage:

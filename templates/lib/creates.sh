@@ -2,7 +2,8 @@
 # It lies beside the run folders, so that a new run does not trust what is half written or was made with other values.
 # A second marker goes by the path from the working folder, and speaks for it once the project has moved.
 find_markers() {
-    local PATH=$first_path path sum store=${EXPCOMPILE_RUN_DIR%/*}/.unfinished relative=()
+    local PATH=$first_path path sum store=${EXPCOMPILE_SWEEP_DIR:-$EXPCOMPILE_RUN_DIR} relative=()
+    store=${store%/*}/.unfinished
     markers=() made=$(cksum <<<"$created_with")
     for path in "${created[@]}"; do
         [[ $path == /* ]] || path=$PWD/$path

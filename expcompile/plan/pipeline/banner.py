@@ -41,13 +41,15 @@ def _resolved(whole: ResolvedConfig, path: KeyPath, node: Node, used: Collection
     return text if all(name in used for name, value in interpolator.env_read.items() if value) else node.text
 
 
-def stage_line(launch_plan: LaunchPlan, force: bool) -> str:
+def stage_line(launch_plan: LaunchPlan, force: bool, how_often: str = "") -> str:
     stage, layout, launch = launch_plan.stage, launch_plan.layout, launch_plan.config.settings.launch
     assert stage
     script = launch_plan.config.program.script
     program = shown(launch.command[0]) if launch.command else f"{shown(launch.python)} "
     program += shown(script).rpartition("/")[2] if script else f"-m {launch.module}" if launch.module else ""
     facts = [program]
+    if stage.after is not None:
+        facts.append(f"after {' and '.join(stage.after) or 'nothing'}")
     if layout.launcher != "python":
         facts.append(f"{layout.launcher} with {layout.processes_per_node} on each of {counted(layout.nodes, 'node')}")
     if stage.workers:
@@ -61,7 +63,7 @@ def stage_line(launch_plan: LaunchPlan, force: bool) -> str:
         facts.append("no GPU")
     if stage.creates and not force:
         facts.append(f"unless there is {' and '.join(map(shown, stage.creates))}")
-    return _fitted(f"stage {stage.name}: {', '.join(facts)}")
+    return _fitted(f"stage {stage.name}: {', '.join(facts)}{how_often and '; '}{how_often}")
 
 
 def _fitted(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from expcompile.errors import ConfigError, Problem, UsageError, bad_input, did_you_mean
 from expcompile.hydra_app.composition import composing_once
@@ -10,7 +10,9 @@ from expcompile.plan.fingerprint import fingerprint_of
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.planner import plan_one_launch
 from expcompile.plan.launch.preflight_checks import Check, path_check, switched_on
+from expcompile.plan.launch.program import SweepVariables
 from expcompile.plan.pipeline.banner import parameter_lines, stage_line
+from expcompile.plan.pipeline.references import has_references, in_run_folder, with_folders
 from expcompile.plan.pipeline.stages import Stage, read_stages, resolve_stage
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
@@ -20,65 +22,101 @@ from expcompile.settings.experiment_file import Document
 from expcompile.yaml.words import shown, variables, word
 
 # These differ from one job to the next, and do not change what a stage computes.
-_OF_THE_JOB = re.compile(r"(SLURMD?|EXPCOMPILE|MASTER)_.*|TMPDIR|HOSTNAME")
+_OF_THE_JOB = re.compile(r"(SLURMD?|EXPCOMPILE|MASTER|point)_.*|TMPDIR|HOSTNAME")
 
 
 @composing_once()
 def plan_pipeline(document: Document, start: str | None, only: str | None, force: bool) -> Plan:
     whole = resolve(document)
-    if whole.settings.launch.sweep:
-        message = "a pipeline cannot have `sweep`: its points would write to the same `creates` paths and logs"
-        raise bad_input("unsupported", message, whole.at("launch.sweep"), "Run it once for each value.")
     stages = read_stages(whole)
+    chosen = chosen_stages(stages, start, only)
+    planned = [(stage, one) for stage, one in _plan_stages(whole, stages) if stage.keys.name in chosen]
+    launch_plans = with_checks(whole, planned, [stage for stage in stages if stage.keys.name in chosen])
+    lines = {stage.keys.name: stage_line(one, force) for stage, one in planned}
+    notes = [
+        lines.get(name := stage.keys.name)
+        or f"stage {name}: {'left out' if stage.keys.when else 'skipped, since `when` is false'}"
+        for stage in stages
+    ]
+    used = set(whole.env_read).union(*(launch_plan.config.env_read for launch_plan in launch_plans))
+    tasks, values = list(_tasks(launch_plans)), parameter_lines(whole, used)
+    is_graph = any(stage.keys.after is not None for stage in stages)
+    graph = {stage.keys.name: stage.upstream for stage in stages} if is_graph else None
+    return Plan("pipeline", whole, launch_plans, tasks, None, (*values, *notes), force, graph=graph)
+
+
+def chosen_stages(stages: list[Stage], start: str | None, only: str | None) -> list[str]:
     names, named = [stage.keys.name for stage in stages], only or start
     if start and only:
         raise UsageError("give --from or --only, not both")
     if named and named not in names:
         hint = did_you_mean(named, names, f"There are {', '.join(names)}.")
         raise UsageError(f"there is no stage `{named}`. {hint}")
-    chosen = [only] if only else names[names.index(named) if named else 0 :]
-    planned = {name: launch_plan for name, launch_plan in _plan_stages(whole, stages).items() if name in chosen}
-
-    launch_plans: list[LaunchPlan] = []
-    notes = []
-    for stage in stages:
-        name = stage.keys.name
-        if launch_plan := planned.get(name):
-            checks = _checks(launch_plan, stage, list(planned.values())[len(launch_plans) :], launch_plans)
-            launch_plans.append(launch_plan._replace(checks=switched_on(checks, launch_plan.config)))
-            notes.append(stage_line(launch_plan, force))
-        else:
-            notes.append(f"stage {name}: {'left out' if stage.keys.when else 'skipped, since `when` is false'}")
-    if not launch_plans:
-        at = next((s.node.where("when") for s in stages if s.keys.name in chosen), whole.at("launch.stages"))
-        raise bad_input("bad-stage", "no stage is left to run", at, "`when` is false for each that was chosen.")
-    used = set(whole.env_read).union(*(launch_plan.config.env_read for launch_plan in launch_plans))
-    tasks = list(_tasks(launch_plans))
-    return Plan("pipeline", whole, launch_plans, tasks, None, (*parameter_lines(whole, used), *notes), force)
+    return [only] if only else [s.keys.name for s in stages if not start or start in (s.keys.name, *s.upstream)]
 
 
-def _plan_stages(whole: ResolvedConfig, stages: list[Stage]) -> dict[str, LaunchPlan]:
-    """Those that are switched on. Each fingerprint covers the stages before it, whose output it read."""
-    planned = {}
+def _plan_stages(whole: ResolvedConfig, stages: list[Stage]) -> list[tuple[Stage, LaunchPlan]]:
+    """Those that are switched on."""
+    found: dict[str, LaunchPlan] = {}
+    fingerprints: dict[str, str] = {}
     problems: list[Problem] = []
-    fingerprint = ""
-    upstream: tuple[LaunchPlan, ...] = ()
-    for number, stage in enumerate(stages, 1):
+    planned, folder_of = [], in_run_folder if has_references(whole) else None
+    for stage in stages:
+        name, launch_plan = stage.keys.name, None
         try:
-            config, keys = resolve_stage(whole, stage)
-            id = f"stage_{number}_{re.sub(r'[^A-Za-z0-9]', '_', keys.name)}"
-            launch_plan = plan_one_launch(config, id, stage=keys, stage_node=stage.node)
+            launch_plan = found[name] = plan_stage(whole, stages, stage, {}, folder_of)
         except ConfigError as error:
             problems += error.problems if stage.keys.when else ()
-            continue
-        # A stage that is switched off counts too, so that switching it off keeps the later fingerprints.
-        fingerprint = fingerprint_of(fingerprint, launch_plan.fingerprint, stage.keys.workers)
-        if stage.keys.when:
-            planned[stage.keys.name] = launch_plan._replace(fingerprint=fingerprint, upstream=upstream)
-        upstream += (launch_plan,)
+        fingerprints[name] = stage_fingerprint([fingerprints[parent] for parent in stage.parents], launch_plan)
+        if launch_plan and stage.keys.when:
+            upstream = tuple(found[other] for other in stage.upstream if other in found)
+            planned.append((stage, launch_plan._replace(fingerprint=fingerprints[name], upstream=upstream)))
     if problems:
         raise ConfigError(*dict.fromkeys(problems))
     return planned
+
+
+def plan_stage(
+    whole: ResolvedConfig,
+    stages: list[Stage],
+    stage: Stage,
+    sweep_variables: SweepVariables,
+    folder_of: Callable[[str], str | None] | None,
+) -> LaunchPlan:
+    """`folder_of` gives the text for `${stage:NAME}`."""
+    provided = {text[2:-1]: word(swept.variable) for text, swept in sweep_variables.items()}
+    gathered: tuple[str, ...] = ()
+    if folder_of and has_references(whole):
+        document, gathered = with_folders(whole, stages, stage, folder_of)
+        whole = resolve(document, provided)
+        stage = read_stages(whole, provided, only=stage)[0]
+    config, keys = resolve_stage(whole, stage, provided)
+    id = f"stage_{stage.position + 1}_{re.sub(r'[^A-Za-z0-9]', '_', keys.name)}"
+    # From here on, `gather` holds the stages whose folders it gets links to.
+    return plan_one_launch(config, id, sweep_variables, keys.replace(gather=gathered), stage.node)
+
+
+def stage_fingerprint(parents: list[str], launch_plan: LaunchPlan | None, point: str = "") -> str:
+    """It covers the stages before it, whose output it read; also one that is switched off, which so changes none."""
+    before = fingerprint_of(*sorted(parents)) if parents[1:] else "".join(parents)
+    if not (launch_plan and launch_plan.stage):
+        return before
+    return fingerprint_of(before, launch_plan.fingerprint + point, launch_plan.stage.workers)
+
+
+def with_checks(
+    whole: ResolvedConfig, planned: list[tuple[Stage, LaunchPlan]], chosen: list[Stage]
+) -> list[LaunchPlan]:
+    if not planned:
+        at = next((stage.node.where("when") for stage in chosen), whole.at("launch.stages"))
+        raise bad_input("bad-stage", "no stage is left to run", at, "`when` is false for each that was chosen.")
+    creating = [(stage.position, one) for stage, one in planned if one.stage and one.stage.creates]
+    launch_plans = []
+    for stage, launch_plan in planned:
+        earlier = [one for position, one in creating if position < stage.position]
+        checks = _checks(launch_plan, stage, [one for _, one in creating[len(earlier) :]], earlier)
+        launch_plans.append(launch_plan._replace(checks=switched_on(checks, launch_plan.config)))
+    return launch_plans
 
 
 def _checks(

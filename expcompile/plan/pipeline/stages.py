@@ -1,6 +1,7 @@
 """Reading a pipeline's stages. Each is the file's settings with the stage's own laid over them."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from expcompile.errors import Problem, bad_input, did_you_mean
@@ -13,8 +14,8 @@ from expcompile.settings.field_types import Reader, Text
 from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import ALTERNATIVES, JobSettings, StageLaunch, StageOnly
 from expcompile.settings.sections import Record
-from expcompile.yaml.nodes import Map, Seq, dotted, from_python, with_value
-from expcompile.yaml.words import absolute, variables
+from expcompile.yaml.nodes import Map, Seq, child, dotted, from_python, with_value
+from expcompile.yaml.words import Word, absolute, variables
 
 MAX_STAGES = 200
 MAX_WORKERS = 100_000
@@ -24,18 +25,28 @@ _KEYS = (*StageOnly.fields, *StageLaunch.fields, *JobSettings.fields)
 class Stage(NamedTuple):
     keys: StageOnly
     node: Map  # as it was written
+    position: int
+    upstream: tuple[str, ...] = ()  # all that it waits for, in the file's order
+    parents: tuple[str, ...] = ()  # those of them that no other of them waits for
+
+    @property
+    def gathers(self) -> bool:
+        return [key.lower() for key in self.keys.gather] not in ([], ["false"])
 
 
-def read_stages(whole: ResolvedConfig) -> list[Stage]:
+def read_stages(
+    whole: ResolvedConfig, provided: Mapping[str, Word] | None = None, only: Stage | None = None
+) -> list[Stage]:
+    """`only` is one to read again, from a document with other values."""
     listed, at = whole.settings.launch.stages, whole.at("launch.stages")
     if not isinstance(listed, Seq):
         raise bad_input("wrong-type", "`launch.stages` must be a list", at, "Start each stage with `- name:`.")
     if len(listed.items) > MAX_STAGES:
         raise bad_input("too-large", f"a pipeline has at most {MAX_STAGES} stages", at, "Use `workers` for shards.")
-    interpolator = Interpolator(whole.root, WORKER)
+    interpolator = Interpolator(whole.root, {**WORKER, **(provided or {})})
     reader = Reader(interpolator)
     stages: list[Stage] = []
-    for index, item in enumerate(listed.items):
+    for index, item in [(only.position, listed.items[only.position])] if only else enumerate(listed.items):
         name = ("launch", "stages", index)
         node, path = interpolator.follow(item, (*whole.document.meta_path, *name))
         if not isinstance(node, Map):
@@ -45,8 +56,9 @@ def read_stages(whole: ResolvedConfig) -> list[Stage]:
             fix = "Write its keys directly in the stage." if key == "launch" else fix
             reader.problems.append(Problem("unknown-key", f"unknown key `{key}` in a stage", node.where(key), fix))
         if keys := reader.read(Record(StageOnly, required=("name",)), node.only(*StageOnly.fields), dotted(name), path):
-            reader.problems += _faults(Stage(keys, node), stages)
-            stages.append(Stage(keys, node))
+            stage = only._replace(keys=keys, node=node) if only else _after(Stage(keys, node, index), stages)
+            reader.problems += _faults(stage, stages) + ([] if only else _unknown_names(stage, stages, listed))
+            stages.append(stage)
     reader.raise_problems()
     if sum(stage.keys.workers or 0 for stage in stages) > MAX_WORKERS:
         raise bad_input("too-large", f"a pipeline has at most {MAX_WORKERS:,} workers in all", at, "Use larger shards.")
@@ -54,8 +66,29 @@ def read_stages(whole: ResolvedConfig) -> list[Stage]:
     return stages
 
 
+def _after(stage: Stage, earlier: list[Stage]) -> Stage:
+    named = [one for one in earlier if stage.keys.after is None or one.keys.name in stage.keys.after]
+    implied = {name for one in named for name in one.upstream}
+    parents = tuple(one.keys.name for one in named if one.keys.name not in implied)
+    upstream = tuple(one.keys.name for one in earlier if one.keys.name in implied or one.keys.name in parents)
+    return stage._replace(upstream=upstream, parents=parents)
+
+
+def _unknown_names(stage: Stage, earlier: list[Stage], listed: Seq) -> list[Problem]:
+    """A stage can wait only for those above it, so there is no cycle."""
+    names, problems = [one.keys.name for one in earlier], []
+    for name in (name for name in stage.keys.after or () if name not in names):
+        message = f"`after` names `{name}`, which is no stage"
+        fix = did_you_mean(name, names, f"Before it come: {', '.join(names) or 'none'}.")
+        if any(getattr(child(item, "name"), "text", None) == name for item in listed.items):
+            message = f"`{stage.keys.name}` cannot wait for `{name}`, which does not come before it"
+            fix = "List each stage below those that it waits for. Stages cannot wait for each other in a cycle."
+        problems.append(Problem("bad-stage", message, stage.node.where("after"), fix))
+    return problems
+
+
 def _faults(stage: Stage, earlier: list[Stage]) -> list[Problem]:
-    keys, node = stage
+    keys, node = stage.keys, stage.node
     faults = []
     is_taken = any(other.keys.name == keys.name for other in earlier)
     if is_taken or not re.fullmatch(r"\w[\w.-]{0,47}", keys.name):
@@ -64,6 +97,13 @@ def _faults(stage: Stage, earlier: list[Stage]) -> list[Problem]:
     for key in ("gpu_ids", "max_parallel", "log_dir"):
         if getattr(keys, key) and "workers" not in node.entries:
             faults.append((key, f"`{key}` is for a stage with `workers`", "Add `workers`, or remove it."))
+    for path in (path for path in keys.outputs.values() if not path or path[0] in "/~" or ".." in path.split("/")):
+        faults.append(
+            ("outputs", f"`{path or ''}` is not in the stage's folder", "Use `creates` for a path elsewhere.")
+        )
+    for key in (key for key in ("creates", "workers") if keys.outputs and getattr(keys, key)):
+        fix = f"Later stages can name a path as ${{stage:{keys.name}}}/PATH, or by a key of the content."
+        faults.append(("outputs", f"a stage with `{key}` cannot have `outputs`", fix))
     shared = {"creates": keys.creates, "log_dir": [keys.log_dir or ()], "needs": () if keys.workers else keys.needs}
     for key, paths in shared.items():
         if WORKER_VARIABLES.intersection(variables(paths)):
@@ -72,10 +112,12 @@ def _faults(stage: Stage, earlier: list[Stage]) -> list[Problem]:
     return [Problem("bad-stage", message, node.where(key), fix) for key, message, fix in faults]
 
 
-def resolve_stage(whole: ResolvedConfig, stage: Stage) -> tuple[ResolvedConfig, StageOnly]:
+def resolve_stage(
+    whole: ResolvedConfig, stage: Stage, provided: Mapping[str, Word] | None = None
+) -> tuple[ResolvedConfig, StageOnly]:
     """The stage as an experiment of its own, and its keys with their paths made absolute."""
     keys = stage.keys
-    config = resolve(_document(whole, stage), WORKER if keys.workers else None)
+    config = resolve(stage_document(whole, stage), {**(provided or {}), **(WORKER if keys.workers else {})})
     workdir, paths = config.program.workdir, config.paths
     if workdir != whole.program.workdir:  # the file's own paths stay relative to the file's folder
         places = {needed.at for needed in whole.paths}
@@ -89,7 +131,7 @@ def resolve_stage(whole: ResolvedConfig, stage: Stage) -> tuple[ResolvedConfig, 
     return config._replace(settings=settings, paths=paths, output_dir=whole.output_dir), keys
 
 
-def _document(whole: ResolvedConfig, stage: Stage) -> Document:
+def stage_document(whole: ResolvedConfig, stage: Stage) -> Document:
     own = with_value(tidy_meta(stage.node.only(*JobSettings.fields)), ["launch"], stage.node.only(*StageLaunch.fields))
     inherited = with_value(whole.document.meta, ["launch"], _inherited_launch(whole, stage))
     meta = merge_layers([inherited, own], (*ALTERNATIVES, ("launch", ("args",))), null_counts=True)

@@ -53,6 +53,11 @@ def settings_of(plan: Plan) -> Rehearsal:
 
 def plan_rehearsal(real: Plan, folder: str, place: Options, max_nodes: int = MAX_NODES) -> RehearsalPlan:
     """`folder` takes the output that is not in its run folder. `place` has the options of a debug partition or QOS."""
+    if real.study:
+        chain, has_checks = real.study.first_chain(), any(one.checks for one in real.launch_plans)
+        real = chain._replace(
+            launch_plans=[one if has_checks else one._replace(checks=[]) for one in chain.launch_plans]
+        )
     config, own = real.config, settings_of(real)
     if real.loops:
         raise bad_input("unsupported", "a shell file cannot be rehearsed", config.at("launch.rehearsal"))
@@ -132,7 +137,7 @@ def _smaller(real: Plan, config: ResolvedConfig, max_nodes: int, at: Location) -
 
         planned = {one.stage.name: one for one in real.stages if one.stage}
         stages = []
-        for keys, node in read_stages(config):
+        for keys, node, *_ in read_stages(config):
             node = merged(node.without("gpu_ids", "log_dir", "slurm"), tidy_meta(node.only("slurm")))
             node = with_value(node, ("slurm", "time"), None)
             node = with_value(node, ["max_parallel"], from_python(1, at)) if keys.workers else node

@@ -21,6 +21,8 @@ def may_sweep(document: Document, override: str) -> bool:
 
 
 def is_fixed(meta: list[str] | None) -> bool:
+    if meta and meta[:2] == ["launch", "stages"] and meta[3:]:
+        return meta[3] in ("name", "after", "gather", "gpu_ids")
     return meta in (["name"], ["launch"]) or bool(meta and meta[0] == "launch" and meta[1] in _FIXED_LAUNCH)
 
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 
-from expcompile.errors import Location, bad_input
+from expcompile.errors import ConfigError, Location, bad_input
 from expcompile.hydra_app.composition import composing_once, group_options, is_group
 from expcompile.hydra_app.detection import HydraApp
 from expcompile.plan.launch.directives import plan_directives
@@ -40,10 +40,13 @@ from expcompile.yaml.nodes import Node, Scalar, Seq, find
 from expcompile.yaml.words import Var, variables, word
 
 MAX_LAUNCH_PLANS = 2000
+PointPlanner = Callable[[Document, Iterable[Point], dict[str, str], set[str], Location], Plan]
 
 
 @composing_once()
-def plan_sweep(base: Document, overrides: Sequence[str], multirun: bool) -> Plan:
+def plan_sweep(
+    base: Document, overrides: Sequence[str], multirun: bool, plan_points: PointPlanner | None = None
+) -> Plan:
     """`base` has no overrides yet; with `multirun`, those that have several values become axes."""
 
     @cache
@@ -66,6 +69,9 @@ def plan_sweep(base: Document, overrides: Sequence[str], multirun: bool) -> Plan
     axes = [*(rest for axis in own if (rest := axis.without(named)).keys), *given]
     document = written = base.with_overrides(fixed)._replace(overrides=tuple(overrides))
     space = None
+    if sweep.search and plan_points:
+        message = "a pipeline cannot be searched, since its stages are queued before a trial has values"
+        raise bad_input("unsupported", message, at, "Draw the points with `random`, or search with one stage.")
     if sweep.search:
         from expcompile.plan.sweep.search import SearchSpace
 
@@ -82,10 +88,11 @@ def plan_sweep(base: Document, overrides: Sequence[str], multirun: bool) -> Plan
     points = combinations(axes, exclusions(sweep.exclude, [*own_keys, *keys]), at)
 
     compiled = {key for key, where in keys.items() if _is_compiled(document, app, key, where)}
-    names = _variable_names(keys)
+    names = variable_names(keys)
     while True:
         try:
-            plan = _plan_points(document, space.points(compiled) if space else points(), names, compiled, at)
+            chosen = space.points(compiled) if space else points()
+            plan = (plan_points or _plan_points)(document, chosen, names, compiled, at)
         except NeedsValue as need:
             compiled |= {key for key, name in names.items() if name == need.variable}
         else:
@@ -110,10 +117,12 @@ def _is_compiled(document: Document, app: Callable[[], HydraApp], key: str, at: 
     if isinstance(find(document.meta, meta[:-1]), Seq) and not find(document.meta, meta):
         fix = "Write it as a mapping, or sweep a content key that the list refers to."
         raise bad_input("bad-sweep", f"`{'.'.join(meta[:-1])}` is a list, which has no `{meta[-1]}`", at, fix)
+    if meta[:2] == ["launch", "stages"]:
+        meta = meta[3:] if meta[3] == "env" else ["launch", *meta[3:]]
     return meta[:2] not in FILLED_META or len(meta) < 3
 
 
-def _variable_names(keys: Iterable[str]) -> dict[str, str]:
+def variable_names(keys: Iterable[str]) -> dict[str, str]:
     names: dict[str, str] = {}
     for key in sorted(keys, key=bare):
         name = "point_" + re.sub(r"[^A-Za-z0-9]", "_", bare(key))
@@ -132,15 +141,13 @@ def _plan_points(
     respelt: set[str] = set()  # keys with a number that OmegaConf writes otherwise than it was typed
     for point in points:
         if (id := point_id(point)) in rows:
-            _refuse_second_word(point, rows[id][1])
+            refuse_second_word(point, rows[id][1])
             continue
         kind = tuple([(c.key, c.form) if c.form and c.key not in compiled else c.identity for c in point])
         if kind not in kinds:
             kinds[kind] = len(kinds), point, [index for index, job in enumerate(kind) if isinstance(job, tuple)]
             if len(kinds) > MAX_LAUNCH_PLANS:
-                message = f"the points need over {MAX_LAUNCH_PLANS:,} separately compiled commands"
-                fix = "Switches, lists, groups and resources multiply them; plain numbers and words do not."
-                raise bad_input("too-large", message, at, fix)
+                raise too_many_kinds(at)
         number, _, filled = kinds[kind]
         respelt.update([point[i].key for i in filled if point[i].node.text != str(point[i].node[0])])
         label, params = " ".join([c.label for c in point]) or "-", ",".join([c.param for c in point])
@@ -151,14 +158,8 @@ def _plan_points(
     launch_plans: list[LaunchPlan] = []
     for _, point, filled in kinds.values():
         config, sweep_variables = _resolve_point(document, point, filled, names)
-        for key in (key for key in respelt if f"${{{names[key].replace('_', ':', 1)}}}" in config.joined):
-            raise NeedsValue(names[key])
         launch_plans.append(one := plan_one_launch(config, f"point_{len(launch_plans) + 1}", sweep_variables))
-        # A sweep variable cannot stand where the program is looked at, nor reach a check by way of `env.vars`.
-        checked = {name for check in one.checks for name in check.variables}
-        early = [config.program.script or (), *(value for name, value in one.environment.exports if name in checked)]
-        if needed := set(one.variable_names).intersection(variables([config.program.workdir, *early])):
-            raise NeedsValue(min(needed))
+        require_known_values(one, {names[key] for key in respelt})
         if config.output_dir != launch_plans[0].config.output_dir:
             fix = "Each point has a folder of its own already, which it sees as EXPCOMPILE_RUN_DIR."
             where = config.at("launch.output_dir", "launch.workdir")
@@ -168,7 +169,7 @@ def _plan_points(
     return Plan("sweep", launch_plans[0].config, launch_plans, tasks, None)
 
 
-def _refuse_second_word(point: Point, label: str) -> None:
+def refuse_second_word(point: Point, label: str) -> None:
     """`no` and `off` give one id, though a program gets them as different words. `label` is the earlier point's."""
     for item in point:
         if isinstance(item.node, Scalar) and type(item.node.value) is bool and item.label.lower() not in label.lower():
@@ -176,9 +177,25 @@ def _refuse_second_word(point: Point, label: str) -> None:
             raise bad_input("bad-sweep", message, item.node.at, "Put words such as `no` and `off` in quotes.")
 
 
-def _resolve_point(
+def too_many_kinds(at: Location) -> ConfigError:
+    message = f"the points need over {MAX_LAUNCH_PLANS:,} separately compiled commands"
+    fix = "Switches, lists, groups and resources multiply them; plain numbers and words do not."
+    return bad_input("too-large", message, at, fix)
+
+
+def require_known_values(one: LaunchPlan, respelt: set[str]) -> None:
+    """A sweep variable cannot stand where the program is looked at, nor reach a check by way of `env.vars`."""
+    checked, config = {name for check in one.checks for name in check.variables}, one.config
+    early = [config.program.script or (), *(value for name, value in one.environment.exports if name in checked)]
+    needed = {name for name in respelt if f"${{{name.replace('_', ':', 1)}}}" in config.joined}
+    if needed := needed or set(one.variable_names).intersection(variables([config.program.workdir, *early])):
+        raise NeedsValue(min(needed))
+
+
+def with_point(
     document: Document, point: Point, filled: list[int], names: dict[str, str]
-) -> tuple[ResolvedConfig, dict[str, SweepVariable]]:
+) -> tuple[Document, dict[str, SweepVariable]]:
+    """The cells at the `filled` positions become variables."""
     sweep_variables: dict[str, SweepVariable] = {}
     for index, item in enumerate(point):
         node: Node = item.node
@@ -193,6 +210,13 @@ def _resolve_point(
             document = document.with_meta(meta, node)
         else:
             document = document._replace(content_overrides=(*document.content_overrides, Assignment(item.key, node)))
+    return document, sweep_variables
+
+
+def _resolve_point(
+    document: Document, point: Point, filled: list[int], names: dict[str, str]
+) -> tuple[ResolvedConfig, dict[str, SweepVariable]]:
+    document, sweep_variables = with_point(document, point, filled, names)
     provided = {text[2:-1]: word(swept.variable) for text, swept in sweep_variables.items()}
     config = resolve(document, provided)
     return config, sweep_variables | (JOB_VARIABLES if config.hydra else {})

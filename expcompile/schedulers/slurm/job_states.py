@@ -91,7 +91,9 @@ class _Matcher:
         """The job that each task was given to, and the task's index if that job is an array."""
         for job in self.jobs:
             script = self.run.record.scripts[job.script]
-            for row, task in enumerate(self.run.tasks(job.table or TABLE)):
+            tasks, text = self.run.tasks(job.table or TABLE), read_text(f"{self.run.folder}/{job.table or TABLE}")
+            rows = [row for row, line in enumerate(text.split("\n")) if line] if text else range(len(tasks))
+            for row, task in zip(rows, tasks, strict=False):  # a study's array may have gaps
                 yield task.folder, (job, row // script.pack if script.mode == "array" else None)
 
     def _job_state(self, folder: str, own: StatusFile, job: Job | None, index: int | None = None) -> JobState:

@@ -5,6 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from expcompile.errors import SlurmError, SlurmUnreachableError, UsageError
 from expcompile.files import read_text, write_atomic
@@ -17,6 +18,9 @@ from expcompile.schedulers.slurm import commands
 from expcompile.schedulers.slurm.job_queue import Queue
 from expcompile.settings.sbatch_options import FROM_THE_SHELL
 from expcompile.settings.slurm_conf import cluster_name
+
+if TYPE_CHECKING:
+    from expcompile.schedulers.slurm.graph import Array
 
 _TRIES = 2
 _LOOKS = 3  # at the queue, a second apart, before a job that got no answer counts as not accepted
@@ -79,6 +83,9 @@ def queue_tasks(run: RunFolder, waiting: Sequence[Task], after: Sequence[str], l
         size = commands.max_array_size(run.record.max_array_size, clusters.partition(",")[0])
     if size < 1:
         raise SlurmError("this cluster allows no job arrays (MaxArraySize is 0)")
+    if run.record.kind == "study":
+        _queue_study(run, waiting, [job.partition(";")[0] for job in after], size, lock, notify)
+        return
     queued: dict[str, list[str]] = {}  # job ids, by the folder of a job's first task or of that task's parent
     for number, script in enumerate(scripts):
         for tasks in [[]] if script.mode == "whole" else arrays_of(waiting, script.launch_ids, size, script.pack):
@@ -90,6 +97,19 @@ def queue_tasks(run: RunFolder, waiting: Sequence[Task], after: Sequence[str], l
             queued.setdefault(tasks[0].parent or tasks[0].folder if tasks else "", []).append(id)
 
 
+def _queue_study(
+    run: RunFolder, waiting: Sequence[Task], after: list[str], size: int, lock: int, notify: Notify
+) -> None:
+    from expcompile.schedulers.slurm.graph import arrays_for, let_each_wait_alone
+
+    ids: list[str] = []
+    for array in arrays_for(waiting, run.record.scripts, size):
+        script = run.record.scripts[array.script]
+        job = Job(script=array.script, after=[ids[n] for n in array.earlier] or after, cluster=_clusters(run, script))
+        ids.append(_queue(run, job, list(array.tasks.values()), lock, notify, array, array.dependencies(ids)))
+        let_each_wait_alone(ids[-1], array, str(script.options.get("job-name", "")), run.attempt.jobs[-1].cluster)
+
+
 def _clusters(run: RunFolder, script: SavedScript) -> str:
     """Where sbatch may send the job. A run's later jobs follow its first, since they may have to wait for it."""
     chosen = next((job.cluster for job in run.attempt.jobs if job.cluster), None)
@@ -99,13 +119,25 @@ def _clusters(run: RunFolder, script: SavedScript) -> str:
     return own or run.record.clusters_variable
 
 
-def _queue(run: RunFolder, job: Job, tasks: list[Task], lock: int, notify: Notify) -> str:
+def _queue(
+    run: RunFolder,
+    job: Job,
+    tasks: list[Task],
+    lock: int,
+    notify: Notify,
+    array: "Array | None" = None,
+    waits: Sequence[str] = (),
+) -> str:
+    """`array` and `waits` are for a study, whose arrays have gaps and wait for parts of others."""
     script, before, attempt = run.record.scripts[job.script], run.attempt.jobs, len(run.record.attempts)
     options = _log_options(run, script) + [f"--clusters={job.cluster}"] * bool(job.cluster)
-    if script.mode == "array":
+    if array:
+        options.append(f"--array={array.indices}" + f"%{script.max_parallel}" * bool(script.max_parallel))
+    elif script.mode == "array":
         options.append(f"--array={array_range(len(tasks), script.pack, script.max_parallel)}")
-    waits = [f"afterok:{':'.join(job.after)}"] * bool(job.after)
-    if script.max_parallel and before and before[-1].id not in job.after:
+    waits = [*waits] or [f"afterok:{':'.join(job.after)}"] * bool(job.after)
+    stages = [run.record.scripts[one.script].file.partition("+")[0] for one in (*before[-1:], job)]
+    if script.max_parallel and before and not (run.record.stages and len(set(stages)) > 1):
         waits.append(f"afterany:{before[-1].id}")  # an array's own limit covers only that array
     if waits:
         own = [str(script.options["dependency"])] if "dependency" in script.options else []
@@ -124,7 +156,7 @@ def _queue(run: RunFolder, job: Job, tasks: list[Task], lock: int, notify: Notif
             mode, path = os.stat(path).st_mode & 0o777, f"{run.folder}/queue/{script.file}"
             write_atomic(path, amended, mode)
         if rows:
-            write_atomic(rows, table(tasks), file_mode(rows, run.record))
+            write_atomic(rows, array.table() if array else table(tasks), file_mode(rows, run.record))
         run.save()
         command = ["sbatch", "--parsable", *options, path, run.folder, rows, str(attempt)]
         # A second try is safe only for a script that claims its work.

@@ -205,7 +205,7 @@ def test_a_bad_stage_is_refused_at_its_line(project, stage, message):
         (["--only", "biuld"], "Did you mean `build`?"),
         (["--only", "build", "--from", "build"], "not both"),
         (["launch.stages.build.when=0"], "no stage is left to run"),
-        (["launch.sweep.grid.a=[1,2]"], "cannot have `sweep`"),
+        (["launch.sweep.grid.+a=[1,2]", "launch.sweep.pack=2"], "cannot be packed"),
         (["slurm.array=0-3"], "makes its own `slurm.array`"),
         (["launch.requeue=true"], "cannot have `requeue` in one allocation"),
         (["slurm.gres=gpu:1"], "comes to 2 for the largest stage"),

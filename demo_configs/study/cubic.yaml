@@ -1,0 +1,2 @@
+launch: {extends: base.yaml}
+degree: 3
