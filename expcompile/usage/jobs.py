@@ -8,10 +8,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from expcompile.diagnosis.logs import state_in_log
 from expcompile.plan.gres import resources
 from expcompile.plan.request import ResourceRequest, read_request
 from expcompile.record import Attempt, RunRecord, SavedScript
-from expcompile.runs import causes
 from expcompile.runs.change import OLD_OUTPUT
 from expcompile.runs.folder import STATUS, RunFolder, StatusFile, read_status
 from expcompile.runs.states import ENDED, UNKNOWN, RunStatus, TaskStatus
@@ -188,7 +188,7 @@ def _as_recorded(run: RunFolder, id: str, starts: list[_Start], attempt: Attempt
     state = next((start.state for start in starts if start.state not in ENDED and first.task), first.state)
     if state != "COMPLETED" and not first.now:
         log = f"{first.folder}/log" if not first.task else f"{run.folder}/slurm/{id}"
-        state = causes.state_in_log(log, began - 1 if first.own.restarts else 0) or state
+        state = state_in_log(log, began - 1 if first.own.restarts else 0) or state
     end = first.end if not first.task else None if None in ends else most(ends)
     waited = max(0, began - int(attempt.started)) if attempt and not first.own.restarts else None
     return Accounted(id, began - first.own.earlier, state, end and first.own.earlier + end - began, waited)
