@@ -19,6 +19,7 @@ from expcompile.runs.folder import RunFolder
 from expcompile.runs.lookup import find_run, is_run_folder, list_runs
 from expcompile.script.quoting import quote
 from expcompile.settings.experiment_file import Document, from_bytes, from_file, override_location
+from expcompile.settings.extends import as_written
 from expcompile.yaml.files import STDIN, read_bytes
 from expcompile.yaml.nodes import find, walk
 
@@ -66,7 +67,7 @@ def own_file(resume: bool | str) -> tuple[str, Document]:
         return run.folder, from_file(source)
     if source and (is_by_hand or not os.path.isdir(os.path.dirname(source))):
         raise UsageError(f"{run.id} was compiled from {source}, which is gone. Give the file before --resume.")
-    return run.folder, from_bytes(read_bytes(copy), source or STDIN)
+    return run.folder, from_bytes(as_written(read_bytes(copy)), source or STDIN)
 
 
 def _latest_of_file(document: Document, output_dir: str | None, renamed: bool) -> RunFolder | None:

@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 from expcompile.permissions import closed_for
@@ -12,6 +11,7 @@ from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.tasks import TRIAL_LAUNCH_ID
 from expcompile.record import RECORD_FORMAT, Digests, RunRecord, SavedScript
 from expcompile.resolve.config import ResolvedConfig
+from expcompile.settings.experiment_file import Document
 from expcompile.settings.meta_keys import WRAPPER
 from expcompile.sites.profiles import BUNDLED
 from expcompile.yaml.nodes import KeyPath, Map, Node, Seq, dotted, from_python, map_of, merged, strings, with_value
@@ -83,16 +83,17 @@ def equivalent_file(plan: Plan, with_content: bool) -> str:
     if hydra and hydra.changes and not plan.table_rows:
         fixed["args"] = list(map(_as_setting, hydra.arguments.around((change.text,) for change in hydra.changes)))
     top = map_of({"name": escape(config.settings.name), "launch": fixed}, meta.at)
-    meta = merged(merged(top, _with_absolute_scripts(meta, document.folder)), top)
+    meta = merged(merged(top, _with_absolute_scripts(meta, document)), top)
     root = with_value(Map({}, meta.at, {}), [WRAPPER], meta) if document.wrapped else meta
     content = document.content if plan.is_swept or hydra else config.content
     return to_yaml(merged(root, content) if with_content else root)
 
 
-def _with_absolute_scripts(meta: Map, folder: Path) -> Map:
+def _with_absolute_scripts(meta: Map, document: Document) -> Map:
     for path, node in strings(meta):
         is_path = path[-1] in ("script", "workdir") and ("launch", "stages") in ((*path[:-1], "stages"), path[:-2])
         if is_path and not node.text.startswith(("~", "${")):
+            folder = document.folder_of(node.at)
             meta = with_value(meta, path, from_python(os.path.join(escape(str(folder)), node.text), node.at))
     return meta
 
