@@ -161,6 +161,9 @@ def written_flags(config: ResolvedConfig) -> dict[str, tuple[Node, Location]]:
     """Each flag that a mapping of the file gives, with its value and the place of its key."""
     args = find(config.meta, ("launch", "args"))
     sections = [config.content] if config.program.style == "flags" else []
+    if config.old_form:
+        sections = [config.content.section("entrypoint").section("args"), config.content.section("train_args")]
+        sections = sections[:1] if config.content.section("entrypoint").entries else sections[1:]
     found = {}
     for section in [*sections, *([args] if isinstance(args, Map) else [])]:
         for path, holder in walk(section):
