@@ -89,7 +89,8 @@ def _layout(
         bodies.append(plan_body(plan, view.launch_plan if view else one, dispatches, is_pinned, shared, samples))
     # A user's blocks may count on being in a function, and on the full bookkeeping.
     can_be_flat = not (plan.table_rows or templates or dispatches)
-    is_brief = bool(can_be_flat and by_hand and slurm and not (requeue or closed or plan.snapshot))
+    recovers = any(one.config.settings.launch.recovers for one in each)
+    is_brief = bool(can_be_flat and by_hand and slurm and not (requeue or recovers or closed or plan.snapshot))
     names = helpers.for_job(plan, job, dispatches, requeues=bool(requeue), private=bool(closed), by_hand=bool(by_hand))
     if any(body.sampler for body in bodies) or (plan.loops and samples and settings.launch.num_gpus):
         names.append("lib/usage.sh")
@@ -111,7 +112,7 @@ def _layout(
         # This stands before a command that writes the experiment's text, if its file is private.
         "privately": f"privately {'g' * bool(closed & 0o070)}{'o' * bool(closed & 0o007)} " if closed else "",
         "requeue": requeue,
-        "monitors": ["requeue"] if requeue else [],
+        "monitors": ["watchdog"] * ("lib/watchdog.sh.j2" in names) + ["requeue"] * bool(requeue),
         "local": dispatcher_settings(settings.launch) if dispatches else None,
         "helpers": dict.fromkeys([*(helpers.CORE[:1] if is_brief else helpers.CORE), *names]),
     }
