@@ -137,7 +137,7 @@ class Experiment:
 
     @property
     def kind(self) -> str:
-        """`single`, `sweep` or `pipeline`."""
+        """`single`, `sweep`, `pipeline`, or `study` for a pipeline that is swept."""
         return self.plan.kind
 
     @property
@@ -166,14 +166,15 @@ class Experiment:
         if not self.plan.stages:
             return self.plan.launch_plans[0]
         whole = self.plan.config
-        return self.plan.launch_plans[0]._replace(config=whole, environment=plan_environment(whole))
+        return self.plan.launch_plans[0]._replace(config=whole, environment=plan_environment(whole), sweep_variables={})
 
     def command(self, hydra_config: StrPath | None = None, *, write: bool = True) -> str:
         """The launch command. Unless a config's path is given, the content is written so that it runs as it is."""
         from expcompile.script import previews
 
         if self.plan.stages:
-            commands = list(previews.pipeline_commands(self.plan, self.plan.tasks))
+            plan = self.plan.study.plain() if self.plan.study else self.plan
+            commands = list(previews.pipeline_commands(plan, plan.tasks))
         else:
             values = previews.sample_values(self.plan, self._launch_plan)
             commands = [previews.standalone_command(self.plan, self._launch_plan, values, _path(hydra_config))]
@@ -248,6 +249,8 @@ class Experiment:
 
     def points(self) -> dict[str, str]:
         """A sweep's points: each id, with its values as `key=value` words."""
+        if self.plan.study:
+            return self.plan.study.labels
         return {task.point_id: task.label for task in self.plan.tasks} if self.plan.is_swept else {}
 
     def stages(self) -> list[StageSummary]:
@@ -258,7 +261,7 @@ class Experiment:
             previews.StageSummary(
                 one.stage.name, one.layout.launcher, one.layout.nodes, one.gpus, one.stage.workers or 0
             )
-            for one in self.plan.launch_plans
+            for one in {one.stage.name: one for one in self.plan.stages if one.stage}.values()
             if one.stage
         ]
 

@@ -58,7 +58,7 @@ class Run:
 
     @property
     def kind(self) -> str:
-        """`single`, `sweep` or `pipeline`."""
+        """`single`, `sweep`, `pipeline` or `study`."""
         return self._run.record.kind
 
     @property
@@ -276,8 +276,7 @@ class Status:
         return [
             f"{task.label} {task.state}; the end of its log, {task.folder}/log.out:"
             + "".join(f"\n    {line}" for line in logs.last_lines(task.folder, 10).splitlines())
-            for task in self.tasks
-            if task.state not in ("COMPLETED", "CANCELLED")
+            for task in [task for task in self.tasks if task.state not in ("COMPLETED", "CANCELLED")][:10]
         ]
 
     def next_steps(self) -> list[str]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from expcompile.errors import ExpcompileError, JobFailedError, SlurmError, SlurmUnreachableError, UsageError
 from expcompile.files import read_text, write_atomic
-from expcompile.plan.tasks import Task
+from expcompile.plan.tasks import Task, downstream
 from expcompile.record import Attempt
 from expcompile.runs.change import FolderChange, await_change, clear_up
 from expcompile.runs.folder import CANCELLED, TABLE, RunFolder
@@ -141,7 +141,8 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False, overrides: Seq
         left = {task.folder for task in status.tasks if task.has_stopped}
         stopped = {task.parent or task.folder for task in tasks if run.folder_of(task) in left}
         # What comes after a task that runs again has read its output, so it runs again too.
-        waiting = [task for task in tasks if run.folder_of(task) in left or stopped.intersection(task.after)]
+        later = downstream({task.parent or task.folder: task.after for task in tasks}, stopped)
+        waiting = [task for task in tasks if run.folder_of(task) in left or (task.parent or task.folder) in later]
         _note_variables(run, waiting, notify)
         renew_code(change := FolderChange(run), notify)
         for name, text in for_retry(read_text(f"{run.folder}/submit.sh") or "").items():
