@@ -83,6 +83,37 @@ def test_what_the_parser_misreads(project, trial):
     assert trial.is_silent("launch: {args: [--amp, true, --ema]}")
 
 
+INSTALLED = """import argparse
+def build_parser():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--name")
+    parser.add_argument("--amp", dest="mixed", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--ema", action="store_true")
+    parser.add_argument("--no_cuda", dest="cuda", action="store_false")
+    return parser
+def main():
+    build_parser().parse_args()
+    open("worked", "w")
+"""
+
+
+@pytest.mark.parametrize(
+    ("start", "form"),
+    [
+        ("inst.main()", "launch:\n  args:"),
+        ("inst.build_parser().parse_args()", "launch:\n  args:"),
+        ("main()", "name: a\ntrain_args:"),
+        ("main()", "entrypoint:\n  args:"),
+    ],
+)
+def test_a_false_that_is_left_out_for_an_installed_parser_must_arrive_as_false(project, trial, start, form):
+    project.write("site-packages/inst/__init__.py", INSTALLED)
+    project.write("train.py", f"import inst\nfrom inst import main\n{GUARD}{start}")
+    rest = "  script: train.py\n" * ("entrypoint" in form) + "env: {vars: {PYTHONPATH: site-packages}}"
+    trial.refuses(f"{form}\n    amp: false\n{rest}", misread_flag=[("cfg.yaml:3", "get True Add `--no-amp`")])
+    assert trial.is_silent(f"{form}\n    ema: false\n    no_cuda: false\n{rest}")
+
+
 def test_a_click_group_is_followed_to_its_command_and_not_invoked(project, trial, need):
     need("click")
     group = "import click\n@click.group()\ndef cli():\n    open('worked', 'w')\n"

@@ -174,3 +174,13 @@ def test_a_local_run_is_not_rehearsed(project):
         expcompile.load("e.yaml").start("local", rehearse=True)
     project.cli("run", "e.yaml")
     assert len(project.calls()) == 1
+
+
+def test_a_dry_run_shows_it(project):
+    project.write("e.yaml", "launch: {num_nodes: 8, rehearsal: {time: 1m, overrides: [steps=2]}}\nsteps: 9")
+    experiment = expcompile.load("e.yaml")
+    text, _, (request, overrides, *_) = experiment.dry_run("slurm")
+    assert "--nodes=8" in text and "--nodes=2" in request and "--time=00:03:00" in request
+    assert overrides.endswith("steps=2")
+    assert experiment.dry_run("slurm", rehearse=False).notes == experiment.dry_run("local").notes == []
+    assert not (project.path / "outputs").exists()
