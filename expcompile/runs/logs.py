@@ -39,7 +39,7 @@ def _rank_nodes(folder: str) -> dict[tuple[int, str], str]:
 
 
 def _folders(run: RunFolder, choice: LogChoice) -> list[str]:
-    tasks, stage = run.tasks(), f"stages/{choice.stage}"
+    tasks = run.tasks()
     if point := choice.point:
         words = set(point.split())
         tasks = [task for task in tasks if task.folder.startswith(f"points/{point}") or words <= {*task.label.split()}]
@@ -47,12 +47,10 @@ def _folders(run: RunFolder, choice: LogChoice) -> list[str]:
             listing = f"expcompile status {path_to_paste(run.folder)}"
             raise UsageError(f"{run.id} has no point `{point}`; `{listing}` lists them")
     if choice.stage:
-        listed = {task.parent or task.folder for task in tasks}
-        if stage not in listed:
-            names = [os.path.basename(folder) for folder in run.record.stages if folder in listed]
+        if choice.stage not in (names := [name for name in dict.fromkeys(task.stage for task in tasks) if name]):
             hint = did_you_mean(choice.stage, names, f"Its stages are {', '.join(names) or 'none'}.")
             raise UsageError(f"{run.id} has no stage `{choice.stage}`. {hint}")
-        tasks = [task for task in tasks if stage in (task.folder, task.parent)]
+        tasks = [task for task in tasks if task.stage == choice.stage]
     if choice.worker is not None:
         tasks = [task for task in tasks if task.parent and task.params["worker"] == choice.worker]
         if not tasks:
@@ -60,7 +58,7 @@ def _folders(run: RunFolder, choice: LogChoice) -> list[str]:
     if not tasks or (run.has_one_job and choice == LogChoice()):
         return [run.folder]
     # The log of a stage with workers holds its set-up.
-    first = [f"{run.folder}/{stage}"] if choice.stage and choice.worker is None else []
+    first = [f"{run.folder}/{task.parent or task.folder}" for task in tasks if choice.stage and choice.worker is None]
     return list(dict.fromkeys([*first, *map(run.folder_of, tasks)]))
 
 
