@@ -47,6 +47,10 @@ def list_sites() -> tuple[list[dict[str, Any]], list[str]]:
 def show_site(name: str | None) -> SiteText:
     """With what it extends merged in. With no `name`, the one that would be used here; its note says why."""
     profile = choose_profile(name, None, "", Path.cwd())
+    if failures := profile.tree.entries.get("failures"):  # which no compile reads
+        from expcompile.diagnosis.kinds import read_kinds
+
+        read_kinds(failures)
     keys = _as_typed(profile.tree.without("extends"))
     return SiteText(profile.name, profile.path, keys, [] if name else [f"used here since {profile.reason}"])
 

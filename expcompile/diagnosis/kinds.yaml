@@ -25,6 +25,7 @@ gpu_memory:
     - (CUDA|HIP|NPU|XPU) out of memory
     - '(CUDA|HIP) error: out of memory'
     - (Cuda|HIP) failure (\d+ )?'out of memory'
+    - Failed to CUDA calloc
     - (CU|HIP)(BLAS|DNN|SOLVER)_STATUS_ALLOC_FAILED
     - 'RESOURCE_EXHAUSTED: Out of memory'
   advice: Lower the batch size and accumulate gradients, or use mixed precision, activation checkpointing or larger GPUs.
@@ -128,7 +129,7 @@ lost_peer:
   group: witness
   vague: true
   match:
-    - '(?<!\d\] )(Connection (closed|reset) by|Broken pipe)'
+    - '^(?!.*(\[Errno |Error\(\d)).*(Connection (closed|reset) by|Broken pipe)' # but not Python's own sockets
     - remote process exited|ncclRemoteError
     - Dist(Network|Store)Error|RendezvousConnectionError
     - SignalException|dump signal

@@ -88,11 +88,18 @@ def read_end(log: str, status: int | None, file: str, kinds: Kinds, is_rank: boo
     waits = [pattern for pattern in kinds["collective_timeout"].match if re.search(pattern, log)]
     operation = waits and _OPERATION.search(log)
     waited_in = "" if not waits else operation[1] if operation else "a collective"
+    if waited_in and (warned := kinds.find("\n".join(_nccl_warnings(file)))) and kinds[warned.kind].group == "hardware":
+        match = warned._replace(sure=False)
     lines = [*error.frame.splitlines(), error.message.partition("\n")[0]] if error.line else own_lines(log, 3)
     if match.line and not any(match.line in shown for shown in (said, ending(status or 0))):
         said = f"{said[:150]}: {match.line}"
         lines += [] if match.line in lines else [match.line]
     return Rank(0, None, "", status, file, error.line, said, match, waited_in, tuple(lines))
+
+
+def _nccl_warnings(file: str) -> list[str]:
+    """NCCL writes them to standard output."""
+    return [line for line in own_lines(tail(f"{file[:-4]}.out"), 40) if "NCCL WARN" in line]
 
 
 def _kind_of(error: Error, log: str, status: int | None, file: str, kinds: Kinds) -> Match:
@@ -108,9 +115,7 @@ def _kind_of(error: Error, log: str, status: int | None, file: str, kinds: Kinds
         return last if last and last.sure else by_signal or last or Match("unknown", False, "")
     match = kinds.find(error.message) or Match("exception", True, "")
     if kinds[match.kind].vague:
-        # NCCL writes its warnings to standard output.
-        warnings = [line for line in own_lines(tail(f"{file[:-4]}.out"), 40) if "NCCL WARN" in line]
-        better = kinds.find("\n".join([*own_lines(log, 80), *warnings]))
+        better = kinds.find("\n".join([*own_lines(log, 80), *_nccl_warnings(file)]))
         if better and not kinds[better.kind].vague and (better.sure or not match.sure):
             is_related = better.kind == "shared_memory" or "NCCL WARN" in better.line
             match = better if is_related else match

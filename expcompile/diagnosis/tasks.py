@@ -26,7 +26,7 @@ _KIND_OF_STATE = {
     "PREEMPTED": "preempted",
     "CANCELLED": "cancelled",
 }
-_FAILED_NODE = r"[Nn]ode failure on ([\w.-]+)|due to failure of node ([\w.-]+)"
+_FAILED_NODE = r"error: Node failure on ([\w.-]+)"
 # The job's secrets need not be in this shell's environment.
 _SECRET = re.compile(
     r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=[\w.-]*[A-Z0-9])[\w.-]{16,}"
@@ -69,6 +69,8 @@ def diagnose(
         cause = Cause("unknown", detail, False)
     elif own.cause:
         cause = _by_script(own.cause, log, file)
+    elif re.search(_FAILED_NODE, log):
+        cause = _by_state("NODE_FAIL", folder, log, file, kinds)
     elif OUT_OF_MEMORY.search(log):
         cause = _by_state("OUT_OF_MEMORY", folder, log, file, kinds)
     else:
@@ -77,7 +79,7 @@ def diagnose(
     return cause._replace(
         summary=_fit_to_show(cause.summary, 400),
         lines=tuple(_fit_to_show(line, 300) for line in cause.lines),
-        node=cause.node or (own.nodes if cause.file and not re.search(r"[,\[]", own.nodes) else ""),
+        node=cause.node or (own.nodes if not re.search(r"[,\[]", own.nodes) else ""),
         title=kind.title,
         group="unknown" if kind.group == "witness" else kind.group,
         advice=kind.advice,
@@ -102,7 +104,7 @@ def _by_state(state: str, folder: str, log: str, file: str, kinds: Kinds) -> Cau
     ]
     cause = Cause(_KIND_OF_STATE[state], BY_STATE[state], file=file if notices else "", lines=tuple(notices[-3:]))
     if cause.kind == "node_failure":  # the notice names the node that wrote it, which is alive
-        return cause._replace(node=next(("".join(names) for names in re.findall(_FAILED_NODE, log)), ""))
+        return cause._replace(node=next(iter(re.findall(_FAILED_NODE, log)), ""))
     each = ranks.from_own_logs(folder, kinds) if state in ("OUT_OF_MEMORY", "TIMEOUT") else []
     if state == "OUT_OF_MEMORY":
         killed = (rank for rank in each or ranks.from_shared_log(log, file, kinds) if rank.status == KILLED)
@@ -152,6 +154,8 @@ def _at_fault(each: list[Rank], kinds: Kinds) -> Cause | None:
             kind=kind, sure=not more, file=waiting[0].file, lines=waiting[0].lines, witnesses=witnesses
         )
     # Only timeouts and lost peers are left, and ranks that were stopped from outside.
+    if warned := next((rank for rank in waiting if kinds[rank.match.kind].group == "hardware"), None):
+        return _blamed(warned, warned.said)
     if witness := next((rank for rank in each if rank not in others), None):
         cause = _blamed(witness, f"{witness.said[:300]} (a witness; no rank has an error of its own)")
         kind = "collective_timeout" if witness.waited_in else cause.kind
