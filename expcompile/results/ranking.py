@@ -53,16 +53,21 @@ def differing_settings(entries: Sequence[Entry]) -> list[dict[str, Any]]:
     """For each entry. Within one run, only the swept values can differ."""
     runs = {entry.owners for entry in entries}
     shared = {owners: owners.settings.values if len(runs) > 1 else {} for owners in runs}
-    keys = dict.fromkeys(key for entry in entries for key in entry.params)
-    keys |= dict.fromkeys(
+    swept = dict.fromkeys(key for entry in entries for key in entry.params)
+    keys = swept | dict.fromkeys(
         key for entry in {entry.owners: entry for entry in entries}.values() for key in shared[entry.owners]
     )
 
+    def is_undrawn(entry: Entry) -> bool:
+        """A trial that has not started has no values yet. Those in the file are not its own."""
+        return bool(entry.owners.run.record.search) and not entry.params
+
     def values(key: str) -> Iterator[Any]:
-        return (entry.params.get(key, shared[entry.owners].get(key)) for entry in entries)
+        own = (one for one in entries if key in swept or not is_undrawn(one))
+        return (None if is_undrawn(one) else one.params.get(key, shared[one.owners].get(key)) for one in own)
 
     varied = [key for key in keys if len(set(map(_identity, values(key)))) > 1]
-    known = (shared[entry.owners] | entry.params if varied else {} for entry in entries)
+    known = (shared[one.owners] | one.params if varied and not is_undrawn(one) else {} for one in entries)
     return [{key: own[key] for key in varied if key in own} for own in known]
 
 

@@ -95,10 +95,14 @@ def test_a_wrong_metric_stops_it_and_a_resume_with_the_right_one_loses_nothing(p
     done = project.cli("run", "s.yaml", f"{KEY}.metric=los", f"{KEY}.trials=4", f"{KEY}.parallel=1", code=1)
     assert "no trial has written `los`. Did you mean `loss`?" in done.stderr
     first = started()
-    project.cli("run", "--resume", "--forget", f"{KEY}.metric")
+    project.cli("run", "s.yaml", "launch.sweep=null", "name=plain", "x=2")
+    table = expcompile.read_results("s", "plain", metric="loss").rows
+    assert [row.settings for row in table if row.point == "0004"] == [{}], "it never had the file's value"
+    started()
+    project.cli("run", "--resume", "s", "--forget", f"{KEY}.metric")
     rows = [*first, *started()]
     assert [row[0] for row in rows] == ["0001", "0002", "0003", "0004"]
-    assert [trial.value for trial in study_of(optuna, project.runs()[0]).trials] == [float(row[1]) for row in rows]
+    assert [trial.value for trial in study_of(optuna, project.runs()[1]).trials] == [float(row[1]) for row in rows]
 
 
 def test_a_losing_trial_is_stopped_and_is_not_run_again(project, started, optuna):
