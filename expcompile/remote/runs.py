@@ -110,10 +110,10 @@ class RemoteRun(Run):
     def log_copier(self, out: TextIO | None = None, err: TextIO | None = None, **choice: Any) -> Callable[[], bool]:
         return _Copier(self, out or sys.stdout, err or sys.stderr, choice)
 
-    def retry(self, *, attached: bool = False, notify: Callable[[str], None] = say) -> bool:
+    def retry(self, *overrides: str, attached: bool = False, notify: Callable[[str], None] = say) -> bool:
         host = Host(self._host.name)
         host.notify = lambda line: notify(line.removeprefix("expcompile: "))
-        arguments = {"target": {"run": self.folder}, "steps": [["retry", [], {}]], "read": []}
+        arguments = {"target": {"run": self.folder}, "steps": [["retry", list(overrides), {}]], "read": []}
         answer = host.ask_once("call", arguments, Sending())
         self._facts = answer.started[-1] if answer.started else self._facts
         return bool(answer.started)

@@ -1,15 +1,17 @@
 resume_from_checkpoint() { # PATTERN hydra|plain WORD...: a later start of the task gets these words, with the checkpoint for {}
-    local PATH=$first_path mark=$EXPCOMPILE_UNIT_DIR/.first_start pattern=$1 sum path word users
+    local PATH=$first_path mark=$EXPCOMPILE_UNIT_DIR/.first_start pattern=$1 sum path word place users
     unset EXPCOMPILE_CHECKPOINT
     [[ $pattern == /* ]] || pattern=$PWD/$pattern
     # Tasks that look in the same place could not tell whose a checkpoint there is.
-    sum=$(cksum <<<"$pattern") users=$task_run/.resume/${sum// /-} sum=$(cksum <<<"${EXPCOMPILE_UNIT_DIR#"$task_run"}")
-    mkdir -p "$users" && : >"$users/${sum// /-}"
+    sum=$(cksum <<<"$pattern") place=$task_run/.resume/${sum// /-} sum=$(cksum <<<"${EXPCOMPILE_UNIT_DIR#"$task_run"}")
+    mkdir -p "$place" && : >"$place/${sum// /-}"
     if [[ ! -f $mark || $(<"$mark") != "$task_fingerprint" ]]; then # what is older belongs to another run, or to other values
         echo "$task_fingerprint" >"$mark"
         return 0
     fi
-    path=$(list_checkpoints "$1" "$mark" "$users"/* | newest_whole)
+    users=("$place"/*)
+    [[ -z ${users[1]-} ]] || echo "expcompile: other tasks look for $1 too, so only what is in this task's folder counts" >&2
+    path=$(list_checkpoints "$1" "$mark" "${#users[@]}" | newest_whole)
     [[ -n $path ]] || { echo "expcompile: no checkpoint of this task matches $1, so it starts from the beginning" >&2; return 0; }
     echo "expcompile: resuming from $path" >&2
     export EXPCOMPILE_CHECKPOINT=$path
@@ -20,14 +22,14 @@ resume_from_checkpoint() { # PATTERN hydra|plain WORD...: a later start of the t
     done
 }
 
-list_checkpoints() { # PATTERN MARK USER...: those that are newer than MARK, newest first
+list_checkpoints() { # PATTERN MARK USERS: those that are newer than MARK, newest first
     local IFS='' folder path folders=('')
     [[ $1 == /* ]] || folders=("$EXPCOMPILE_UNIT_DIR/" "$EXPCOMPILE_UNIT_DIR/hydra/" "$PWD/")
     shopt -s nullglob globstar
     set +f
     # shellcheck disable=SC2086,SC2231  # it is a pattern
     for folder in "${folders[@]}"; do for path in "$folder"$1; do
-        [[ $# == 3 || $path == "$EXPCOMPILE_UNIT_DIR"/* ]] || continue
+        [[ $3 == 1 || $path == "$EXPCOMPILE_UNIT_DIR"/* ]] || continue
         [[ $path == "$EXPCOMPILE_UNIT_DIR"/* || $path != "${task_run%/*}"/* || ! $path =~ ^"${task_run%/*}"/[^/]*_[0-9][^/]*/ ]] || continue # another run's
         [[ ! $path -nt $2 ]] || printf '%s\0' "${path%/}"
     done; done | xargs -0r stat -L -c '%.9Y %n' -- | LC_ALL=C sort -ru | cut -d ' ' -f 2-
