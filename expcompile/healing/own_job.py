@@ -3,6 +3,7 @@
 import contextlib
 import math
 import re
+import time
 from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
@@ -47,6 +48,17 @@ def _nodes(*choice: str) -> list[Node]:
 
 def down_among(nodes: str) -> str:
     return next((node.name for node in _nodes("--all", f"--nodes={nodes}") if node.is_down), "")
+
+
+def went_down_among(nodes: str, since: float) -> str:
+    """It may be back already. Only the accounts remember that, and some sites hide them."""
+    start = time.strftime("Start=%Y-%m-%dT%H:%M:%S", time.localtime(since))
+    with contextlib.suppress(SlurmError):
+        events = call(
+            ["sacctmgr", "-nP", "show", "event", f"Nodes={nodes}", start, "format=NodeName,State"], timeout=15
+        )
+        return next(iter(re.findall(r"(?m)^([^|]+)\|(?:DOWN|FAIL)", events.stdout)), "")
+    return ""
 
 
 class OwnJob:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from expcompile.errors import SlurmError
 from expcompile.healing import faulty_nodes
-from expcompile.healing.own_job import Change, OwnJob, down_among
+from expcompile.healing.own_job import Change, OwnJob, down_among, hostnames, went_down_among
 from expcompile.healing.starts import Start, set_aside, starts_of
 from expcompile.phrases import say
 from expcompile.runs.folder import CANCELLED, read_status
@@ -22,6 +22,10 @@ class Policy(NamedTuple):
     on: list[str]
 
 
+def _only_node(start: Start) -> str:
+    return "" if re.search(r"[,\[]", start.nodes) else start.nodes
+
+
 def _not_retried(start: Start, why: str) -> Start:
     return start._replace(action=f"not retried: {why}", retried=False)
 
@@ -32,20 +36,33 @@ class Healer:
         self.starts = [start for start in starts_of(task) if start.job == job]
 
     def begin(self) -> str:
-        """Why the program must not start again, if it must not."""
+        """Why the program must not start now, if it must not: `requeued`, or what ends the job."""
         if self.starts:
+            is_news = not self.starts[-1].cause  # true once for each failure, so this cannot loop
             last = self.starts[-1] = self._with_slurms_reason(self.starts[-1])
             last.save()
             if last.refused:
                 return f"{last.cause}, and Slurm refused to give more: {last.refused}"
             if sum(start.retried for start in self.starts) > self.policy.max:
                 return f"{last.cause}; it has had its {self.policy.max} retries"
+            if is_news and last.node and "hardware" in self.policy.on and self._leave(last.node):
+                return "requeued"
             set_aside(self.task, last)
             say(f"starting again after: {last.cause}. The ranks' logs of that start are in {last.folder}")
         restarts = int(os.environ.get("SLURM_RESTART_COUNT", 0))
         folder = f"{self.task}/starts/{self.job.id}.{restarts}"
         Start(folder, self.job.id, restarts, os.environ["SLURM_JOB_NODELIST"], time.time()).save()
         return ""
+
+    def _leave(self, node: str) -> bool:
+        """A node that failed may be back in time for Slurm to give it to this job again."""
+        is_requeued = False
+        with contextlib.suppress(SlurmError):
+            if node in hostnames(os.environ["SLURM_JOB_NODELIST"]) and (change := self.job.away_from([node])).field:
+                say(f"Slurm has started the job on {node} again, which failed; it goes back to the queue")
+                if is_requeued := self.job.requeue():
+                    self.job.update(change)
+        return is_requeued
 
     def _with_slurms_reason(self, start: Start) -> Start:
         """Slurm requeues a job whose node has failed, and the job may get no chance to say so."""
@@ -56,7 +73,7 @@ class Healer:
             node = down_among(start.nodes)
         if ending == "PREEMPTED" or not (node or ending == "NODE_FAIL"):
             return start._replace(cause="preempted" if ending == "PREEMPTED" else "requeued", action="started again")
-        node = node or ("" if re.search(r"[,\[]", start.nodes) else start.nodes)
+        node = node or _only_node(start) or went_down_among(start.nodes, start.start)
         start = start._replace(cause=f"{node or 'a node'} failed", group="hardware", node=node)
         faulty_nodes.note(start)
         return start._replace(action="Slurm requeued it", retried=True)
@@ -86,7 +103,7 @@ class Healer:
         cause = diagnose(self.task, read_status(self.task)._replace(exit=status, cause=said))
         if not cause.sure and (node := down_among(start.nodes)):  # the others noticed before Slurm did
             return start._replace(cause=f"{node} failed", group="hardware", node=node)
-        node = cause.node or ("" if re.search(r"[,\[]", start.nodes) else start.nodes)
+        node = cause.node or _only_node(start)
         group = cause.group if cause.sure else "unknown"
         return start._replace(cause=cause.summary, group=group, node=node if group in _AT_A_NODE else "")
 

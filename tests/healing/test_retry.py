@@ -131,7 +131,7 @@ def test_slurms_own_requeues_for_failed_nodes_end_too(project, fake_command, mon
     answers = []
     for restarts in range(4):
         monkeypatch.setenv("SLURM_RESTART_COUNT", str(restarts))
-        answers.append(Healer(str(project.path), str(project.path), "7", Policy(1, 2, ALL)).begin())
+        answers.append(Healer(str(project.path), str(project.path), "7", Policy(1, 2, ["stall"])).begin())
     assert answers == ["", "", "", "node1 failed; it has had its 1 retries"]
 
 
