@@ -13,6 +13,12 @@ from expcompile.schedulers.slurm import commands
 from expcompile.settings.slurm_conf import cluster_name
 
 _MAY_RESTART = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED")
+FEEDER = "/queue/feeder.sh"  # in a run folder: the job that queues more tasks
+
+
+def backlog_file(run: RunFolder) -> str:
+    """Lists the tasks that wait for room in the queue."""
+    return f"{run.folder}/queue/{len(run.record.attempts)}.backlog"
 
 
 def array_of(id: str) -> str:

@@ -9,11 +9,21 @@ from collections.abc import Callable, Iterator, Sequence
 from expcompile.errors import UsageError
 from expcompile.files import list_folder, read_text, write_atomic
 from expcompile.record import Job
-from expcompile.runs.folder import CLAIM, TABLE, DamagedRunError, RunFolder, StatusFile, read_status
+from expcompile.runs.folder import CANCELLED, CLAIM, TABLE, DamagedRunError, RunFolder, StatusFile, read_status
 from expcompile.runs.states import ENDED, OUT_OF_REACH, UNKNOWN, QueueEntry, RunStatus, summed
 from expcompile.runs.verdict import BY_ITSELF, Evidence, JobState, status_in_one_job
 from expcompile.schedulers.local import processes, procfs
-from expcompile.schedulers.slurm.job_queue import Queue, array_of, cluster_of, clusters_of, script_folder
+from expcompile.schedulers.slurm.job_queue import (
+    FEEDER,
+    Queue,
+    array_of,
+    backlog_file,
+    cluster_of,
+    clusters_of,
+    script_folder,
+)
+
+NO_ROOM = "waiting for room in the queue"
 
 
 def states(runs: Sequence[RunFolder], strict: bool) -> dict[RunFolder, RunStatus | DamagedRunError]:
@@ -50,6 +60,13 @@ class _Matcher:
         clusters, own = clusters_of(run, run.attempt.jobs), cluster_of(run, Job())
         self.cluster = own if own in queues else min(clusters)  # of a job whose record names none
         self.queued = {cluster: queues[cluster].jobs_of(run) for cluster in clusters}
+        self.backlog: set[str] = set()
+        if (backlog := read_text(backlog_file(run))) is not None:
+            jobs = (job for queued in self.queued.values() for job in queued.values())
+            if any(FEEDER in job.script and job.state not in ENDED for job in jobs):
+                self.backlog = {f"{run.folder}/{folder}" for folder in backlog.split("\n")}
+            if not strict:
+                run.refresh()  # a feeder may have queued more since the record was read
         self.jobs = [self._completed(job) for job in run.attempt.jobs]
 
     def _completed(self, job: Job) -> Job:
@@ -110,6 +127,8 @@ class _Matcher:
             entry = rest  # the tasks of an array that were cancelled in the queue can stand together under its id
         entry = entry if entry and self._is_ours(entry, job, own.state) else None
         is_over = not entry or entry.state in ENDED
+        if not own.state and is_over and folder in self.backlog and not os.path.exists(f"{folder}/{CANCELLED}"):
+            return JobState(entry=QueueEntry("PENDING", reason=NO_ROOM))
         if not own.state and is_over and self.is_starting:
             return JobState(entry=QueueEntry("PENDING", reason="being submitted"))
         state = self._confirmed(queue, id, entry, own.state) if job or id else JobState()

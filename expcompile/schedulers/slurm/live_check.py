@@ -193,4 +193,9 @@ def _queue_warnings(cluster: Cluster, script: JobScript, trial: _Trial, jobs: in
         if quota and jobs > quota.totals["jobs"]:
             message = f"this makes {jobs:,} jobs, but {quota.owner} lets you queue {quota.totals['jobs']:,.0f}"
             at = script.launch_plans[0].config.at(*_ARRAY_KEYS)
-            yield warning("live-queue", message, at, "`launch.sweep.pack` puts several points in one job.")
+            yield warning(
+                "live-queue",
+                message,
+                at,
+                "The rest is queued as room comes free. `launch.sweep.pack` puts several points in one job.",
+            )
