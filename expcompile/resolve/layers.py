@@ -82,7 +82,12 @@ def file_layers(document: Document, provided: Mapping[str, Word]) -> Layers:
     if "name" not in meta.entries:
         stem = "experiment" if document.file.startswith(("<", "/dev/")) else Path(document.file).stem
         meta = with_value(meta, ["name"], from_python(escape(stem), DEFAULT))
-    return Layers(document, meta, content, tuple(changes), problems, provided)
+    layers = Layers(document, meta, content, tuple(changes), problems, provided)
+    if "defaults" in document.content.entries and not is_null(find(meta, ("launch", "compose"))):
+        from expcompile.resolve.config_groups import composed
+
+        return file_layers(composed(layers), provided)
+    return layers
 
 
 def stack(document: Document, provided: Mapping[str, Word] | None = None) -> tuple[Layers, SiteProfile]:
@@ -100,7 +105,19 @@ def stack(document: Document, provided: Mapping[str, Word] | None = None) -> tup
         applied.append(("partitions", name))
         defaults = merge_layers([defaults, tidy_meta(terms.defaults or defaults.only())], ())
     profile = profile._replace(applied=tuple(applied))
+    for given in filter(None, (terms.content for terms in profile.layers().values())):
+        own = file_layers(own.document._replace(content=_with_values_of(own.document.content, given)), own.provided)
     return own.over(_within_time_limit(defaults, profile)), profile
+
+
+def _with_values_of(content: Map, site: Map) -> Map:
+    """A site speaks only for keys that the experiment has, since it serves many programs."""
+    for key, node in site.only(*content.entries).entries.items():
+        if isinstance(own := content.entries[key], Map) and isinstance(node, Map):
+            content = with_value(content, [key], _with_values_of(own, node))
+        elif not isinstance(own, Map) and not isinstance(node, Map) and not is_null(node):
+            content = with_value(content, [key], node)
+    return content
 
 
 def _holds(layers: Layers, key: str, patterns: Sequence[str]) -> bool:

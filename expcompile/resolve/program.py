@@ -49,8 +49,10 @@ def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
     else:
         script, script_reason = _default_script(layers, warnings)
     here = Path(expanded(workdir))
-    source = here / expanded(script) if script else module_source(keys.module, here) if keys.module else None
-    app = inspect_source(source, here) if keys.config_style in (None, "hydra") else None
+    code = document.as_run(here)
+    source = here / expanded(script) if script else module_source(keys.module, code) if keys.module else None
+    source = source and document.as_run(source)
+    app = inspect_source(source, code) if keys.config_style in (None, "hydra") else None
 
     if keys.config_style:
         style, reason = keys.config_style, "`launch.config_style` says so"
@@ -66,7 +68,8 @@ def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
         style, reason = "none", "there is no content"
     app = app or HydraApp(source)
     if keys.config_dir:
-        app = app._replace(config_dir=Path(os.path.normpath(here / os.path.expanduser(keys.config_dir))))
+        folder = Path(os.path.normpath(here / os.path.expanduser(keys.config_dir)))
+        app = app._replace(config_dir=document.as_run(folder))
         if not os.path.isdir(app.config_dir or ""):
             message = f"`launch.config_dir` is not a folder: {app.config_dir}"
             raise bad_input("bad-value", message, launch.entries["config_dir"].at, "It is relative to `workdir`.")
@@ -100,7 +103,7 @@ def _style_for_content(launch: Map, script: Word | None, source: Path | None, na
 def _default_script(layers: Layers, warnings: list[Problem]) -> tuple[Word, str]:
     folder = layers.document.folder
     places = [place / "train.py" for place in (folder.parent.parent, folder, folder.parent)]
-    found = next((place for place in places if os.path.isfile(place)), None)
+    found = next((place for place in places if os.path.isfile(layers.document.as_run(place))), None)
     if found is None:
         message = f"no program is named, and there is no {places[0]}"
         fix = "Set `launch.script`, `launch.module` or `launch.command`."

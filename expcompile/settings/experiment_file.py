@@ -38,6 +38,7 @@ class Document(NamedTuple):
     warnings: tuple[Problem, ...] = ()
     is_stage: bool = False  # one stage of a pipeline, whose `launch.stages` is there only to be referred to
     bases: tuple[str, ...] = ()  # the files that it extends, lowest first
+    code: str = ""  # for a rerun, the snapshot whose files are read in place of the project's
 
     @property
     def meta_path(self) -> KeyPath:
@@ -48,6 +49,11 @@ class Document(NamedTuple):
         """Where a relative path written at `at` starts. A site's default or an override speaks for this file."""
         is_other_file = at.origin == "file" and at.line and at.file != self.file
         return Path(os.path.abspath(at.file)).parent if is_other_file else self.folder
+
+    def as_run(self, path: Path) -> Path:
+        """Where to read this file or folder of the project."""
+        copy = self.code and self.code + os.path.realpath(path)
+        return Path(copy) if copy and os.path.exists(copy) else path
 
     def meta_key(self, key: str) -> list[str] | None:
         """The path within the meta keys that an override's key names, or None if it names content."""

@@ -21,7 +21,7 @@ _KEY = ("launch", "extends")
 _HEAD = "# Merged by expcompile. The file as it was written is at the end.\n"
 _BASE, _WRITTEN = "# extends: ", "#| "
 # The meta keys whose paths start at their file's folder, also as a sweep's values.
-_FROM_THE_FILE = r"launch\.(sweep\..*launch\.)?((stages\.[^.]+\.)?(script|workdir)|site)(\.\d+)?"
+_FROM_THE_FILE = r"launch\.(sweep\..*launch\.)?((stages\.[^.]+\.)?(script|workdir)|site|compose)(\.\d+)?"
 
 
 def extended(top: Document, root: Map) -> Document:

@@ -22,6 +22,13 @@ class _Defaults(Raw):
         return node
 
 
+class _Content(Raw):
+    def read(self, reader: Reader, node: Node, name: str, path: KeyPath) -> Map:
+        if not isinstance(node, Map):
+            raise self.wrong(node, name, "Write the program's keys under it, nested as in an experiment file.")
+        return node
+
+
 class _GpuRequest(Text):
     expects = "an option with a count, such as `gres=gpu:{count}`"
 
@@ -78,6 +85,9 @@ class Terms(Section):
     """What can be said of the whole site, of the jobs that a rule picks out, or of one partition."""
 
     defaults: Map | None = setting(_DEFAULTS, None, "Meta keys, which the file and overrides beat.")
+    content: Map | None = setting(
+        _Content("a mapping", "object"), None, "Values that replace the file's, for content keys that it has."
+    )
     gpu_request: str | None = setting(
         _GpuRequest(),
         None,

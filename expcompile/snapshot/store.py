@@ -187,6 +187,7 @@ def _write_helpers(own: str, snapshot: Snapshot, digest: str) -> None:
     for file in (TEMPLATES / "snapshot").glob("*.*"):
         shutil.copyfile(file, f"{own}/{file.name}")
     shutil.copyfile(shell_code.__file__, f"{own}/expcompile_shell.py")
+    shutil.copyfile(TEMPLATES / "snapshot" / "expcompile_packages.py", f"{own}/expcompile_packages.py")
     os.mkdir(f"{own}/hydra_plugins")  # Hydra looks in every such folder on the path
     shutil.copyfile(RETURN_VALUE_PLUGIN, f"{own}/hydra_plugins/{RETURN_VALUE_PLUGIN.name}")
     _write(f"{own}/taken", [])
