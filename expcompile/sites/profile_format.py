@@ -138,6 +138,9 @@ class Site(Terms):
         MappingOf(Record(Rule, required=("when",))), {}, "Terms for some jobs, by name, applied in order."
     )
     partitions: dict[str, Terms | None] = setting(MappingOf(Record(Terms)), {}, "Terms for each, applied last.")
+    failures: Node | None = setting(
+        Raw("a mapping", "object"), None, "More kinds of failure for `expcompile why`, by name. Read only when needed."
+    )
     probe_address: str = setting(Text(), "https://huggingface.co", "What `site probe` asks for, to test the internet.")
     max_array_size: int = setting(Number(1), 1001, "`MaxArraySize`, for when Slurm cannot be asked.")
     setup_order: tuple[str, ...] = setting(
