@@ -23,11 +23,13 @@ with tempfile.TemporaryDirectory() as scratch:
     commands = {}
     for count in (1, 1000, 10_000):
         for number in range(count):
-            shutil.copytree(jobs[number % 10 == 9].run_dir, f"{scratch}/{count}/run_{number}")
+            real, copy = str(jobs[number % 10 == 9].run_dir), f"{scratch}/{count}/run_{number}"
+            record = Path(shutil.copytree(real, copy), "record.json")
+            record.write_text(record.read_text().replace(real, copy))  # or it would be recognised as a copy
         commands[count] = [Path(sys.executable).with_name("expcompile"), "status", "--output-dir", f"{scratch}/{count}"]
-    costs = side_by_side(commands, 9)
+    costs = side_by_side(commands, 3)
 
-print("status, median of 9")
+print("status, median of 3")
 for count, fewer in ((1, 1), (1000, 1), (10_000, 1000)):
     seconds, megabytes = costs[count]
     ratio = seconds / costs[fewer].seconds

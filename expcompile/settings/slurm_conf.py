@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from pathlib import Path
 
 
@@ -9,8 +10,13 @@ def slurm_conf() -> str:
     """Without its comments; empty if this machine has none."""
     for path in (os.environ.get("SLURM_CONF"), "/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"):
         if path and os.access(path, os.R_OK):
-            return re.sub(r"#.*", "", Path(path).read_text(errors="replace"))
+            return _without_comments(path, os.stat(path).st_mtime_ns)
     return ""
+
+
+@lru_cache(maxsize=1)  # `status` asks for each run
+def _without_comments(path: str, changed: int) -> str:
+    return re.sub(r"#.*", "", Path(path).read_text(errors="replace"))
 
 
 def cluster_name() -> str:
@@ -24,6 +30,7 @@ def array_size(settings: str, default: int) -> int:
     return min([int(size) if size.isdecimal() else default, *map(int, lower)])
 
 
+@lru_cache(maxsize=4)
 def _value(name: str, settings: str) -> str:
     match = re.search(rf"(?im)^\s*{name} *= *(\S+)", settings)
     return match[1] if match else ""
