@@ -255,6 +255,9 @@ class _Stages(Raw):
 
 class Launch(StageLaunch):
     extends: tuple[str, ...] = setting(ListOf(Text()), (), "Files to merge beneath this one, from this file's folder.")
+    compose: str | None = setting(
+        Text(), None, "A folder of config groups, from this file's. Hydra composes `defaults` from it for any program."
+    )
     output_dir: str = setting(Text(), "outputs", "Where run folders go, from `workdir`.")
     site: str | None = setting(Text(), None, "The site profile: a name or a file.")
     requeue: Requeue | None = setting(
