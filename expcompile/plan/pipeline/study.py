@@ -5,6 +5,7 @@ reaches runs in `stages/NAME`. As in any sweep, tasks that differ only in plain 
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -117,6 +118,12 @@ def _planned(study: Study) -> Plan:
     for cell in (cell for cell in cells if any("${" in node.text for _, node in strings(cell.node))):
         swept[bare(cell.key)].append(cell.node)
     reach, names = reach_of(whole, stages, swept), sweeps.variable_names(dict.fromkeys(cell.key for cell in cells))
+    counts = Counter(bare(cell.key) for cell in cells)
+    for key, cell in {bare(cell.key): cell for cell in cells}.items():
+        if counts[key] > 1 and not any(key in one.keys for one in reach.values()):
+            message = f"`{key}` is swept, but no stage uses it"
+            fix = f"A stage gets only its `args`, unless it has `config_style`. Write ${{{key}}} there."
+            raise bad_input("bad-sweep", message, cell.node.at, fix)
     for app in filter(None, (one.app for one in reach.values())):
         study.compiled.update(key for key in names if bare(key).startswith("hydra.") or is_group(app, bare(key)))
     chosen = chosen_stages(stages, study.start, study.only)

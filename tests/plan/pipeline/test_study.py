@@ -106,6 +106,9 @@ def test_a_failure_stops_one_chain_and_retry_and_resume_run_only_what_is_missing
     assert started(study) == ["table"]
     assert table_of(study) == chains(1, 2, 3, 4, split=8)
 
+    study.cli("clean", study.runs()[0], "--yes")
+    assert not study.runs()
+
 
 @pytest.mark.cluster
 @pytest.mark.each_slurm
@@ -113,6 +116,10 @@ def test_the_same_on_slurm_with_training_on_two_nodes(study):
     fail_one_and_retry(study, "submit", "launch.stages.train.num_nodes=2", "launch.stages.train.launcher=srun")
     record = json.loads((study.runs()[0] / "record.json").read_text())
     assert [len(attempt["jobs"]) for attempt in record["attempts"]] == [4, 3]
+
+    study.cli("submit", "--resume", "-m", "seed=4", "--wait")
+    assert started(study) == ["evaluate 7", "table", "train 4"]
+    assert table_of(study) == chains(1, 2, 3, 4)
 
 
 @pytest.mark.cluster
@@ -218,7 +225,7 @@ def test_a_stage_that_leaves_out_an_output_fails(study):
     [
         ([], [1, 3, 3, 1]),
         (["split=1,2"], [1, 3, 6, 1]),
-        (["+unused=1,2"], [1, 3, 3, 1]),
+        (["+unused=1"], [1, 3, 3, 1]),
         (["+a=1,2", "split=x${a}"], [1, 3, 6, 1]),
         (["+a={b:1},{b:2}", "launch.stages.prepare.env.vars.B=${a.b}"], [2, 6, 6, 1]),
         (["launch.stages.prepare.config_style=file"], [3, 3, 3, 1]),
@@ -264,6 +271,10 @@ def test_explain_adds_up_jobs_and_gpu_hours(study):
 def test_mistakes_are_named(study, overrides, message):
     given = [f"launch.stages.{text}" for text in overrides]
     assert message in study.quick("script", "study.yaml", *given, code=2).stderr
+
+
+def test_a_swept_key_that_no_stage_uses_is_refused(study):
+    assert "no stage uses it" in study.quick("script", "study.yaml", "-m", "+lr=1,2", code=2).stderr
 
 
 def test_sbatch_says_what_to_use_instead(study):
