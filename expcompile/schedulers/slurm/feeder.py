@@ -15,7 +15,7 @@ from expcompile.errors import ExpcompileError, SlurmError, SlurmUnreachableError
 from expcompile.files import read_text, write_atomic
 from expcompile.plan.tasks import Task
 from expcompile.runs.folder import CANCELLED, RunFolder, file_mode
-from expcompile.runs.states import ENDED
+from expcompile.runs.states import ENDED, UNKNOWN
 from expcompile.runs.status import status_of
 from expcompile.schedulers import Notify
 from expcompile.schedulers.slurm import commands
@@ -84,6 +84,8 @@ def main() -> None:
 def _feed(run: RunFolder, lock: int) -> bool:
     """False if other jobs have left no room for a successor."""
     status = status_of(run, strict=True)
+    if status.overall.state == UNKNOWN:
+        raise SlurmUnreachableError(status.overall.detail)
     run.attempt = run.attempt._replace(jobs=[job for job in status.jobs if job.id])
     states = {task.folder: task for task in status.tasks}
     unfinished, stopped = set[str](), set[str]()
@@ -114,7 +116,7 @@ def _feed(run: RunFolder, lock: int) -> bool:
         run.save()
     _keep(run, left)
     if left:
-        _wake_later(run, feeder, ())
+        _wake_later(run, feeder, (), is_stuck)
     elif feeder:
         _dismiss(run, feeder)
     return True
@@ -214,11 +216,11 @@ def _live_jobs(run: RunFolder) -> dict[str, int]:
     return {job.id: len(run.tasks(job.table)) for job in run.attempt.jobs if job.id in live}
 
 
-def _wake_later(run: RunFolder, feeder: str, after: Sequence[str]) -> None:
+def _wake_later(run: RunFolder, feeder: str, after: Sequence[str], is_stuck: bool = False) -> None:
     """When either of the two largest arrays has ended, so that one slow task does not leave the queue empty."""
     sizes = _live_jobs(run)
     waits = [f"afterany:{id}" for id in sorted(sizes, key=lambda id: -sizes[id])[:2]]
-    if waits or not _has_other_jobs(run):
+    if waits or not is_stuck:  # otherwise only other work holds the queue
         dependency = ",".join([_all_of(after), *waits[:1]]) if after else "?".join(waits)
         with contextlib.suppress(SlurmError):  # then it starts by the clock
             change = [f"JobId={feeder}", f"Dependency={dependency}", "StartTime=now"]
