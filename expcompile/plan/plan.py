@@ -18,6 +18,7 @@ from expcompile.yaml.words import Word, expanded, filled
 if TYPE_CHECKING:
     from expcompile.plan.pipeline.study import Study
     from expcompile.plan.sweep.space import SearchPlan
+    from expcompile.record import Commit
     from expcompile.snapshot.store import Snapshot
 
 
@@ -60,6 +61,8 @@ class Remembered(TypedDict, total=False):
     only_stage: str | None
     no_preflight: bool
     after_runs: list[str]
+    git: "Commit | None"  # of the run whose code a rerun takes
+    closed: int
     pass_fingerprint: str  # of a shell sweep's loops
     format_1_fingerprints: dict[str, str]
 

@@ -26,7 +26,7 @@ _REBUILD = ".rebuild"  # holds a file for each stage whose `creates` paths are o
 _EARLIER = "earlier"  # the launch id of a finished task that today's scripts do not hold
 _BOOKKEEPING = {RECORD, STATUS, STARTED, CLAIM, CANCELLED, _REBUILD, "ended.json", ".gitignore", ".change", "attempts"}
 _BOOKKEEPING |= {"code", "code.tsv", "config.yaml", "git.txt", "gpu_utility.sh", "task.sh", "log.out", "log.err"}
-_BOOKKEEPING |= {USAGE}
+_BOOKKEEPING |= {USAGE, ".packages"}
 _OF_TASKS = (TABLE, "queue", "slurm", "points", "stages")
 
 

@@ -115,7 +115,7 @@ def resumed_plan(
     record, own = run.record, own_overrides(run, forget)
     everything = layered(own, overrides)
     document = in_its_folder(run, document)
-    document = document._replace(site=document.site or _site(run, document, overrides))
+    document = document._replace(site=document.site or site_of(run, document, overrides))
     chosen, kept = None, [override for override in everything if override not in overrides]
     try:
         first = record.from_stage
@@ -141,7 +141,7 @@ def resumed_plan(
         from expcompile.runs.format_1 import with_stored_fingerprints
 
         plan = with_stored_fingerprints(plan, run)
-    return plan, Resume(run, chosen, (*notes, *_changed_variables(run, plan)), record.overrides)
+    return plan, Resume(run, chosen, (*notes, *changed_variables(run, plan)), record.overrides)
 
 
 def own_overrides(run: RunFolder, forget: Collection[str]) -> list[str]:
@@ -180,7 +180,7 @@ def _without(overrides: Sequence[str], keys: Iterable[str]) -> list[str]:
     return [override for override in overrides if _key(override) not in unwanted]
 
 
-def _site(run: RunFolder, document: Document, overrides: Sequence[str]) -> str | None:
+def site_of(run: RunFolder, document: Document, overrides: Sequence[str]) -> str | None:
     """The run's, unless `launch.site` names the same one, or was changed since."""
     site = run.record.site
     named = getattr(find(document.meta, ("launch", "site")), "text", None)
@@ -272,7 +272,7 @@ def _points_elsewhere(run: RunFolder, own: set[str]) -> set[str]:
     return whole - own if own <= whole else set()
 
 
-def _changed_variables(run: RunFolder, plan: Plan) -> list[str]:
+def changed_variables(run: RunFolder, plan: Plan) -> list[str]:
     then = run.record.env_read
     now = {name: value for launch in plan.launch_plans for name, value in launch.config.env_read.items()}
 
