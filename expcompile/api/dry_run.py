@@ -67,7 +67,7 @@ def _rehearsal(experiment: Experiment) -> list[str]:
     if overrides := settings_of(plan).overrides:
         notes.append(hide_secrets(f"the rehearsal's overrides: {' '.join(overrides)}"))
     if not {"partition", "qos"} & settings_of(plan).slurm.keys():
-        notes.append("`submit` also asks the cluster for a debug partition or QOS to run it in")
+        notes.append("`submit` also asks the cluster where it fits, and prefers a debug partition or QOS")
     return notes
 
 
