@@ -77,7 +77,7 @@ def _lanes(members: dict[str, list[Task]]) -> dict[str, int]:
     """Where many tasks each wait for a few of one stage, those few go into different arrays, to get one index."""
     groups: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for first, *_ in members.values():
-        by_stage = defaultdict(list)
+        by_stage: dict[str, list[str]] = defaultdict(list)
         for folder in filter(members.__contains__, first.after):
             by_stage[folder.rpartition("/")[2]] += [task.folder for task in members[folder]]
         for stage, folders in by_stage.items():
