@@ -7,13 +7,19 @@ from expcompile.errors import ExpcompileError
 from expcompile.healing.policy import Healer, Policy
 from expcompile.phrases import say
 
-run, task, job, most, factor, on, step, *ending = sys.argv[1:]
-signal.signal(signal.SIGTERM, signal.SIG_IGN)  # which a requeue sends to all of the job
-healer = Healer(run, task, job, Policy(int(most), float(factor), on.split(",")))
-try:
-    if step == "begin":
-        print(healer.begin())
-    elif healer.end(ending[0], int(ending[1]), ending[2]):
-        print("requeued")
-except ExpcompileError as error:
-    say(f"no retry is possible: {error}")
+
+def main() -> None:
+    run, task, job, most, factor, on, step, *ending = sys.argv[1:]
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # which a requeue sends to all of the job
+    healer = Healer(run, task, job, Policy(int(most), float(factor), on.split(",")))
+    try:
+        if step == "begin":
+            print(healer.begin())
+        elif healer.end(ending[0], int(ending[1]), ending[2]):
+            print("requeued")
+    except ExpcompileError as error:
+        say(f"no retry is possible: {error}")
+
+
+if __name__ == "__main__":
+    main()
