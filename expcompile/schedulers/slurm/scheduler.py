@@ -16,7 +16,7 @@ from expcompile.schedulers import Notify, StartOptions
 from expcompile.schedulers.local import processes
 from expcompile.schedulers.slurm import commands
 from expcompile.schedulers.slurm.job_queue import array_of, cluster_of, clusters_of
-from expcompile.schedulers.slurm.job_states import states
+from expcompile.schedulers.slurm.job_states import NO_ROOM, states
 from expcompile.schedulers.slurm.sbatch import queue_tasks, refuse_what_queues_no_job
 
 if TYPE_CHECKING:
@@ -53,7 +53,15 @@ class SlurmScheduler:
             from expcompile.schedulers.slurm.rehearsal import queue_rehearsed
 
             return queue_rehearsed(run, tasks, lock, options)
-        return queue_tasks(run, tasks, options.after, lock, options.notify)
+        first = len(run.attempt.jobs)
+        try:
+            return queue_tasks(run, tasks, options.after, lock, options.notify)
+        except SlurmError as error:
+            from expcompile.schedulers.slurm.feeder import is_over_limit, take_over
+
+            can_feed = is_over_limit(error) and not run.has_one_job
+            if not (can_feed and take_over(run, tasks, first, options.after, lock, options.notify)):
+                raise
 
     def cancel(self, status: RunStatus, target: TaskStatus) -> None:
         """Later jobs first, or cancelling an earlier one would let them start."""
@@ -94,6 +102,8 @@ class SlurmScheduler:
         """As `ID`, or `ID;CLUSTER`."""
         active = [task for task in status.tasks if not task.has_ended]
         active = active or [status.overall] * (not status.overall.has_ended)
+        if any(task.detail == NO_ROOM for task in active):
+            raise UsageError(f"no job can wait for {status.run.id} until all of its tasks are in the queue")
         if not all(task.job for task in active):
             raise UsageError(f"{status.run.id} is still being submitted; try again in a moment")
         cluster = min(clusters_of(status.run, status.jobs))
