@@ -15,6 +15,7 @@ import expcompile_stacks  # noqa: F401
 from expcompile_commands import watch_commands, watch_subprocess
 from expcompile_links import COPY, REAL_COPY, is_link, stand_in
 from expcompile_metrics import note_opened, watch_mlflow
+from expcompile_packages import note_packages
 
 _HERE = COPY + "/.expcompile"
 _WRITTEN = _HERE + "/written"
@@ -176,6 +177,7 @@ def _run_the_hidden_sitecustomize():
 
 if not _IS_IN_PLACE:
     _restart_from_copy()
+    note_packages()
     sys.path_hooks.insert(0, _find_in_copy)
     sys.path_importer_cache.clear()
     watch_commands(_CONTENTS)
