@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable
 
 from expcompile.resolve.config import ResolvedConfig
+from expcompile.yaml.nodes import walk
 
 
 def closed_bits(sources: Iterable[str], place: str) -> int:
@@ -30,5 +31,12 @@ def closed_for(experiments: Iterable[ResolvedConfig], place: str) -> int:
     for experiment in experiments:
         sources.update((experiment.document.file, *experiment.document.bases))
         sources.update(at.file for at in experiment.origins.values() if at.origin == "site")
+        layers = experiment.profile.layers().values()
+        sources.update(node.at.file for terms in layers if terms.content for _, node in walk(terms.content))
+        groups = experiment.settings.launch.compose
+        if groups and "compose" in experiment.document.meta.section("launch").entries:
+            from expcompile.resolve.config_groups import groups_folder
+
+            sources.update(map(str, groups_folder(experiment.document, groups).rglob("*.yaml")))
         sources.update(experiment.hydra.config_paths if experiment.hydra else ())
     return closed_bits(sources, place)

@@ -174,6 +174,10 @@ def parents(launch_plan: LaunchPlan) -> Iterator[Problem]:
     """Content that tries to inherit from another experiment file, whose settings would be lost."""
     config, document = launch_plan.config, launch_plan.config.document
     keys = (*_INHERITS, "_base_", *(() if config.hydra else ("defaults",)))
+    listed = None if config.hydra else config.content.entries.get("defaults")
+    if isinstance(listed, Seq) and any(isinstance(item, Map) or item.text == "_self_" for item in listed.items):
+        message = "the program is not a Hydra app, so it gets this `defaults` list unread"
+        yield warning("near-miss", message, listed.at, "Name the groups' folder in `launch.compose` to compose it.")
     for path, node in [] if document.wrapped else list(strings(config.content.only(*keys)))[:_MOST_FILES]:
         places = (folder / f"{node.text}{end}" for folder in (document.folder, document.cwd) for end in ("", ".yaml"))
         file = next((place for place in places if place.suffix in (".yaml", ".yml") and os.path.isfile(place)), None)

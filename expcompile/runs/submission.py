@@ -15,6 +15,7 @@ from expcompile.record import RunRecord
 from expcompile.runs import control
 from expcompile.runs.change import FolderChange
 from expcompile.runs.code_copies import NEWER, return_output, with_code
+from expcompile.runs.duplicates import finished_elsewhere
 from expcompile.runs.folder import TABLE, RunFolder, create_run
 from expcompile.runs.lookup import remember
 from expcompile.schedulers import Scheduler, StartOptions
@@ -61,6 +62,8 @@ def start(compiled: CompiledRun, scheduler: Scheduler, options: StartOptions, re
         run = _create(plan, compiled.files, record._replace(attempts=[control.new_attempt(scheduler)]))
         with run.lock() as lock:
             control.launch(run, plan.tasks, lock, options)
+        if scheduler.has_queue and (note := finished_elsewhere(run)):
+            options.notify(note)
         return run
 
     from expcompile.runs.resume import left_to_run
@@ -79,6 +82,9 @@ def start(compiled: CompiledRun, scheduler: Scheduler, options: StartOptions, re
 def _create(plan: Plan, files: dict[str, str | bytes], record: RunRecord) -> RunFolder:
     made: list[str] = []
     record = with_code(record, plan.snapshot, 1, made)._replace(created=time.time())
+    if "git" in plan.remembered:  # a rerun keeps the earlier run's code, also for a retry
+        versions = [version._replace(git=plan.remembered["git"]) for version in record.code_versions]
+        record = record._replace(git=plan.remembered["git"], code_versions=versions, snapshot_follows=False)
     try:
         run = create_run(os.path.join(plan.config.output_dir, folder_name(record.name)), files, record)
     except UsageError:

@@ -1,0 +1,66 @@
+"""A new run from an earlier one's own config and code."""
+
+import os
+from collections.abc import Sequence
+
+from expcompile.api.experiment import Experiment
+from expcompile.api.run import Run
+from expcompile.errors import Problem, UsageError
+from expcompile.permissions import closed_for
+from expcompile.plan.plan import Plan
+from expcompile.plan.planner import make_plan
+from expcompile.runs import packages, resume_plan
+from expcompile.runs.folder import RunFolder
+from expcompile.settings.experiment_file import from_bytes
+from expcompile.settings.secrets import by_reference
+from expcompile.snapshot.kept import kept_snapshot
+from expcompile.yaml.files import STDIN, read_bytes
+
+
+class _Rerun(Experiment):
+    def raise_for_preflight(self, live: bool = False, **_: object) -> None:
+        """The checks before a launch read today's project, which is not what runs. Those in the job remain."""
+        super().raise_for_preflight(live)
+
+    def preflight(self, **_: object) -> list[Problem]:
+        return []
+
+
+def plan_of(run: RunFolder, overrides: Sequence[str] = (), multirun: bool = False) -> Plan:
+    """The run's config.yaml, compiled against its copy of the code if it still has one."""
+    record = run.record
+    if record.pass_fingerprint or (record.attempts[0].by_hand and not record.attempts[0].compiled_as):
+        raise UsageError(f"{run.id} was started from a shell script, so it keeps no experiment file to compile")
+    document = from_bytes(read_bytes(f"{run.folder}/config.yaml"), record.source or STDIN)
+    code = record.snapshot if os.path.isdir(record.snapshot or "") else None
+    document = resume_plan.in_its_folder(run, document)._replace(code=code or "")
+    document = document._replace(site=resume_plan.site_of(run, document, overrides))
+    if record.sweeps[1:]:  # --resume added points
+        plan, resume = resume_plan.resumed_plan(run, (), document, overrides, multirun, None, None, False)
+        tasks = [task for task in plan.tasks if resume.chosen is None or task.folder in resume.chosen]
+        ids = {task.launch_id for task in tasks}
+        return plan._replace(tasks=tasks, launch_plans=[one for one in plan.launch_plans if one.id in ids])
+    everything = resume_plan.layered(record.overrides, overrides)
+    return make_plan(document, everything, multirun or bool(record.multirun), record.from_stage, record.only_stage)
+
+
+def again(run: Run, overrides: Sequence[str] = (), multirun: bool = False) -> tuple[Experiment, list[str]]:
+    """The experiment to start, and what has changed around it."""
+    folder = RunFolder(run.folder)
+    record = folder.record
+    if not os.path.isdir(record.snapshot or ""):
+        raise UsageError(f"{run.id} {'has lost its' if record.snapshot else 'kept no'} copy of the code")
+    if not os.path.isdir(record.workdir) or resume_plan.moved_path(folder, record.workdir) != record.workdir:
+        raise UsageError(f"{run.id} ran in {record.workdir}, and its copy of the code fits only there")
+    plan = plan_of(folder, [by_reference(override) for override in overrides], multirun)
+    if plan.config.settings.launch.snapshot is False:
+        raise UsageError("without a snapshot, today's code would run; use `submit` or `run` for that")
+    closed = record.closed | closed_for([plan.config], plan.config.output_dir)
+    remembered = plan.remembered | {"git": record.git, "closed": closed}
+    plan = plan._replace(snapshot=kept_snapshot(record), remembered=remembered)
+    notes = resume_plan.changed_variables(folder, plan)
+    if not ((then := packages.packages_then(folder)) and (now := packages.packages_now(folder))):
+        notes.append(f"it is not known whether packages have changed since {run.id}")
+    elif changed := packages.changes(then, now):
+        notes.append("\n  ".join([f"these packages have changed since {run.id}:", *changed]))
+    return _Rerun(plan, record.templates), notes

@@ -1,0 +1,83 @@
+"""A run with more jobs than may be queued. The lab enforces no limit, so sbatch is wrapped to refuse as Slurm does."""
+
+import os
+
+import pytest
+from project import sh, until
+
+pytestmark = pytest.mark.cluster
+LIMITED = """
+wanted=1
+for word; do
+    [[ $word != --test-only ]] || exec $real "$@"
+    [[ $word != --array=* ]] || { last=${word##*[-=]}; wanted=$((${last%%%*} + 1)); }
+done
+if (($(squeue -hr -t PD,R -o %Z | grep -cxF PROJECT) + wanted > LIMIT)); then
+    printf 'sbatch: error: %s\\n' QOSMaxSubmitJobPerUserLimit 'Batch job submission failed: Job violates accounting/QOS policy' >&2
+    exit 1
+fi
+exec $real "$@"
+"""  # noqa: E501
+
+
+@pytest.fixture
+def sweep(project, fake_command):
+    def write(points, limit, code=":"):
+        fake_command("sbatch", LIMITED.replace("PROJECT", str(project.path)).replace("LIMIT", str(limit)))
+        project.write("point.sh", f"echo $1 >> {project.path}/ran\n{code}\n")
+        launch = f"command: [bash, point.sh, '${{x}}'], num_gpus: 0, sweep: {{grid: {{x: {[*range(points)]}}}}}"
+        project.write("x.yaml", f"launch: {{{launch}}}\nx: 0")
+
+    return write
+
+
+def ran(project):
+    return sorted(map(int, (project.path / "ran").read_text().split()))
+
+
+def live_jobs(project):
+    return sh("squeue", "-hr", "-o", "%Z").stdout.split().count(str(project.path))
+
+
+def test_one_submit_runs_every_point_once_and_retry_only_the_failed(project, sweep):
+    sweep(9, 5, "(($1 != 1)) || [[ -e mended ]]")
+    assert "wait for room" in project.cli("submit", "x.yaml").stderr
+    assert project.status()["state"] in ("PENDING", "RUNNING")
+    project.until_state("FAILED")
+    assert ran(project) == [*range(9)]
+    until(lambda: not live_jobs(project))
+    project.write("mended", "")
+    project.cli("retry", "--wait")
+    assert ran(project) == sorted([1, *range(9)])
+
+
+def test_cancel_ends_the_feeding(project, sweep):
+    sweep(9, 4)
+    project.cli("submit", "x.yaml", "slurm.hold=true")
+    assert "waiting for room in the queue" in project.quick("status", project.runs()[0]).stdout
+    project.cli("cancel")
+    project.until_state("CANCELLED")
+    until(lambda: not live_jobs(project))
+    assert not os.path.exists("ran")
+
+
+def test_a_queue_that_the_first_jobs_filled_still_gets_a_feeder(project, sweep):
+    sweep(1, 3)
+    project.cli("submit", "x.yaml", "-m", "slurm.time=1,2,3,4,5", "slurm.begin=now+2", "--wait")
+    assert ran(project) == [0] * 5
+
+
+def test_a_study_is_fed_in_order_and_a_failure_stops_only_its_chain(project, sweep):
+    sweep(1, 5, "(($1 != 11))")
+    stages = [f"{{name: s{n}, command: [bash, point.sh, '{n}${{x}}']}}" for n in (1, 2)]
+    launch = f"num_gpus: 0, sweep: {{grid: {{x: [1, 2, 3]}}}}, stages: [{', '.join(stages)}]"
+    project.write("x.yaml", f"launch: {{{launch}}}\nx: 0")
+    project.cli("submit", "x.yaml")
+    project.until_state("FAILED")
+    assert ran(project) == [11, 12, 13, 22, 23]
+
+
+def test_a_limit_that_leaves_no_room_for_a_feeder_is_an_error(project, sweep):
+    sweep(4, 1)
+    assert "QOSMaxSubmitJobPerUserLimit" in project.cli("submit", "x.yaml", code=None).stderr
+    assert project.status()["state"] == "FAILED"
