@@ -40,6 +40,8 @@ COMMANDS = {
     "wait": "wait for a run; exit 0 only if it succeeded",
     "cancel": "end a run",
     "retry": "rerun what failed or never ran, ignoring edits to the file",
+    "rerun": "start a new run from an earlier one's own config and code",
+    "diff": "show what differs between two runs, or a run and a file",
     "pull": "bring a run's logs and small results from its host",
     "usage": "show what runs asked for beside what they used",
     "clean": "list run folders and code copies; delete the chosen ones with --yes",
