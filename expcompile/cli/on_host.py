@@ -17,7 +17,7 @@ from expcompile.phrases import say
 _RUN_HERE = ("status", "logs", "wait", "pull", "ui")  # these outlast a link that drops, or show several hosts
 _OF_THE_LATEST = ("results",)  # when their `runs` are empty
 _OF_ALL_HERE = ("usage", "clean")  # likewise
-_STARTS = ("submit", "run", "retry")
+_STARTS = ("submit", "run", "retry", "rerun")
 
 
 def route(parser: argparse.ArgumentParser, args: argparse.Namespace, words: list[str]) -> int | None:
