@@ -44,6 +44,13 @@ def _shared_checkpoints(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Probl
         yield from shared_checkpoints(plan, shares_a_job=any(job.pack > 1 or job.mode == "whole" for job in jobs))
 
 
+def _notify(launch_plan: LaunchPlan) -> Iterator[Problem]:
+    if launch_plan.config.settings.launch.notify:
+        from expcompile.lint.notify import unheard
+
+        yield from unheard(launch_plan.config)
+
+
 def _site_rules(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
     for job in (job for job in jobs if job.on_slurm):  # a shell file's job has no launch plan
         config = job.launch_plans[0].config
@@ -71,6 +78,7 @@ LAUNCH_CHECKS: tuple[Callable[[LaunchPlan], Iterable[Problem]], ...] = (
     conflicts.python_environment,
     *REQUEST_CHECKS,
     _separate_trainings,
+    _notify,
     conflicts.idle_gpus,
     lambda launch_plan: likely_mistakes.near_misses(launch_plan.config.document),
     likely_mistakes.content_counts,
