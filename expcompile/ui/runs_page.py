@@ -11,7 +11,7 @@ from expcompile import ExpcompileError, Run, Status, TaskStatus
 from expcompile.ui import charts, run_data
 from expcompile.ui.draft import Draft
 from expcompile.ui.resume_dialog import confirm_resume
-from expcompile.ui.safe_text import Tone, printable, say, show_code
+from expcompile.ui.safe_text import Tone, attempt, printable, say, show_code
 
 _REFRESH_SECONDS = 3
 _ROW, _MOST_ROWS_IN_VIEW, _HEIGHT = 28, 6, 280
@@ -106,6 +106,11 @@ def _details(draft: Draft, by_folder: dict[str, Status]) -> None:
             _verdict(status.run.name, status.overall)
         _actions(status)
     _show_outcome(status)
+    if status.failed_tasks or status.overall.state == "FAILED":
+        why = st.expander("Why it failed", key="why", on_change="rerun")
+        if why.open:  # it reads the logs of every failed task
+            with why:
+                attempt(lambda: st.code(printable(status.run.why()), language=None, wrap_lines=True))
     grid, rest = st.columns([2, 3], gap="medium") if status.rows else (None, st.container())
     task = None
     if grid:

@@ -175,3 +175,11 @@ def test_resume_keeps_the_runs_overrides_under_those_that_are_typed(served, page
     until(lambda: (served.project.path / "ran").read_text() == "2 1\n2 x y\n")
     expect(page.get_by_text("keeps its overrides: a=2").first).to_be_visible()
     shot(page, "resumed")
+
+
+def test_a_failed_run_says_why(served, page):
+    start("full", shell="echo 'Disk quota exceeded' >&2; exit 1").wait()
+    page.goto(served.server.url + "runs")
+    expect(box(page, "error")).to_have_text("full: FAILED: exit status 1: Disk quota exceeded")
+    page.get_by_text("Why it failed").click()
+    expect(page.get_by_test_id("stExpander")).to_contain_text("Cause: a full disk or quota")
