@@ -67,9 +67,9 @@ class _Side(NamedTuple):
         return texts
 
 
-def differences(old: str, new: str) -> Differences:
+def differences(old: str, new: str, output_dir: str | None = None) -> Differences:
     """Each names a run, or an experiment file, which stands for what it would run now."""
-    a, b = _side(old), _side(new)
+    a, b = _side(old, output_dir), _side(new, output_dir)
     code = (a.code(), b.code())
     unknown = [f"code: {side.name} has no copy of it" for side, own in zip((a, b), code, strict=True) if own is None]
     versions = [
@@ -88,10 +88,10 @@ def differences(old: str, new: str) -> Differences:
     )
 
 
-def _side(name: str) -> _Side:
+def _side(name: str, output_dir: str | None) -> _Side:
     if os.path.isfile(name):
         return _Side(name, load(name).plan, None)
-    run = find_run(name)
+    run = find_run(name, output_dir)
     return _Side(run.id, plan_of(run), run)
 
 

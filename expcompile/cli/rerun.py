@@ -13,13 +13,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-m", "--multirun", action="store_true", help="sweep overrides that have several values")
     add_waiting(parser)
     parser.add_argument("--detach", action="store_true", help="for a local run, return at once")
+    parser.add_argument("--output-dir", metavar="DIR", help="where to look for runs")
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
 def run(args: argparse.Namespace) -> int:
     from expcompile.api.rerun import again
 
-    old = find_run(args.run)
+    old = find_run(args.run, args.output_dir)
     experiment, notes = again(old, args.overrides, args.multirun)
     for note in notes:
         say(note)
