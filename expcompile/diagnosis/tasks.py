@@ -76,9 +76,7 @@ def diagnose(
     else:
         cause = _at_fault(ranks.from_own_logs(folder, kinds), kinds) or _from_whole_log(log, file, own, kinds)
     kind = kinds[cause.kind]
-    return cause._replace(
-        summary=_fit_to_show(cause.summary, 400),
-        lines=tuple(_fit_to_show(line, 300) for line in cause.lines),
+    return _fit_to_show(cause)._replace(
         node=cause.node or (own.nodes if not re.search(r"[,\[]", own.nodes) else ""),
         title=kind.title,
         group="unknown" if kind.group == "witness" else kind.group,
@@ -92,10 +90,11 @@ def _run_of(folder: str) -> RunFolder | None:
     return RunFolder.at(found) if found else None
 
 
-def _fit_to_show(text: str, length: int) -> str:
+def _fit_to_show(cause: Cause) -> Cause:
     """Secrets go first, since half of one could not be recognised."""
-    text = _SECRET.sub(lambda found: f"{found[1] or ''}***", hide_secrets(text)[: 4 * length])
-    return re.sub(r"\x1b\[[\d;]*m", "", text)[:length]
+    text = re.sub(r"\x1b\[[\d;]*m", "", hide_secrets("\n".join([cause.summary, *cause.lines])))
+    summary, *lines = (_SECRET.sub(lambda found: f"{found[1] or ''}***", line[:1600]) for line in text.split("\n"))
+    return cause._replace(summary=summary[:400], lines=tuple(line[:300] for line in lines))
 
 
 def _by_state(state: str, folder: str, log: str, file: str, kinds: Kinds) -> Cause:
@@ -177,9 +176,8 @@ def _from_whole_log(log: str, file: str, own: StatusFile, kinds: Kinds) -> Cause
             return Cause(**saved)._replace(file=file, witnesses=tuple(saved["witnesses"]))
     cause = _from_text(errors_and_end(file, bool(own.restarts)), file, own, kinds)
     if size >= _WORTH_KEEPING:
-        shown = {"summary": _fit_to_show(cause.summary, 400), "lines": [_fit_to_show(x, 300) for x in cause.lines]}
         with contextlib.suppress(UsageError):
-            write_atomic(kept, json.dumps({**cause._asdict(), **shown, "key": key}), os.stat(file).st_mode & 0o666)
+            write_atomic(kept, json.dumps({**_fit_to_show(cause)._asdict(), "key": key}), os.stat(file).st_mode & 0o666)
     return cause
 
 
