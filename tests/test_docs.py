@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 from project import DEMOS, ROOT, sh
 
-from expcompile.record import Attempt, Job, RunRecord, SavedScript
+from expcompile.attempts import Attempt, Job
+from expcompile.record import RunRecord, SavedScript
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"(?ms)^```(\w+)\n(.*?)^```$")

@@ -16,9 +16,9 @@ from expcompile.settings.sbatch_options import seconds
 from expcompile.yaml.words import Word, expanded, filled
 
 if TYPE_CHECKING:
+    from expcompile.attempts import Commit
     from expcompile.plan.pipeline.study import Study
     from expcompile.plan.sweep.space import SearchPlan
-    from expcompile.record import Commit
     from expcompile.snapshot.store import Snapshot
 
 

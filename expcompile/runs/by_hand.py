@@ -7,9 +7,10 @@ command that opens the folder makes record.json and config.yaml from these.
 import contextlib
 import os
 
+from expcompile.attempts import Attempt, Commit, Job, record_from_json
 from expcompile.errors import UsageError
 from expcompile.files import read_text, write_atomic
-from expcompile.record import RECORD_FORMAT, Attempt, Commit, Job, RunRecord, record_from_json
+from expcompile.record import RECORD_FORMAT, RunRecord
 from expcompile.runs.folder import RECORD, STARTED, TABLE, file_mode, read_status, write_record
 from expcompile.schedulers.local.procfs import ticks_in
 from expcompile.script.record_comment import read_record_comment

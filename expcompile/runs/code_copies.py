@@ -6,8 +6,9 @@ import shutil
 import subprocess
 from collections.abc import Iterable
 
+from expcompile.attempts import CodeVersion
 from expcompile.files import read_text
-from expcompile.record import CodeVersion, RunRecord
+from expcompile.record import RunRecord
 from expcompile.runs.change import FolderChange
 from expcompile.runs.code_versions import copies_in_use
 from expcompile.runs.folder import RunFolder

@@ -3,9 +3,9 @@
 import os
 from collections import Counter
 
+from expcompile.attempts import CodeVersion
 from expcompile.files import read_text
 from expcompile.plan.tasks import Task
-from expcompile.record import CodeVersion
 from expcompile.runs.folder import RunFolder
 
 

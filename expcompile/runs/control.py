@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from expcompile.attempts import Attempt
 from expcompile.errors import ExpcompileError, JobFailedError, SlurmError, SlurmUnreachableError, UsageError
 from expcompile.files import read_text, write_atomic
 from expcompile.plan.tasks import Task, downstream
-from expcompile.record import Attempt
 from expcompile.runs.change import FolderChange, await_change, clear_up
 from expcompile.runs.folder import CANCELLED, TABLE, RunFolder
 from expcompile.runs.states import UNKNOWN, RunStatus, TaskStatus

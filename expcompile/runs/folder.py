@@ -11,10 +11,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from expcompile.attempts import Attempt, record_from_json
 from expcompile.errors import ExpcompileError, UsageError
 from expcompile.files import IGNORE_ALL, make_ignored, read_text, write_atomic
 from expcompile.plan.tasks import Task
-from expcompile.record import RECORD_FORMAT, Attempt, RunRecord, as_json, record_from_json
+from expcompile.record import RECORD_FORMAT, RunRecord, as_json
 from expcompile.runs.lock import Lock, is_locked, take_lock
 
 RECORD = "record.json"

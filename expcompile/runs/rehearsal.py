@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from expcompile.record import Attempt
+from expcompile.attempts import Attempt
 from expcompile.runs.folder import CANCELLED, RunFolder, read_status
 from expcompile.runs.states import RunStatus, TaskStatus
 

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from expcompile.attempts import Job
 from expcompile.phrases import counted
-from expcompile.record import Job, as_json
+from expcompile.record import as_json
 from expcompile.runs.code_versions import versions_run
 from expcompile.runs.folder import RunFolder
 

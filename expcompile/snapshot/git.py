@@ -4,8 +4,8 @@ import os
 import re
 import shutil
 
+from expcompile.attempts import Commit
 from expcompile.files import read_text
-from expcompile.record import Commit
 from expcompile.snapshot.code_files import Tree, git, project_of, sent_to
 
 

@@ -8,10 +8,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from expcompile.attempts import Attempt
 from expcompile.diagnosis.logs import state_in_log
 from expcompile.plan.gres import resources
 from expcompile.plan.request import ResourceRequest, read_request
-from expcompile.record import Attempt, RunRecord, SavedScript
+from expcompile.record import RunRecord, SavedScript
 from expcompile.runs.change import OLD_OUTPUT
 from expcompile.runs.folder import STATUS, RunFolder, StatusFile, read_status
 from expcompile.runs.states import ENDED, UNKNOWN, RunStatus, TaskStatus

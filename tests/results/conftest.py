@@ -50,7 +50,7 @@ def start(project, monkeypatch):
 @pytest.fixture
 def finished(project):
     """`finished([(VALUES, STATE, CSV), ...])` gives a sweep's folder as its jobs would have left it, running none."""
-    from expcompile.record import Attempt
+    from expcompile.attempts import Attempt
     from expcompile.runs.folder import create_run
     from expcompile.script.record import plan_record
 

@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from expcompile.attempts import Attempt, Job
 from expcompile.errors import SlurmError, UsageError
 from expcompile.files import read_text, write_atomic
-from expcompile.record import Attempt, Job
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.states import ENDED
 from expcompile.schedulers import Notify

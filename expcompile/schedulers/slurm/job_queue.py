@@ -5,8 +5,8 @@ import os
 import re
 from collections.abc import Collection, Sequence
 
+from expcompile.attempts import Job
 from expcompile.errors import SlurmError
-from expcompile.record import Job
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.states import ENDED, OUT_OF_REACH, UNKNOWN, QueueEntry
 from expcompile.schedulers.slurm import commands

@@ -6,9 +6,9 @@ import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 
+from expcompile.attempts import Job
 from expcompile.errors import UsageError
 from expcompile.files import list_folder, read_text, write_atomic
-from expcompile.record import Job
 from expcompile.runs.folder import CANCELLED, CLAIM, TABLE, DamagedRunError, RunFolder, StatusFile, read_status
 from expcompile.runs.states import ENDED, OUT_OF_REACH, UNKNOWN, QueueEntry, RunStatus, summed
 from expcompile.runs.verdict import BY_ITSELF, Evidence, JobState, status_in_one_job

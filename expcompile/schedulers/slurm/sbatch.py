@@ -7,10 +7,11 @@ import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from expcompile.attempts import Job
 from expcompile.errors import SlurmError, SlurmUnreachableError, UsageError
 from expcompile.files import read_text, write_atomic
 from expcompile.plan.tasks import Task, array_range, arrays_of, table
-from expcompile.record import Job, SavedScript
+from expcompile.record import SavedScript
 from expcompile.runs.folder import RunFolder, file_mode
 from expcompile.schedulers import Notify
 from expcompile.schedulers.local import processes
