@@ -17,7 +17,7 @@ def closed_bits(sources: Iterable[str], place: str) -> int:
     closed = 0
     for path in map(os.path.realpath, filter(os.path.exists, sources)):
         needed = 0o4  # to read it, and then to pass through each folder that does not guard `place` as well
-        while path != os.path.commonpath([path, place]):
+        while not f"{place}/".startswith(f"{path.rstrip('/')}/"):
             facts = os.stat(path)
             closed |= 0 if facts.st_mode & needed else 0o007
             closed |= 0 if facts.st_mode & (needed << 3 if facts.st_gid == group else needed) else 0o070

@@ -4,8 +4,6 @@ import argparse
 import os
 import sys
 
-from expcompile.api.files import write_derived
-from expcompile.api.shell_file import is_shell_file
 from expcompile.cli.file_options import add_experiment, load_experiment, load_shell_file
 
 
@@ -20,8 +18,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    is_local = args.command == "script"
-    is_shell = is_local and is_shell_file(args.file)
+    is_shell = is_local = args.command == "script"
+    if is_local:
+        from expcompile.api.shell_file import is_shell_file
+
+        is_shell = is_shell_file(args.file)
     experiment = load_shell_file(args) if is_shell else load_experiment(args, makes_job=True)
     experiment = experiment.without_checks() if args.no_preflight else experiment
     for problem in () if is_local else experiment.sbatch_warnings():
@@ -29,6 +30,8 @@ def run(args: argparse.Namespace) -> int:
     if not args.output:
         sys.stdout.write(experiment.script() if is_local else experiment.sbatch())
         return 0
+    from expcompile.api.files import write_derived
+
     for name, text in (experiment.script_files() if is_local else experiment.sbatch_files()).items():
         write_derived(path := os.path.join(args.output, name), text, args.file, 0o777)
         print(path)

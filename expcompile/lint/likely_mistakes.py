@@ -153,7 +153,11 @@ def small_amounts(launch_plan: LaunchPlan) -> Iterator[Problem]:
         at = config.at(key, f"slurm.extra.{option.replace('-', '_')}", "slurm")
         if at.origin == "site":
             continue
-        if option in ("time", "time-min") and (time := re.fullmatch(r"(\d+):(\d+)|([1-9]\d?)", text)):
+        if (
+            option in ("time", "time-min")
+            and text.count(":") < 2
+            and (time := re.fullmatch(r"(\d+):(\d+)|([1-9]\d?)", text))
+        ):
             large, small = int(time[1] or time[3]), int(time[2] or 0)
             words = " and ".join(counted(n, unit) for n, unit in ((large, "minute"), (small, "second")) if n)
             spelt = [f"{large}{a}" * bool(large) + f"{small}{b}" * bool(small) for a, b in ("ms", "hm")]

@@ -75,12 +75,13 @@ def job_variables(config: ResolvedConfig) -> list[str]:
     names = {*names_in(words), *(call[1] for call in calls if call)} - env.vars.keys()
     for name, value in env.vars.items():
         names.update(read for read in names_in([value or ()]) if read == name or read not in env.vars)
+    names = {name for name in names if not _is_incidental(name) and not is_surely_secret(name)}
     if names:  # a guess can be tried against a hash, so a password gets none, whatever its variable is called
         given = [*map(shown, words), *(f"{key}={shown(value)}" for key, value in env.vars.items() if value)]
         given += [f"{path[-1]}={node.text}" for path, node in strings(config.content)]
         reads = re.findall(r"([\w-]+)[= ]\$\{(?:oc\.env:)?(\w+)", " ".join(given))
         names -= {name for key, name in reads if is_secret_key(key) and is_secret(name, suspect=True)}
-    return sorted(name for name in names if not _is_incidental(name) and not is_surely_secret(name))
+    return sorted(names)
 
 
 def _is_incidental(name: str) -> bool:

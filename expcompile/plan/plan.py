@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import Problem
 from expcompile.plan.launch.directives import Directives
@@ -16,8 +16,9 @@ from expcompile.settings.sbatch_options import seconds
 from expcompile.yaml.words import Word, expanded, filled
 
 if TYPE_CHECKING:
-    from expcompile.attempts import Commit
+    from expcompile.plan.loops import Loops
     from expcompile.plan.pipeline.study import Study
+    from expcompile.plan.remembered import Remembered
     from expcompile.plan.sweep.space import SearchPlan
     from expcompile.snapshot.store import Snapshot
 
@@ -38,35 +39,6 @@ class JobScript(NamedTuple):
         return bool(self.directives)
 
 
-class Loops(NamedTuple):
-    """A shell file's blocks, laid out for the dispatcher."""
-
-    setup: str
-    loop: str
-    main: str
-    close: str  # up to the end of the outermost loop
-    after: str  # the rest, which waits for the passes as it did when they ran in turn
-    variables: list[str]  # their values name a pass
-    fingerprint: str
-
-
-class Remembered(TypedDict, total=False):
-    """How a plan was made, which its run's record keeps for a later `--resume`."""
-
-    overrides: list[str]
-    multirun: bool
-    sweeps: list[list[str]]  # the overrides of each sweep that the run has joined
-    points_elsewhere: list[str]
-    from_stage: str | None
-    only_stage: str | None
-    no_preflight: bool
-    after_runs: list[str]
-    git: "Commit | None"  # of the run whose code a rerun takes
-    closed: int
-    pass_fingerprint: str  # of a shell sweep's loops
-    format_1_fingerprints: dict[str, str]
-
-
 class Plan(NamedTuple):
     kind: str  # single, sweep, pipeline or study: a word to show to people
     config: ResolvedConfig  # of a sweep, its first point's
@@ -76,8 +48,8 @@ class Plan(NamedTuple):
     notes: tuple[str, ...] = ()  # a pipeline's banner
     force: bool = False
     config_folders: tuple[str, ...] = ()  # that a running Hydra app has named, for the snapshot
-    remembered: Remembered = {}  # noqa: RUF012 (replaced, never changed)
-    loops: Loops | None = None  # of a shell file, which has these instead of launch plans and tasks
+    remembered: "Remembered" = {}  # noqa: RUF012 (replaced, never changed)
+    loops: "Loops | None" = None  # of a shell file, which has these instead of launch plans and tasks
     search: "SearchPlan | None" = None  # of a sweep whose tasks are trials
     graph: dict[str, tuple[str, ...]] | None = None  # all that each stage waits for, unless they simply run in turn
     study: "Study | None" = None  # of a pipeline that is swept

@@ -88,7 +88,12 @@ def _environment(overrides: str | None) -> jinja2.Environment:
         shown=shown,
         indented=_indented,
     )
-    environment.globals.update(directive=quoting.directive, python=sys.executable)
+
+    def shell_file(name: str) -> str:
+        """What `include` gives for a `.sh` file, without the cost of loading it as a template."""
+        return jinja2.FileSystemLoader([*filter(None, [overrides]), TEMPLATES]).get_source(environment, name)[0]
+
+    environment.globals.update(directive=quoting.directive, python=sys.executable, shell_file=shell_file)
     return environment
 
 

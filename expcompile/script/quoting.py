@@ -13,7 +13,7 @@ _ALWAYS_BARE = ("SLURM_NODEID", "SLURM_JOB_ID", "MASTER_ADDR", "MASTER_PORT")
 _KEYWORDS = ("if", "then", "else", "elif", "fi", "case", "esac", "for", "while", "until", "do", "done", "in", "time")
 _WIDTH = 100  # of a command that keeps its arguments on one line
 _LONGEST = 152  # of a line before it is indented
-_LOOKS_UNEXPANDED = re.compile(r"\A'~/|\A'.*(\$[\w{(]|`)")
+_LOOKS_UNEXPANDED = r"'~/|'.*(\$[\w{(]|`)"
 
 
 def quote(value: Word | str) -> str:
@@ -28,7 +28,8 @@ def quote(value: Word | str) -> str:
 def script_word(value: Word | str) -> str:
     """`quote` for a script. shellcheck takes `'$HOME'` for a mistake, and `$'$HOME'` for what it is."""
     quoted = quote(value)
-    return _escaped(value if isinstance(value, str) else shown(value)) if _LOOKS_UNEXPANDED.match(quoted) else quoted
+    is_doubtful = quoted[0] == "'" and re.match(_LOOKS_UNEXPANDED, quoted)
+    return _escaped(value if isinstance(value, str) else shown(value)) if is_doubtful else quoted
 
 
 def _escaped(text: str) -> str:
@@ -54,6 +55,8 @@ def _double_quoted(part: str | Var | Expression) -> str:
             return f"${{{part.name}-{plain}}}"
         # Inside double quotes, single quotes in a default would be kept as text.
         return f'"${{{part.name}-"{"".join(map(_double_quoted, default))}"}}"'
+    if _BARE.fullmatch(part):
+        return part
     # `!` cannot be escaped within double quotes, and an interactive shell would expand it.
     return re.sub(r"[\x00-\x1f\x7f!]+", lambda match: f'"{_text(match[0])}"', re.sub(r'([\\"$`])', r"\\\1", part))
 

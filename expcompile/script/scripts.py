@@ -13,7 +13,6 @@ from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.launch.shell_functions import early_entry, plan_body
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.planner import local_job_script, slurm_job_scripts
-from expcompile.plan.shared_machine import dispatcher_settings, shares_machine
 from expcompile.plan.tasks import Task, array_range, arrays_of, table
 from expcompile.script import helpers
 from expcompile.script.jinja import render
@@ -74,7 +73,12 @@ def _layout(
 ) -> tuple[str, dict[str, Any]]:
     """The template, and what it is given."""
     settings, each = plan.config.settings, job.launch_plans
-    dispatches = not slurm and shares_machine(plan)
+    local = None
+    if not slurm:
+        from expcompile.plan.shared_machine import dispatcher_settings, shares_machine
+
+        local = dispatcher_settings(settings.launch) if shares_machine(plan) else None
+    dispatches = local is not None
     requeue = each[0].config.settings.launch.requeue if slurm else None
     closed = closed_for([plan.config, *(one.config for one in plan.launch_plans)], plan.config.output_dir)
     stages, bodies = {}, []
@@ -113,7 +117,7 @@ def _layout(
         "privately": f"privately {'g' * bool(closed & 0o070)}{'o' * bool(closed & 0o007)} " if closed else "",
         "requeue": requeue,
         "monitors": ["watchdog"] * ("lib/watchdog.sh.j2" in names) + ["requeue"] * bool(requeue),
-        "local": dispatcher_settings(settings.launch) if dispatches else None,
+        "local": local,
         "helpers": dict.fromkeys([*(helpers.CORE[:1] if is_brief else helpers.CORE), *names]),
     }
 

@@ -9,8 +9,9 @@ from expcompile.yaml.words import Part, Var, Word, shown, word
 
 _HINTS = {"token", "secret", "secrets", "pass", "password", "passwd", "passphrase", "pw", "pwd", "key", "apikey", "pat"}
 _HINTS |= {"auth", "authorization", "bearer", "cred", "creds", "credential", "credentials", "webhook", "dsn", "cookie"}
+_KEYS = (f"{kind}{joint}KEY" for kind in ("API", "ACCESS", "SECRET", "PRIVATE") for joint in ("", "_"))
+_ENDINGS = ("TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", *_KEYS)
 # These are compiled on first use, which most commands never reach.
-_NAME = r"(?i)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|SECRET|PRIVATE)_?KEY)(_?\d+)?$"
 _VALUE = (
     r"^(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=.*[A-Z0-9])[\w.-]{16,}$|-----BEGIN .*PRIVATE KEY"
     r"|://[^/:@\s]*:(?!\d+/)[^@\s]+@|://hooks\.|[?&](?i:[\w-]*(token|sig|signature|key))="
@@ -20,6 +21,12 @@ _HARMLESS = r".{0,7}|[-+0-9.,e ]{8,15}|(~|\.{0,2})/.*"  # a short word, numbers 
 _SHORTEST_UNIQUE = 12  # a shorter secret, such as `postgres`, may be in a text by chance
 
 
+def _ends_as_secret(name: str) -> bool:
+    """As `HF_TOKEN` and `API_KEY_2` do."""
+    unnumbered = name.rstrip("0123456789")
+    return (name if unnumbered == name else unnumbered.removesuffix("_")).upper().endswith(_ENDINGS)
+
+
 def names_secret(text: str) -> bool:
     """Whether a key or a flag, such as `--api-key`, may stand before a secret."""
     return not _HINTS.isdisjoint(re.findall("[a-z]+", text.lower()))
@@ -27,18 +34,18 @@ def names_secret(text: str) -> bool:
 
 def is_secret_key(key: str) -> bool:
     """Whether a key, such as `hf_token`, surely stands before a secret."""
-    return bool(re.search(_NAME, key)) or key.lower().endswith(("credential", "credentials"))
+    return _ends_as_secret(key) or key.lower().endswith(("credential", "credentials"))
 
 
 def is_written_secret(name: str, text: str) -> bool:
     """Whether a variable's value in a file is a secret, and not a path or a placeholder for one."""
-    return bool((re.search(_NAME, name) and re.fullmatch(r"[^\s/~.<]\S{7,}", text)) or re.search(_VALUE, text))
+    return bool((_ends_as_secret(name) and re.fullmatch(r"[^\s/~.<]\S{7,}", text)) or re.search(_VALUE, text))
 
 
 def is_secret(name: str, suspect: bool = False) -> bool:
     """With `suspect`, the variable is used as a secret would be, so its value must look harmless."""
     value = os.environ.get(name, "")
-    if re.search(_NAME, name) or re.search(_VALUE, value):
+    if _ends_as_secret(name) or re.search(_VALUE, value):
         return True
     return not re.fullmatch(_HARMLESS, value) and bool(suspect or names_secret(name) or re.search(_RANDOM, value))
 
@@ -48,7 +55,7 @@ def is_surely_secret(name: str, value: str | None = None) -> bool:
     value = os.environ.get(name, "") if value is None else value
     if not value:
         return False
-    if re.search(_NAME, name):
+    if _ends_as_secret(name):
         return value.lower() not in ("0", "1", "true", "false")
     return bool(
         re.search(_VALUE, value)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from expcompile.errors import Location, UsageError, bad_input
 from expcompile.plan.fingerprint import fingerprint_of
-from expcompile.plan.plan import Loops, Plan
+from expcompile.plan.loops import Loops
+from expcompile.plan.plan import Plan
 from expcompile.resolve.config import resolve
 from expcompile.settings.experiment_file import Document, from_mapping, override_location
 from expcompile.shell_sweep.blocks import BlockScript, parse_blocks

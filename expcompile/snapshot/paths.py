@@ -10,7 +10,8 @@ from expcompile.files import read_text
 from expcompile.hydra_app.detection import module_source
 from expcompile.plan.launch.environment import SetUp
 from expcompile.plan.launch.launch_plan import LaunchPlan
-from expcompile.plan.plan import Loops, Plan
+from expcompile.plan.loops import Loops
+from expcompile.plan.plan import Plan
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Sources, Tree, is_small_file, suffix
 from expcompile.snapshot.shell_code import (

@@ -172,12 +172,12 @@ def merged(base: Map, over: Map) -> Map:
 
 def walk(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Node]]:
     """Every node, in the order of the file."""
-    left = [(path, node)]
-    while left:
-        path, node = left.pop()
-        yield path, node
-        if not isinstance(node, Scalar):
-            left += reversed([((*path, key), item) for key, item in children(node)])
+    yield path, node
+    for key, item in children(node):
+        if isinstance(item, Scalar):
+            yield (*path, key), item
+        else:
+            yield from walk(item, (*path, key))
 
 
 def strings(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Scalar]]:

@@ -46,7 +46,7 @@ def plan_directives(config: ResolvedConfig, layout: ProcessLayout, gpus: int) ->
     if cpus and not given.get("cpus-per-gpu"):
         options["cpus-per-task"] = str(max(1, cpus // layout.tasks_per_node))
     option, _, pattern = (terms.gpu_request or "gres=gpu:{count}").partition("=")
-    asked = {resource.name for resource in resources(str(given.get("gres") or ""))}
+    asked = {resource.name for resource in resources(str(gres))} if (gres := given.get("gres")) else set()
     is_asked_for = asked & {"gpu", "dcu", pattern.partition(":")[0]} or any(map(given.get, GPU_OPTIONS))
     if gpus and not is_asked_for:
         per_task = math.ceil(gpus / layout.tasks_per_node)

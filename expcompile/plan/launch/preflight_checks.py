@@ -58,7 +58,8 @@ def switched_on(checks: Iterable[Check], config: ResolvedConfig) -> list[Check]:
 
 def path_check(needed: NeededPath) -> Check:
     text = "".join(part for part in needed.path if isinstance(part, str))
-    kind = "pattern" if re.search(r"[*?\[]|\{.*(\.\.|,).*\}", text) else "path"
+    is_pattern = any(mark in text for mark in "*?[") or ("{" in text and re.search(r"\{.*(\.\.|,).*\}", text))
+    kind = "pattern" if is_pattern else "path"
     return Check(kind, (needed.path,), needed.at, needed.when == "always" and _is_known_early([needed.path]))
 
 

@@ -164,7 +164,7 @@ def _require_optuna(at: Location) -> None:
     found = next((one.version for one in importlib.metadata.distributions(name="optuna")), "none")
     if tuple(map(int, re.findall(r"\d+", found)[:2])) < (4, 3):
         message = f"a search needs Optuna 4.3 or later, and this Python has {found}"
-        raise bad_input("unsupported", message, at, "Run `pip install 'expcompile[search]'`.")
+        raise bad_input("unsupported", message, at, 'In a clone of expcompile, run: pip install ".[search]"')
 
 
 def _kind(item: Cell, compiled: Collection[str]) -> str:
