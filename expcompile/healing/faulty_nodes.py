@@ -29,7 +29,8 @@ def note(start: Start) -> None:
     if start.node:
         with contextlib.suppress(UsageError):
             name = f"{start.start:.0f}-{start.job}.{start.restarts}"
-            write_atomic(f"{state_folder()}/faults/{name}", json.dumps(fault | {"place": place_of(start)}))
+            # The cause is a line of the log, and the run may be closed to others.
+            write_atomic(f"{state_folder()}/faults/{name}", json.dumps(fault | {"place": place_of(start)}), 0o600)
 
 
 def _recent() -> Iterator[dict[str, str]]:
