@@ -26,9 +26,9 @@ DOCS = Path(__file__).parent
 NOTICE = "<!-- Written by docs/generate.py from {}. Change that, and run the script. -->"
 EXIT_CODES = {
     0: "Done.",
-    errors.JobFailedError.exit_code: "The job failed, timed out or was cancelled.",
+    errors.JobFailedError.exit_code: "The job failed, timed out or was cancelled. For `clean`, a named run stays.",
     errors.ConfigError.exit_code: "A bad call or a bad file. For `check`, any error; with `--strict`, any warning.",
-    errors.PreflightError.exit_code: "Preflight failed.",
+    errors.PreflightError.exit_code: "Preflight, a check before the launch or the dry start failed.",
     errors.SlurmError.exit_code: "Slurm refused the request or would refuse it, or Slurm or a host is out of reach.",
     130: "Interrupted.",
     141: "The reader of the output went away.",
