@@ -238,6 +238,17 @@ def test_previewing_runs_none_of_the_users_code_and_writes_nothing(project, serv
     assert not (project.path / "outputs").exists()
 
 
+@pytest.mark.cluster
+def test_submitting_makes_the_dry_start(project, dry_start, serve, page):
+    project.write("train.py", "import absent\nif __name__ == '__main__':\n    pass\n")
+    project.write("a.yaml", "launch: {num_gpus: 0}")
+    page.goto(serve("a.yaml").url)
+    click(page, "Submit…")
+    click(page, "Submit to Slurm")
+    expect(box(page, "error")).to_contain_text("there is no module `absent`")
+    assert not project.runs()
+
+
 def test_without_the_token_there_is_nothing(project, serve, page):
     project.write("a.yaml", FILE)
     project.write(".streamlit/config.toml", '[server]\naddress = "127.0.0.2"\n[browser]\ngatherUsageStats = true\n')
