@@ -30,7 +30,7 @@ GROUPS: dict[str, dict[str, CatalogueRow]] = {
         "unknown-site": _error("No profile has this name, or profiles extend each other in a circle."),
         "bad-sweep": _error("A sweep is malformed, or has no point."),
         "bad-stage": _error("A stage's name, workers or GPUs do not add up."),
-        "unsupported": _error("Two features cannot be used together, such as a sweep and a pipeline."),
+        "unsupported": _error("Two features cannot be used together, such as a search and a pipeline."),
         "secret": _either("A token or password would be written into the script. A warning if the file holds it."),
         "no-unit": _warning("A time or size has no unit, and Slurm reads it as minutes or megabytes."),
     },
