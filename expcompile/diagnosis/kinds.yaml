@@ -25,7 +25,7 @@ gpu_memory:
     - (CUDA|HIP|NPU|XPU) out of memory
     - '(CUDA|HIP) error: out of memory'
     - (Cuda|HIP) failure (\d+ )?'out of memory'
-    - Failed to CUDA calloc
+    - Failed to CUDA [cm]alloc
     - (CU|HIP)(BLAS|DNN|SOLVER)_STATUS_ALLOC_FAILED
     - 'RESOURCE_EXHAUSTED: Out of memory'
   advice: Lower the batch size and accumulate gradients, or use mixed precision, activation checkpointing or larger GPUs.
@@ -70,11 +70,14 @@ mismatch:
     - hipErrorNoBinaryForGpu
     - compiled with an unsupported toolchain
     - cuDNN version incompatibility
+    - Mismatched NCCL version|NCCL version mismatch
+    - package doesn't have NCCL built in
     - Found no NVIDIA driver
     - Torch not compiled with CUDA enabled
     - 'undefined symbol: '
     - version .(GLIBC|GLIBCXX|CXXABI)_[\d.]+. not found
     - '\.so[.\d]*: cannot open shared object file'
+  maybe: [CUDA driver initialization failed, Unexpected error from cudaGetDeviceCount]
   advice: Install builds that fit the nodes' driver and each other, and check `env.modules`. `expcompile site probe` shows the driver.
 port_in_use:
   title: a port is in use
@@ -82,19 +85,27 @@ port_in_use:
   match: [EADDRINUSE, '[Aa]ddress already in use']
   advice: Another process on the node has the port. Run again, and let the program take its port from `MASTER_PORT`.
 network_setup:
-  title: NCCL cannot use the network
+  title: NCCL or gloo cannot use the network
   group: environment
-  match: ['[Nn]o socket interface found', 'ibv_(reg_mr\w*|create_(cq|qp)) failed.*Cannot allocate memory']
-  advice: Check `NCCL_SOCKET_IFNAME` and `NCCL_IB_HCA`, and that `ulimit -l` is unlimited on the nodes.
+  match:
+    - '[Nn]o socket interface found'
+    - ibv_(reg_mr\w*|create_(cq|qp)) failed.*Cannot allocate memory
+    - Failed to initialize any NET plugin
+    - Unable to find address for
+  advice: Check `NCCL_SOCKET_IFNAME`, `GLOO_SOCKET_IFNAME`, `NCCL_NET` and `NCCL_IB_HCA`, and that `ulimit -l` is unlimited on the nodes.
 network:
   title: an InfiniBand or NCCL network error
   group: hardware
   second_hand: true
   match:
     - 'NET/IB ?: Got completion (from peer|with error)'
-    - NET/IB ?:.*(async fatal event|encountered a fatal error)
+    - NET/IB ?:.*async fatal event
+    - communicator encountered a fatal error \(detected in
     - NET/OFI .*completed with error
-  maybe: ['Call to ibv_\w+ failed', 'NET/IB ?:.*Got async', 'socket\w+.*(No route to host|Network is unreachable)']
+  maybe:
+    - Call to ibv_\w+ failed
+    - 'NET/IB ?:.*(Got async|async event: port error)'
+    - (socket|ncclOsSocket)\w+.*(No route to host|Network is unreachable)
   advice: Run again; the fault can be at either end of the link. If it comes back, send these lines to the administrators.
 rendezvous:
   title: the rendezvous timed out
@@ -115,14 +126,17 @@ dataloader_worker:
 segfault:
   title: a segmentation fault
   group: program
-  match: [killed by SIGSEGV, Segmentation fault]
+  match: ['(killed by|terminated with signal) SIGSEGV', Segmentation fault]
   advice: Native code crashed. With `env.vars.PYTHONFAULTHANDLER=1`, the log shows the Python line that called it.
 
 # What a rank says when another is at fault. `has_stopped_for_warning` in requeue.sh knows the commonest.
 collective_timeout:
   title: a collective timed out
   group: witness
-  match: [Watchdog caught collective operation timeout, 'Timed out waiting \d+ms for']
+  match:
+    - Watchdog caught collective operation timeout
+    - Timed out waiting \d+ms for
+    - (failed to pass|timed out in|successfully reached) monitoredBarrier
   advice: Check that every rank makes the same collective calls. `launch.watchdog` records where each one waits.
 lost_peer:
   title: a connection to another rank was lost
@@ -139,7 +153,8 @@ nccl:
   title: an NCCL error
   group: unknown
   vague: true
-  maybe: ['nccl(System|UnhandledCuda|Internal)Error', 'unhandled (system|cuda) error']
+  # Whatever else NCCL reports: it need not be the program's mistake.
+  maybe: ['nccl(System|UnhandledCuda|Internal)Error', 'unhandled (system|cuda) error', 'NCCL [Ee]rror( in:|:| \d)']
   advice: Run again with `env.vars.NCCL_DEBUG=WARN`, so that NCCL says what failed.
 
 # These are told by Slurm, the script or the way that a process ended.
@@ -178,6 +193,7 @@ setup:
 killed:
   title: killed from outside
   group: unknown
+  maybe: [terminated with signal SIGKILL]
   advice: Most often the kernel does this when memory runs out. `expcompile usage` shows the peak.
 cancelled:
   title: cancelled
@@ -185,4 +201,5 @@ cancelled:
 unknown:
   title: an unknown cause
   group: unknown
+  maybe: [ProcessExitedException] # says only that a child of torch.multiprocessing ended
   advice: Read the log. A site profile's `failures` can teach expcompile this message.

@@ -16,6 +16,7 @@ _LABEL = re.compile(r"(?: *(\d+): )?(?:\[default\d+\]:)?(?:\[rank(\d+)\]: ?)?") 
 _TORCHRUN_ENTRY = re.compile(r"host +: (\S+)\n.*rank +: (\d+) .*\n.*exitcode +: (-?\d+)")
 _SRUN_ENTRY = re.compile(r"srun: error: (\S+): task (\d+): (Segmentation fault|Killed|Out Of Memory|Bus error)")
 _SRUN_STATUS = {"Segmentation fault": 139, "Killed": KILLED, "Out Of Memory": KILLED, "Bus error": 135}
+_STEP_ERROR = re.compile(r"(?m)^slurmstepd\S*: error: .*")
 _OPERATION = re.compile(r"OpType=(\w+)")
 
 
@@ -112,6 +113,8 @@ def _kind_of(error: Error, log: str, status: int | None, file: str, kinds: Kinds
         if last and (last.line not in own_lines(log, 1) or "arning" in last.line):
             last = last._replace(sure=False)
         by_signal = kinds.find(ending(status))
+        if not last and (of_step := kinds.find("\n".join(_STEP_ERROR.findall(log)))):
+            last = of_step._replace(sure=False)
         return last if last and last.sure else by_signal or last or Match("unknown", False, "")
     match = kinds.find(error.message) or Match("exception", True, "")
     if kinds[match.kind].vague:

@@ -156,6 +156,13 @@ def _at_fault(each: list[Rank], kinds: Kinds) -> Cause | None:
     if warned := next((rank for rank in waiting if kinds[rank.match.kind].group == "hardware"), None):
         return _blamed(warned, warned.said)
     if witness := next((rank for rank in each if rank not in others), None):
+        # gloo does not wait for a rank that has exited. A broken link looks the same, so this is a guess.
+        left = [rank for rank in others if rank.status == 0 and rank.when < witness.when]
+        if left and "by peer" in witness.said:
+            cause = _blamed(left[0], f"exited, and then rank {witness.number} lost its connection")
+            return cause._replace(
+                kind="early_exit", sure=False, file=witness.file, lines=witness.lines, witnesses=witnesses
+            )
         cause = _blamed(witness, f"{witness.said[:300]} (a witness; no rank has an error of its own)")
         kind = "collective_timeout" if witness.waited_in else cause.kind
         return cause._replace(kind=kind, sure=False, rank=None, node="", witnesses=witnesses)

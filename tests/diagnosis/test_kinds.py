@@ -1,4 +1,4 @@
-"""The model-labelled logs of failures.yaml, a site's own kinds, and what `why` prints."""
+"""The model-labelled logs of failures*.yaml, a site's own kinds, and what `why` prints."""
 
 import json
 import os
@@ -13,7 +13,8 @@ from expcompile.diagnosis.logs import state_in_log
 from expcompile.diagnosis.tasks import diagnose
 from expcompile.runs.folder import StatusFile
 
-CASES = yaml.safe_load(Path(__file__).with_name("failures.yaml").read_text())
+FILES = sorted(Path(__file__).parent.glob("failures*.yaml"))
+CASES = [case for file in FILES for case in yaml.safe_load(file.read_bytes())]
 TRACEBACK = r'\1\2Traceback (most recent call last):\n\1  File "train.py", line 9, in step\n\1    model(batch)\n\1'
 
 
