@@ -69,8 +69,10 @@ def _post(address: str, facts: dict[str, str]) -> str:
     headers = {"Content-Type": "application/json", "User-Agent": "expcompile"}
     for is_last in (False, True):
         try:
-            with urllib.request.urlopen(urllib.request.Request(address, body, headers), timeout=_PATIENCE / 2):
-                return ""
+            with urllib.request.urlopen(
+                urllib.request.Request(address, body, headers), timeout=_PATIENCE / 2
+            ) as answer:
+                return "" if answer.url == address else "the address has moved, and a message does not follow it"
         except urllib.error.HTTPError as error:
             if is_last or error.code not in (429, 502, 503):  # after any other answer, it may have been delivered
                 return f"the server answered {error.code}"

@@ -102,8 +102,19 @@ class Mirror:
                 os.removedirs(os.path.dirname(path))  # or Python would still import an emptied package
         del self._files[name]
 
+    def _place_for(self, name: str) -> str:
+        """A link that someone made here may lead to their data, which is not ours to write into."""
+        folder = os.path.dirname(path := f"{self.folder}/{name}")
+        if not f"{os.path.realpath(folder)}/".startswith(f"{os.path.realpath(self.folder)}/"):
+            fix = f"Remove the link in {self.folder}, or the file from your project."
+            raise UsageError(
+                f"on the host, {name} lies behind a link that leaves the copy. Nothing was started.\n{fix}"
+            )
+        os.makedirs(folder, exist_ok=True)
+        return path
+
     def _link(self, name: str, target: str) -> None:
-        os.makedirs(os.path.dirname(path := f"{self.folder}/{name}"), exist_ok=True)
+        path = self._place_for(name)
         if os.path.islink(path):
             os.unlink(path)
         elif os.path.lexists(path):
@@ -114,8 +125,7 @@ class Mirror:
     def _write(self, name: str, mark: str, blocks: Iterator[bytes]) -> None:
         import filecmp
 
-        path, draft = f"{self.folder}/{name}", f"{os.path.dirname(self.folder)}/.arriving"
-        os.makedirs(os.path.dirname(path), exist_ok=True)
+        path, draft = self._place_for(name), f"{os.path.dirname(self.folder)}/.arriving"
         if suffix(name) in ("yaml", "yml"):
             blocks = iter([os.fsencode(self.mapped(os.fsdecode(b"".join(blocks))))])
         try:

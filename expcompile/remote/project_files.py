@@ -17,7 +17,8 @@ from expcompile.snapshot.code_files import CONFIG, SOURCE, Sources, Survey, Tree
 LARGEST = 10 << 20
 _SECRET_NAME = re.compile(
     r"(?i)(.*\.)?env(\.(?!ya?ml$|py$|sh$|example$|json$|toml$).*)?|.*\.(pem|key|p12|pfx)|id_(rsa|dsa|ecdsa|ed25519).*"
-    r"|\.(netrc|pypirc)|kaggle\.json|(.*[._-])?(secrets?|credentials?|api_?keys?|token)([._-]\w+)?\.(ya?ml|json|toml|ini|txt)"
+    r"|\.(netrc|pypirc)|kaggle\.json|client_secret.*\.json|(.*[._-])?(secrets?|credentials?|api_?keys?)\.(sh|bash|cfg)"
+    r"|(.*[._-])?(secrets?|credentials?|api_?keys?|token)([._-]\w+)?\.(ya?ml|json|toml|ini|txt)"
 )
 _SECRET_TEXT = re.compile(rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\\n|\s)+[\w+/]{20}")
 _FOR_BUILDING = re.compile(r"uv\.lock|\.python-version|(?i:README|LICEN[CS]E).*")  # an environment, with `env.uv`

@@ -40,6 +40,13 @@ def test_secrets_large_files_and_data_are_named_and_left_unless_asked_for(projec
         chosen(project, asked=[".."])
 
 
+def test_shell_files_of_secrets_and_google_s_are_left_too(project):
+    names = {"secrets.sh", "scripts/api_keys.sh", "client_secret_1-a.apps.example.json"}
+    for name in names:
+        project.write(name, "")
+    assert chosen(project).left.keys() == names
+
+
 def test_a_host_cannot_ask_for_a_file_by_saying_that_it_has_it(project):
     project.write(".env", "A=1"), project.write("../beside.py", "")
     changes = list(chosen(project).changes({".env": "", "../beside.py": ""}))
@@ -67,6 +74,15 @@ def test_links_stay_links_unless_they_bring_code_from_elsewhere(project, tmp_pat
 )
 def test_only_paths_in_the_project_are_mapped(text, expected):
     assert Mirror("/copy", ["/me/p"]).mapped(text) == (expected or text)
+
+
+def test_nothing_is_written_through_a_link_that_leaves_the_copy(tmp_path):
+    for name in ("copy", "scratch"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "copy/data").symlink_to(tmp_path / "scratch")
+    with pytest.raises(UsageError, match="behind a link"):
+        Mirror(str(tmp_path / "copy"), ["/me/p"])._write("data/x.yaml", "644 0", iter([b""]))
+    assert not any((tmp_path / "scratch").iterdir())
 
 
 @pytest.mark.parametrize("name", ["../x", "/etc/x", "a/../../x"])
