@@ -36,7 +36,7 @@ CASES = [
     ("unknown-site", "launch:\n  site: dcuu"),
     ("bad-sweep", "lr: 1\nlaunch: {sweep: {grid: {lr: []}}}"),
     ("bad-stage", "launch:\n  stages:\n  - name: a\n  - name: a"),
-    ("unsupported", "launch:\n  stages: [{name: a}]\n  sweep: {grid: {+lr: [1]}}"),
+    ("unsupported", "launch:\n  stages: [{name: a}]\n  sweep: {grid: {+lr: [1]}, pack: 2}"),
     ("secret", "env:\n  vars: {WANDB_API_KEY: 0123456789abcdef0123}"),
     ("secret", "env:\n  vars: {ANY: hf_AbCdEfGhIjKlMnOpQrStUv}"),
     ("secret", "env:\n  vars: {DB: 'postgres://me:pw@db.example/x'}"),

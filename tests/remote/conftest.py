@@ -86,4 +86,4 @@ def laptop(servers, tmp_path, monkeypatch, need):
     subprocess.run(["scancel", f"--user={server.user}"])
     for link in laptop.links.values():
         link.close()  # which ends the shared logins
-    shutil.rmtree(ssh_folder)
+    shutil.rmtree(ssh_folder, ignore_errors=True)  # ssh removes its socket meanwhile

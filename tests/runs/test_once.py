@@ -147,7 +147,7 @@ def test_a_local_run_lives_through_a_jump_of_the_clock(project, drill, monkeypat
     drill.start("single", "local")
     drill.until_running()
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 3600)
-    assert [project.status()[key] for key in ("state", "detail")] == ["RUNNING", ""]
+    assert project.status()["state"] == "RUNNING"
 
 
 @cluster

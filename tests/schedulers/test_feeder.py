@@ -1,5 +1,6 @@
 """A run with more jobs than may be queued. The lab enforces no limit, so sbatch is wrapped to refuse as Slurm does."""
 
+import json
 import os
 
 import pytest
@@ -65,6 +66,15 @@ def test_a_queue_that_the_first_jobs_filled_still_gets_a_feeder(project, sweep):
     sweep(1, 3)
     project.cli("submit", "x.yaml", "-m", "slurm.time=1,2,3,4,5", "slurm.begin=now+2", "--wait")
     assert ran(project) == [0] * 5
+
+
+def test_a_job_that_sbatch_has_just_refused_does_not_make_the_run_look_damaged(project, sweep):
+    sweep(1, 9)
+    project.cli("submit", "x.yaml", "-m", "slurm.time=1m,2m", "slurm.hold=true")
+    record = json.loads((file := project.runs()[0] / "record.json").read_text())
+    record["attempts"][0]["jobs"].append({"table": "queue/1-9.tsv"})
+    file.write_text(json.dumps(record))
+    assert project.status()["state"] == "PENDING"
 
 
 def test_a_study_is_fed_in_order_and_a_failure_stops_only_its_chain(project, sweep):

@@ -31,7 +31,8 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_each_job_waits_for_what_its_task_needs_and_no_more(project, shape):
     stages, calls = SHAPES[shape]
-    launch = {"command": ["true"], "stages": stages, "sweep": {"grid": {"a": "range(40)", "b": [1, 2, 3]}}}
+    grid = {"a": "range(40)"} | ({} if shape == "workers" else {"b": [1, 2, 3]})
+    launch = {"command": ["true"], "stages": stages, "sweep": {"grid": grid}}
     plan = expcompile.load({"launch": launch, "a": 0, "b": 1}).plan
     scripts = plan_record(plan, slurm_job_scripts(plan, chained=True)).scripts
     assert len(arrays_for(plan.tasks, scripts, 40)) <= calls

@@ -108,7 +108,10 @@ class _Matcher:
         """The job that each task was given to, and the task's index if that job is an array."""
         for job in self.jobs:
             script = self.run.record.scripts[job.script]
-            tasks, text = self.run.tasks(job.table or TABLE), read_text(f"{self.run.folder}/{job.table or TABLE}")
+            text = read_text(f"{self.run.folder}/{job.table or TABLE}")
+            if text is None and job.table and not job.id:
+                continue  # sbatch has just refused it, and the record has yet to say so
+            tasks = self.run.tasks(job.table or TABLE)
             rows = [row for row, line in enumerate(text.split("\n")) if line] if text else range(len(tasks))
             for row, task in zip(rows, tasks, strict=False):  # a study's array may have gaps
                 yield task.folder, (job, row // script.pack if script.mode == "array" else None)
