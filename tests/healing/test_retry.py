@@ -23,7 +23,8 @@ PROGRAM = """
         print("slurmstepd: error: Detected 1 oom-kill event(s) in StepId=1.batch.", file=sys.stderr)
         os.kill(os.getpid(), signal.SIGKILL)
     start = int(os.environ.get("SLURM_RESTART_COUNT", 0))
-    print("start", start, "on", os.environ["SLURMD_NODENAME"], "with", os.environ.get("SLURM_MEM_PER_NODE"))
+    node, memory = os.environ["SLURMD_NODENAME"], os.environ.get("SLURM_MEM_PER_NODE")
+    sys.stdout.write(f"start {start} on {node} with {memory}\\n")  # in one piece, which stderr cannot tear
     for name in sys.argv[1:][start : start + 1]:
         globals()[name]()
 """
