@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from project import LAB, LONG_TESTS, ROOT, SHARED, Project
+from project import LAB, ROOT, SHARED, Project
 
 
 def pytest_configure(config):
@@ -23,10 +23,6 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Tests that share the lab go first. Those that need it alone are spread among the ones that do not need it."""
     for item in items:
-        if item.nodeid.removeprefix("tests/").startswith(LONG_TESTS) and not os.environ.get(
-            "EXPCOMPILE_TEST_ALL_CASES"
-        ):
-            item.add_marker(pytest.mark.skip(reason="it is in tests/long_tests.txt; set EXPCOMPILE_TEST_ALL_CASES=1"))
         if item.get_closest_marker("browser"):  # one worker takes the whole file, and starts its browser once
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=lambda item: not item.get_closest_marker("slow"))  # so that no long test is the last to start

@@ -6,7 +6,6 @@ import gc
 import io
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -24,7 +23,6 @@ ROOT = Path(__file__).parent.parent
 DEMOS = ROOT / "demo_configs"
 PROGRAMS = ROOT / "tests" / "programs"
 SHARED = ROOT.parent / "shared"
-LONG_TESTS = tuple(re.findall(r"(?m)^\w.*", (ROOT / "tests/long_tests.txt").read_text()))
 LAB = Path(os.environ.get("SLURM_LAB", "/tmp/slurm-lab"))
 
 
