@@ -1,0 +1,229 @@
+"""Part of a snapshot by expcompile: a task neither goes on from other work's checkpoint by accident, nor replaces it.
+
+Nothing is written beside a checkpoint, where a program may take any file for one. For each that lies outside its
+task's folder, `.snapshots/.owners-UID/` says which work wrote it, and the task's `.saved/RANK` lists it. That list
+leaves with the task's old output when it starts clean. Paths in both are given from the output folder.
+"""
+
+import hashlib
+import json
+import os
+import re
+import sys
+
+import expcompile_task as task
+import expcompile_values as values
+from expcompile_links import REAL_COPY
+
+WEIGHTS, PROGRESS = "weights", "progress"  # what a checkpoint holds: a model, or also how far its training had come
+_BINARY = r"\.(pth?|pkl|pickle|np[yz]|msgpack|bin|tar|safetensors|keras|h5|joblib)"
+_BY_NAME = re.compile(
+    rf"(?i)(\.ckpt|\.distcp|/checkpoint-\d+/[^/]+|/(checkpoint|ckpt)([-_]?\d+)?(\.json|\.txt)?"
+    rf"|/(last|latest)_(ckpt|checkpoint)[^/]*|(ckpt|checkpoint)[^/]*/latest|(ckpt|checkpoint)[^/]*/(state|step|last|latest)\.(json|txt)"
+    rf"|((ckpt|checkpoint)[^/]*/?|(?<![a-z])(best|last|latest)(?![a-z]))[^/]*{_BINARY})$"
+)
+_FETCHING = re.compile(r"download|urlretrieve|^_?(fetch|extract_member|copyfile)$")
+_NUMBERED_FOLDER = re.compile(r"(/(checkpoint|ckpt|step|global_step|epoch|iter)[-_=]?\d+)/[^/]+$")
+_CODE = "shared-checkpoints"
+_saved = {}  # by this process: each checkpoint's name, with its path
+_unasked = {}  # the checkpoints of other work that this process has loaded, though no value asks for them
+has_loaded_its_own = []
+
+
+class Checkpoint:
+    """A file, or a numbered folder."""
+
+    def __init__(self, path):
+        self.path = _NUMBERED_FOLDER.sub(r"\1", os.path.realpath(os.fsdecode(path)))
+        self.name = _name(self.path)
+        self.is_outside = not (self.path + "/").startswith(os.path.realpath(task.folder()) + "/")
+        self._entry = f"{os.path.dirname(REAL_COPY)}/.owners-{os.getuid()}/{_digest(self.name, _disk(self.name))}"
+
+    def other_owner(self):
+        """The work that wrote it, unless that is this task or an earlier run of the very same."""
+        owner = self.is_outside and json.loads(task.read(self._entry) or "null")
+        if not owner or not (os.path.exists(self.path) or "*" in self.path):
+            return None
+        folder = os.path.join(_output(), owner["task"])
+        has_ended = task.status(folder).get("end") and "*" not in self.path
+        if has_ended and os.path.getmtime(self.path) > os.path.getmtime(folder + "/status.txt"):
+            return None  # something else has replaced it since
+        if owner["run"] != _run():
+            return None if owner["work"] == _work() else {**owner, "is": "another run"}
+        if owner["task"] == _task() and (self.name in _saved or self.name in _listed(folder)):
+            return None
+        if self.name not in _listed(folder):
+            return {**owner, "is": "old"}
+        return {**owner, "is": "beside" if _stage(owner["task"]) == _stage(_task()) else "another stage"}
+
+    def is_meant(self, owner):
+        """Whether the values ask for it as its writer's did not, or say to train the same for longer."""
+        if owner["asks"] != _digest(values.asking_for(self.name)):
+            return True
+        is_longer = any(length > owner["lengths"].get(key, 0) for key, length in values.lengths().items())
+        is_same = owner["is"] == "another run" and owner["values"] == _digest(values.apart_from_lengths(_run()))
+        return is_longer and owner["program"] == _program() and (is_same or owner["is"] == "another stage")
+
+    def own(self):
+        asks = values.asking_for(self.name)
+        if self.name not in _saved:
+            _list(self.name + "".join(f"\t{key}" for key, _ in asks))
+        _saved[self.name] = self
+        owner = {"run": _run(), "task": _task(), "work": _work(), "program": _program(), "asks": _digest(asks)}
+        owner.update(lengths=values.lengths(), values=_digest(values.apart_from_lengths(_run())))
+        os.makedirs(os.path.dirname(self._entry), 0o700, exist_ok=True)
+        draft = f"{self._entry}.{os.urandom(4).hex()}"
+        task.write(draft, json.dumps(owner))
+        os.replace.__wrapped__(draft, self._entry)
+
+    def forget_if_gone(self):
+        if not os.path.lexists(self.path) and "*" not in self.path:
+            del _saved[self.name]
+            if f'"{_task()}"' in task.read(self._entry):
+                os.unlink(self._entry)
+
+    def refuse(self, verb, owner):
+        whose = {
+            "old": f"{owner['task']} wrote before it started clean",
+            "another run": f"{owner['task']} wrote with other values",
+        }.get(owner["is"], f"belongs to {owner['task']}")
+        path = os.path.normpath(os.path.join(_output(), self.name))
+        folder = "${EXPCOMPILE_UNIT_DIR}/checkpoints"
+        advice = [f"Give each task a checkpoint folder of its own, such as `{folder}`."]
+        if owner["is"] != "beside":
+            advice.append("Or move that checkpoint away. To start from it on purpose, pass its path to the program.")
+        task.stop(_CODE, f"this would {verb} {path}, which {whose}", *advice)
+
+
+def _digest(*parts):
+    return hashlib.blake2s(ascii(parts).encode(), digest_size=12).hexdigest()
+
+
+def _run_folder():
+    return os.path.realpath(os.environ.get("EXPCOMPILE_SWEEP_DIR") or os.environ["EXPCOMPILE_RUN_DIR"])
+
+
+def _output():
+    return os.path.dirname(_run_folder()).partition("/.rehearsals")[0]
+
+
+def _run():
+    return os.path.relpath(_run_folder(), _output())
+
+
+def _task():
+    return os.path.relpath(os.path.realpath(task.folder()), _output())
+
+
+def _stage(name):
+    return name.partition("/stages/")[2].partition("/")[0]
+
+
+def _name(path):
+    """It stays the same when the project is moved, and when a file beside the code leaves the snapshot."""
+    if path.startswith(REAL_COPY + "/") and "EXPCOMPILE_REHEARSAL" not in os.environ:
+        path = path[len(REAL_COPY) :]
+    return os.path.relpath(path, _output()) if path.startswith(os.path.dirname(_output()) + "/") else path
+
+
+def _disk(name):
+    """One path on a node's own disk is another file on each node, and under a private /tmp in each job."""
+    if not name.startswith("/"):
+        return None
+    top = os.stat("/" + name.split("/")[1])
+    is_local = os.major(top.st_dev) or name.startswith(("/tmp/", "/dev/shm/"))
+    folder = os.path.dirname(name)
+    if not is_local or (os.path.isdir(folder) and os.stat(folder).st_dev == os.stat(_output()).st_dev):
+        return None
+    return os.uname().nodename, top.st_ino
+
+
+def _program():
+    return _name(os.path.realpath(sys.argv[0]).replace(REAL_COPY, "", 1))
+
+
+def _work():
+    variables = json.loads(task.read(_run_folder() + "/record.json") or "{}").get("variables")
+    return _digest(task.status(task.folder())["fingerprint"], variables, os.environ.get("EXPCOMPILE_WORKER_ID"))
+
+
+def _list(line):
+    task.write(f"{task.folder()}/.saved/{task.rank()}", line + "\n", "a")
+
+
+def _listed(folder):
+    names = os.listdir(folder + "/.saved") if os.path.isdir(folder + "/.saved") else ()
+    return {line.partition("\t")[0] for name in names for line in task.read(f"{folder}/.saved/{name}").splitlines()}
+
+
+def _series(name):
+    return re.sub(r"(?i)((step|epoch|iter|ckpt|checkpoint)[-_=]?)\d+", r"\1", name)
+
+
+def _is_input():
+    """A model that the program downloads, unpacks or copies is an input."""
+    frame = sys._getframe()
+    while frame and not _FETCHING.search(frame.f_code.co_name):
+        frame = frame.f_back
+    return bool(frame)
+
+
+def loading(path, holds=PROGRESS):
+    """Gives the checkpoint and its owner, if to go on training from it would be an accident."""
+    checkpoint = Checkpoint(path)
+    owner = checkpoint.other_owner()
+    if not owner:
+        if not checkpoint.is_outside or checkpoint.name in _listed(task.folder()):
+            has_loaded_its_own[:] = [True]
+        return None
+    is_own_program = owner["program"] == _program()
+    if owner["is"] != "old" and checkpoint.name in _listed(task.folder()) and not checkpoint.is_meant(owner):
+        checkpoint.refuse("load, in place of its own,", owner)
+    if owner["is"] != "old" and f"from {owner['task']}" not in _listed(task.folder()):
+        _list(f"from {owner['task']}")
+    if checkpoint.is_meant(owner):
+        return None
+    if owner["task"] == _task() or (owner["is"] in ("old", "beside") and is_own_program and holds == PROGRESS):
+        checkpoint.refuse("go on from", owner)
+    _unasked[checkpoint.path] = checkpoint, owner, is_own_program and holds == PROGRESS
+    return (checkpoint, owner) if is_own_program else None
+
+
+def going_on_from(path):
+    """A trainer has found this in its own folder."""
+    checkpoint, owner, _ = _unasked.get(Checkpoint(path).path, (None, None, None))
+    if checkpoint:
+        checkpoint.refuse("go on from", owner)
+
+
+def saving(path):
+    """A path with `*` stands for all that a trainer will save there."""
+    checkpoint = Checkpoint(path)
+    if not checkpoint.is_outside or _is_input():
+        return
+    for loaded, owner, is_resumed in list(_unasked.values()):
+        if is_resumed and _series(loaded.name) == _series(checkpoint.name):
+            loaded.refuse("go on from", owner)
+    owner = checkpoint.other_owner()
+    if owner and owner["is"] in ("beside", "another stage") and f"from {owner['task']}" not in _listed(task.folder()):
+        checkpoint.refuse("write over", owner)
+    for earlier in list(_saved.values())[-21:-1]:  # programs keep only their last few
+        earlier.forget_if_gone()
+    checkpoint.own()
+
+
+def opening(file, mode):
+    path = os.path.abspath(os.fsdecode(file))
+    if _BY_NAME.search(path) and "a" not in mode:
+        if mode.strip("rbtU"):
+            saving(path)
+        elif os.path.exists(path):
+            loading(path)
+
+
+def renaming(source, target):
+    """Programs save under another name first."""
+    source, target = (os.path.realpath(os.fsdecode(path)) for path in (source, target))
+    moved = [one.path for one in _saved.values() if (one.path + "/").startswith(source + "/")]
+    for path in [target + path[len(source) :] for path in moved] or [target] * bool(_BY_NAME.search(target)):
+        saving(path)
