@@ -57,6 +57,7 @@ class RunRecord(NamedTuple):
     from_stage: str | None = None
     only_stage: str | None = None
     no_preflight: bool = False
+    answers: dict[str, dict[str, Any]] = {}  # what each program told a dry start that its source did not show
     # Its code
     code: str | None = None
     git: "Commit | None" = None
