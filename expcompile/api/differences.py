@@ -15,7 +15,6 @@ from expcompile.runs.lookup import find_run
 from expcompile.settings.secrets import hide_secrets, is_surely_secret
 from expcompile.snapshot import store
 from expcompile.snapshot.kept import kept_snapshot
-from expcompile.snapshot.shell_code import in_snapshot
 from expcompile.yaml.nodes import Map, Node, dotted
 from expcompile.yaml.writer import inline
 
@@ -60,10 +59,7 @@ class _Side(NamedTuple):
         start, texts = snapshot.sources.workdirs[0] if snapshot.sources.workdirs else "/", {}
         for path in snapshot.tree.files:
             text = read_text(snapshot.copy + path if self.run else path) or ""
-            is_shell = not self.run and path.endswith((".sh", ".bash"))  # a copy's are rewritten
-            texts[os.path.relpath(path, os.path.realpath(start))] = (
-                in_snapshot(text, snapshot.tree.base_names) if is_shell else text
-            )
+            texts[os.path.relpath(path, os.path.realpath(start))] = text
         return texts
 
 

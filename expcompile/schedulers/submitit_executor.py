@@ -36,6 +36,13 @@ _ALTERNATIVES = (
 )
 _GPU_GRES = re.compile(r"(gres/)?(gpu|dcu|npu)(:[^:]*[^:\d][^:]*)?(?=(:\d+)?$)")
 
+_ENTER = """\
+if [[ -f ${{EXPCOMPILE_FUNCTION_CODE-}}/.expcompile/task.sh ]]; then
+    fail() {{ printf 'expcompile: %s\\n' "$2" >&2; exit "$1"; }}
+    source "$EXPCOMPILE_FUNCTION_CODE/.expcompile/task.sh"
+    EXPCOMPILE_UNHOOKED={} read_as_submitted "$EXPCOMPILE_FUNCTION_CODE"
+fi
+"""
 _LAUNCH = """\
 if [[ -n ${EXPCOMPILE_FUNCTION_CODE-} ]]; then
     [[ -d $EXPCOMPILE_FUNCTION_CODE ]] || fail 3 "the copy of the code is gone: $EXPCOMPILE_FUNCTION_CODE"
@@ -142,7 +149,7 @@ def make_executor(plan: Plan, where: str, folder: str | None, templates: str | N
     # The number of GPUs can still change, and with it their mask.
     exports = [pair for pair in environment.exports if pair != (environment.mask, environment.default_mask)]
     text = render_environment(launch_plan._replace(environment=environment._replace(exports=exports)), templates)
-    text += _LAUNCH
+    text = _ENTER.format(store.unhooked_reads(plan)) + text + _LAUNCH
     script = os.path.join(config.output_dir, ".submitit", f"environment-{fingerprint_of(text)}.sh")
     make_ignored(config.output_dir)
     write_atomic(script, text, 0o666 & ~closed_for([config], os.path.dirname(script)))

@@ -57,13 +57,13 @@ class Tree(NamedTuple):
     files: set[str]
     links: dict[str, str]  # to the real path of what each stands for
     tracked: dict[str, list[str]]  # by git work tree, the files that git tracks there
-    base_names: set[str]  # of the files, and of the links to them
 
 
 class Snapshot(NamedTuple):
     copy: str  # its folder, in which the copy of /a/b is a/b
     sources: Sources
     tree: Tree
+    unhooked_reads: str = ""  # see the function in paths.py
 
 
 def suffix(name: str) -> str:
@@ -121,7 +121,7 @@ class Survey:
     """Makes the `tree`. `written` holds the files that earlier jobs wrote, which are output whatever their names."""
 
     def __init__(self, sources: Sources, written: Iterable[str]) -> None:
-        self.tree = Tree([], {}, set(), set(), {}, {}, set())
+        self.tree = Tree([], {}, set(), set(), {}, {})
         self.outputs, self.written = set(map(os.path.realpath, sources.outputs)), set(written)
         self.tracked: set[str] = set()
         self.sources_in_data = 0
@@ -152,8 +152,6 @@ class Survey:
                 self._link_neighbours(folder)
         for path in (*self.tree.folders, *self.tree.files):
             self.tree.links.pop(path, None)
-        linked = (path for path, real in self.tree.links.items() if real in self.tree.files)
-        self.tree.base_names.update(path.rpartition("/")[2] for path in (*self.tree.files, *linked))
 
     def _add_parents(self, path: str) -> None:
         for folder in reversed(parents(path)):

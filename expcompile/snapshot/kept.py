@@ -20,7 +20,6 @@ def kept_snapshot(record: RunRecord) -> Snapshot:
         for path in entries
         if os.path.islink(copy + path)
     }
-    names = {os.path.basename(path) for path in (*files, *(link for link, real in links.items() if real in files))}
     roots = sorted(folder for folder in whole if os.path.dirname(folder) not in whole)
     folders = {folder: folder in whole for folder in sorted(contents - files)}
-    return Snapshot(copy, Sources(**record.snapshot_of), Tree(roots, folders, whole - opened, files, links, {}, names))
+    return Snapshot(copy, Sources(**record.snapshot_of), Tree(roots, folders, whole - opened, files, links, {}))

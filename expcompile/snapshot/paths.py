@@ -5,31 +5,19 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from expcompile.errors import bad_input
-from expcompile.files import read_text
 from expcompile.hydra_app.detection import module_source
 from expcompile.plan.launch.environment import SetUp
 from expcompile.plan.launch.launch_plan import LaunchPlan
-from expcompile.plan.loops import Loops
 from expcompile.plan.plan import Plan
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Sources, Tree, is_small_file, suffix
-from expcompile.snapshot.shell_code import (
-    called_files,
-    calling_copies,
-    in_snapshot,
-    keeping_hook,
-    script_among,
-    written_files,
-)
 from expcompile.yaml.nodes import strings
 from expcompile.yaml.words import Expression, Var, Word, expanded, filled, literal, shown, word
 
 CODE = Var("EXPCOMPILE_CODE")  # the copy of /a/b is $EXPCOMPILE_CODE/a/b
 _PYTHON_PATH = word(CODE, "/.expcompile", Expression("${PYTHONPATH:+:$PYTHONPATH}"))
-_OUTPUT_FLAG = re.compile(r"-o|--?[\w-]*(out|save|log|result|dest)[\w-]*")
-_STARTS_PYTHON = re.compile(r"\.py\b|\s-m\s|\bpython[\d.]*\s|/submitted\.sh")
-_ISOLATED = r"(?:^|[ /])python[\d.]*(?: -[a-zBOS]+)* (-[a-zBOS]*[IE])"
+_LOSES_HOOK = re.compile(r"(?m)python[\d.]*(?: -\w+)* -[a-zBOS]*[IE]|PYTHONPATH=(?!.*\$\{?PYTHONPATH)|env -i")
+_STARTS_PYTHON = re.compile(r"\.py\b|\s-m\s|\bpython[\d.]*\s")
 
 
 def sources_of(plan: Plan) -> Sources:
@@ -50,7 +38,6 @@ def sources_of(plan: Plan) -> Sources:
         folders = [os.path.join(workdir, entry) for entry in ":".join(imports).split(":") if entry]
         sources.workdirs.append(workdir)
         sources.files.extend([*main, *named])
-        sources.outputs.extend(os.path.join(workdir, name) for name in _written_configs(config, named))
         sources.folders.extend(os.path.dirname(place) for path in code for place in (path, os.path.realpath(path)))
         # Not a site's software, nor the snapshot of a job that submits another.
         folders = [folder for folder in folders if os.path.isdir(folder) and "/.snapshots/" not in folder]
@@ -62,22 +49,13 @@ def sources_of(plan: Plan) -> Sources:
     return Sources(*(sorted(set(filter(os.path.isabs, paths))) for paths in sources))
 
 
-def _written_configs(config: ResolvedConfig, named: list[str]) -> list[str]:
-    """Those that shell code or another program writes. A snapshot sees only Python's writes, and would hide these."""
-    launch = config.settings.launch
-    command = " ".join(map(expanded, (*launch.command, *launch.args))) if launch.command else ""
-    scripts = (read_text(file) or "" for file in named if suffix(file) in ("sh", "bash"))
-    code = (*config.settings.env.setup, command, *scripts)
-    return [name for text in code for name in written_files(text) if suffix(name) in CONFIG]
-
-
 def _file_names(config: ResolvedConfig, swept: Iterable[str]) -> Iterator[str]:
     """The values that look like the name of a source or config file."""
     launch, hydra = config.settings.launch, config.hydra
     content = (hydra and hydra.composed) or config.content
     texts = [node.value for _, node in strings(content)]
     texts += map(expanded, (*launch.command, *launch.args, *launch.launcher_args, *launch.wrapper, *launch.prefix))
-    texts += (file for code in config.settings.env.setup for file in called_files(code))
+    texts += _named_in_set_up(config)
     names = (str(text).rpartition("=")[2] for text in (*texts, *swept))
     return filter(_is_file_name, names)
 
@@ -86,20 +64,34 @@ def _is_file_name(text: str) -> bool:
     return suffix(text) in SOURCE or suffix(text) in CONFIG
 
 
-def _with_hook(value: Word) -> Word:
-    """`env PYTHONPATH=...` in a command keeps the snapshot's folder on the path."""
-    first = value[0] if value else ""
-    if isinstance(first, str) and first.startswith("PYTHONPATH=") and value != ("PYTHONPATH=",):
-        return word("PYTHONPATH=", CODE, "/.expcompile:", first.partition("=")[2], *value[1:])
-    return value
+def _named_in_set_up(config: ResolvedConfig) -> list[str]:
+    """Apart from the scripts that start conda or modules."""
+    names = re.findall(r"[\w./-]+", "\n".join(config.settings.env.setup))
+    return [name for name in names if (_is_file_name(name) or name == "make") and not re.search("/(etc|init)/", name)]
+
+
+def unhooked_reads(plan: Plan) -> str:
+    """What the job may read where Python's hook does not see it: `all` files, those `other` than Python's, or ``.
+
+    Where the preloaded library cannot be used, a task stops if one of those has changed.
+    """
+    scopes, blocks = {""}, "\n".join(plan.loops[:5]) if plan.loops else ""
+    for config in [launch_plan.config for launch_plan in plan.launch_plans] or [plan.config]:
+        launch, set_up = config.settings.launch, "\n".join(config.settings.env.setup)
+        command = " ".join(map(shown, (*launch.prefix, *launch.wrapper, *launch.command, *launch.args)))
+        starts_script = any(suffix(shown(item)) in SOURCE - {"py"} for item in (*launch.prefix, *launch.wrapper))
+        if _STARTS_PYTHON.search(set_up) or _LOSES_HOOK.search(f"{command}\n{blocks}"):
+            scopes.add("all")
+        elif blocks or starts_script or _named_in_set_up(config):
+            scopes.add("other")
+        elif launch.command and not re.search(r"python[\d.]*$", shown(launch.command[0])):
+            scopes.add("other")
+    return "all" if "all" in scopes else max(scopes)
 
 
 def with_snapshot(plan: Plan, snapshot: Snapshot) -> Plan:
-    if loops := plan.loops:
-        blocks = (in_snapshot(code, snapshot.tree.base_names, "\n".join(loops[:5])) for code in loops[:5])
-        plan = plan._replace(loops=Loops._make((*blocks, *loops[5:])))
     launch_plans = [_in_copy(plan, launch_plan, snapshot.tree) for launch_plan in plan.launch_plans]
-    return plan._replace(launch_plans=launch_plans, snapshot=snapshot)
+    return plan._replace(launch_plans=launch_plans, snapshot=snapshot._replace(unhooked_reads=unhooked_reads(plan)))
 
 
 def _copy_of(name: str, workdir: str, tree: Tree) -> Word | None:
@@ -110,9 +102,9 @@ def _copy_of(name: str, workdir: str, tree: Tree) -> Word | None:
 
 
 def _copied_words(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> Iterator[tuple[Word, Word]]:
-    """The words of the command that name something in the snapshot, each with what takes its place.
+    """The words of the command that name code in the snapshot, each with what takes its place.
 
-    Python finds the copy of any other file by itself, through templates/snapshot/sitecustomize.py.
+    The job finds the copy of any other file by itself, through templates/snapshot/.
     """
     launch, program = launch_plan.config.settings.launch, launch_plan.config.program
     workdir = os.path.realpath(expanded(program.workdir))
@@ -120,19 +112,11 @@ def _copied_words(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> Iterator[t
         yield program.script, copy
     if program.app.config_dir and (real := os.path.realpath(program.app.config_dir)) in tree.config_folders:
         yield word(str(program.app.config_dir)), word(CODE, real)
-    _refuse_isolated_python(launch_plan.config)
-    if launch.command:
-        command = (*launch.command, *launch.args)
-        index, is_code = script_among(list(map(shown, command)))
-        if index and is_code and command[index] and isinstance(code := command[index][0], str):
-            yield command[index], word(in_snapshot(code, tree.base_names), *command[index][1:])
     for given in filter(None, (launch.command and (*launch.command, *launch.args), launch.wrapper, launch.prefix)):
-        is_python = re.search(r"python[\d.]*$", shown(given[0]))
         for before, item in zip([(), *given], given, strict=False):
             flag, equals, name = shown(item).rpartition("=")
             is_on_the_path = not before and "/" not in name
-            is_input = not (is_python or _OUTPUT_FLAG.fullmatch(flag or shown(before)))
-            if is_on_the_path or not (is_input or suffix(name) in SOURCE):
+            if is_on_the_path or suffix(name) not in SOURCE:
                 continue
             if launch_plan.varies([item]):
                 names = {literal(filled(item, values)) or "/" for values in plan.point_values(launch_plan, [item])}
@@ -142,39 +126,21 @@ def _copied_words(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> Iterator[t
                 yield item, word(flag + equals, *copy)
 
 
-def _refuse_isolated_python(config: ResolvedConfig) -> None:
-    launch = config.settings.launch
-    if launch.command and (found := re.search(_ISOLATED, " ".join(map(shown, (*launch.command, *launch.args))))):
-        message = f"`python {found[1]}` ignores PYTHONPATH, so it would import your code as it is when the job starts"
-        fix = "Remove that option (`-s` keeps out ~/.local), or set `launch.snapshot: false` to run in place."
-        raise bad_input("conflict", message, config.at("launch.command"), fix)
-
-
 def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
     moved = dict(_copied_words(plan, launch_plan, tree))
 
     def replaced(values: Iterable[Word]) -> list[Word]:
-        return [moved.get(value) or _with_hook(value) for value in values]
+        return [moved.get(value, value) for value in values]
 
     # The project may have lost such a file by the time that the job starts.
     copied = [c for c in launch_plan.checks if c.kind in ("script", "program") and c.arguments[0] in moved]
 
     environment, container, launch = launch_plan.environment, launch_plan.container, launch_plan.launch
-    whole = "\n".join(launch_plan.config.settings.env.setup)
-    set_up = [
-        SetUp(kind, word(calling_copies(expanded(value), tree.base_names, whole)) if kind == "code" else value)
-        for kind, value in environment.set_up
-    ]
-    first = next((n for n, i in enumerate(set_up) if i.kind == "code" and _STARTS_PYTHON.search(expanded(i.value))), -1)
-    if first >= 0:  # that program must find the copy too
-        set_up[first:] = [
-            SetUp(kind, word(keeping_hook(expanded(value))) if kind == "code" else value)
-            for kind, value in set_up[first:]
-        ]
-        set_up.insert(first, set_up[first]._replace(value=word(f'export PYTHONPATH="{shown(_PYTHON_PATH)}"')))
-    environment = environment._replace(set_up=set_up)
     if container:
-        environment = environment._replace(inner_exports=[*environment.inner_exports, ("PYTHONPATH", _PYTHON_PATH)])
+        environment = environment._replace(
+            inner_set_up=[SetUp("code", word("read_as_submitted")), *environment.inner_set_up],
+            inner_exports=[*environment.inner_exports, ("PYTHONPATH", _PYTHON_PATH)],
+        )
         container = container._replace(paths=[*container.paths, word(CODE), *map(word, tree.roots)])
     else:
         environment = environment._replace(exports=[*environment.exports, ("PYTHONPATH", _PYTHON_PATH)])

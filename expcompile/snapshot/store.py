@@ -5,17 +5,18 @@ import hashlib
 import operator
 import os
 import shutil
+import time
 from collections.abc import Iterable
 
 from expcompile.bundled import RETURN_VALUE_PLUGIN, TEMPLATES
 from expcompile.errors import UsageError
 from expcompile.files import make_ignored, read_text, write_atomic
 from expcompile.plan.plan import Plan
-from expcompile.snapshot import shell_code
+from expcompile.snapshot import compiled, preload
 from expcompile.snapshot.code_files import Snapshot, Sources, Survey, Tree, parents
 from expcompile.snapshot.editables import editables_used
 from expcompile.snapshot.git import git_state, pin_commit
-from expcompile.snapshot.paths import sources_of, with_snapshot
+from expcompile.snapshot.paths import sources_of, unhooked_reads, with_snapshot
 
 __all__ = [
     "Snapshot",
@@ -27,6 +28,7 @@ __all__ = [
     "git_state",
     "surveyed",
     "take",
+    "unhooked_reads",
 ]
 
 # Several people may share an output folder.
@@ -96,22 +98,15 @@ def take(snapshot: Snapshot) -> str:
         mode = functools.reduce(operator.and_, (os.stat(folder).st_mode for folder in tree.folders), 0o777)
         os.mkdir(own := f"{draft}/.expcompile", mode | 0o700)  # it lists what those folders hold
         _write(f"{own}/began", [])
-        os.mkdir(f"{own}/empty")
-        for folder in sorted(tree.folders):
-            os.mkdir(draft + folder, (source := os.stat(folder)).st_mode & 0o777 | 0o700)
-            made = os.stat(draft + folder)
-            if made.st_mode & 0o070 & ~_no_more_open(source, made.st_gid):
-                os.chmod(draft + folder, made.st_mode & (0o7700 | _no_more_open(source, made.st_gid)))
-        digest = copy_files(tree, draft, f"{store}/{read_text(f'{store}/{_LATEST}')}")
-        for path, real in tree.links.items():
-            is_copied = real != path and (real in tree.files or real in tree.folders)
-            os.symlink(os.path.relpath(real, os.path.dirname(path)) if is_copied else path, draft + path)
-        for work_tree in tree.tracked.keys() & tree.folders.keys():
-            pin_commit(tree, work_tree, draft)
+        with preload.building(own):
+            digest = _copy_tree(tree, draft, f"{store}/{read_text(f'{store}/{_LATEST}')}")
+            programs = compiled.keep_compiled(compiled.compiled_files(tree), own)
+        _write(f"{own}/programs", programs)
         _write_helpers(own, snapshot, digest)
         os.close(os.open(f"{store}/{_WRITTEN}", os.O_WRONLY | os.O_CREAT, 0o600))
         os.symlink(f"../../{_WRITTEN}", f"{own}/written")
         _write(f"{own}/offset", [str(os.path.getsize(f"{own}/written"))])
+        preload.write_index(own, snapshot, programs)
         write_atomic(f"{store}/{_LATEST}", os.path.basename(snapshot.copy))
         os.rename(draft, snapshot.copy)
     except OSError as error:
@@ -121,6 +116,21 @@ def take(snapshot: Snapshot) -> str:
         return os.path.basename(snapshot.copy)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+    return digest
+
+
+def _copy_tree(tree: Tree, draft: str, earlier: str) -> str:
+    for folder in sorted(tree.folders):
+        os.mkdir(draft + folder, (source := os.stat(folder)).st_mode & 0o777 | 0o700)
+        made = os.stat(draft + folder)
+        if made.st_mode & 0o070 & ~_no_more_open(source, made.st_gid):
+            os.chmod(draft + folder, made.st_mode & (0o7700 | _no_more_open(source, made.st_gid)))
+    digest = copy_files(tree, draft, earlier)
+    for path, real in tree.links.items():
+        is_copied = real != path and (real in tree.files or real in tree.folders)
+        os.symlink(os.path.relpath(real, os.path.dirname(path)) if is_copied else path, draft + path)
+    for work_tree in tree.tracked.keys() & tree.folders.keys():
+        pin_commit(tree, work_tree, draft)
     return digest
 
 
@@ -142,11 +152,12 @@ def copy_files(tree: Tree, draft: str | None = None, earlier: str = "") -> str:
         digest.update(b"%s\0%d %d\0" % (os.fsencode(path), source.st_mode, len(data)))
         digest.update(data)
         mode = _no_more_open(source, group)
-        if path.endswith((".sh", ".bash")):
-            data = os.fsencode(shell_code.in_snapshot(os.fsdecode(data), tree.base_names))
         if draft and not (path in shared and _share(earlier + path, draft + path, data, mode)):
             with open(os.open(draft + path, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
                 file.write(data)
+                file.flush()
+                os.utime(file.fileno(), ns=(time.time_ns(), source.st_mtime_ns))  # make compares these
+    digest.update(compiled.stamps(compiled.compiled_files(tree)))
     digest.update(ascii(sorted(pair for pair in tree.links.items() if pair[0] != pair[1])).encode())
     return digest.hexdigest()[:12]
 
@@ -186,8 +197,8 @@ def _write_helpers(own: str, snapshot: Snapshot, digest: str) -> None:
     _write(f"{own}/git_root", [place for place in (*workdirs, *tree.roots) if place in tree.tracked][:1])
     for file in (TEMPLATES / "snapshot").glob("*.*"):
         shutil.copyfile(file, f"{own}/{file.name}")
-    shutil.copyfile(shell_code.__file__, f"{own}/expcompile_shell.py")
-    shutil.copyfile(TEMPLATES / "snapshot" / "expcompile_packages.py", f"{own}/expcompile_packages.py")
+    os.mkdir(f"{own}/empty")
+    os.mkdir(f"{own}/marks")
     os.mkdir(f"{own}/hydra_plugins")  # Hydra looks in every such folder on the path
     shutil.copyfile(RETURN_VALUE_PLUGIN, f"{own}/hydra_plugins/{RETURN_VALUE_PLUGIN.name}")
     _write(f"{own}/taken", [])

@@ -1,6 +1,6 @@
-enter_snapshot() { # FOLDER: the code as it was submitted. `retry` lists newer copies in code.tsv.
+enter_snapshot() { # FOLDER [other|all]: the code as it was submitted. `retry` lists newer copies in code.tsv.
     local newer=${EXPCOMPILE_SWEEP_DIR:-$EXPCOMPILE_RUN_DIR}/code.tsv task folder
-    export EXPCOMPILE_CODE=$1
+    export EXPCOMPILE_CODE=$1 EXPCOMPILE_UNHOOKED=${2-}
     [[ ! -f $newer ]] || while IFS=$'\t' read -r task folder; do
         [[ $task != all && $EXPCOMPILE_UNIT_DIR != */"$task" ]] || EXPCOMPILE_CODE=${1%/*}/$folder
     done <"$newer"

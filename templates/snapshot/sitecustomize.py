@@ -1,8 +1,9 @@
 """Part of a snapshot by expcompile: Python reads the project's code and configs as they were submitted.
 
 A job runs in the real working folder, so that its output lands there. This file sends imports to the copy however
-the project got onto `sys.path`, and with them any read of a config that has been edited since. It runs under the
-job's Python, which may be older than expcompile's, and does as little as it can at start-up.
+the project got onto `sys.path`. Where the preloaded library is missing, it does the same for any read of a config
+that has been edited since. It runs under the job's Python, which may be older than expcompile's, and does as little
+as it can at start-up.
 """
 
 import builtins
@@ -12,7 +13,7 @@ import sys
 from importlib.machinery import ExtensionFileLoader, PathFinder, SourceFileLoader
 
 import expcompile_stacks  # noqa: F401
-from expcompile_commands import watch_commands, watch_subprocess
+from expcompile_commands import guard_commands
 from expcompile_links import COPY, REAL_COPY, is_link, stand_in
 from expcompile_metrics import note_opened, watch_mlflow
 from expcompile_packages import note_packages
@@ -39,6 +40,7 @@ def _lines(path):
 
 
 _CONTENTS, _FOLDERS = _lines(_HERE + "/contents"), _lines(_HERE + "/folders")
+_HAS_LIBRARY = os.fsencode(REAL_COPY + "/.expcompile/expcompile_preload.so\n") in (_bytes("/proc/self/maps") or b"")
 _ENDINGS = tuple({".py", ".json", ".yaml", ".yml"} | {p[p.rfind(".") :] for p in _CONTENTS if "." in p[-10:]})
 
 
@@ -90,7 +92,7 @@ def _name(file):
 
 
 def _open_as_submitted(original, file, mode="r", *args, **options):
-    name = _name(file)
+    name = not _HAS_LIBRARY and _name(file)
     if name and isinstance(mode, str) and not options.get("opener"):
         if mode.strip("rbtU"):
             _note_written(name)
@@ -104,7 +106,7 @@ def _open_as_submitted(original, file, mode="r", *args, **options):
 
 def _rename_and_note(original, src, dst, **options):
     original(src, dst, **options)
-    if _name(dst) and not options:
+    if not _HAS_LIBRARY and _name(dst) and not options:
         _note_written(dst)
     if not options:
         note_opened(dst, "w")
@@ -124,9 +126,6 @@ def _load_from_copy(self, fullname, path, original=SourceFileLoader.__init__):
     original(self, fullname, path)
     if fullname == "mlflow.tracking.client":
         watch_mlflow(self)
-    elif fullname == "subprocess" and not _IS_IN_PLACE:
-        execute = self.exec_module
-        self.exec_module = lambda module: execute(module) or watch_subprocess(module)
 
 
 def _get_code(self, fullname, original=SourceFileLoader.get_code):
@@ -135,13 +134,16 @@ def _get_code(self, fullname, original=SourceFileLoader.get_code):
 
 
 def _create_extension(self, spec, original=ExtensionFileLoader.create_module):
-    """No copy will do, since the job itself may build it. So one that was built from later sources stops the job."""
+    """One that has no copy, and was built from later sources, stops the job."""
     real = _in_snapshot(self.path)
     built = real and os.path.getmtime(real)
-    if built and built > os.path.getmtime(_HERE + "/began"):
+    is_new = built and built > os.path.getmtime(_HERE + "/began")
+    if is_new and not (_HAS_LIBRARY and real in _lines(_HERE + "/programs") | _written()):
         for path in sorted(path for path in _CONTENTS if path.endswith(_COMPILED)):
             now = _bytes(path)
-            is_edited = now is not None and now != _bytes(COPY + path) and b"generated" not in now[:200].lower()
+            # The library shows the copy in place of an edited file.
+            is_edited = now is not None and (now != _bytes(COPY + path) or os.path.samefile(path, COPY + path))
+            is_edited = is_edited and b"generated" not in now[:200].lower()
             if is_edited and os.path.getmtime(path) <= built and path not in _written():
                 said = f"expcompile: {real} was built after {path} changed, so it is not the code that was submitted."
                 sys.exit(said + " `expcompile retry` runs all code as it is now.")
@@ -180,9 +182,8 @@ if not _IS_IN_PLACE:
     note_packages()
     sys.path_hooks.insert(0, _find_in_copy)
     sys.path_importer_cache.clear()
-    watch_commands(_CONTENTS)
-    if "subprocess" in sys.modules:
-        watch_subprocess(sys.modules["subprocess"])
+if not _HAS_LIBRARY:
+    guard_commands((_CONTENTS - _FOLDERS) | _lines(_HERE + "/programs"))
 ExtensionFileLoader.create_module = _create_extension
 SourceFileLoader.__init__, SourceFileLoader.get_code = _load_from_copy, _get_code
 stand_in(io, "open")(_open_as_submitted)

@@ -9,6 +9,42 @@ join_snapshot() { # when a task starts
     printf '%s %s\n' "$(<"$own/digest")" "$EXPCOMPILE_CODE" >>"$EXPCOMPILE_UNIT_DIR/code.txt"
     { mkdir -p "$snapshot_user" || mkdir -p "$snapshot_user"; } 2>/dev/null # the last task to leave removes users/
     (link_new_data) 2>/dev/null
+    read_as_submitted
+}
+
+read_as_submitted() { # from here on, this shell and all that it starts get the copy of a file that has changed
+    local code=${1:-$EXPCOMPILE_CODE} own link
+    own=$code/.expcompile
+    { printf . >"$own/joined"; } 2>/dev/null
+    if [[ $own == *[[:space:]]* ]]; then # which LD_PRELOAD cannot hold
+        link=$(command -p cksum <<<"$own") && link=${XDG_CACHE_HOME:-$HOME/.cache}/expcompile/preload/${link// /-}
+        [[ $link -ef $own ]] || { command -p mkdir -p "${link%/*}" && command -p ln -sT "$own" "$link"; } 2>/dev/null
+        [[ $link -ef $own && $link != *[[:space:]:]* ]] && own=$link || own=/dev/null
+    fi
+    if enable -f "$own/expcompile_preload.so" expcompile_preload 2>/dev/null && expcompile_preload on; then return 0; fi
+    [[ -z ${EXPCOMPILE_UNHOOKED-} ]] || require_unchanged "$code" "$EXPCOMPILE_UNHOOKED"
+}
+
+tell_library() { [[ $(type -t expcompile_preload) != builtin ]] || expcompile_preload "$1"; }
+
+require_unchanged() { # SNAPSHOT other|all: without the library. Python's hook still gives Python its own files.
+    local own=$1/.expcompile path copy changed=() scripts=() why='this node or container cannot load its library'
+    local loses_hook='PYTHONPATH=|python[0-9.]*( -[a-zA-Z]+)* -[a-zBOS]*[IE]|env -i'
+    [[ -e $own/expcompile_preload.so ]] || why='the machine that submitted it has no working C compiler'
+    while IFS= read -r path; do
+        copy=$1$path
+        [[ -f $copy && ! -L $copy && $path != *.md && $path != */.git* ]] || continue
+        [[ $path != *.sh && $path != *.bash && ${path##*/} == *.* ]] || scripts+=("$copy")
+        [[ ! ($path -nt $copy || $path -ot $copy) ]] || cmp -s -- "$path" "$copy" || changed+=("$path")
+    done <"$own/contents"
+    while IFS= read -r path; do [[ ! $path -nt $own/began ]] || changed+=("$path"); done <"$own/programs"
+    grep -hsE "$loses_hook" /dev/null ${scripts[@]+"${scripts[@]}"} | grep -qvE '[$][{]?PYTHONPATH' && set -- "$1" all
+    for path in ${changed[@]+"${changed[@]}"}; do
+        [[ $2 == all || $path != *.py ]] || continue
+        [[ $path != *.y*ml ]] || ! grep -qsE '^(launch|slurm):' "$1$path" || continue # an experiment file
+        ! tail -c "+$(($(<"$own/offset") + 1))" "$own/written" | grep -qxF -- "$path" || continue
+        fail 3 "$path has changed since the job was submitted, and the job cannot be given the copy: $why. \`expcompile retry\` runs all code as it is now"
+    done
     return 0
 }
 
@@ -16,6 +52,8 @@ leave_snapshot() { # when it ends. Files move only once no task can have them op
     [[ ${snapshot_shell-} == "$BASHPID" ]] || return 0
     local PATH=${first_path-$PATH}
     snapshot_shell=
+    tell_library off
+    cat "$EXPCOMPILE_CODE"/.expcompile/marks/*.log >&2 2>/dev/null
     # What a rehearsal has written beside the code stays in its copy.
     if rmdir "$snapshot_user" "${snapshot_user%/*}" 2>/dev/null && [[ -z ${EXPCOMPILE_REHEARSAL-} ]]; then (return_output); fi
     return 0

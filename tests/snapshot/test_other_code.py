@@ -9,7 +9,6 @@ import pytest
 from project import sh
 
 import expcompile
-from expcompile.snapshot.shell_code import script_among, written_files
 
 GATE = "until [ -e go ]; do sleep 0.05; done"
 CALLER = """
@@ -45,7 +44,7 @@ def released(project, job):
 @pytest.mark.parametrize(
     ("launch", "said"),
     [
-        ({"script": "caller.py"}, "old-list old-cwd old-shell old-code old-system old-inner echo new"),
+        ({"script": "caller.py"}, "old-list old-cwd old-shell old-code old-system old-inner echo \"old-$1\""),
         ({"command": ["bash", "detours.sh"]}, "old-timeout old-xargs old-single old-double"),
         ({"command": ["bash", "-c", "true; bash steps/a.sh text"]}, "old-text"),
     ],
@@ -62,31 +61,12 @@ def test_a_script_is_the_submitted_one_however_it_is_called(project, launch, sai
     assert released(project, job) == said.split()
 
 
-@pytest.mark.parametrize(
-    "command",
-    ["docker run image bash a.sh", "ssh host ./a.sh", "sbatch ./a.sh", "xargs -r rm ./a.sh", "echo bash -c x"],
-)
-def test_a_command_that_does_not_run_the_script_here_keeps_its_words(command):
-    assert script_among(command.split()) == (None, False)
-
-
 def test_python_in_the_set_up_keeps_the_snapshot_when_pythonpath_is_replaced(project):
     project.write("src/lib.py", "print('old')")
     project.write("prepare.sh", "python -c 'import lib'")
     job = held({"command": ["true"]}, "export PYTHONPATH=src", "bash prepare.sh", "PYTHONPATH=src python -m lib")
     project.write("src/lib.py", "print('new')")
     assert released(project, job) == ["old", "old"]
-
-
-@pytest.mark.parametrize("options", [["-I"], ["-u", "-sE"]])
-def test_a_python_that_would_ignore_the_snapshot_is_refused(project, options):
-    launch = {"command": ["python", *options, "train.py"]}
-    with pytest.raises(expcompile.ConfigError, match="ignores PYTHONPATH"):
-        held(launch)
-    assert project.runs() == []
-    released(project, held(launch | {"snapshot": False}))
-    released(project, held({"command": ["python", "train.py", *options]}))
-    assert len(project.calls()) == 2
 
 
 def test_a_config_that_shell_code_writes_is_read_as_written(project):
@@ -97,8 +77,6 @@ def test_a_config_that_shell_code_writes_is_read_as_written(project):
     job = held({"command": ["bash", "go.sh"]}, "echo fresh >a.json")
     project.write("c.json", "edited")
     assert released(project, job) == ["fresh", "fresh", "stale"]
-    code = "cp a.json b.json && tool --config c.json --output=d.json | tee -a e.json; cat f.json >$X/g.json"
-    assert written_files(code) == ["b.json", "d.json", "e.json"]
 
 
 @pytest.mark.parametrize("program", [{"script": "train.py"}, {"module": "first"}, {"command": ["tool"]}], ids=str)
@@ -132,11 +110,10 @@ def test_other_editable_projects_are_copied_if_the_code_uses_them(project, tmp_p
 def test_an_extension_that_was_built_from_later_sources_stops_the_job(project, is_edited):
     built = importlib.util.find_spec("yaml._yaml").origin
     project.write("own/kernel.c", "old")
-    extension = Path(shutil.copy(built, "own"))
     project.write("train.py", "import own._yaml; print('ran')")
     job = held({"script": "train.py"})
     project.write("own/kernel.c", "new" if is_edited else "old")
-    os.utime(extension, (os.path.getmtime("own/kernel.c") + 1,) * 2)
+    os.utime(shutil.copy(built, "own"), (os.path.getmtime("own/kernel.c") + 1,) * 2)
     project.write("go", "")
     if is_edited:
         assert job.exception() and job.stdout() == ""

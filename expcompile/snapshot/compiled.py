@@ -1,0 +1,90 @@
+"""The project's compiled programs and libraries. A job runs them in place, and their copies only after a rebuild."""
+
+import contextlib
+import os
+import re
+import shutil
+import stat
+from collections.abc import Iterator
+from itertools import islice
+
+from expcompile.snapshot.code_files import Tree
+
+COPIES = "compiled"  # in the snapshot's own folder. The copies lie as the files do, since one may find another so.
+_NAME = re.compile(r"[^.]+|.*\.(so(\.\d+)*|jar|out|exe|x|bin)")
+_BUILD_FOLDER = re.compile(r"(?i)(.*[_-])?(bin|build|lib(64)?|target|release|debug|install)([_.-].*)?")
+_NOT_BUILT_HERE = frozenset(("pyvenv.cfg", "conda-meta", ".snapshots", "record.json"))
+_MAX_COPIED_BYTES = 32 << 20  # in all. Others get a hard link, which a linker replaces but `cp` overwrites.
+# Folders that hold no source are searched only so far, since most hold data.
+_MAX_FOLDERS, _MAX_ENTRIES, _MAX_BUILD_ENTRIES, _MAX_DEPTH = 300, 50, 1000, 4
+
+
+def is_compiled(path: str) -> bool:
+    if not (os.access(path, os.X_OK) or path.endswith(".jar") or ".so" in path[-16:]):
+        return False
+    try:
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            return False
+        with open(path, "rb", buffering=0) as file:
+            return file.read(4) in (b"\x7fELF", b"PK\3\4")
+    except OSError:
+        return False
+
+
+def compiled_files(tree: Tree) -> list[str]:
+    """Those that `tree` has no copy of. Some are links, such as libx.so.1."""
+    roots = tuple(f"{root}/" for root in tree.roots)
+    paths = [path for path, real in tree.links.items() if path == real and path.startswith(roots)]
+    names = ((path, path.rpartition("/")[2]) for path in sorted(paths))
+    candidates = [path for path, name in names if _NAME.fullmatch(name) or _BUILD_FOLDER.fullmatch(name)]
+    folders = sorted(filter(os.path.isdir, candidates), key=lambda path: not _is_for_builds(path))[:_MAX_FOLDERS]
+    inner = (path for folder in folders if not os.path.islink(folder) for path in _candidates_in(folder, 0))
+    return [path for path in (*candidates, *inner) if is_compiled(path)]
+
+
+def _is_for_builds(folder: str) -> bool:
+    return bool(_BUILD_FOLDER.fullmatch(os.path.basename(folder)))
+
+
+def _candidates_in(folder: str, depth: int) -> Iterator[str]:
+    is_build = depth or _is_for_builds(folder)
+    try:
+        with os.scandir(folder) as listing:
+            entries = list(islice(listing, _MAX_BUILD_ENTRIES if is_build else _MAX_ENTRIES))
+    except OSError:
+        return
+    for entry in entries if _NOT_BUILT_HERE.isdisjoint(entry.name for entry in entries) else ():
+        if not entry.is_dir(follow_symlinks=False):
+            yield from [entry.path] if _NAME.fullmatch(entry.name) else []
+        elif depth < _MAX_DEPTH and not re.match(r"\.|_?deps$|CMakeFiles$|incremental$|python\d", entry.name):
+            yield from _candidates_in(entry.path, depth + 1) if is_build or _is_for_builds(entry.path) else ()
+
+
+def stamps(paths: list[str]) -> bytes:
+    """For the digest of the code, since these files are too large to read."""
+    found = []
+    for path in sorted(paths):
+        with contextlib.suppress(OSError):
+            found.append((path, (facts := os.stat(path)).st_size, facts.st_mtime_ns))
+    return ascii(found).encode() if found else b""
+
+
+def keep_compiled(paths: list[str], own: str) -> dict[str, os.stat_result | None]:
+    """Gives the files, and for each that has no copy of its own, the facts by which a job knows it."""
+    kept: dict[str, os.stat_result | None] = {}
+    room = _MAX_COPIED_BYTES
+    os.mkdir(f"{own}/{COPIES}", 0o700)
+    for path in paths:
+        copy = f"{own}/{COPIES}{path}"
+        os.makedirs(os.path.dirname(copy), exist_ok=True)
+        with contextlib.suppress(OSError):  # a job stops if it needs a copy that is missing
+            if os.path.islink(path):
+                os.symlink(os.readlink(path), copy)
+                continue
+            kept[path] = facts = os.stat(path)
+            if facts.st_size > room // 8:
+                os.link(path, copy)
+            else:
+                shutil.copy2(path, copy)
+                kept[path], room = None, room - facts.st_size
+    return kept

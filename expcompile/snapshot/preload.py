@@ -1,0 +1,79 @@
+"""Building the library in templates/snapshot/preload/, and writing the index that it reads."""
+
+import contextlib
+import hashlib
+import os
+import shutil
+import struct
+import subprocess
+from collections.abc import Iterator
+from enum import IntEnum
+
+from expcompile.bundled import TEMPLATES
+from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, suffix
+from expcompile.snapshot.compiled import COPIES, is_compiled
+
+LIBRARY = "expcompile_preload.so"
+SOURCES = TEMPLATES / "snapshot" / "preload"
+# dlopen needs sibling calls. Without the standard libraries, no symbol is tied to a version of glibc.
+OPTIONS = (
+    *("-std=gnu11", "-O1", "-foptimize-sibling-calls", "-fPIC", "-fvisibility=hidden", "-fno-stack-protector"),
+    *("-U_FORTIFY_SOURCE", "-shared", "-s", "-nostdlib", str(SOURCES / "preload.c")),
+    *("-Wl,-Bsymbolic,-z,nodelete,-z,now,--hash-style=both,--no-as-needed", "-l:libdl.so.2", "-lgcc"),
+)
+_COMPILERS = ("/usr/bin/gcc", "gcc", "clang", "cc")  # last, since a Cray's cc adds libraries of its own
+_HEADER, _ENTRY = struct.Struct("IIqq"), struct.Struct("IIIB3xqq")
+_CLOCK_MARGIN = 2  # seconds, for file systems with coarse times
+
+Kind = IntEnum("Kind", "CONFIG SOURCE PROGRAM LARGE_PROGRAM FOLDER NAME", start=0)
+
+
+@contextlib.contextmanager
+def building(own: str) -> Iterator[None]:
+    """Puts the library into a snapshot's folder, if it can be built here. That goes on while the code is copied."""
+    key = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(SOURCES.iterdir())))
+    key.update(" ".join(option for option in OPTIONS if "/" not in option).encode())
+    cache = (os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) + "/expcompile/preload"
+    cached, library = f"{cache}/{os.uname().machine}-{key.hexdigest()[:16]}.so", f"{own}/{LIBRARY}"
+    compiler = None
+    if os.path.isfile(cached):
+        shutil.copyfile(cached, library)
+    elif program := next(filter(None, map(shutil.which, _COMPILERS)), None):
+        env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "TMPDIR") if name in os.environ}
+        with open(f"{own}/compiler.log", "wb") as log:
+            compiler = subprocess.Popen([program, *OPTIONS, "-o", library], env=env, stdout=log, stderr=log)
+    try:
+        yield
+    finally:
+        if compiler and compiler.wait() == 0:
+            with contextlib.suppress(OSError):
+                os.makedirs(cache, exist_ok=True)
+                os.replace(shutil.copyfile(library, f"{cached}.{os.urandom(4).hex()}"), cached)
+
+
+def write_index(own: str, snapshot: Snapshot, programs: dict[str, os.stat_result | None]) -> None:
+    """`programs` is what `keep_compiled` gave. files.h declares the layout."""
+    tree, root = snapshot.tree, os.path.realpath(snapshot.copy)
+    kinds = {folder: Kind.FOLDER for folder, is_whole in tree.folders.items() if is_whole}
+    for path in tree.files:
+        end = suffix(path)
+        is_source = end in SOURCE or not (end or os.path.basename(path).startswith("."))
+        kinds[path] = Kind.CONFIG if not is_source else Kind.PROGRAM if not end and is_compiled(path) else Kind.SOURCE
+    kinds |= {path: Kind.LARGE_PROGRAM if facts else Kind.PROGRAM for path, facts in programs.items()}
+    endings = {*CONFIG, *SOURCE, "R", "so"} | {suffix(path) for path in tree.files}
+    names = {path.rpartition("/")[2] for path, real in tree.links.items() if real in tree.files}
+    names |= {f".{ending}" for ending in endings if ending}
+    kinds |= dict.fromkeys(names, Kind.NAME)
+
+    listed = sorted((os.fsencode(path.rpartition("/")[2]), os.fsencode(path), path) for path in kinds)
+    start = _HEADER.size + _ENTRY.size * len(listed)
+    entries, texts = [], bytearray(os.fsencode(root) + b"\0")
+    for name, real, path in listed:
+        copy = start + len(texts)
+        texts += os.fsencode(f"{root}/.expcompile/{COPIES}" if path in programs else root) + real + b"\0"
+        end, facts = start + len(texts) - 1, programs.get(path)
+        size, time = (facts.st_size, facts.st_mtime_ns) if facts else (0, 0)
+        entries.append(_ENTRY.pack(end - len(name), end - len(real), copy, kinds[path], size, time))
+    settled = int(os.path.getmtime(f"{own}/began")) - _CLOCK_MARGIN
+    with open(f"{own}/offset") as offset, open(f"{own}/{LIBRARY}.index", "wb") as file:
+        file.write(b"".join((_HEADER.pack(len(listed), start, settled, int(offset.read())), *entries, texts)))

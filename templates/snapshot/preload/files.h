@@ -1,0 +1,351 @@
+/* Which file a path means to the job: the project's, or the snapshot's copy of it.
+ *
+ * This runs in signal handlers, after vfork and inside malloc. So it takes no lock, allocates nothing, and asks the
+ * kernel directly. */
+
+enum kind { CONFIG, SOURCE, PROGRAM, LARGE_PROGRAM, FOLDER, NAME }; /* a NAME is that of a link, or an ending */
+enum use { STAT, LOOK, READ, RUN, MAY_WRITE, APPEND, REPLACE, REMOVE };
+enum state { SAME, WRITTEN, EDITED, DELETED }; /* a job has WRITTEN it; someone else has EDITED or DELETED it */
+
+/* The file `index`, which snapshot/preload.py writes. Each uint32_t but `count` is the offset of a string in it. */
+struct entry {
+    uint32_t name, real, copy;
+    uint8_t kind, may_be_written, seen_by_make, was_said; /* the last three are this process's own */
+    int64_t size, mtime;                                  /* of a LARGE_PROGRAM, whose copy is a hard link */
+};
+static struct {
+    uint32_t count, root;
+    int64_t settled, written_from; /* a time safely before the snapshot; the size that `written` had then */
+    struct entry entries[];        /* sorted by name */
+} *snapshot;
+
+static bool is_on, is_python, is_git, is_make, reads_as_it_runs, has_unfinished;
+
+#define TEXT(offset) ((const char *)snapshot + (offset))
+#define EACH(e) for (struct entry *e = snapshot->entries; e < snapshot->entries + snapshot->count; e++)
+#define JOIN(buffer, ...) join(buffer, sizeof buffer, (const char *[]){__VA_ARGS__, NULL})
+#define OWN(buffer, ...) JOIN(buffer, TEXT(snapshot->root), "/.expcompile/", __VA_ARGS__)
+#define SAY(...) say((const char *[]){"expcompile: ", __VA_ARGS__, "\n", NULL})
+#define SLOW __attribute__((noinline)) static /* its buffers stay off the stack of an ordinary call */
+
+static int open_at(int dir, const char *path, int flags, int mode) {
+    return syscall(SYS_openat, dir, path, flags | O_CLOEXEC, mode);
+}
+static int stat_of(const char *path, struct stat *facts) {
+    return syscall(SYS_newfstatat, AT_FDCWD, path, facts, AT_SYMLINK_NOFOLLOW);
+}
+static bool exists(const char *path) { return !stat_of(path, &(struct stat){0}); }
+static void shut(int file) { syscall(SYS_close, file); }
+static int64_t mtime_of(const struct stat *facts) { return facts->st_mtim.tv_sec * 1000000000 + facts->st_mtim.tv_nsec; }
+static const char *base_name(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
+
+static const char *below(const char *folder, const char *path) { /* the rest of the path, from its slash */
+    size_t length = strlen(folder);
+    return !strncmp(folder, path, length) && path[length] == '/' ? path + length : NULL;
+}
+
+static bool is_among(const char *word, const char *words) { /* each of which has a space on both sides */
+    for (const char *found = words; *word && (found = strstr(found + 1, word));)
+        if (found[-1] == ' ' && found[strlen(word)] == ' ') return true;
+    return false;
+}
+
+SLOW char *join(char *buffer, size_t size, const char **parts) { /* empty if they do not fit */
+    for (size_t used = *buffer = 0; *parts; used += strlen(*parts++)) {
+        if (used + strlen(*parts) >= size) return *buffer = 0, buffer;
+        strcpy(buffer + used, *parts);
+    }
+    return buffer;
+}
+
+static char *digits(char buffer[21], uint64_t number) {
+    *(buffer += 20) = 0;
+    do *--buffer = '0' + number % 10;
+    while (number /= 10);
+    return buffer;
+}
+
+SLOW void say(const char **parts) {
+    char line[PATH_MAX];
+    syscall(SYS_write, 2, line, strlen(join(line, sizeof line, parts)));
+}
+
+/* ---- Finding a path in the index ---- */
+
+static struct entry *find(const char *name, const char *real) { /* any entry of that name, if `real` is NULL */
+    struct entry *low = snapshot->entries, *end = low + snapshot->count, *high = end;
+    while (low < high) {
+        struct entry *middle = low + (high - low) / 2;
+        int order = strcmp(TEXT(middle->name), name);
+        if (!order && real) order = strcmp(TEXT(middle->real), real);
+        if (!order) return middle;
+        if (order < 0) low = middle + 1;
+        else high = middle;
+    }
+    return NULL;
+}
+
+static struct entry *entry_of(const char *real) { return find(base_name(real), real); }
+
+static bool path_of(int file, char real[PATH_MAX]) {
+    char link[48], number[21];
+    long length = syscall(SYS_readlinkat, AT_FDCWD, JOIN(link, "/proc/self/fd/", digits(number, file)), real, PATH_MAX - 1);
+    if (length > 0) real[length] = 0;
+    return length > 0;
+}
+
+/* Like realpath, for a path whose last parts need not exist. */
+SLOW bool resolve(int dir, const char *path, bool follow, char real[PATH_MAX]) {
+    size_t cut = strlen(JOIN(*(char(*)[PATH_MAX])real, path));
+    int file = open_at(dir, real, O_PATH | (follow ? 0 : O_NOFOLLOW), 0);
+    while (file < 0 && errno == ENOENT && cut) {
+        while (cut && path[--cut] != '/') {}
+        strcpy(real + cut, cut ? "" : *path == '/' ? "/" : ".");
+        file = open_at(dir, real, O_PATH, 0);
+    }
+    if (file < 0) return false;
+    bool is_known = path_of(file, real) && strlen(real) + strlen(path + cut) + 2 < PATH_MAX;
+    shut(file);
+    if (!is_known) return false;
+    char *end = real + (real[1] ? strlen(real) : 0);
+    if (path[cut] && path[cut] != '/') *end++ = '/';
+    if (path[cut]) strcpy(end, path + cut);
+    return true;
+}
+
+/* ---- What the job's processes tell each other ---- */
+
+/* A file in .expcompile/marks. task.sh prints those that end in .log. */
+static char *mark_of(char (*mark)[PATH_MAX], const char *real, const char *ending) {
+    uint64_t hash = 14695981039346656037u; /* FNV-1a */
+    for (char number[21];; hash = (hash ^ (uint8_t)*real++) * 1099511628211u)
+        if (!*real) return OWN(*mark, "marks/", digits(number, hash), ending);
+}
+
+SLOW bool has_mark(const char *real, const char *ending) {
+    char mark[PATH_MAX];
+    return exists(mark_of(&mark, real, ending));
+}
+
+SLOW void set_mark(const char *real, const char *ending, const char *text) {
+    char buffer[PATH_MAX];
+    int file = open_at(AT_FDCWD, mark_of(&buffer, real, ending), O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (file < 0) return;
+    syscall(SYS_write, file, buffer, strlen(JOIN(buffer, "expcompile: ", real, text, "\n")));
+    shut(file);
+}
+
+/* Whether a job has written it since the snapshot was taken. All snapshots of an output folder share the list. */
+SLOW bool is_written(const char *real) {
+    char buffer[PATH_MAX];
+    int file = open_at(AT_FDCWD, OWN(buffer, "written"), O_RDONLY, 0);
+    const char *rest = real; /* of the line; NULL once it differs */
+    bool is_found = false;
+    for (long at = snapshot->written_from, count; (count = syscall(SYS_pread64, file, buffer, sizeof buffer, at)) > 0; at += count)
+        for (char *c = buffer; c < buffer + count; c++) {
+            is_found |= *c == '\n' && rest && !*rest;
+            rest = *c == '\n' ? real : rest && *rest && *rest == *c ? rest + 1 : NULL;
+        }
+    if (file >= 0) shut(file);
+    return is_found;
+}
+
+static const char *draft_for(char (*draft)[PATH_MAX], const char *path) {
+    char number[21];
+    return JOIN(*draft, path, ".", digits(number, syscall(SYS_gettid)), ".tmp");
+}
+
+static int put_in_place(const char *draft, int dir, const char *path) {
+    return syscall(SYS_renameat, AT_FDCWD, draft, dir, path);
+}
+
+/* From now on the file is output, and a link to it takes the place of its copy. */
+SLOW void note_written(const char *real, const char *copy) {
+    char buffer[PATH_MAX];
+    int file = strchr(real, '\n') ? -1 : open_at(AT_FDCWD, OWN(buffer, "written"), O_WRONLY | O_APPEND, 0);
+    if (file < 0) return;
+    syscall(SYS_write, file, buffer, strlen(JOIN(buffer, real, "\n")));
+    shut(file);
+    if (!syscall(SYS_symlinkat, real, AT_FDCWD, draft_for(&buffer, copy))) put_in_place(buffer, AT_FDCWD, copy);
+}
+
+SLOW void note_if_new(char *real) {
+    char copy[PATH_MAX], *slash = strrchr(real, '/');
+    if (!slash) return;
+    *slash = 0;
+    struct entry *folder = entry_of(real);
+    *slash = '/';
+    if (folder && folder->kind == FOLDER && !exists(JOIN(copy, TEXT(snapshot->root), real))) note_written(real, copy);
+}
+
+/* Makes `to` a new file, with the contents of `from`. Gives 0, or -1 and errno. */
+SLOW int copy_over(int from_dir, const char *from, int to_dir, const char *to) {
+    char draft[PATH_MAX];
+    struct stat facts;
+    long count = -1;
+    int in = open_at(from_dir, from, O_RDONLY, 0), out = -1;
+    if (in >= 0 && !syscall(SYS_newfstatat, in, "", &facts, AT_EMPTY_PATH))
+        out = open_at(to_dir, draft_for(&draft, to), O_WRONLY | O_CREAT | O_TRUNC, facts.st_mode & 0777);
+    while (out >= 0 && (count = syscall(SYS_sendfile, out, in, NULL, 1 << 30)) > 0) {}
+    if (in >= 0) shut(in);
+    if (out >= 0) shut(out);
+    return count ? -1 : syscall(SYS_renameat, to_dir, draft, to_dir, to);
+}
+
+/* Before a write to a copy, which other snapshots or the project may share. */
+static bool make_own(const struct entry *e) {
+    struct stat facts;
+    return stat_of(TEXT(e->copy), &facts) || facts.st_nlink == 1 || !copy_over(AT_FDCWD, TEXT(e->copy), AT_FDCWD, TEXT(e->copy));
+}
+
+/* ---- What has become of a file ---- */
+
+SLOW bool differ(const char *one, const char *other) { /* not if either cannot be read */
+    char ours[2048], theirs[sizeof ours];
+    int a = open_at(AT_FDCWD, one, O_RDONLY, 0), b = open_at(AT_FDCWD, other, O_RDONLY, 0);
+    bool is_different = false;
+    for (long count = 1; a >= 0 && b >= 0 && count > 0 && !is_different;) {
+        count = syscall(SYS_read, a, ours, sizeof ours);
+        is_different = count >= 0 && (syscall(SYS_read, b, theirs, sizeof ours) != count || memcmp(ours, theirs, count));
+    }
+    if (a >= 0) shut(a);
+    if (b >= 0) shut(b);
+    return is_different;
+}
+
+static bool is_as_listed(const struct entry *e, const struct stat *facts) {
+    return facts->st_size == e->size && mtime_of(facts) == e->mtime;
+}
+
+SLOW enum state state_of(const struct entry *e, enum use use) {
+    struct stat live, copy;
+    const char *real = TEXT(e->real);
+    bool has_copy = !stat_of(TEXT(e->copy), &copy);
+    if (has_copy && S_ISLNK(copy.st_mode)) return WRITTEN;
+    if (!has_copy && e->kind != LARGE_PROGRAM && !has_mark(real, ".own")) return SAME; /* the snapshot is gone */
+    if (stat_of(real, &live)) return errno != ENOENT ? SAME : is_written(real) ? WRITTEN : DELETED;
+    if (!S_ISREG(live.st_mode)) return SAME;
+    if (e->kind == LARGE_PROGRAM) {
+        if (is_as_listed(e, &live)) return SAME;
+    } else if (has_copy && (live.st_size == copy.st_size || use >= READ)) {
+        /* On NFS only opening a file shows a fresh edit, so times will not do before a read. */
+        bool is_old = use < READ && mtime_of(&live) == mtime_of(&copy) && live.st_ctime < snapshot->settled;
+        if (is_old || !differ(real, TEXT(e->copy))) return SAME;
+    }
+    if (is_written(real)) return WRITTEN;
+    if (has_copy && live.st_mode & ~copy.st_mode & S_IXUSR) /* the job may have run chmod before the edit */
+        syscall(SYS_fchmodat, AT_FDCWD, TEXT(e->copy), copy.st_mode | S_IXUSR);
+    return EDITED;
+}
+
+static bool is_in(const struct entry *folder, const struct entry *e) {
+    const char *rest = e->kind < FOLDER ? below(TEXT(folder->real), TEXT(e->real)) : NULL;
+    return rest && !strchr(rest + 1, '/');
+}
+
+static bool is_missed(const struct entry *e) { return !exists(TEXT(e->real)) && state_of(e, LOOK) == DELETED && exists(TEXT(e->copy)); }
+
+/* Only a folder of code comes back. One with configs alone may be old output, deleted to make room. */
+static bool has_lost_code(const char *folder) {
+    if (!exists(folder))
+        EACH(e) if (e->kind == SOURCE && below(folder, TEXT(e->real)) && is_missed(e)) return true;
+    return false;
+}
+
+static void stop_for(const struct entry *e) {
+    SAY(TEXT(e->real), " has been built again since the job was submitted. `expcompile retry` runs all code as it is now.");
+    _exit(3);
+}
+
+/* ---- The decision ---- */
+
+static const char *for_writing(struct entry *e, enum state state, enum use use) {
+    const char *real = TEXT(e->real), *copy = TEXT(e->copy);
+    if (state == WRITTEN) return NULL;
+    if (state == SAME && use == MAY_WRITE) { /* Fortran and C++ open their input so */
+        e->may_be_written = has_unfinished = true;
+        return NULL;
+    }
+    if (state == SAME || is_git || (state == DELETED && (use == APPEND || use == REPLACE || !exists(copy)))) {
+        note_written(real, copy);
+        return NULL;
+    }
+    if (state == EDITED && use != MAY_WRITE && !has_mark(real, ".own"))
+        SAY(real, " has changed since the job was submitted, and is left as it is. The job writes to ", copy);
+    set_mark(real, ".own", "");
+    return use == REMOVE || make_own(e) ? copy : "";
+}
+
+static const char *for_reading(struct entry *e, enum state state, enum use use) {
+    static char time_mark[PATH_MAX]; /* make has one thread */
+    const char *real = TEXT(e->real), *copy = TEXT(e->copy), *said = " has changed; reading it as it was submitted";
+    if (use == READ && reads_as_it_runs) { /* the first file is its script, which an edit could reach halfway */
+        reads_as_it_runs = false;
+        if (state == SAME && e->kind == SOURCE && exists(copy)) return copy;
+    }
+    if (state == SAME || state == WRITTEN || is_git) return NULL;
+    struct stat facts;
+    if (e->kind == LARGE_PROGRAM && (stat_of(copy, &facts) || !is_as_listed(e, &facts)) && !has_mark(real, ".own")) {
+        if (use >= READ) stop_for(e);
+        return NULL;
+    }
+    if (use == STAT && is_make && state == EDITED && e->kind <= SOURCE && !has_mark(real, ".own")) {
+        /* It must look newer than whatever was built from the edited file. */
+        e->seen_by_make = has_unfinished = true;
+        set_mark(real, ".time", "");
+        if (exists(mark_of(&time_mark, real, ".time"))) return time_mark;
+    }
+    if (use >= READ && !e->was_said) {
+        e->was_said = true;
+        if (is_python) SAY(real, said);
+        else set_mark(real, ".log", said); /* a script may be capturing this program's stderr */
+    }
+    return copy;
+}
+
+/* The path to use instead, or NULL. */
+SLOW const char *instead_of(int dir, const char *path, enum use use, bool follow) {
+    char real[PATH_MAX];
+    if (!resolve(dir, path, follow, real)) return NULL;
+    const char *in_copy = below(TEXT(snapshot->root), real);
+    struct entry *e = entry_of(in_copy ? in_copy : real);
+    if (!e && !in_copy && use >= MAY_WRITE && use != REMOVE) note_if_new(real);
+    if (!e || (e->may_be_written && use <= MAY_WRITE)) return NULL;
+    if (e->kind == FOLDER) return !in_copy && use <= READ && !is_git && has_lost_code(real) ? TEXT(e->copy) : NULL;
+    if (in_copy) {
+        if (use == RUN && e->kind == PROGRAM && state_of(e, use) == WRITTEN) return TEXT(e->real);
+        return use < MAY_WRITE || use == REMOVE || make_own(e) ? NULL : "";
+    }
+    enum state state = e->may_be_written ? SAME : state_of(e, use);
+    if (state == DELETED && e->kind == CONFIG && use < READ) {
+        *strrchr(real, '/') = 0;
+        if (!exists(real) && !has_lost_code(real)) return NULL;
+    }
+    return use >= MAY_WRITE ? for_writing(e, state, use) : for_reading(e, state, use);
+}
+
+/* A name that the snapshot does not hold costs one search in memory. */
+SLOW const char *path_at(int dir, const char *path, enum use use, bool follow) {
+    if (!is_on || !path) return path;
+    const char *name = base_name(path), *ending = strrchr(name, '.');
+    bool may_be_new = use >= MAY_WRITE && use != REMOVE && ending && find(ending, NULL);
+    if (!(may_be_new || find(name, NULL)) || strstr(path, "/site-packages/")) return path;
+    int error = errno;
+    const char *other = instead_of(dir, path, use, follow);
+    errno = error;
+    return other ? other : path;
+}
+
+static const char *path_for(const char *path, enum use use) { return path_at(AT_FDCWD, path, use, true); }
+
+/* When this process starts another, and when it ends. */
+static void note_finished_writes(void) {
+    if (is_on && has_unfinished)
+        EACH(e) if (e->may_be_written && state_of(e, READ) >= EDITED) note_written(TEXT(e->real), TEXT(e->copy));
+}
+
+/* Or the next `make` in the project would take what this one has built for up to date. */
+static void keep_edits_newer(void) {
+    if (is_on && has_unfinished)
+        EACH(e) if (e->seen_by_make) syscall(SYS_utimensat, AT_FDCWD, TEXT(e->real), NULL, 0);
+}

@@ -1,0 +1,278 @@
+"""Programs other than Python read the snapshot too, through the preloaded library."""
+
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from project import sh
+
+import expcompile
+from expcompile.snapshot import preload, store
+
+GATE = "until [ -e go ]; do sleep 0.05; done"
+PRINTS = '#include <stdio.h>\nint main(void) {{ puts("{}"); }}\n'
+WORD = 'const char *word(void) {{ return "{}"; }}\n'
+
+
+@pytest.fixture(autouse=True)
+def compiler(need):
+    need(program="gcc")
+
+
+def held(launch, *setup):
+    launch = {"num_gpus": 0, "local": {"constrain_total": False}, **launch}
+    return expcompile.load({"launch": launch, "env": {"setup": [GATE, *setup]}}).submit("local")
+
+
+class Task:
+    """Takes a snapshot now. Each call then runs shell code as a task would."""
+
+    def __init__(self, project):
+        folder = str(project.path)
+        snapshot = store.surveyed(store.Sources([folder], [folder], [], [], [f"{folder}/outputs"]), "outputs/.snapshots")
+        self.copy = os.path.abspath(snapshot.copy)
+        store.take(snapshot._replace(copy=self.copy))
+
+    def __call__(self, code, status=0):
+        start = f'source "{self.copy}/.expcompile/task.sh"; read_as_submitted "{self.copy}"\n'
+        done = subprocess.run(["bash", "-ec", start + code], capture_output=True, text=True, timeout=60)
+        assert done.returncode == status, (code, done.stderr)
+        self.stderr = done.stderr
+        return " ".join(done.stdout.split())
+
+
+def gcc(code, *options):
+    subprocess.run(["gcc", "-xc", "-", "-xnone", *options], input=code, text=True, check=True)
+
+
+def test_the_library_builds_without_a_warning_and_needs_no_version_of_glibc(tmp_path):
+    sh("gcc", "-Wall", "-Wextra", "-Werror", *preload.OPTIONS, "-o", tmp_path / "library.so")
+    needed = sh("nm", "--dynamic", "--undefined-only", tmp_path / "library.so").stdout
+    assert "dlsym" in needed
+    assert all(line.split()[1].startswith("dl") for line in needed.splitlines() if "@" in line)  # before glibc 2.34
+
+
+READERS = {
+    "cat a.json": "old",
+    "cat $PWD/steps/../a.json link.json": "old old",
+    'read -r line <a.json; echo "$line"': "old",
+    "cp a.json /dev/stdout | cat; sed -n p a.json; awk 1 a.json; sort a.json": "old old old old",
+    "perl -ne print a.json; perl -e 'open F, \"+<a.json\"; print <F>'": "old old",
+    "tar c a.json | tar xO; stat -c %s a.json; grep -rh ld --include=a.json --exclude-dir=outputs": "old 4 old",
+    "source steps/a.sh; bash steps/a.sh; steps/a.sh; (cd steps; ./a.sh); PATH=steps:$PATH env a.sh": "a a a a a",
+    "ls steps/*.sh | xargs -n1 bash": "a b",
+    'for step in steps/*; do [[ -x $step ]] && "$step"; done': "a b",
+    "find steps -name '*.sh' | sort; echo gone/*.sh; bash gone/d.sh": "steps/a.sh steps/b.sh gone/d.sh d",
+    "make -s": "a",
+    "env -i /bin/cat a.json; LD_PRELOAD= cat a.json; LD_PRELOAD=libm.so.6 sh -c 'cat a.json'": "old old old",
+    "LD_PRELOAD=libm.so.6 grep -c -m1 /libm.so /proc/self/maps": "1",
+    "python -I -c 'import sys; sys.path.append(\".\"); import lib'; python -SE lib.py": "old old",
+    "cat data.csv data/a.json; [[ -e old_run ]] || echo gone": "new new gone",
+    "git hash-object a.json | cut -c-7": "3e75765",  # that of the edited file
+}
+
+
+def test_every_program_reads_what_was_submitted(project):
+    def write(word):
+        project.write("a.json", f"{word}\n".encode())
+        project.write("data.csv", f"{word}\n".encode())
+        project.write("data/a.json", f"{word}\n".encode())
+        project.write("lib.py", f"print('{word}')")
+        project.write("Makefile", b"all:\n\tsteps/a.sh\n" if word == "old" else b"all:\n\techo new\n")
+
+    write("old")
+    Path("link.json").symlink_to("a.json")
+    project.write("old_run/args.yaml", "")
+    for name in ("steps/a", "steps/b", "gone/d"):
+        project.write(f"{name}.sh", f"#!/bin/sh\necho {name[-1]}", executable=True)
+    task = Task(project)
+    write("new")
+    project.write("steps/a.sh", "#!/bin/false", executable=True)
+    project.write("steps/c.sh", "echo new", executable=True)
+    sh("rm", "-r", "steps/b.sh", "gone", "old_run")
+    while os.path.getctime("steps/c.sh") >= project.write("tick", "").stat().st_mtime:
+        pass
+    assert {code: task(code) for code in READERS} == READERS
+
+
+WRITERS = [
+    "echo job >f.json",
+    "echo job >>f.json",
+    "sed -i s/old/job/ f.json",
+    "perl -pi -e s/old/job/ f.json",
+    "perl -e 'open F, \"+<f.json\"; print F \"job\"'",
+    "echo job >new; mv new f.json",
+    "echo job >new; cp new f.json",
+    "rm f.json; [[ ! -e f.json ]]; echo job | tee f.json",
+    "mv f.json kept; [[ ! -e f.json ]]; cat kept kept >f.json",
+    "truncate -s 2 f.json",
+]
+
+
+def test_a_job_reads_what_it_has_written_and_no_edit_is_lost(project):
+    cases = [
+        (code.replace("f.json", name := f"{n}{kind}.json") + f"; cat {name}", name, kind)
+        for n, code in enumerate(WRITERS)
+        for kind in ("same", "edited")
+    ]
+    in_place = {}
+    for code, name, _ in cases:
+        project.write(name, b"old\n")
+        in_place[name] = " ".join(sh("bash", "-ec", code).stdout.split()), Path(name).read_text()
+        project.write(name, b"old\n")
+    task, waiting = Task(project), Task(project)
+    for code, name, kind in cases:
+        if kind == "edited":
+            project.write(name, b"mine\n")
+        assert task(code) == in_place[name][0], code
+        assert Path(name).read_text() == ("mine\n" if kind == "edited" else in_place[name][1]), code
+        assert waiting(f"cat {name}") == ("old" if kind == "edited" else " ".join(in_place[name][1].split())), code
+
+
+def test_what_the_job_removes_or_adds_stays_so(project):
+    for name in ("one/a.sh", "two/a.sh", "three/a.sh", "in.json"):
+        project.write(name, "old")
+    task = Task(project)
+    assert task("mv one/ moved; rm -r two; rm three/a.sh; : >three/b.sh; touch in.json; : <>in.json") == ""
+    assert task("echo */*.sh; [[ ! -e one && ! -e two/a.sh && ! -e three/a.sh ]]") == "moved/a.sh three/b.sh"
+    project.write("in.json", "new")
+    assert task("cat in.json") == "old"
+
+
+def test_an_edit_does_not_reach_a_script_halfway(project):
+    project.write("run.sh", b"eval \"$1\"\necho old\n")
+    task = Task(project)
+    edit = "(tell_library off; printf 'eval \"$1\"\\necho new\\n' 1<>run.sh)"
+    fifos = "mkfifo ask done; bash run.sh 'echo >ask; cat done' &"
+    assert task(f"{fifos} cat ask; {edit}; : >done; wait") == "old"
+
+
+def test_a_rebuild_does_not_reach_the_job(project):
+    def build(word):
+        gcc(PRINTS.format(word), "-o", "small")
+        gcc(WORD.format(word), "-shared", "-fPIC", "-o", "lib/libword.so")
+        shutil.copy("small", "draft")
+        os.truncate("draft", 5 << 20)
+        shutil.copy("draft", "bin/overwritten")
+        os.replace("draft", "bin/large")
+
+    for folder in ("bin", "lib"):
+        os.mkdir(folder)
+    build("old")
+    main = "char *word(); int puts(const char *); int main() { puts(word()); }"
+    gcc(main, "-Llib", "-lword", "-Wl,-rpath,$ORIGIN/lib", "-o", "linked")
+    opens = '#include <dlfcn.h>\nint main() { return !dlopen("libword.so", RTLD_NOW); }'
+    gcc(opens, "-Wl,-rpath,$ORIGIN/lib", "-ldl", "-o", "opens")
+    task = Task(project)
+    assert task("./linked; ./opens") == "old"  # dlopen still searches its caller's folders
+    build("new")
+    assert task("./small; bin/large; PATH=bin:$PATH env large") == "old old old"
+    call = 'from ctypes import *; word = CDLL("lib/libword.so").word; word.restype = c_char_p; print(word())'
+    assert task(f"python -Sc '{call}'") == "b'old'"
+    for program, rebuilt in (("bin/overwritten", "overwritten"), ("./linked", "libword.so")):
+        assert task(program, status=3) == ""
+        assert f"{rebuilt} has been built again" in task.stderr
+
+
+@pytest.mark.parametrize("was_built", [False, True])
+def test_a_job_builds_the_submitted_source_whatever_was_built_meanwhile(project, was_built):
+    project.write("Makefile", b"main: main.o\n")
+    project.write("main.c", PRINTS.format("old"))
+    if was_built:
+        sh("make")
+    task = Task(project)
+    project.write("main.c", PRINTS.format("new"))
+    sh("make", "-B")
+    while os.path.getmtime("main") >= project.write("tick", "").stat().st_mtime:
+        pass
+    assert task("make -s; ./main") == "old"
+    assert sh("bash", "-c", "make -s; ./main").stdout == "new\n"
+
+
+BUSY = r"""
+#include <errno.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/time.h>
+#include <sys/wait.h>
+#include <unistd.h>
+static void reads(int unused) {
+    char first = 0;
+    int before = errno, file = (errno = 99, open("a.json", O_RDONLY));
+    if (errno != 99 || read(file, &first, 1) != 1 || first != 'o' || close(file)) _exit(1);
+    errno = before;
+}
+static void *work(void *unused) {
+    for (int n = 0; n < 300; n++) reads(0);
+    int status, child = vfork();
+    if (!child) execve("/bin/grep", (char *[]){"grep", "-q", "old", "a.json", NULL}, NULL), _exit(2);
+    if (waitpid(child, &status, 0) < 0 || status) _exit(3);
+    return NULL;
+}
+int main(void) {
+    pthread_t threads[4];
+    signal(SIGALRM, reads);
+    setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+    for (int n = 0; n < 4; n++) pthread_create(&threads[n], NULL, work, NULL);
+    for (int n = 0; n < 4; n++) pthread_join(threads[n], NULL);
+    _exit(0);
+}
+"""
+
+
+def test_it_bears_threads_signals_vfork_and_the_address_sanitizer(project):
+    project.write("a.json", "old")
+    gcc(BUSY, "-pthread", "-fsanitize=address", "-o", "busy")
+    task = Task(project)
+    project.write("a.json", "new")
+    task("./busy")
+
+
+@pytest.mark.parametrize("output", ["outputs", "my outputs"])
+def test_a_whole_job_and_its_log(project, output):
+    project.write("env.sh", "export WORD=old")
+    project.write("run.sh", 'echo "$WORD" "$(cat a.json 2>&1)"; echo job >b.json; cat b.json')
+    project.write("a.json", "old")
+    project.write("b.json", "old")
+    job = held({"command": ["bash", "run.sh"], "output_dir": output}, "source env.sh")
+    for name in ("env.sh", "run.sh", "a.json", "b.json"):
+        project.write(name, "mine")
+    project.write("go", "")
+    job.result()
+    assert job.stdout() == "old old\njob\n"
+    assert "a.json has changed; reading it as it was submitted" in job.stderr()
+    assert (Path("b.json").read_text(), Path(job.stderr().split()[-1]).read_text()) == ("mine", "job\n")
+
+
+STARTS = "import subprocess; print(open('a.json').read(), flush=True); subprocess.run(['bash', 'run.sh'])"
+
+
+@pytest.mark.parametrize(
+    ("launch", "edited", "said", "cause"),
+    [
+        ({"command": ["bash", "run.sh"]}, ["other.py", "x.yaml"], "old", None),
+        ({"command": ["bash", "run.sh"]}, ["a.json"], "", "a.json"),
+        ({"command": ["python", "-I", "other.py"]}, ["other.py"], "", "other.py"),
+        ({"script": "other.py"}, ["other.py", "a.json", "run.sh"], "old", None),
+        ({"script": "starts.py"}, ["a.json"], "old", "a.json"),
+    ],
+)
+def test_without_a_compiler_no_edit_runs(project, monkeypatch, launch, edited, said, cause):
+    monkeypatch.setattr(preload, "_COMPILERS", ())
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.path / ".cache"))
+    project.write("run.sh", "cat a.json")
+    project.write("a.json", "old")
+    project.write("other.py", "print(open('a.json').read())")
+    project.write("starts.py", STARTS)
+    project.write("x.yaml", "launch: {}")
+    job = held(launch)
+    for name in edited:
+        project.write(name, "new")
+    project.write("go", "")
+    assert (bool(job.exception()), job.stdout().strip()) == (bool(cause), said)
+    assert not cause or f"{cause} has changed since the job was submitted" in job.stderr()
+    assert not cause or "no working C compiler" in job.stderr()
