@@ -17,6 +17,7 @@ from expcompile_commands import guard_commands
 from expcompile_links import COPY, REAL_COPY, is_link, stand_in
 from expcompile_metrics import note_opened, watch_mlflow
 from expcompile_packages import note_packages
+from expcompile_training import before_open, before_rename, watch_training
 
 _HERE = COPY + "/.expcompile"
 _WRITTEN = _HERE + "/written"
@@ -98,6 +99,7 @@ def _open_as_submitted(original, file, mode="r", *args, **options):
             _note_written(name)
         elif _as_submitted(name) is not name:
             file = COPY + os.path.realpath(name)
+    before_open(file, mode)
     opened = original(file, mode, *args, **options)
     if isinstance(mode, str) and mode.strip("rbtU"):
         note_opened(file, mode)
@@ -105,6 +107,8 @@ def _open_as_submitted(original, file, mode="r", *args, **options):
 
 
 def _rename_and_note(original, src, dst, **options):
+    if not options:
+        before_rename(src, dst)
     original(src, dst, **options)
     if not _HAS_LIBRARY and _name(dst) and not options:
         _note_written(dst)
@@ -124,6 +128,7 @@ def _load_from_copy(self, fullname, path, original=SourceFileLoader.__init__):
     real = _name(path) and _copied(path)
     self.submitted = COPY + real if real and real not in _written() else None
     original(self, fullname, path)
+    watch_training(fullname, self)
     if fullname == "mlflow.tracking.client":
         watch_mlflow(self)
 
