@@ -263,7 +263,7 @@ def test_submit_is_killed_at_each_of_its_steps(project):
     assert 5 < step < 49
     before = json.loads(project.quick("status", "--json").stdout)
     # Killed before it says that it will call sbatch, before the call, after the call, and not at all.
-    assert [status["state"] for status in before] == ["FAILED", "FAILED", "PENDING", "PENDING"]
+    assert [status["state"] for status in before] == ["FAILED", "UNKNOWN", "PENDING", "PENDING"]
     assert sorted(status["job"] for status in before if status["job"]) == sorted(jobs_of(project))
     for status in before:
         project.quick("retry", status["run"], code=2 if status["job"] else 0)

@@ -62,6 +62,15 @@ def test_cancel_ends_the_feeding(project, sweep):
     assert not os.path.exists("ran")
 
 
+def test_stop_after_ends_the_feeding(project, sweep):
+    sweep(9, 4, "exit 1")
+    project.cli("submit", "x.yaml", "launch.sweep.stop_after=1", "launch.sweep.max_parallel=1")
+    queued = [*project.runs()[0].glob("queue/*.tsv")]
+    assert project.until_state("FAILED")["counts"] == {"FAILED": 1, "CANCELLED": 8}
+    until(lambda: not live_jobs(project))
+    assert [*project.runs()[0].glob("queue/*.tsv")] == queued
+
+
 def test_a_queue_that_the_first_jobs_filled_still_gets_a_feeder(project, sweep):
     sweep(1, 3)
     project.cli("submit", "x.yaml", "-m", "slurm.time=1,2,3,4,5", "slurm.begin=now+2", "--wait")

@@ -17,6 +17,7 @@ from expcompile.plan.tasks import Task
 from expcompile.runs.folder import CANCELLED, RunFolder, file_mode
 from expcompile.runs.states import ENDED, UNKNOWN
 from expcompile.runs.status import status_of
+from expcompile.runs.verdict import stopped_because
 from expcompile.schedulers import Notify
 from expcompile.schedulers.slurm import commands
 from expcompile.schedulers.slurm.job_queue import FEEDER, Queue, array_of, backlog_file, cluster_of
@@ -93,7 +94,7 @@ def _feed(run: RunFolder, lock: int) -> bool:
         if (own := states[run.folder_of(task)]).state != "COMPLETED":
             (stopped if own.has_stopped else unfinished).add(task.parent or task.folder)
     left = []
-    for task in _backlog(run):
+    for task in [] if stopped_because(run) else _backlog(run):
         if stopped.intersection(task.after):
             stopped.add(task.parent or task.folder)
             run.attempt = run.attempt._replace(error="a job that it waited for did not succeed")

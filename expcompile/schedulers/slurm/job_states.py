@@ -4,14 +4,15 @@ import contextlib
 import functools
 import json
 import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from expcompile.attempts import Job
 from expcompile.errors import UsageError
 from expcompile.files import list_folder, read_text, write_atomic
-from expcompile.runs.folder import CANCELLED, CLAIM, TABLE, DamagedRunError, RunFolder, StatusFile, read_status
+from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, TABLE, DamagedRunError, RunFolder, StatusFile, read_status
 from expcompile.runs.states import ENDED, OUT_OF_REACH, UNKNOWN, QueueEntry, RunStatus, summed
-from expcompile.runs.verdict import BY_ITSELF, Evidence, JobState, status_in_one_job
+from expcompile.runs.verdict import BY_ITSELF, Evidence, JobState, status_in_one_job, stopped_because
 from expcompile.schedulers.local import processes, procfs
 from expcompile.schedulers.slurm.job_queue import (
     FEEDER,
@@ -24,6 +25,8 @@ from expcompile.schedulers.slurm.job_queue import (
 )
 
 NO_ROOM = "waiting for room in the queue"
+NOT_SHOWN = "sbatch gave no answer, and Slurm may yet show the job; `retry` never doubles it"
+_ON_ITS_WAY = 600  # seconds. A request that is older than its credential, five minutes by default, is refused
 
 
 def states(runs: Sequence[RunFolder], strict: bool) -> dict[RunFolder, RunStatus | DamagedRunError]:
@@ -63,7 +66,7 @@ class _Matcher:
         self.backlog: set[str] = set()
         if (backlog := read_text(backlog_file(run))) is not None:
             jobs = (job for queued in self.queued.values() for job in queued.values())
-            if any(FEEDER in job.script and job.state not in ENDED for job in jobs):
+            if any(FEEDER in job.script and job.state not in ENDED for job in jobs) and not stopped_because(run):
                 self.backlog = {f"{run.folder}/{folder}" for folder in backlog.split("\n")}
             if not strict:
                 run.refresh()  # a feeder may have queued more since the record was read
@@ -78,6 +81,14 @@ class _Matcher:
     @functools.cached_property
     def is_starting(self) -> bool:
         return self.run.attempt.starting and not self.strict and self.run.is_locked()
+
+    @functools.cached_property
+    def may_yet_show(self) -> bool:
+        """For a job without an id. Whoever changes the run need not wait for it, since it would then do no work."""
+        with contextlib.suppress(OSError):
+            is_recent = time.time() - os.path.getmtime(f"{self.run.folder}/{RECORD}") < _ON_ITS_WAY
+            return is_recent and not self.strict and not os.path.exists(f"{self.run.folder}/{CANCELLED}")
+        return False
 
     @functools.cached_property
     def endings(self) -> dict[str, str | None]:
@@ -134,6 +145,8 @@ class _Matcher:
             return JobState(entry=QueueEntry("PENDING", reason=NO_ROOM))
         if not own.state and is_over and self.is_starting:
             return JobState(entry=QueueEntry("PENDING", reason="being submitted"))
+        if job and not (id or own.state or queue.silence) and self.may_yet_show:
+            return JobState(silence=NOT_SHOWN)
         state = self._confirmed(queue, id, entry, own.state) if job or id else JobState()
         if is_over and not state.silence and own.state and processes.has_orphans(self.run, folder, own, self.marked):
             return JobState(id, QueueEntry("RUNNING", procfs.HOST), outlived=True)  # without cgroups, Slurm misses some
