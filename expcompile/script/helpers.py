@@ -71,7 +71,7 @@ def for_job(plan: Plan, job: JobScript, dispatches: bool, *, requeues: bool, pri
         "branches.sh": plan.graph and is_whole,
         "gather.sh": any(stage.gather for stage in stages),
         "outputs.sh": any(stage.outputs for stage in stages),
-        "points.sh": has_points or plan.loops,
+        "points.sh": has_points or plan.loops or plan.study,
         "trial.sh.j2": plan.search,
         "passes.sh": plan.loops,
         "dispatch_points.sh": has_points and dispatches,
