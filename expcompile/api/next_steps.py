@@ -7,9 +7,10 @@ from typing import Any
 from expcompile.api.run import Status
 from expcompile.files import read_text
 from expcompile.plan.tasks import Task
+from expcompile.runs.control import ways_to_confirm
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.rehearsal import NOT_STARTED, is_rehearsal
-from expcompile.runs.states import TaskStatus
+from expcompile.runs.states import UNCONFIRMED, TaskStatus
 from expcompile.schedulers import scheduler_of
 from expcompile.script.quoting import quote
 from expcompile.settings.sbatch_options import clock, megabytes, seconds
@@ -23,6 +24,8 @@ def next_steps(run: RunFolder, status: Status) -> list[str]:
     failed = [(tasks[state.folder], state) for state in status.failed_tasks if state.folder in tasks]
     whole = Task("", "", "", "", ""), overall
     retry, resume = f"expcompile retry {reference}", _resume_command(run, reference)
+    for task, state in (pair for pair in failed or [whole] if pair[1].state == UNCONFIRMED):
+        return [f"Next: expcompile logs {reference}{_log_choice(task, state)}", *ways_to_confirm(state)]
     if more := _doubled_limits(run, [whole] if run.has_one_job else failed):
         return [f"Next: {resume} {' '.join(map(quote, more))}", f"Or, with the same limits: {retry}"]
     # A run of the Hydra launcher, or of a mapping, has no file to edit.

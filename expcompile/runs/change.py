@@ -12,10 +12,20 @@ from collections.abc import Callable, Iterable, Sequence
 
 from expcompile.errors import UsageError
 from expcompile.files import read_text, write_atomic
-from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STATUS, RunFolder, file_mode, reason_of, write_record
+from expcompile.runs.folder import (
+    CANCELLED,
+    CLAIM,
+    EXIT_UNKNOWN,
+    RECORD,
+    STATUS,
+    RunFolder,
+    file_mode,
+    reason_of,
+    write_record,
+)
 
 OLD_OUTPUT = ".old"  # beside the run folders
-_LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", "stacks.txt", CANCELLED, CLAIM)
+_LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", "stacks.txt", CANCELLED, CLAIM, EXIT_UNKNOWN)
 _STAGING = ".change"
 _JOURNAL = f"{_STAGING}/journal.json"
 _DONE = f"{_STAGING}/done.json"

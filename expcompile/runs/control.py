@@ -7,7 +7,7 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from expcompile.attempts import Attempt
@@ -15,8 +15,8 @@ from expcompile.errors import ExpcompileError, JobFailedError, SlurmError, Slurm
 from expcompile.files import read_text, write_atomic
 from expcompile.plan.tasks import Task, downstream
 from expcompile.runs.change import FolderChange, await_change, clear_up
-from expcompile.runs.folder import CANCELLED, TABLE, RunFolder
-from expcompile.runs.states import UNKNOWN, RunStatus, TaskStatus
+from expcompile.runs.folder import CANCELLED, EXIT_UNKNOWN, STATUS, TABLE, RunFolder
+from expcompile.runs.states import UNCONFIRMED, UNKNOWN, RunStatus, TaskStatus
 from expcompile.runs.status import status_of
 from expcompile.schedulers import Notify, Scheduler, StartOptions, scheduler_of
 from expcompile.schedulers.local.procfs import HOST
@@ -70,6 +70,19 @@ def settled_status(run: RunFolder) -> RunStatus:
 def require_ended(status: RunStatus) -> None:
     if not status.overall.has_ended:
         raise UsageError(f"{status.run.id} is {status.overall.state}; wait for it, or cancel it first")
+
+
+def require_confirmed(tasks: Iterable[TaskStatus]) -> None:
+    """Such a task may have finished, so only its user can say whether it is to run again."""
+    for task in (task for task in tasks if task.state == UNCONFIRMED):
+        raise UsageError("\n".join([f"{task.folder}: {task.detail}. Read its log.", *ways_to_confirm(task)]))
+
+
+def ways_to_confirm(task: TaskStatus) -> list[str]:
+    return [
+        f"If it finished: sed -i s/=RUNNING/=COMPLETED/ {shlex.quote(f'{task.folder}/{STATUS}')}",
+        f"If not, so that it can be retried: rm {shlex.quote(f'{task.folder}/{EXIT_UNKNOWN}')}",
+    ]
 
 
 def _unknown(status: TaskStatus) -> ExpcompileError:
@@ -132,6 +145,7 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False, overrides: Seq
         status = settled_status(run)
         if status.overall.state == "COMPLETED":
             return False
+        require_confirmed(status.tasks)
         for note in _edits_since_compiling(run):
             notify(note)
         tasks, options = run.tasks(), StartOptions(notify, attached=attached)

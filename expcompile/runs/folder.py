@@ -24,6 +24,7 @@ TABLE = "units.tsv"
 STARTED = "started.txt"
 CLAIM = "claim"
 CANCELLED = "cancelled"
+EXIT_UNKNOWN = "exit_unknown"  # the program outlived both of its task's shells
 
 
 class DamagedRunError(ExpcompileError):

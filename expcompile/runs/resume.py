@@ -14,7 +14,17 @@ from expcompile.plan.tasks import Task, downstream
 from expcompile.runs import control
 from expcompile.runs.change import OLD_OUTPUT
 from expcompile.runs.changed_configs import ran_another_config, read_other_files
-from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, STARTED, STATUS, TABLE, RunFolder, read_status
+from expcompile.runs.folder import (
+    CANCELLED,
+    CLAIM,
+    EXIT_UNKNOWN,
+    RECORD,
+    STARTED,
+    STATUS,
+    TABLE,
+    RunFolder,
+    read_status,
+)
 from expcompile.runs.old_checkpoints import old_checkpoints
 from expcompile.runs.resume_plan import Resume
 from expcompile.runs.trials import journal_of
@@ -26,7 +36,7 @@ _REBUILD = ".rebuild"  # holds a file for each stage whose `creates` paths are o
 _EARLIER = "earlier"  # the launch id of a finished task that today's scripts do not hold
 _BOOKKEEPING = {RECORD, STATUS, STARTED, CLAIM, CANCELLED, _REBUILD, "ended.json", ".gitignore", ".change", "attempts"}
 _BOOKKEEPING |= {"code", "code.tsv", "config.yaml", "git.txt", "gpu_utility.sh", "task.sh", "log.out", "log.err"}
-_BOOKKEEPING |= {USAGE, ".packages"}
+_BOOKKEEPING |= {USAGE, ".packages", EXIT_UNKNOWN}
 _OF_TASKS = (TABLE, "queue", "slurm", "points", "stages")
 
 
@@ -52,11 +62,14 @@ def left_to_run(resume: Resume, plan: Plan) -> Work | None:
     if was != (now := plan.kind if plan.launch_plans else "shell file's"):
         raise UsageError(f"{run.id} is a {was} run, so a {now} one cannot resume it")
     if run.record.pass_fingerprint:
+        control.require_confirmed([] if plan.force else status.tasks)
         return _passes(run, plan)
     notes, listed = _changed_variables(run, plan), {task.folder: task for task in run.tasks()}
     changed = set(map(_top, _changed(run, plan, listed)))
     unnamed = changed - resume.chosen if resume.chosen is not None else set()
     spared = {folder for folder in unnamed if folder in listed and _is_done(run, listed[folder])}
+    same = {run.folder_of(task) for task in plan.tasks if _top(task) not in changed}
+    control.require_confirmed(task for task in status.tasks if task.folder in same)
     # A point that finished and then left the table comes back into it.
     if changed == spared and status.overall.state == "COMPLETED" and all(task.folder in listed for task in plan.tasks):
         return None

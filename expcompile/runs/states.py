@@ -22,7 +22,8 @@ BY_STATE = {
     "DEADLINE": "deadline passed",
     "CANCELLED": "cancelled",
 }
-ENDED = frozenset({"COMPLETED", "FAILED", *BY_STATE})
+UNCONFIRMED = "UNCONFIRMED"  # its program has ended, and nothing saw how. Slurm has no name for that
+ENDED = frozenset({"COMPLETED", "FAILED", UNCONFIRMED, *BY_STATE})
 UNKNOWN = "UNKNOWN"
 OUT_OF_REACH = "Slurm is out of reach"
 
@@ -144,6 +145,11 @@ def failures(tasks: list[TaskStatus]) -> str:
     return f"{failed[0].label}: {failed[0].detail}" + (f"; also failed: {others}" if others else "")
 
 
+def is_only_unconfirmed(tasks: list[TaskStatus]) -> bool:
+    """Nothing is known to have failed, and something may have."""
+    return {task.state for task in tasks} - {"COMPLETED", "CANCELLED"} == {UNCONFIRMED}
+
+
 def summed(run: RunFolder, tasks: list[TaskStatus], jobs: Sequence[Job]) -> TaskStatus:
     """The status of a run whose tasks have jobs of their own."""
     states = {task.state for task in tasks}
@@ -155,7 +161,7 @@ def summed(run: RunFolder, tasks: list[TaskStatus], jobs: Sequence[Job]) -> Task
     elif states <= {"COMPLETED", "CANCELLED"}:
         state = "CANCELLED" if "CANCELLED" in states else "COMPLETED"
     else:
-        state = "FAILED"
+        state = UNCONFIRMED if is_only_unconfirmed(tasks) else "FAILED"
     first = next((task for task in tasks if task.state == state != "COMPLETED"), None)
     why = first.detail if first else ""
     return TaskStatus(

@@ -7,8 +7,18 @@ from typing import NamedTuple
 from expcompile.diagnosis.logs import state_in_log
 from expcompile.files import read_text
 from expcompile.plan.tasks import Task
-from expcompile.runs.folder import CANCELLED, RunFolder, StatusFile
-from expcompile.runs.states import BY_STATE, ENDED, UNKNOWN, QueueEntry, RunStatus, TaskStatus, failures
+from expcompile.runs.folder import CANCELLED, EXIT_UNKNOWN, RunFolder, StatusFile
+from expcompile.runs.states import (
+    BY_STATE,
+    ENDED,
+    UNCONFIRMED,
+    UNKNOWN,
+    QueueEntry,
+    RunStatus,
+    TaskStatus,
+    failures,
+    is_only_unconfirmed,
+)
 
 Verdict = tuple[str, str]  # a state, and why
 BY_ITSELF = ("COMPLETED", "FAILED")  # the program ended with no signal from outside, so Slurm will not start it again
@@ -116,6 +126,8 @@ class Evidence(NamedTuple):
             return "CANCELLED", "cancelled"
         if ending == "COMPLETED" and not self.shared:
             return ending, "according to Slurm; the job could not record its own end"
+        if written and os.path.exists(f"{self.folder}/{EXIT_UNKNOWN}"):
+            return UNCONFIRMED, "its script was killed, and nothing saw how the program then ended"
         if written:
             return "FAILED", _NO_EXIT_STATUS
         reason = self.job.entry.reason if self.job.entry else "Slurm no longer knows the job"
@@ -164,7 +176,7 @@ def status_in_one_job(whole: Evidence, has_died: Callable[[str, StatusFile], boo
     # A shell file's loops may have had more to list, and a stage checks what its workers have made.
     is_all_work = not run.record.pass_fingerprint and not any(task.parent for task in tasks)
     if overall.state == "FAILED" and (failed := failures(inner)):
-        overall = overall._replace(detail=failed)
+        overall = overall._replace(state=UNCONFIRMED if is_only_unconfirmed(inner) else "FAILED", detail=failed)
     elif overall.state == "FAILED" and is_all_work and {task.state for task in inner} == {"COMPLETED"}:
         overall = overall._replace(state="COMPLETED", detail="", exit_status=None)  # they outlived the script
     return RunStatus(run, overall, [overall for task in tasks if not task.folder] + inner)

@@ -56,9 +56,9 @@ class RunningTrial:
 
     def _caught_up(self, record: TrialRecord) -> TrialRecord:
         """A trial may have ended without a word, or have been scored before a resume changed the metric."""
-        if record.state == "RUNNING":
+        if record.state in ("RUNNING", "CANCELLED"):  # its program may have outlived the script, and finished
             state = read_status(f"{self.run.folder}/{record.folder}").state
-            if state in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT"):
+            if state == "COMPLETED" or (record.state == "RUNNING" and state in ("FAILED", "CANCELLED", "TIMEOUT")):
                 record = record._replace(state="FAILED" if state == "TIMEOUT" else state)
         lacks_curve = self.search.pruning and record.value is not None and record.curve is None
         if record.state in ("COMPLETED", "PRUNED") and (record.objective != self.search.objective or lacks_curve):

@@ -177,6 +177,14 @@ class Drill:
                 os.kill(int(pid), signal.SIGKILL)
                 until(lambda: not lives(pid))
 
+    def kill_shells(self, row, which):
+        """Of the program in this row of the ledger: the task's own `script`, the `keeper` below it, or `both`."""
+        keeper = row[-1]
+        script = Path(f"/proc/{keeper}/stat").read_text().rpartition(")")[2].split()[1]
+        for pid in {"script": [script], "keeper": [keeper], "both": [script, keeper]}[which]:
+            self.kill(pid)
+        return script
+
     def close(self):
         """Lets every program end, and the lab's fixture find the jobs that are left."""
         for command in ("squeue", "scancel"):

@@ -1,5 +1,6 @@
 """Commands, kills and faults in a seeded order. EXPCOMPILE_TEST_SEEDS=1-50 tries more orders, and longer ones."""
 
+import contextlib
 import json
 import os
 import random
@@ -12,7 +13,7 @@ from runs.faults import NO_ACCOUNTING, SBATCH, SQUEUE, TASKS, Drill
 FIRST, _, LAST = os.environ.get("EXPCOMPILE_TEST_SEEDS", "0").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 STEPS = 40 if LAST else 16
-ENDED = {"COMPLETED", "FAILED", "CANCELLED"}
+ENDED = {"COMPLETED", "FAILED", "CANCELLED", "UNCONFIRMED"}
 BEFORE = {"w0": ["a"], "w1": ["a"], "z": ["w0", "w1"]}
 
 
@@ -89,8 +90,10 @@ class Interleaving:
 
     def kill(self):
         if running := self.drill.running():
-            *_, program, shell = self.random.choice(running)
-            self.drill.kill(self.random.choice([program, shell, self.record()["attempts"][-1]["pid"] or shell]))
+            *_, program, keeper = row = self.random.choice(running)
+            victim = self.random.choice([program, "script", "keeper", self.record()["attempts"][-1]["pid"] or keeper])
+            with contextlib.suppress(OSError):  # the keeper is gone already
+                self.drill.kill_shells(row, victim) if victim in ("script", "keeper") else self.drill.kill(victim)
             self.excuse()
 
     def excuse(self):
@@ -110,6 +113,9 @@ class Interleaving:
 
     def record(self):
         return json.loads((self.project.runs()[0] / "record.json").read_text())
+
+    def attempt_jobs(self):
+        return self.record()["attempts"][-1]["jobs"]
 
     @property
     def value(self):
@@ -134,7 +140,7 @@ class Interleaving:
         for task, state in states.items():
             assert state != "COMPLETED" or (task, value) in done
             assert task not in running or state in ("RUNNING", "COMPLETING", "UNKNOWN", "PENDING")
-            assert state != "UNKNOWN" or not self.slurm_is_honest
+            assert state != "UNKNOWN" or not self.slurm_is_honest or not all(job["id"] for job in self.attempt_jobs())
         # No finished task is lost, and none starts before what it reads.
         assert not {(row[1], row[2]) for row in ledger[self.seen :] if row[0] == "start"} & self.finished
         assert all(states[task] != "FAILED" and states[task] != "CANCELLED" for task, v in self.finished if v == value)
@@ -148,7 +154,7 @@ class Interleaving:
         return status["state"]
 
     def recover(self):
-        """With the faults gone, `retry` is all that it takes."""
+        """With the faults gone, `retry` is all that it takes, once told that what nothing saw has not finished."""
         for command in ("squeue", "sacct", "mv"):
             self.drill.fault(command)
         self.slurm_is_honest = True
@@ -159,9 +165,13 @@ class Interleaving:
         for _ in range(3):
             if self.where == "slurm":
                 self.drill.until_queue_is_empty()
+            if not all(job["id"] for job in self.attempt_jobs()):  # `wait` would give Slurm ten minutes to show it
+                os.utime(self.project.runs()[0] / "record.json", (1, 1))
             assert self.drill.until_ended()["state"] in ENDED
             if self.check() == "COMPLETED":
                 return
+            for mark in self.project.runs()[0].rglob("exit_unknown"):
+                mark.unlink()
             self.project.quick("retry", "--detach")
         pytest.fail("it does not finish")
 

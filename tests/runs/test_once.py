@@ -4,12 +4,14 @@ import json
 import os
 import re
 import shutil
+import signal
+import subprocess
 import sys
 import time
 
 import pytest
 from project import sh, until
-from runs.faults import NO_ACCOUNTING, SBATCH, SQUEUE, TASKS, Drill
+from runs.faults import NO_ACCOUNTING, SBATCH, SQUEUE, TASKS, Drill, lives
 
 cluster = pytest.mark.cluster
 HERE_AND_ON_SLURM = pytest.mark.parametrize("where", ["local", pytest.param("slurm", marks=cluster)])
@@ -133,14 +135,73 @@ def test_a_program_that_has_cleared_its_environment_outlives_its_shell(project, 
     assert drill.running() == []
 
 
-def test_a_program_that_ends_after_its_shell_was_killed_has_no_known_exit_status(project, drill):
-    drill.start("single", "local")
-    [[*_, shell]] = drill.until_running()
-    drill.kill(shell)
-    drill.tell("a")
+@pytest.mark.parametrize(
+    ("kind", "where", "task", "ending"),
+    [
+        ("single", "local", "a", "go"),
+        ("single", "local", "a", "fail"),
+        ("sweep", "local", "a", "go"),
+        pytest.param("single", "slurm", "a", "go", marks=cluster),
+        ("pipeline", "local", "w0", "go"),
+    ],
+)
+def test_the_end_of_a_program_whose_script_was_killed_is_recorded(project, drill, kind, where, task, ending):
+    if kind == "pipeline":
+        drill.tell("a")
+    drill.start(kind, where, *["launch.local.constrain_total=false"] * (kind == "pipeline"))
+    until(lambda: len(drill.started()) >= {"single": 1, "sweep": 2, "pipeline": 3}[kind])
+    [row] = [row for row in drill.running() if row[1] == task]
+    assert not lives(drill.kill_shells(row, "script"))
+    drill.tell(task, ending)
+    until(lambda: not lives(row[-1]))
+    drill.tell("all")
     status = drill.until_ended()
-    assert (status["state"], status["exit_status"], len(drill.ledger("done"))) == ("FAILED", None, 1)
-    assert status["detail"].startswith("the exit status is unknown")
+    if ending == "fail":
+        assert (status["state"], status["exit_status"]) == ("FAILED", 1)
+    else:
+        assert "nothing to retry" in project.quick("retry", "--detach").stderr
+        assert (status["state"], drill.started()) == ("COMPLETED", TASKS[kind])
+
+
+def test_a_program_that_its_run_stops_after_its_script_was_killed_has_not_finished(project, drill):
+    drill.start("pipeline", "local")
+    drill.kill_shells(drill.until_running()[0], "script")
+    assert drill.until_ended()["state"] == "FAILED"
+    until(lambda: project.status()["units"][0]["detail"] == "its script was killed, and then the program")
+
+
+@pytest.mark.parametrize(("which", "answer", "starts"), [("both", "If it finished", 1), ("keeper", "If not", 2)])
+def test_work_whose_end_nothing_saw_is_not_repeated_unasked(project, drill, which, answer, starts):
+    drill.start("single", "local")
+    drill.kill_shells(drill.until_running()[0], which)
+    assert project.status()["state"] == "RUNNING"
+    drill.tell("a")
+    assert drill.until_ended()["state"] == "UNCONFIRMED"
+    project.quick(*drill.command("local"), "--resume", code=2)
+    said = project.quick("retry", "--detach", code=2).stderr
+    sh("bash", "-c", re.search(f"{answer}.*?: (.*)", said)[1])
+    project.quick("retry", "--detach")
+    assert (drill.until_ended()["state"], len(drill.started())) == ("COMPLETED", starts)
+
+
+def test_a_run_that_is_killed_whole_has_failed(project, drill):
+    drill.start("single", "local")
+    [[*_, program, _]] = drill.until_running()
+    os.killpg(os.getpgid(int(program)), signal.SIGKILL)
+    assert drill.until_ended()["state"] == "FAILED"
+    drill.tell("all")
+    project.quick("retry", "--detach")
+    assert (drill.until_ended()["state"], drill.started()) == ("COMPLETED", ["a", "a"])
+
+
+def test_a_short_printed_script_that_is_killed_takes_its_program_along(project, drill):
+    drill.write("single")
+    with subprocess.Popen(["bash", project.write("x.sh", project.quick("sbatch", "x.yaml").stdout.encode())]) as shell:
+        drill.until_running()
+        until(lambda: os.path.exists(f"/proc/{shell.pid}/fd/9"))
+        shell.kill()
+    status = drill.until_ended()
+    assert (status["state"], status["exit_status"], drill.running(), drill.ledger("done")) == ("FAILED", 137, [], [])
 
 
 def test_a_local_run_lives_through_a_jump_of_the_clock(project, drill, monkeypatch):
@@ -176,6 +237,10 @@ def test_a_submission_that_shows_up_late_does_nothing(project, drill, monkeypatc
     monkeypatch.setattr("expcompile.schedulers.slurm.sbatch._LOOKS", 0)
     drill.fault("sbatch", SBATCH["late"])
     drill.start("single", "slurm", code=4)
+    assert project.status()["state"] == "UNKNOWN"
+    with monkeypatch.context() as later:
+        later.setattr(time, "time", lambda now=time.time: now() + 3600)
+        assert project.status()["detail"].startswith("not started")
     drill.fault("sbatch", 'exec $real --hold "$@"')
     project.quick(then)
     held = drill.jobs()
@@ -241,6 +306,22 @@ def test_an_array_whose_job_id_came_round_again_gets_a_folder_of_its_own(project
     for task, submitted in [(0, 1700000000), (1, 1800000000), (0, 1800000000), (2, None), (0, None)]:
         start(task, submitted)
     assert [len(list(run.glob("points/*"))) for run in project.runs()] == [1, 3, 1]
+
+
+@pytest.mark.parametrize(("kind", "words"), [("single", []), ("single", ["launch.requeue=true"]), ("sweep", [])])
+def test_a_job_that_was_requeued_before_it_started_joins_no_other_job_of_its_id(project, drill, kind, words):
+    drill.write(kind)
+    drill.tell("all")
+    drill.fault("squeue", SQUEUE["mute"])
+    drill.fault("scontrol", "echo ' JobState=RUNNING '")
+    job = {"SLURM_JOB_ID": "7"} | ({"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "0"} if kind == "sweep" else {})
+    # The first job; one with another script; one from another login; and that one again, which has finished.
+    for value, login, restarts in [(0, 1, 0), (1, 1, 1), (1, 2, 1), (1, 2, 2)]:
+        script = project.write(
+            "spool/slurm_script", project.quick("sbatch", "x.yaml", f"v={value}", *words).stdout.encode()
+        )
+        sh("bash", script, env=os.environ | job | {"SSH_CONNECTION": f"{login}", "SLURM_RESTART_COUNT": f"{restarts}"})
+    assert (len(project.runs()), [row[2] for row in drill.ledger("done")]) == (3, ["0", "1", "1"])
 
 
 @cluster

@@ -77,3 +77,12 @@ def test_the_options_of_the_newest_sbatch_are_known(project):
     project.write("e.yaml", "launch: {script: train.py}\nslurm: {resources: 'flat:2', mem_update: 20@5, runtime: oci}")
     script = project.quick("sbatch", "e.yaml").stdout
     assert all(f"#SBATCH --{option}\n" in script for option in ("resources=flat:2", "mem-update=20@5", "runtime=oci"))
+
+
+@pytest.mark.parametrize("command", ["sbatch", "script"])
+@pytest.mark.parametrize("line", ["export N=$((8 / GPUS))", "export N=${GPUS + 1}", "list[-9]=1"])
+def test_an_error_in_an_expansion_ends_the_job_on_any_line_of_the_set_up(project, command, line):
+    project.write("e.yaml", f'{WHICH}env: {{setup: "GPUS=0\\n{line}\\nexport LAST=1 # no newline"}}')
+    done = sh("bash", project.write("job.sh", project.quick(command, "e.yaml").stdout.encode()), check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert project.status()["detail"].startswith("env.setup failed")

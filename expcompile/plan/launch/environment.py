@@ -37,6 +37,14 @@ class SetUp(NamedTuple):
     kind: str  # module, conda, venv or code
     value: Word
 
+    @property
+    def code(self) -> Word:
+        """For `eval`. After an error in an expansion bash goes on with the next line, but not within braces."""
+        text = shown(self.value)
+        changes_parsing = "shopt" in text or "alias" in text  # braces are parsed before any of their lines has run
+        may_go_on = "\n" in text and any(start in text for start in ("${", "$((", "$[", "]="))
+        return word("{ :\n", *self.value, "\n}") if may_go_on and not changes_parsing else self.value
+
 
 class Environment(NamedTuple):
     set_up: list[SetUp]
@@ -46,6 +54,7 @@ class Environment(NamedTuple):
     per_rank: dict[str, Word]  # variables whose values differ between ranks or nodes
     inner_set_up: list[SetUp]  # within the container, like `inner_exports`
     inner_exports: Exports
+    asks_for_devices: bool  # Slurm sets no mask for them
 
 
 def is_set_in_job(name: str) -> bool:
@@ -74,8 +83,11 @@ def plan_environment(config: ResolvedConfig) -> Environment:
         chosen["LD_LIBRARY_PATH"] = word(*path, _DRIVER_FOLDERS[env.container.runtime]) if uses_gpus else path
     exports, per_rank = _split_per_rank([(name, value) for name, value in chosen.items() if value is not None])
     set_up, default_mask = _set_up(config), generated.get(mask or "")
+    request = f"{config.profile.terms.gpu_request} {config.settings.slurm.get('gres')}"
+    is_unmasked = launch.device in ("dcu", "ascend") or "dcu" in request or "npu" in request
+    asks = bool(mask and is_unmasked and mask not in env.vars)
     if not env.container:
-        return Environment(set_up, mask, exports, default_mask, per_rank, [], [])
+        return Environment(set_up, mask, exports, default_mask, per_rank, [], [], asks)
 
     # The variables that describe the image or extend one of its values, and those that are made from them.
     inner: set[str] = set()
@@ -93,6 +105,7 @@ def plan_environment(config: ResolvedConfig) -> Environment:
         per_rank,
         [] if is_sites and config.at("env.container").origin != "site" else python,
         [(name, value) for name, value in exports if name in inner],
+        asks,
     )
 
 

@@ -15,7 +15,8 @@ _GRACE_SECONDS = 30  # the script's own grace periods add up to less
 
 def has_orphans(run: RunFolder, folder: str, own: StatusFile, marked: Callable[[], list[procfs.Marked]]) -> bool:
     """A program outlives a script that is killed outright."""
-    return own.state not in BY_ITSELF and bool(procfs.started_by(run.paths_of(folder), marked()))
+    may_have = own.state not in BY_ITSELF or own.exit == 128 + signal.SIGKILL
+    return may_have and bool(procfs.started_by(run.paths_of(folder), marked()))
 
 
 def inherited_environment(environment: dict[str, str]) -> dict[str, str]:
