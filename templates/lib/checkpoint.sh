@@ -1,17 +1,19 @@
 resume_from_checkpoint() { # PATTERN hydra|plain WORD...: a later start of the task gets these words, with the checkpoint for {}
-    local PATH=$first_path mark=$EXPCOMPILE_UNIT_DIR/.first_start pattern=$1 sum path word place users
+    local PATH=$first_path mark=$EXPCOMPILE_UNIT_DIR/.first_start pattern=$1 sum path word place rival
     unset EXPCOMPILE_CHECKPOINT
     [[ $pattern == /* ]] || pattern=$PWD/$pattern
-    # Tasks that look in the same place could not tell whose a checkpoint there is.
-    sum=$(cksum <<<"$pattern") place=$task_run/.resume/${sum// /-} sum=$(cksum <<<"${EXPCOMPILE_UNIT_DIR#"$task_run"}")
-    mkdir -p "$place" && : >"$place/${sum// /-}"
+    sum=$(cksum <<<"$pattern") place=.resume/${sum// /-}
+    mkdir -p "$task_run/$place" && echo "${EXPCOMPILE_UNIT_DIR#"$task_run"}" >"$task_run/$place/$HOSTNAME.$BASHPID.$RANDOM" # this start
     if [[ ! -f $mark || $(<"$mark") != "$task_fingerprint" ]]; then # what is older belongs to another run, or to other values
         echo "$task_fingerprint" >"$mark"
         return 0
     fi
-    users=("$place"/*)
-    [[ -z ${users[1]-} ]] || echo "expcompile: other tasks look for $1 too, so only what is in this task's folder counts" >&2
-    path=$(list_checkpoints "$1" "$mark" "${#users[@]}" | newest_whole)
+    path=$(list_checkpoints "$1" "$mark" own | newest_whole)
+    if [[ -z $path ]]; then
+        path=$(list_checkpoints "$1" "$mark" shared | newest_whole)
+        [[ -z $path ]] || ! rival=$(other_writer "$path" "$mark" "$place") ||
+            fail 1 "$path may be the checkpoint of $rival, which saves to the same place. Save under \${EXPCOMPILE_UNIT_DIR}, then use --resume"
+    fi
     [[ -n $path ]] || { echo "expcompile: no checkpoint of this task matches $1, so it starts from the beginning" >&2; return 0; }
     echo "expcompile: resuming from $path" >&2
     export EXPCOMPILE_CHECKPOINT=$path
@@ -22,17 +24,35 @@ resume_from_checkpoint() { # PATTERN hydra|plain WORD...: a later start of the t
     done
 }
 
-list_checkpoints() { # PATTERN MARK USERS: those that are newer than MARK, newest first
+list_checkpoints() { # PATTERN MARK own|shared: those that are newer than MARK, newest first
     local IFS='' folder path folders=('')
     [[ $1 == /* ]] || folders=("$EXPCOMPILE_UNIT_DIR/" "$EXPCOMPILE_UNIT_DIR/hydra/" "$PWD/")
     shopt -s nullglob globstar
     set +f
     # shellcheck disable=SC2086,SC2231  # it is a pattern
     for folder in "${folders[@]}"; do for path in "$folder"$1; do
-        [[ $3 == 1 || $path == "$EXPCOMPILE_UNIT_DIR"/* ]] || continue
-        [[ $path == "$EXPCOMPILE_UNIT_DIR"/* || $path != "${task_run%/*}"/* || ! $path =~ ^"${task_run%/*}"/[^/]*_[0-9][^/]*/ ]] || continue # another run's
+        if [[ $path == "$EXPCOMPILE_UNIT_DIR"/* ]]; then [[ $3 == own ]]; else [[ $3 == shared ]]; fi || continue
+        [[ $3 == own || $path == "$EXPCOMPILE_RUN_DIR"/* && $path != "$EXPCOMPILE_RUN_DIR"/stages/* ||
+            ! $path =~ ^"${task_run%/*}"/[^/]*_[0-9][^/]*/ ]] || continue # in another task's folder
         [[ ! $path -nt $2 ]] || printf '%s\0' "${path%/}"
     done; done | xargs -0r stat -L -c '%.9Y %n' -- | LC_ALL=C sort -ru | cut -d ' ' -f 2-
+}
+
+other_writer() { # CHECKPOINT MARK PLACE: a task of any run that looks in the same place, and was at work when this was saved
+    local start folder file is_at_work
+    set +f
+    for start in "${task_run%/*}"/*/"$3"/*; do
+        read -r folder 2>/dev/null <"$start" || continue
+        folder=${start%/"$3"/*}$folder is_at_work=''
+        [[ ! $folder -ef $EXPCOMPILE_UNIT_DIR && ! $start -nt $1 ]] || continue
+        # It needs a sign of life since this task began, for one that recorded no end may have been killed long ago.
+        for file in "$folder"/{attempts/*/,}{status.txt,log.out,log.err}; do [[ ! $file -nt $2 ]] || is_at_work=1; done
+        for file in "$folder"/{attempts/*/,}status.txt; do
+            if [[ ! $start -nt $file && $1 -nt $file ]] && grep -qs '^end=[0-9]' "$file"; then is_at_work=''; fi
+        done
+        [[ -z $is_at_work ]] || { echo "${folder#"${task_run%/*}"/}"; return 0; }
+    done
+    return 1
 }
 
 newest_whole() { # of the paths that it reads

@@ -70,14 +70,35 @@ def test_only_a_later_start_gets_a_checkpoint_and_only_its_own(project):
 
 def test_points_that_share_a_folder_never_get_each_others_checkpoint(project):
     project.write("p.py", FAILS_ONCE)
-    launch = "script: p.py, num_gpus: 0, sweep: {grid: {a: [1, 2]}}, local: {serial: true}"
+    launch = "script: p.py, num_gpus: 0, sweep: {grid: {a: [1, 2]}}, local: {serial: true, constrain_total: false}"
     project.write("x.yaml", f"a: 0\nlaunch: {{{launch}, resume: {{find: ck/*.ckpt, override: 'from={{}}'}}}}")
     project.cli("run", "x.yaml", code=1)
-    first, second = sorted(project.runs()[0].glob("points/*"))
+    first, second = sorted(project.runs()[0].glob("points/*"), key=lambda point: (point / "failed").stat().st_mtime)
+    project.cli("retry", code=1)
+    assert f"from={project.path}/ck/" in (second / "log.out").read_text()  # which wrote it last
+    assert f"may be the checkpoint of {second.relative_to(project.path / 'outputs')}" in (first / "log.out").read_text()
     project.write(first / "ck/own.ckpt", "x")
     project.cli("retry")
     assert f"from={first}/ck/own.ckpt" in (first / "log.out").read_text()
-    assert "from=" not in (second / "log.out").read_text()
+
+
+def test_a_retry_does_not_go_on_from_a_later_runs_checkpoint(project):
+    project.write("p.py", FAILS_ONCE)
+    project.write("x.yaml", "a: 0\nlaunch: {script: p.py, num_gpus: 0, resume: {find: ck/*.ckpt, override: 'from={}'}}")
+    for name in ("early", "late"):
+        project.cli("run", "x.yaml", f"name={name}", code=1)
+    done = project.cli("retry", "early", code=1)
+    assert "may be the checkpoint of late_" in done.stderr and "got" not in done.stdout
+    assert f"from={project.path}/ck/" in project.cli("retry", "late").stdout  # the other had ended by then
+
+
+def test_a_stage_finds_its_checkpoint_in_the_run_folder(project):
+    project.write("p.py", FAILS_ONCE.replace("import os, sys, time", "import os, sys, time; os.chdir(sys.argv[1])"))
+    stages = "[{name: prepare, command: ['true']}, {name: train, args: ['${EXPCOMPILE_RUN_DIR}']}]"
+    resume = "{find: '${EXPCOMPILE_RUN_DIR}/ck/*.ckpt', override: 'from={}'}"
+    project.write("x.yaml", f"launch: {{script: p.py, num_gpus: 0, resume: {resume}, stages: {stages}}}")
+    project.cli("run", "x.yaml", code=1)
+    assert f"from={project.runs()[0]}/ck/" in project.cli("retry").stdout
 
 
 def test_a_hydra_app_gets_the_path_whatever_it_holds(project):
