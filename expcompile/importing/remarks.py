@@ -4,12 +4,17 @@ import re
 
 from expcompile.importing.directives import Directives
 from expcompile.importing.placement import Placement
-from expcompile.importing.report import Report
+from expcompile.importing.report import Report, Untranslatable
 from expcompile.importing.script import Script
 from expcompile.importing.steps import Step, is_profile
 from expcompile.importing.syntax import Statement
 from expcompile.importing.values import holes, number, shown
 from expcompile.importing.variables import RENDEZVOUS
+
+_COPIES = re.compile(r"(?<![\w./-])(cp|mv|rsync|scp|tar|zip|rclone|sgather|gsutil|aws)\s")
+_NODE_DISK = re.compile(
+    r"TMP|mktemp|JOBSCRATCH|LOCAL_?(SCRATCH|DIR|DISK)|(?<![\w.}])/(tmp|dev/shm|nvme|raid|lscratch|local|scratch[/_]local)"
+)
 
 
 def remark(script: Script, directives: Directives, placed: Placement, report: Report) -> None:
@@ -42,6 +47,17 @@ def remark(script: Script, directives: Directives, placed: Placement, report: Re
             only_prints = {"echo", "date"}.issuperset(statement.commands) and not statement.outputs
             fix = "" if only_prints else "To run more after the program, make each a stage under `launch.stages`."
             report.lose(statement.lines, "this comes after the launch, and is left out", fix)
+
+
+def refuse_losing_results(script: Script, report: Report) -> None:
+    """A job that works on its node's own disk copies its results home at the end, or from a trap."""
+    traps = [step.statement for step in script.steps if step.role == "trap"]
+    functions = {name: statement.text for statement in script.statements for name in statement.defines}
+    for statement in (*traps, *script.statements[script.main.index + 1 :]):
+        called = (functions.get(name, "") for name in re.findall(r"[\w-]+", statement.text))
+        copies = any(map(_COPIES.search, (statement.text, *called)))
+        if copies and any(_NODE_DISK.search(one.text) for one in script.statements):
+            raise Untranslatable("this saves results that the node may delete", statement.line)
 
 
 def remark_on_arguments(statements: list[Statement], report: Report) -> None:

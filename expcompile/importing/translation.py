@@ -9,7 +9,7 @@ from typing import Any
 from expcompile.importing.directives import Directives
 from expcompile.importing.job_array import array_as_sweep
 from expcompile.importing.placement import DEFAULT_ORDER, Placer
-from expcompile.importing.remarks import remark, remark_on_arguments
+from expcompile.importing.remarks import refuse_losing_results, remark, remark_on_arguments
 from expcompile.importing.report import Report, Untranslatable
 from expcompile.importing.request import read_request, slurm_section
 from expcompile.importing.script import Script, read_script
@@ -30,6 +30,7 @@ def translate(statements: list[Statement], directives: Directives, report: Repor
     request = read_request(directives, report)
     try:
         script = read_script(statements, directives, request, report)
+        refuse_losing_results(script, report)
         translation = _Translation(script, folder)
         launch, env, tasks = translation.launch_keys(), translation.env_keys(), script.launch.tasks_per_node
         remark(script, directives, translation.placed, report)

@@ -179,7 +179,7 @@ def test_deepspeed_keeps_its_local_rank_argument(project):
 @pytest.mark.parametrize(
     ("text", "line", "code"),
     [
-        ("python train.py\ncp -r $TMPDIR/out results", 2, "import-left-out"),
+        ("python train.py\ncp -r out results", 2, "import-left-out"),
         ("trap 'scontrol requeue $SLURM_JOB_ID' USR1\npython train.py", 1, "import-left-out"),
         ("python train.py >log.txt", 1, "import-left-out"),
         ("srun \\\n --exclusive \\\n torchrun train.py", 2, "import-left-out"),
