@@ -13,11 +13,12 @@ from expcompile.api.run import Run, StrPath, find_run
 from expcompile.errors import UsageError, did_you_mean
 from expcompile.files import write_atomic
 from expcompile.results import exports
+from expcompile.results.code import CODE, code_versions
 from expcompile.results.entries import Entry, entries_of
 from expcompile.results.exports import Mean, Table
 from expcompile.results.plots import Line, lines_of
 from expcompile.results.ranking import Row as Row
-from expcompile.results.ranking import averaged, ranked, single_rows
+from expcompile.results.ranking import averaged, ranked, single_rows, without_repeats
 from expcompile.results.summaries import Best
 from expcompile.runs.folder import RECORD, RunFolder
 from expcompile.runs.status import statuses
@@ -96,11 +97,18 @@ class Results:
             raise UsageError(f"no point or run has the metric `{name}`. {hint}")
         self.metrics = metrics or found
         rows = single_rows(entries, metric)
+        lacks_metric = any(row.counts and metric not in row.metrics for row in rows)
+        self._unread = notes[0] if notes and lacks_metric else ""  # what was not read might have won
         self.notes = notes[:_MOST_NOTES] + [f"and {len(notes) - _MOST_NOTES:,} more such"] * (len(notes) > _MOST_NOTES)
         self.notes += self._gaps(rows) if found else self._advice(entries)
         if over:
+            runs = {entry.owners.run.id: entry.owners.run for entry in entries}
+            if versions := code_versions(list(runs.values())):
+                rows = [row._replace(settings=row.settings | {CODE: versions.get(row.run)}) for row in rows]
+                self.notes += [f"these runs ran different code; --over {CODE} averages them"] * (CODE not in over)
+            rows = without_repeats(rows, {id: run.record.created for id, run in runs.items()}, self.notes)
             known = {key for row in rows for key in row.settings} | {key for one in entries for key in one.params}
-            rows = averaged(rows, over, known, self.notes)
+            rows = averaged(rows, over, known)
             if len(sizes := {self._n(row) for row in rows}) > 1:
                 self.notes.append(f"n differs between rows, from {min(sizes)} to {max(sizes)}")
         rows = ranked(rows, metric, goal) if metric and goal else rows
@@ -143,6 +151,9 @@ class Results:
             raise UsageError("say what makes a winner, as in --metric val/loss --min")
         if not (self.rows and self.rows[0].rank):
             raise UsageError(f"there is no winner: nothing has completed with a finite `{self.metric}`")
+        if self._unread:
+            message = f"there is no sure winner, since not all that completed show `{self.metric}`: {self._unread}"
+            raise UsageError(f"{message}. Let each write its metrics under ${{EXPCOMPILE_RUN_DIR}}.")
         return self.rows[0]
 
     def overrides(self, row: Row | None = None) -> list[str]:
@@ -150,7 +161,7 @@ class Results:
         from expcompile.results.overrides import overrides_of
 
         row = row or self.best
-        return overrides_of(self._entries[row.folders[0]], row.settings, self.over)
+        return overrides_of(self._entries[row.folders[0]], row.settings, [*self.over, CODE])
 
     def curves(self, row: Row, points: int = 200) -> dict[str, Line]:
         """By metric, a row's `steps`, `values` and `std`, thinned to about that many `points`."""

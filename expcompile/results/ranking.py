@@ -6,7 +6,7 @@ import json
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from expcompile.errors import UsageError, did_you_mean
@@ -86,7 +86,18 @@ def single_rows(entries: Sequence[Entry], metric: str | None) -> list[Row]:
     ]
 
 
-def averaged(rows: Sequence[Row], over: Sequence[str], known: set[str], notes: list[str]) -> list[Row]:
+def without_repeats(rows: Sequence[Row], created: Mapping[str, float], notes: list[str]) -> list[Row]:
+    """A seed that was run again counts once in a mean: in the latest run that completed it."""
+    keys = [json.dumps({key: _identity(value) for key, value in row.settings.items()}) for row in rows]
+    by_age = sorted(zip(keys, rows, strict=True), key=lambda pair: (pair[1].counts, created[pair[1].run]))
+    latest = {key: row.run for key, row in by_age}
+    kept = [row for key, row in zip(keys, rows, strict=True) if latest[key] == row.run]
+    if repeats := len(rows) - len(kept):
+        notes.append(f"left out {counted(repeats, 'repeat')} of the same settings; the latest that completed counts")
+    return kept
+
+
+def averaged(rows: Sequence[Row], over: Sequence[str], known: set[str]) -> list[Row]:
     """Only what completed is averaged. One NaN makes the mean NaN, or a setting that diverges could win."""
     for key in (key for key in over if key not in known):
         hint = did_you_mean(key, known, f"The settings that differ are: {', '.join(sorted(known)) or 'none'}.")
@@ -94,10 +105,9 @@ def averaged(rows: Sequence[Row], over: Sequence[str], known: set[str], notes: l
     groups: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         groups[json.dumps({k: _identity(v) for k, v in row.settings.items() if k not in over})].append(row)
-    result, repeats = [], 0
+    result = []
     for members in groups.values():
         done, states = [row for row in members if row.state == "COMPLETED"], Counter(row.state for row in members)
-        repeats += len(done) - len({tuple(_identity(row.settings.get(key)) for key in over) for row in done})
         values: dict[str, list[float]] = defaultdict(list)
         for name, value in (item for row in done for item in row.metrics.items()):
             values[name].append(value)
@@ -112,8 +122,6 @@ def averaged(rows: Sequence[Row], over: Sequence[str], known: set[str], notes: l
                 n={name: len(own) for name, own in values.items()},
             )
         )
-    if repeats:
-        notes.append(f"the means hold {counted(repeats, 'repeat')} of the same settings and {' and '.join(over)}")
     return result
 
 

@@ -1,5 +1,6 @@
 """Results: the table that `expcompile results` prints, with curves and parameter plots."""
 
+import contextlib
 import math
 import shlex
 from typing import Any
@@ -57,7 +58,10 @@ def _show(results: Results) -> None:
         pandas.DataFrame(cells, columns=headings), hide_index=True, row_height=28, height=min(len(cells), 8) * 28 + 33
     )
     with st.container(horizontal=True, vertical_alignment="center"):
-        if results.rows and results.rows[0].rank and (overrides := results.overrides()):
+        overrides = []
+        with contextlib.suppress(ExpcompileError):  # there may be no winner
+            overrides = results.overrides()
+        if overrides:
             st.text("The winner's overrides")
             with st.container(key="winner", width="stretch"):
                 st.code(printable(shlex.join(overrides)), None, wrap_lines=True)

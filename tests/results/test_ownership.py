@@ -54,6 +54,25 @@ def test_a_later_run_takes_a_file_over_and_gets_none_of_the_old_rows(start):
     assert read_results(second, metric="x", goal="min", at="best").best.metrics == {"x": 5}
 
 
+def test_the_last_point_to_write_a_shared_file_does_not_win_for_that(project, start):
+    jobs = {name: [("w", "results.json", f'{{"loss": {loss}}}')] for name, loss in (("a", 1), ("b", 2))}
+    start(jobs, local={"serial": True, "constrain_total": False})
+    assert "no sure winner" in project.quick("results", "--metric", "loss", "--min", "--best", code=2).stderr
+
+
+def test_a_mean_holds_each_seed_once_and_one_version_of_the_code(project):
+    writes = "open(os.environ['EXPCOMPILE_RUN_DIR'] + '/metrics.csv', 'w').write(f'loss\\n{LOSS + int(sys.argv[1])}')"
+    project.write("fit.py", f"import os, sys\nfrom nets.small import LOSS\n{writes}")
+    for loss, seed, plot in ((10, 0, ""), (10, 2, "edited = True"), (10, 2, ""), (20, 4, "")):
+        project.write("nets/small.py", f"LOSS = {loss}"), project.write("plot.py", plot)
+        project.write("x.yaml", f"seed: {seed}\nlaunch: {{script: fit.py, num_gpus: 0, args: ['${{seed}}']}}")
+        project.cli("run", "x.yaml", "launch.config_style=none")
+    results = read_results(*project.runs(), over="seed", metric="loss", goal="min")
+    assert [(row.metrics["loss"], row.n["loss"]) for row in results.rows] == [(11, 2), (24, 1)]
+    assert results.overrides() == ["launch.config_style=none"]
+    assert read_results(*project.runs(), over=["seed", "code_version"]).rows[0].n == {"loss": 3}
+
+
 def test_a_run_within_anothers_time_spoils_their_file(project, start):
     long = start({"a": [("w", "results.json", '{"loss": 1}'), ("w", "began", ""), ("await", "go", "")]}, wait=False)
     until((project.path / "began").exists)
