@@ -10,13 +10,14 @@ from expcompile.phrases import counted
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.process_layout import ProcessLayout
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.settings.experiment_file import Document, from_file
+from expcompile.resolve.program import modules_of
+from expcompile.settings.experiment_file import Document, from_file, override_location
 from expcompile.settings.interpolation import Interpolator, NeedsValue
 from expcompile.settings.meta_keys import WRAPPER, Env, Launch, Settings
 from expcompile.settings.sbatch_options import KINDS, megabytes, setting_of
 from expcompile.settings.secrets import is_written_secret
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, child, dotted, find, strings, walk
-from expcompile.yaml.words import literal
+from expcompile.yaml.words import literal, shown
 
 _SECTION_KEYS = {
     "launch": set(Launch.fields),
@@ -25,6 +26,8 @@ _SECTION_KEYS = {
     "nccl": {"socket_ifname", "ib_hca", "ib_disable", "p2p_disable", "proto", "algo", "debug"},
     WRAPPER: set(Settings.fields),
 }
+_WORDS = ("launcher", "launches", "environment", "envs", "venv", "sbatch")
+_SKIP_NEAR_MISS = "add `--skip-check near-miss`."
 _NODE_COUNTS = {"num_nodes", "nnodes", "n_nodes"}
 _LOCAL_COUNTS = {"gpus_per_node", "num_gpus_per_node", "ranks_per_node", "nproc_per_node", "procs_per_node"}
 _GPU_COUNTS = {"num_gpus", "n_gpus", "ngpus", "gpus", "devices"}
@@ -34,6 +37,7 @@ _ABOUT_LAUNCHING = ("trainer", "fabric", "scheduler", "dist", "ddp", "job", "com
 _TOO_LITTLE_MB, _LITTLE_MB = 32, 1000
 _INHERITS = ("extends", "extend", "inherit", "inherits", "include", "includes", "import", "imports", "parent", "base")
 _MOST_FILES = 20
+_RUNS_CODE = r"\.(py|sh|R|jl|m|lua)( |$)| -m [a-z]"
 
 
 def near_misses(document: Document) -> Iterator[Problem]:
@@ -45,7 +49,16 @@ def near_misses(document: Document) -> Iterator[Problem]:
                 yield warning("near-miss", message, document.content.where(key), f"Move it under `{WRAPPER}`.")
         elif meant := _meant(str(key), node):
             message = f"`{key}` is not a meta key, so it goes to the program and sets nothing"
-            yield warning("near-miss", message, document.content.where(key), f"Did you mean `{meant}`?")
+            at, fix = document.content.where(key), f"Did you mean `{meant}`?"
+            if isinstance(node, Map) and not _may_be_its_own(document, str(key), node, meant):
+                yield Problem("near-miss", message, at, f"{fix}\nIf it is the program's own, {_SKIP_NEAR_MISS}")
+            else:
+                yield warning("near-miss", message, at, fix)
+
+
+def _may_be_its_own(document: Document, key: str, node: Map, meant: str) -> bool:
+    """A real word, beside the meta section itself or with keys that are not ours."""
+    return key in _WORDS and (meant in document.meta.entries or not node.entries.keys() <= _SECTION_KEYS[meant])
 
 
 def _meant(key: str, node: Node) -> str | None:
@@ -72,6 +85,24 @@ def _is_near(key: str, meta: str, ratio: float) -> bool:
     import difflib
 
     return difflib.SequenceMatcher(None, key, meta).ratio() >= ratio
+
+
+def unread_overrides(launch_plan: LaunchPlan) -> Iterator[Problem]:
+    """A `command` gets no content by default, so a sweep over a key that nothing refers to would run one thing."""
+    config, command = launch_plan.config, launch_plan.config.settings.launch.command
+    if not command or config.program.style != "none" or "launch.config_style" in config.origins:
+        return
+    if config.document.is_stage or config.old_form or not re.search(_RUNS_CODE, " ".join(map(shown, command))):
+        return
+    references = " ".join(node.text for _, node in strings(config.root) if "${" in node.text.replace("${point:", ""))
+    for override in config.document.content_overrides:
+        key, at = (override, override_location(override)) if isinstance(override, str) else (override.key, None)
+        name = key.partition("=")[0].lstrip("+~")
+        is_ours = not at and key.startswith("++")  # a rehearsal's
+        if not is_ours and not re.search(rf"[{{.:]\s*{re.escape(name.partition('.')[0])}\b", references):
+            message = f"`{name}` does not reach the program: a `command` gets only its `args`"
+            fix = f'Add `args: {{{name}: "${{{name}}}"}}` under `launch`, or set `launch.config_style`.'
+            yield Problem("bad-override", message, at or config.at("launch.command"), fix)
 
 
 def content_counts(launch_plan: LaunchPlan) -> Iterator[Problem]:
@@ -188,10 +219,15 @@ def parents(launch_plan: LaunchPlan) -> Iterator[Problem]:
         message = f"`{path[0]}` goes to the program, and expcompile takes nothing from {node.text}"
         fix = "To build on that file, name it in `launch.extends`."
         own = f"\nIf `{path[0]}` is the program's own, put the meta keys under a top-level `expcompile:`."
-        if file and _has_settings(file):
+        if file and (_has_settings(file) or (path[0] == "extends" and _never_reads(config, "extends"))):
             yield Problem("unsupported", message, node.at, fix + own)
         elif path[0] == "extends" and (file or node.text.endswith((".yaml", ".yml"))):
             yield warning("near-miss", message, node.at, fix + own)
+
+
+def _never_reads(config: ResolvedConfig, key: str) -> bool:
+    texts = [module.text for module in modules_of(config.program, config.settings.launch.command)]
+    return bool(texts) and not any(key in text for text in texts)
 
 
 def _has_settings(file: Path) -> bool:

@@ -119,7 +119,8 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
         for name in sorted({*variables(settings.launch.args)} - {*variables(args)}):
             filler.variables.setdefault(name, interpolator.places.get(name, layers.meta.at))
         hydra = completed(hydra, layers, args, filler)
-        warnings += likely_hydra_mistakes(hydra)
+        modules = modules_of(program, settings.launch.command)
+        warnings += likely_hydra_mistakes(hydra, root, modules, settings.launch.skip_checks)
     content = hydra.content if hydra else filler.tree(content)
 
     in_job = Interpolator(root, provided, defer_env=True)

@@ -1,7 +1,8 @@
 """Where the content does something other than was meant to a Hydra app's config."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from expcompile.errors import ConfigError, Problem, warning
 from expcompile.hydra_app.composition import CannotCompose, compose, composing_once, group_options, is_choice
@@ -10,6 +11,7 @@ from expcompile.hydra_app.overrides import Change, hydra_value
 from expcompile.hydra_app.typos import is_typo
 from expcompile.resolve.hydra_content import HydraContent, group_choices
 from expcompile.resolve.required_paths import placeholders
+from expcompile.source.modules import Module
 from expcompile.yaml.nodes import (
     KeyPath,
     Map,
@@ -17,6 +19,7 @@ from expcompile.yaml.nodes import (
     Seq,
     dotted,
     find,
+    strings,
     to_python,
     undotted,
     walk,
@@ -24,7 +27,9 @@ from expcompile.yaml.nodes import (
 )
 
 
-def likely_hydra_mistakes(hydra: HydraContent) -> list[Problem]:
+def likely_hydra_mistakes(
+    hydra: HydraContent, root: Map, modules: Iterable[Module], skipped: Collection[str]
+) -> list[Problem]:
     """The warnings; errors are raised. Each is first suspected cheaply, since confirming it takes a composition."""
     problems, own = list(_groups_as_keys(hydra)), {problem.message for problem in placeholders(hydra.content)}
     for problem in placeholders(hydra.composed) if hydra.composed else ():
@@ -34,9 +39,9 @@ def likely_hydra_mistakes(hydra: HydraContent) -> list[Problem]:
     with contextlib.suppress(ConfigError, CannotCompose), composing_once():
         problems += _overruled_values(hydra)
         if not hydra.whole:
-            problems += _misspelt_keys(hydra, hydra.composed) if hydra.composed else ()
+            problems += _misspelt_keys(hydra, hydra.composed, root, modules) if hydra.composed else ()
             problems += _overruled_defaults(hydra)
-    if errors := [problem for problem in problems if problem.severity == "error"]:
+    if errors := [problem for problem in problems if problem.severity == "error" and problem.code not in skipped]:
         raise ConfigError(*errors)
     return problems
 
@@ -62,7 +67,8 @@ def _groups_as_keys(hydra: HydraContent) -> Iterator[Problem]:
         )
 
 
-def _misspelt_keys(hydra: HydraContent, composed: Map) -> Iterator[Problem]:
+def _misspelt_keys(hydra: HydraContent, composed: Map, root: Map, modules: Iterable[Module]) -> Iterator[Problem]:
+    """An error if nothing could read the new key, since the app would run with its default for the one meant."""
     suspects = []
     for path, own in walk(hydra.content.without("defaults", "hydra")):
         if isinstance(own, Map) and isinstance(theirs := find(composed, path), Map):
@@ -70,11 +76,18 @@ def _misspelt_keys(hydra: HydraContent, composed: Map) -> Iterator[Problem]:
             near = ((key, other) for key in own.entries for other in others if is_typo(str(key), other))
             suspects += [((*path, key), other, own.where(key)) for key, other in near]
     underneath = _underneath(hydra, group_choices(hydra)) if suspects else composed
+    texts = [*(one.text for one in modules), *(node.text for _, node in strings(root))] if suspects else []
     for path, other, at in suspects:
         meant = (*path[:-1], other)
         if find(underneath, path) is None and find(underneath, meant) is not None:
             message = f"the app's config has no key `{dotted(path)}`, so this adds one"
-            yield warning("new-key", message, at, f"Did you mean `{dotted(meant)}`?")
+            fix, name = f"Did you mean `{dotted(meant)}`?", rf"\b{re.escape(str(path[-1]))}\b"
+            is_passed_on = any(find(composed, (*path[:depth], "_target_")) for depth in range(len(path)))
+            if is_passed_on or any(re.search(name, text) for text in texts):
+                yield warning("new-key", message, at, fix)
+            else:
+                own = "If the app does read it, add `--skip-check new-key`."
+                yield Problem("new-key", f"{message} that its source never names", at, f"{fix}\n{own}")
 
 
 def _own_values(hydra: HydraContent) -> list[tuple[KeyPath, Node]]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
-from expcompile.errors import Location, Problem, bad_input, did_you_mean
+from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you_mean
 from expcompile.settings.field_types import Endless, References
 from expcompile.settings.meta_keys import META_KEYS, VARIABLE_NAME, WRAPPER
 from expcompile.settings.secrets import is_secret, is_surely_secret, names_secret
@@ -46,6 +46,12 @@ def refuse_shell_default(body: str, at: Location) -> None:
     if shell := re.fullmatch(r"([A-Z_][A-Z0-9_]*):-(.*)", body):
         fix = f"Write ${{oc.env:{shell[1]},{shell[2] or repr('')}}}."
         raise bad_input("bad-interpolation", f"`${{{body}}}` is the shell's way to give a default", at, fix)
+
+
+def misread_number(node: Scalar, key: str) -> ConfigError:
+    """To YAML, `010` is octal and `12:30` is in base 60."""
+    message = f"YAML reads `{key}: {node.text}` as the number {node.value}"
+    return bad_input("bad-value", message, node.at, f'Write "{node.text}" in quotes, or the plain number.')
 
 
 def is_template(node: Node) -> bool:
@@ -191,6 +197,8 @@ class Interpolator(References):
             return self.word(node, path)
         if node.text.startswith("${point:"):
             self.joined.add(node.text)
+        if type(node.value) is int and (":" in node.text or (node.text[0] == "0" and node.text[1:].isdecimal())):
+            raise misread_number(node, dotted(path))
         return self.word(node, path) if isinstance(node.value, str) else word(str(node.value))
 
     def _target(self, reference: Reference, node: Scalar, path: KeyPath) -> Found | Word:

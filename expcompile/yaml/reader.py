@@ -8,7 +8,7 @@ import yaml
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input, warning
 from expcompile.phrases import path_to_paste
-from expcompile.yaml.nodes import Map, Node, Scalar, Seq, is_null
+from expcompile.yaml.nodes import Map, Node, Scalar, Seq, dotted, is_null, walk
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000  # counted with every alias written out
@@ -178,8 +178,7 @@ class _Builder:
                     inherited.key_at.update(source.key_at)
                 continue
             if key.value in own.entries:
-                message = f"`{key.text}` is set on line {own.key_at[key.value].line} and again on line {key.at.line}"
-                self.warnings.append(warning("duplicate-key", message, key.at, "The last one wins; remove the other."))
+                self.warnings.append(_duplicate(own, key, value))
             own.entries[key.value], own.key_at[key.value] = value, key.at
         return Map({**inherited.entries, **own.entries}, at, {**inherited.key_at, **own.key_at})
 
@@ -247,6 +246,17 @@ class _Builder:
             at = self.place(line, key.start(1), len(key[1]))
             return bad_input("syntax", f"broken YAML: `{key[1]}` needs a colon and a space", at, "Write `key: value`.")
         return None
+
+
+def _duplicate(mapping: Map, key: Scalar, value: Node) -> Problem:
+    """People expect two sections of one name to add up, but YAML drops the first."""
+    message = f"`{key.text}` is set on line {mapping.key_at[key.value].line} and again on line {key.at.line}"
+    kept = {path for path, _ in walk(value)}
+    first = walk(mapping.section(key.value))
+    if lost := next((path for path, _ in first if path not in kept and int not in map(type, path)), None):
+        message += f", which drops `{key.text}.{dotted(lost)}`"
+        return Problem("duplicate-key", message, key.at, "Join the two sections, or remove one.")
+    return warning("duplicate-key", message, key.at, "The last one wins; remove the other.")
 
 
 def _indent(line: str) -> int:

@@ -123,7 +123,7 @@ def test_the_text_names_place_code_and_fix_but_no_secret(project):
         "Did you mean `script`?\n"
     ) in done.stdout
     assert "hf_AbCd" not in done.stdout + done.stderr
-    assert done.stderr == "10 errors and 4 warnings in 1 file.\n"
+    assert done.stderr == "11 errors and 3 warnings in 1 file.\n"
 
 
 def test_many_files_json_strict_and_ignore(project):
@@ -177,7 +177,9 @@ def test_the_pre_commit_hook_passes_over_other_yaml_and_absent_data(project):
 
 def test_certain_findings_stop_or_warn_every_command(project):
     project.write("cfg.yaml", "lanch: {num_gpus: 2}\nslurm: {mem: 1G}")
-    assert "Did you mean `launch`?" in project.quick("submit", "--dry-run", "cfg.yaml").stderr
+    assert "Did you mean `launch`?" in project.quick("submit", "--dry-run", "cfg.yaml", code=2).stderr
+    project.write("cfg.yaml", "descripton: x\nslurm: {mem: 1G}")
+    assert "Did you mean `description`?" in project.quick("submit", "--dry-run", "cfg.yaml").stderr
     refused = project.quick("submit", "cfg.yaml", "slurm.mem_per_cpu=1G", code=2)
     assert "exclude each other" in refused.stderr
     assert project.runs() == []

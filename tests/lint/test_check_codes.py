@@ -173,6 +173,64 @@ def test_a_faulty_override_is_named(project, code, override):
     assert (problem.code, problem.at.file) == (code, f"override {override!r}")
 
 
+@pytest.mark.parametrize(
+    ("code", "text", "is_refused"),
+    [
+        ("near-miss", "lanch: {num_gpus: 2}", True),
+        ("near-miss", "slurm: {mem: 1G}\nSlurm: {partition: gpu, queue: long}", True),
+        ("near-miss", "environment: {modules: [cuda]}", True),
+        ("near-miss", "launch: {num_gpus: 2}\nlauncher: {num_gpus: 2}", False),
+        ("near-miss", "environment: {container: box, gravity: 9.8}", False),
+        ("duplicate-key", "slurm: {mem: 1G}\nslurm: {time: 1h}", True),
+        ("duplicate-key", "model: {head: {width: 1}}\nmodel: {head: {depth: 1}}", True),
+        ("duplicate-key", "model: {width: 1}\nmodel:", True),
+        ("duplicate-key", "model: {sizes: [1, 2]}\nmodel: {sizes: [3], depth: 1}", False),
+        ("new-key", APP + "sed: 3", True),
+        ("new-key", APP + "sed: 3\nout: runs/${sed}", False),
+        ("new-key", APP + "model: {_target_: nets.Net, widths: [1]}", False),
+    ],
+)
+def test_a_mistake_that_drops_a_value_is_refused_unless_it_may_be_meant(furnished, code, text, is_refused):
+    furnished.write("cfg.yaml", text)
+    assert furnished.quick("sbatch", "cfg.yaml", code=2 * is_refused).stderr.startswith("cfg.yaml:")
+    assert furnished.quick("sbatch", "cfg.yaml", "--skip-check", code).stderr == ""
+
+
+@pytest.mark.parametrize("words", [["optimizer.lr=2"], ["-m", "optimizer.lr=2,3"]])
+def test_a_value_that_a_command_would_never_get_is_refused(project, words):
+    text = "optimizer: {lr: 1}\nlaunch: {command: [python, train.py], %s}"
+    project.write("cfg.yaml", text % "args: [--fast]")
+    advice = re.search(r"Add `(.*?)` under", project.quick("command", "cfg.yaml", *words, code=2).stderr)[1]
+    for mended in (advice, "config_style: flags"):
+        project.write("cfg.yaml", text % mended)
+        assert "--optimizer.lr 2" in project.quick("command", "cfg.yaml", *words).stdout
+
+
+def test_extends_is_refused_unless_the_program_may_read_it(project):
+    project.write("base.yaml", "lr: 1")
+    project.write("cfg.yaml", "extends: base.yaml"), project.write("train.py", "pass")
+    assert "`launch.extends`" in project.quick("sbatch", "cfg.yaml", code=2).stderr
+    project.write("train.py", "base = config['extends']")
+    assert "warning" in project.quick("sbatch", "cfg.yaml").stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("id: %s\nlaunch: {args: ['sub-${id}']}", ("010", "'010'")),
+        ("id: %s\nlaunch: {args: ['sub-${id}']}", ("007", "7")),
+        ("id: %s\nlaunch: {args: ['at-${id}']}", ("12:30", "'12:30'")),
+        ("id: 1\nlaunch: {sweep: {grid: {id: [%s]}}}", ("009, 010", "001, '010'")),
+        ("id: 1\nlaunch: {sweep: {grid: {id: [%s]}}}", ("3.1, 3.10", "1e-3, 0.001, 0.5, 0.50")),
+    ],
+)
+def test_text_that_yaml_takes_for_another_number_is_refused_where_it_would_be_respelt(project, text, values):
+    project.write("cfg.yaml", text % values[0])
+    assert "quotes" in project.quick("sbatch", "cfg.yaml", code=2).stderr
+    project.write("cfg.yaml", text % values[1])
+    project.quick("sbatch", "cfg.yaml")
+
+
 def test_a_value_that_beats_a_chosen_group_is_pointed_out(furnished):
     text = APP + "max_steps: 500\nseed: 7\nlr: 2"
     (problem,) = check("cfg.yaml", ["debug=quick", "model=big"], text=text)

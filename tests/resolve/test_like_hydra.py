@@ -137,7 +137,7 @@ def compare(seed):
         words = f"args: ['${{out}}', {quoted(out)}], preflight: ['${{out}}']"
         ours = expcompile.load("x.yaml", overrides, text=f"{text}, {words}}}")
     except expcompile.ConfigError as error:
-        assert "list or mapping" in str(error)
+        assert "list or mapping" in str(error) or "in quotes, or the plain number" in str(error)
         return "same config"
     assert shlex.split(ours.command(write=False))[-2:] == [theirs.out] * 2
     paths = {os.path.normpath(expanded(needed.path)) for needed in ours.plan.config.paths}

@@ -73,6 +73,7 @@ def test_inheriting_from_an_experiment_file_is_refused(project, line):
     project.write("x.yaml", line)
     assert "x.yaml:1:" in project.quick("submit", "x.yaml", "--dry-run", code=2).stderr
     project.write("base.yaml", "lr: 1")  # which the program may well read by itself
+    project.write("train.py", "base = config.get('extends')")
     project.quick("submit", "x.yaml", "--dry-run")
 
 

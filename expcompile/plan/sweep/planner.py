@@ -170,11 +170,20 @@ def _plan_points(
 
 
 def refuse_second_word(point: Point, label: str) -> None:
-    """`no` and `off` give one id, though a program gets them as different words. `label` is the earlier point's."""
+    """`no` and `off` give one id, as `3.1` and `3.10` do, though flags differ. `label` is the earlier point's."""
     for item in point:
+        if type(item.node[0]) is float and item.label not in label.split() and _is_version(item.label, label):
+            message = f"YAML reads `{item.label}` as a number, so it repeats the point `{label}`"
+            raise bad_input("bad-sweep", message, item.node.at, "Put versions such as `3.10` in quotes.")
         if isinstance(item.node, Scalar) and type(item.node.value) is bool and item.label.lower() not in label.lower():
             message = f"YAML reads `{item.label}` as {str(item.node.value).lower()}, so it repeats the point `{label}`"
             raise bad_input("bad-sweep", message, item.node.at, "Put words such as `no` and `off` in quotes.")
+
+
+def _is_version(cell: str, label: str) -> bool:
+    """The two differ by the zeros at the end of a number such as 3.10."""
+    short = re.fullmatch(r"(.*=[1-9]\d*\.\d*[1-9])0*", cell)
+    return bool(short and re.search(rf"(?<!\S){re.escape(short[1])}0*(?!\S)", label))
 
 
 def too_many_kinds(at: Location) -> ConfigError:

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 from expcompile.errors import Location, bad_input
 from expcompile.hydra_app.overrides import hydra_value
+from expcompile.settings.interpolation import misread_number
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER
 from expcompile.yaml.nodes import BOOLEAN_WORDS, Node, Scalar, to_python
 
 MAX_POINTS = 1_000_000
 _json = json.JSONEncoder(separators=(",", ":"), skipkeys=True, default=str).encode
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_MISREAD = re.compile(r"0+[1-7][0-7]+|.*:.*")  # the point would be named for one number, and a flag pass another
 # Text that cannot stand as it is in a table, in YAML's double quotes or in Hydra's single ones; or that decides
 # how a path is checked: a pattern, a URL or a placeholder.
 _AWKWARD = re.compile(r"^[ ~]|[\x00-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff\\'\"$*?\[{]|://")
@@ -63,6 +65,8 @@ def cell(key: str, node: Node) -> Cell:
     is_meta = name.partition(".")[0] in (*META_KEYS, WRAPPER) and isinstance(node, Scalar)
     if is_meta and type(value) in (int, float) and (not form or re.search(r"\.\d+0$", text)):
         value = text
+    if type(value) is int and not form and isinstance(node, Scalar) and _MISREAD.fullmatch(text):
+        raise misread_number(node, name)
     is_word = isinstance(value, bool) and text.lower() in BOOLEAN_WORDS  # which a flag passes on as typed
     if not form and not is_word and not (is_meta and text.isprintable() and text):
         text = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", " ", hydra_value(node))
