@@ -80,11 +80,10 @@ def unhooked_reads(plan: Plan) -> str:
         launch, set_up = config.settings.launch, "\n".join(config.settings.env.setup)
         command = " ".join(map(shown, (*launch.prefix, *launch.wrapper, *launch.command, *launch.args)))
         starts_script = any(suffix(shown(item)) in SOURCE - {"py"} for item in (*launch.prefix, *launch.wrapper))
+        is_other_program = launch.command and not re.search(r"python[\d.]*$", shown(launch.command[0]))
         if _STARTS_PYTHON.search(set_up) or _LOSES_HOOK.search(f"{command}\n{blocks}"):
             scopes.add("all")
-        elif blocks or starts_script or _named_in_set_up(config):
-            scopes.add("other")
-        elif launch.command and not re.search(r"python[\d.]*$", shown(launch.command[0])):
+        elif blocks or starts_script or is_other_program or _named_in_set_up(config):
             scopes.add("other")
     return "all" if "all" in scopes else max(scopes)
 
@@ -138,7 +137,7 @@ def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
     environment, container, launch = launch_plan.environment, launch_plan.container, launch_plan.launch
     if container:
         environment = environment._replace(
-            inner_set_up=[SetUp("code", word("read_as_submitted")), *environment.inner_set_up],
+            inner_set_up=[SetUp("code", word('read_as_submitted "$EXPCOMPILE_CODE"')), *environment.inner_set_up],
             inner_exports=[*environment.inner_exports, ("PYTHONPATH", _PYTHON_PATH)],
         )
         container = container._replace(paths=[*container.paths, word(CODE), *map(word, tree.roots)])

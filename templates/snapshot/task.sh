@@ -9,12 +9,11 @@ join_snapshot() { # when a task starts
     printf '%s %s\n' "$(<"$own/digest")" "$EXPCOMPILE_CODE" >>"$EXPCOMPILE_UNIT_DIR/code.txt"
     { mkdir -p "$snapshot_user" || mkdir -p "$snapshot_user"; } 2>/dev/null # the last task to leave removes users/
     (link_new_data) 2>/dev/null
-    read_as_submitted
+    read_as_submitted "$EXPCOMPILE_CODE"
 }
 
-read_as_submitted() { # from here on, this shell and all that it starts get the copy of a file that has changed
-    local code=${1:-$EXPCOMPILE_CODE} own link
-    own=$code/.expcompile
+read_as_submitted() { # SNAPSHOT: from here on, this shell and all that it starts get the copy of a file that has changed
+    local own=$1/.expcompile link
     { printf . >"$own/joined"; } 2>/dev/null
     if [[ $own == *[[:space:]]* ]]; then # which LD_PRELOAD cannot hold
         link=$(command -p cksum <<<"$own") && link=${XDG_CACHE_HOME:-$HOME/.cache}/expcompile/preload/${link// /-}
@@ -22,7 +21,7 @@ read_as_submitted() { # from here on, this shell and all that it starts get the 
         [[ $link -ef $own && $link != *[[:space:]:]* ]] && own=$link || own=/dev/null
     fi
     if enable -f "$own/expcompile_preload.so" expcompile_preload 2>/dev/null && expcompile_preload on; then return 0; fi
-    [[ -z ${EXPCOMPILE_UNHOOKED-} ]] || require_unchanged "$code" "$EXPCOMPILE_UNHOOKED"
+    [[ -z ${EXPCOMPILE_UNHOOKED-} ]] || require_unchanged "$1" "$EXPCOMPILE_UNHOOKED"
 }
 
 tell_library() { [[ $(type -t expcompile_preload) != builtin ]] || expcompile_preload "$1"; }

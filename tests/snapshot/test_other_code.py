@@ -44,7 +44,7 @@ def released(project, job):
 @pytest.mark.parametrize(
     ("launch", "said"),
     [
-        ({"script": "caller.py"}, "old-list old-cwd old-shell old-code old-system old-inner echo \"old-$1\""),
+        ({"script": "caller.py"}, 'old-list old-cwd old-shell old-code old-system old-inner echo "old-$1"'),
         ({"command": ["bash", "detours.sh"]}, "old-timeout old-xargs old-single old-double"),
         ({"command": ["bash", "-c", "true; bash steps/a.sh text"]}, "old-text"),
     ],

@@ -31,7 +31,9 @@ class Task:
 
     def __init__(self, project):
         folder = str(project.path)
-        snapshot = store.surveyed(store.Sources([folder], [folder], [], [], [f"{folder}/outputs"]), "outputs/.snapshots")
+        snapshot = store.surveyed(
+            store.Sources([folder], [folder], [], [], [f"{folder}/outputs"]), "outputs/.snapshots"
+        )
         self.copy = os.path.abspath(snapshot.copy)
         store.take(snapshot._replace(copy=self.copy))
 
@@ -102,7 +104,7 @@ WRITERS = [
     "echo job >>f.json",
     "sed -i s/old/job/ f.json",
     "perl -pi -e s/old/job/ f.json",
-    "perl -e 'open F, \"+<f.json\"; print F \"job\"'",
+    'perl -e \'open F, "+<f.json"; print F "job"\'',
     "echo job >new; mv new f.json",
     "echo job >new; cp new f.json",
     "rm f.json; [[ ! -e f.json ]]; echo job | tee f.json",
@@ -142,7 +144,7 @@ def test_what_the_job_removes_or_adds_stays_so(project):
 
 
 def test_an_edit_does_not_reach_a_script_halfway(project):
-    project.write("run.sh", b"eval \"$1\"\necho old\n")
+    project.write("run.sh", b'eval "$1"\necho old\n')
     task = Task(project)
     edit = "(tell_library off; printf 'eval \"$1\"\\necho new\\n' 1<>run.sh)"
     fifos = "mkfifo ask done; bash run.sh 'echo >ask; cat done' &"
@@ -244,8 +246,11 @@ def test_a_whole_job_and_its_log(project, output):
     project.write("go", "")
     job.result()
     assert job.stdout() == "old old\njob\n"
-    assert "a.json has changed; reading it as it was submitted" in job.stderr()
-    assert (Path("b.json").read_text(), Path(job.stderr().split()[-1]).read_text()) == ("mine", "job\n")
+    assert "a.json has changed; this run has read it as it was submitted" in job.stderr()
+    assert (Path("b.json").read_text(), Path(job.stderr().rpartition(" is in ")[2].strip()).read_text()) == (
+        "mine",
+        "job\n",
+    )
 
 
 STARTS = "import subprocess; print(open('a.json').read(), flush=True); subprocess.run(['bash', 'run.sh'])"

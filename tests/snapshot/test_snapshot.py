@@ -378,12 +378,12 @@ def test_a_program_does_to_its_data_what_it_would_do_in_place(project):
 @pytest.mark.hydra
 def test_every_batch_of_a_hydra_sweep_runs_the_same_code(project):
     app = """
-        import hydra, os
+        import ctypes, hydra
         @hydra.main(version_base=None)
         def main(cfg):
             import lib
             with open("seen", "a") as file: file.write(lib.VERSION)
-            os.system("cp edited.txt lib.py")
+            ctypes.CDLL("libc.so.6").rename(b"edited.txt", b"lib.py")  # unseen, as if it were the user's edit
         main()
     """
     project.write("app.py", app)
@@ -399,10 +399,10 @@ def test_a_sweep_over_files_gives_another_program_the_submitted_ones(project):
     for name in "ab":
         project.write(f"data/{name}.json", name)
     job = held(project, "command: [cat, '${f}'], sweep: {grid: {f: [data/a.json, data/b.json]}}", "f: none")
-    project.write("data/a.json", "edited")
+    project.write("data/a.json", "new")
     project.write("go", "")
     finish(project)
-    assert sorted(log.read_text() for log in job.run_dir.glob("points/*/log.out")) == ["a", "b"]
+    assert sorted(log.read_text()[0] for log in job.run_dir.glob("points/*/log.out")) == ["a", "b"]
 
 
 def test_a_script_whose_path_the_job_fills_in_is_frozen_too(project, monkeypatch):

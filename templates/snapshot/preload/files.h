@@ -109,7 +109,8 @@ SLOW bool resolve(int dir, const char *path, bool follow, char real[PATH_MAX]) {
     if (!is_known) return false;
     char *end = real + (real[1] ? strlen(real) : 0);
     if (path[cut] && path[cut] != '/') *end++ = '/';
-    if (path[cut]) strcpy(end, path + cut);
+    if (path[cut])
+        for (end = stpcpy(end, path + cut); end[-1] == '/';) *--end = 0;
     return true;
 }
 
@@ -278,7 +279,7 @@ static const char *for_writing(struct entry *e, enum state state, enum use use) 
 
 static const char *for_reading(struct entry *e, enum state state, enum use use) {
     static char time_mark[PATH_MAX]; /* make has one thread */
-    const char *real = TEXT(e->real), *copy = TEXT(e->copy), *said = " has changed; reading it as it was submitted";
+    const char *real = TEXT(e->real), *copy = TEXT(e->copy);
     if (use == READ && reads_as_it_runs) { /* the first file is its script, which an edit could reach halfway */
         reads_as_it_runs = false;
         if (state == SAME && e->kind == SOURCE && exists(copy)) return copy;
@@ -297,8 +298,9 @@ static const char *for_reading(struct entry *e, enum state state, enum use use) 
     }
     if (use >= READ && !e->was_said) {
         e->was_said = true;
-        if (is_python) SAY(real, said);
-        else set_mark(real, ".log", said); /* a script may be capturing this program's stderr */
+        /* A script may be capturing another program's stderr, so that is told when the task ends. */
+        if (is_python) SAY(real, " has changed; reading it as it was submitted");
+        else set_mark(real, ".log", " has changed; this run has read it as it was submitted");
     }
     return copy;
 }
@@ -324,12 +326,21 @@ SLOW const char *instead_of(int dir, const char *path, enum use use, bool follow
     return use >= MAY_WRITE ? for_writing(e, state, use) : for_reading(e, state, use);
 }
 
-/* A name that the snapshot does not hold costs one search in memory. */
+/* For a path whose last part the snapshot does not know, this search in memory is all that happens. */
+static bool may_be_listed(const char *path, bool may_be_new) {
+    if (!is_on || !path) return false;
+    char name[NAME_MAX + 1];
+    const char *end = path + strlen(path), *start;
+    while (end > path && end[-1] == '/') end--;
+    for (start = end; start > path && start[-1] != '/';) start--;
+    if (end - start > NAME_MAX) return false;
+    memcpy(name, start, end - start), name[end - start] = 0;
+    const char *ending = may_be_new ? strrchr(name, '.') : NULL;
+    return (find(name, NULL) || (ending && find(ending, NULL))) && !strstr(path, "/site-packages/");
+}
+
 SLOW const char *path_at(int dir, const char *path, enum use use, bool follow) {
-    if (!is_on || !path) return path;
-    const char *name = base_name(path), *ending = strrchr(name, '.');
-    bool may_be_new = use >= MAY_WRITE && use != REMOVE && ending && find(ending, NULL);
-    if (!(may_be_new || find(name, NULL)) || strstr(path, "/site-packages/")) return path;
+    if (!may_be_listed(path, use >= MAY_WRITE && use != REMOVE)) return path;
     int error = errno;
     const char *other = instead_of(dir, path, use, follow);
     errno = error;

@@ -127,13 +127,9 @@ WRAP(int, unlinkat, (int dir, const char *path, int flags)) { return NEXT(unlink
 SLOW void note_moved(int dir, const char *path) {
     char real[PATH_MAX];
     int error = errno;
-    const char *name = base_name(path);
-    if (is_on && (!*name || find(name, NULL)) && resolve(dir, path, false, real)) {
-        for (char *end = real + strlen(real); end > real + 1 && *--end == '/';) *end = 0;
-        struct entry *folder = entry_of(real);
-        if (folder && folder->kind == FOLDER)
-            EACH(e) if (e->kind < FOLDER && below(real, TEXT(e->real))) note_written(TEXT(e->real), TEXT(e->copy));
-    }
+    struct entry *folder = may_be_listed(path, false) && resolve(dir, path, false, real) ? entry_of(real) : NULL;
+    if (folder && folder->kind == FOLDER)
+        EACH(e) if (e->kind < FOLDER && below(real, TEXT(e->real))) note_written(TEXT(e->real), TEXT(e->copy));
     errno = error;
 }
 
