@@ -195,4 +195,6 @@ stand_in(io, "open")(_open_as_submitted)
 builtins.open = io.open
 stand_in(os, "rename")(_rename_and_note)
 stand_in(os, "replace")(_rename_and_note)
+if os.environ.get("EXPCOMPILE_REHEARSAL"):
+    import expcompile_rehearsal  # noqa: F401
 _run_the_hidden_sitecustomize()
