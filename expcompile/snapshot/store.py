@@ -13,7 +13,7 @@ from expcompile.errors import UsageError
 from expcompile.files import make_ignored, read_text, write_atomic
 from expcompile.plan.plan import Plan
 from expcompile.snapshot import compiled, preload
-from expcompile.snapshot.code_files import Snapshot, Sources, Survey, Tree, parents
+from expcompile.snapshot.code_files import Snapshot, Sources, Survey, Tree, parents, sent_to
 from expcompile.snapshot.editables import editables_used
 from expcompile.snapshot.git import git_state, pin_commit
 from expcompile.snapshot.paths import sources_of, unhooked_reads, with_snapshot
@@ -193,6 +193,8 @@ def _write_helpers(own: str, snapshot: Snapshot, digest: str) -> None:
     # A config that appears after submission is not let in.
     _write(f"{own}/open", (folder for folder in whole if folder not in tree.config_folders))
     _write(f"{own}/digest", [digest])
+    if imports := [os.path.normpath(f"{root}/{n}") for root in tree.roots for n in sent_to(root).get("imports", ())]:
+        _write(f"{own}/imports", imports)
     workdirs = [place for f in map(os.path.realpath, snapshot.sources.workdirs) for place in (f, *parents(f))]
     _write(f"{own}/git_root", [place for place in (*workdirs, *tree.roots) if place in tree.tracked][:1])
     for file in (TEMPLATES / "snapshot").glob("*.*"):

@@ -185,6 +185,9 @@ def _run_the_hidden_sitecustomize():
 if not _IS_IN_PLACE:
     _restart_from_copy()
     note_packages()
+    # Packages that `--on` sent come before those that the host has installed, whatever became of PYTHONPATH.
+    _at = next((n for n, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path))
+    sys.path[_at:_at] = sorted(_lines(_HERE + "/imports") - {"", *sys.path[:_at]})
     sys.path_hooks.insert(0, _find_in_copy)
     sys.path_importer_cache.clear()
 if not _HAS_LIBRARY:
