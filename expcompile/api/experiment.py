@@ -315,8 +315,9 @@ class Experiment:
         return local_files(self._printed(write), self.templates, beside)
 
     def _printed(self, write: bool) -> Plan:
-        """A printed script runs in place, unless the file asks for a snapshot."""
-        if not self.plan.config.settings.launch.snapshot:
+        """A printed script runs in place, unless the file asks for a snapshot, or `--on` keeps changing that place."""
+        wanted = self.plan.config.settings.launch.snapshot
+        if not ("EXPCOMPILE_COPY" in os.environ if wanted is None else wanted):
             return self.plan
         from expcompile.snapshot import store
 

@@ -151,10 +151,13 @@ class Host:
         raise failure
 
     def _files(self, sending: Sending) -> tuple["ProjectFiles", Any]:
+        from expcompile.remote.own_packages import own_packages
         from expcompile.remote.project_files import ProjectFiles
         from expcompile.snapshot.git import git_state
 
-        files = ProjectFiles(self.root, self.folder, sending.named, self.memory.asked(sending.asked))
+        packages = own_packages(self.root, self.memory.environments())
+        files = ProjectFiles(self.root, self.folder, sending.named, self.memory.asked(sending.asked), packages)
+        self.memory.note_environments(one.environment for one in files.packages)
         for note in () if sending.is_quiet else files.notes(self.name):
             self.notify(f"expcompile: {note}")
         return files, git_state(self.root)
@@ -187,7 +190,7 @@ class Host:
                     project, commit = files()
                     changes = project.changes(message.value)
                     if all(session.send(kind, value, body, flush=False) for kind, value, body in changes):
-                        session.send("sent", commit)
+                        session.send("sent", {"commit": commit and list(commit), **project.about()})
                 elif message.kind == "err":
                     *lines, line = (line + message.body).split(b"\n")
                     for text in lines:

@@ -73,6 +73,15 @@ class Memory:
             write_atomic(f"{self.folder}/send.txt", "".join(f"{name}\n" for name in names))
         return list(names)
 
+    def environments(self) -> list[str]:
+        """Those from which packages were sent. The next command may come from a shell that has none active."""
+        return (read_text(f"{self.folder}/environments.txt") or "").splitlines()
+
+    def note_environments(self, prefixes: Iterable[str]) -> None:
+        if (now := sorted(set(filter(None, prefixes)))) != self.environments():
+            self._create()
+            write_atomic(f"{self.folder}/environments.txt", "".join(f"{prefix}\n" for prefix in now))
+
     def unanswered(self, key: str = "*") -> list[str]:
         """The requests to start something whose answer has not come."""
         return sorted(glob.glob(f"{glob.escape(self.folder)}/{key}-*.unanswered"))

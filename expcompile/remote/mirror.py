@@ -7,14 +7,17 @@ import os
 import re
 import signal
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from expcompile.errors import UsageError
-from expcompile.files import write_atomic
+from expcompile.files import list_folder, read_text, write_atomic
 from expcompile.phrases import say
 from expcompile.remote.wire import Wire
 from expcompile.snapshot.code_files import SENT, sent_to, suffix
+
+# Folders of the copy, for what the client keeps outside the project
+PACKAGES, SITES = ".expcompile-imports", ".expcompile-sites"
 
 
 class Mirror:
@@ -38,9 +41,16 @@ class Mirror:
         self._files: dict[str, list[Any]] = self._record["files"]  # each one's mark, and its size and time here
         wire.send("held", {name: mark * (facts == self._facts(name)) for name, (mark, facts) in self._files.items()})
 
-    def update(self, wire: Wire, seconds: float) -> None:
+    def update(self, wire: Wire, seconds: float, refuse_change: Callable[[str, str, float | None], None]) -> None:
         """Takes the changes. A link that stays silent for `seconds` must not keep the lock."""
         record = self._record
+        data: dict[str, float] = record.setdefault("data", {})  # what `--send` has named, and since when
+
+        def before_change(name: str) -> None:
+            since = min((data[place] for place in data if f"{name}/".startswith(f"{place}/")), default=None)
+            if name in self._files or since is not None:
+                signal.alarm(0)  # Slurm may be slow
+                refuse_change(f"{self.folder}/{name}", name, since)
 
         def messages() -> Iterator[Any]:
             while True:
@@ -53,12 +63,13 @@ class Mirror:
         try:
             for kind, value, _ in incoming:
                 if kind == "sent":
-                    commit = value and list(value)
-                    is_changed, record["commit"] = is_changed or commit != record.get("commit", ()), commit
-                    if is_changed:
+                    before = dict(record)
+                    record.update(value, data={name: data.get(name, time.time()) for name in value["data"]})
+                    if is_changed or record != before:
                         write_atomic(f"{self.folder}/{SENT}", json.dumps(record))
                     is_changed = False
                     break
+                before_change(value if kind == "remove" else value[0])
                 is_changed = True
                 if kind == "remove":
                     self._remove(value)
@@ -77,6 +88,27 @@ class Mirror:
             if is_changed:
                 with contextlib.suppress(UsageError):  # on a full disk, what arrived is sent again
                     write_atomic(f"{self.folder}/{SENT}", json.dumps(record))
+
+    def enter(self) -> None:
+        """Lets this process, and what it starts, find the client's packages and site profiles."""
+        os.environ["EXPCOMPILE_COPY"] = self.folder
+        if imports := [os.path.normpath(f"{self.folder}/{name}") for name in sent_to(self.folder).get("imports", ())]:
+            os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), *imports]))
+        if os.path.isdir(sites := f"{self.folder}/{SITES}"):
+            shared = os.environ.get("EXPCOMPILE_SITE_PATH", "/etc/expcompile/sites")
+            os.environ["EXPCOMPILE_SITE_PATH"] = os.pathsep.join([sites, shared])
+
+    def refuse_two_profiles(self) -> None:
+        from expcompile.sites.profiles import PROJECT_FOLDER, user_folder
+
+        for name in list_folder(f"{self.folder}/{SITES}"):
+            own = read_text(path := f"{user_folder()}/sites/{name}")
+            is_shadowed = os.path.exists(f"{self.folder}/{PROJECT_FOLDER}/sites/{name}")
+            if own not in (None, read_text(f"{self.folder}/{SITES}/{name}")) and not is_shadowed:
+                raise UsageError(
+                    f"your site profile {name} differs from {path} on the host. Nothing was started.\n"
+                    f"Copy the right one into your project's {PROJECT_FOLDER}/sites/, or rename or delete the other."
+                )
 
     def _facts(self, name: str) -> list[int] | None:
         try:

@@ -6,12 +6,15 @@ import io
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import IO, Any
 
-from expcompile.files import read_text
+from expcompile.files import list_folder, read_text
 from expcompile.phrases import one_line
+from expcompile.remote.mirror import PACKAGES, SITES
+from expcompile.remote.own_packages import Package
 from expcompile.remote.wire import BLOCK
+from expcompile.sites.profiles import user_folder
 from expcompile.snapshot.code_files import CONFIG, SOURCE, Sources, Survey, Tree, is_small_file, suffix
 
 LARGEST = 10 << 20
@@ -28,12 +31,16 @@ _LIKE_A_PATH = re.compile(r"[\w@+./-]+(?![\w@+./:-])")
 class ProjectFiles:
     """`named` are the words of the command, some of which are paths. `asked` are sent whatever they hold."""
 
-    def __init__(self, root: str, here: str, named: Iterable[str], asked: Iterable[str]) -> None:
-        self.root, self.here = root, here
+    def __init__(
+        self, root: str, here: str, named: Sequence[str], asked: Sequence[str], packages: Iterable[Package] = ()
+    ) -> None:
+        self.root, self.here, self.asked = root, here, asked
         self.paths: dict[str, str] = {}  # by their names within the project, as are the rest
         self.links: dict[str, str] = {}
         self.marks: dict[str, str] = {}  # equal marks mean equal files
         self.left: dict[str, str] = {}  # each with the reason
+        self.packages: list[Package] = []
+        self.compiled: list[str] = []
         mentioned = self._mentioned(named)
         code = [path for path in mentioned if suffix(path) in SOURCE | CONFIG and os.path.isfile(path)]
         folders = [os.path.dirname(path) for path in code if suffix(path) in SOURCE]
@@ -42,6 +49,10 @@ class ProjectFiles:
         self._add_tree(tree, root, "", ())
         for name in filter(_FOR_BUILDING.fullmatch, os.listdir(root)):
             self._add(name, f"{root}/{name}")
+        self._add_packages([one for one in packages if f"!{one.name}" not in asked], " ".join(("", *named)))
+        for name in list_folder(sites := user_folder() / "sites"):
+            if suffix(name) in ("yaml", "yml") and not name.startswith((".", "generic.")):  # which is for this machine
+                self._add(f"{SITES}/{name}", f"{sites}/{name}")
         for name in asked:
             inside = [f"{folder}/{file}" for folder, _, files in os.walk(f"{root}/{name}") for file in files]
             for path in inside or [f"{root}/{name}"]:
@@ -65,6 +76,34 @@ class ProjectFiles:
                         inner = set(_LIKE_A_PATH.findall(read_text(path) or ""))
                         waiting += [(up, text) for up in {self.here, os.path.dirname(path)} for text in inner]
         return [path for path in found if not f"{self.here}/".startswith(f"{path}/")]
+
+    def _add_packages(self, packages: list[Package], words: str) -> None:
+        """Those that the project uses, or that those use in turn."""
+        own = {part.removesuffix(".py") for name in self.marks if suffix(name) == "py" for part in name.split("/")}
+        left = [one for one in packages if self._place_of(one) != PACKAGES or one.name not in own]
+        files = ["", *self.paths.values()]
+        for file in files:  # which grows
+            is_code = left and suffix(file) in ("py", "sh", "yaml", "yml") and is_small_file(file)
+            text = read_text(file) or "" if is_code else words * (not file)
+            for one in [one for one in left if one.is_named_in(text)]:
+                left.remove(one)
+                if one.is_compiled():
+                    self.compiled.append(one.name)
+                    continue
+                self.packages.append(one)
+                for path in one.files() if self._place_of(one) == PACKAGES else ():
+                    self._add(f"{PACKAGES}{path.removeprefix(one.folder)}", path)
+                    files.append(path)
+
+    def _place_of(self, package: Package) -> str:
+        """The folder of the host's copy from which it is imported."""
+        folder = os.path.relpath(package.folder, self.root)
+        main = os.path.normpath(f"{folder}/{package.name}")
+        return folder if {f"{main}.py", f"{main}/__init__.py"} & self.marks.keys() else PACKAGES
+
+    def about(self) -> dict[str, list[str]]:
+        """For the copy's record."""
+        return {"imports": sorted(set(map(self._place_of, self.packages))), "data": list(self.asked)}
 
     def _add_tree(self, tree: Tree, folder: str, prefix: str, within: tuple[str, ...]) -> None:
         """Code that a link brings in from elsewhere takes the link's place."""
@@ -126,6 +165,10 @@ class ProjectFiles:
             yield "end", None, b""
 
     def notes(self, host: str) -> Iterator[str]:
+        for one in (one for one in self.packages if self._place_of(one) == PACKAGES):
+            yield f"the package {one.name} goes to {host} too, from {one_line(one.folder)}"
+        for name in self.compiled:
+            yield f"the package {name} has compiled code, so the job uses the one that is installed on {host}"
         for reason in sorted(set(self.left.values())):
             names = sorted(one_line(name) for name, why in self.left.items() if why == reason)
             listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")

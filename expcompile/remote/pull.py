@@ -2,17 +2,20 @@
 
 import contextlib
 import fcntl
+import filecmp
 import hashlib
+import json
 import os
 import re
 import shutil
 import stat
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from expcompile.errors import UsageError
-from expcompile.files import make_ignored
+from expcompile.files import make_ignored, read_text
 from expcompile.phrases import counted, one_line, path_to_paste
 from expcompile.remote.wire import BLOCK, Message, Wire
 
@@ -27,6 +30,7 @@ _CHECKPOINT = re.compile(
 _LOG = re.compile(r"(.*/)?(log|ranks/\d+|slurm/[\d_]+)\.(out|err)")
 _WANDB = r"offline-run-\d+_\d+-[\w-]+"
 _PART = ".pulling"
+_PULLED = ".pulled"  # a line for each file as it came, which tells it from one that was edited here
 
 
 def _walk(folder: str, prefix: str) -> Iterator[tuple[str, str]]:
@@ -60,7 +64,7 @@ def serve_files(client: Wire, folder: str, workdir: str, checkpoints: bool) -> N
     listed, left = {}, {}
     for name, path in paths.items():
         with contextlib.suppress(OSError):
-            if stat.S_ISREG((facts := os.stat(path)).st_mode) and not name.startswith((".lock", ".change/")):
+            if stat.S_ISREG((facts := os.stat(path)).st_mode) and not name.startswith((".lock", ".change/", _PULLED)):
                 is_small = facts.st_size <= LARGEST or bool(re.fullmatch(rf".*{_WANDB}/[^/]*\.wandb", name))
                 if checkpoints or _LOG.fullmatch(name) or (is_small and not _CHECKPOINT.fullmatch(name)):
                     listed[name] = [facts.st_size, int(facts.st_mtime), facts.st_mode & 0o777]
@@ -78,6 +82,10 @@ def serve_files(client: Wire, folder: str, workdir: str, checkpoints: bool) -> N
             client.send("end")
 
 
+def _facts(path: str) -> list[float]:
+    return [os.path.getsize(path), os.path.getmtime(path)] if os.path.isfile(path) else []
+
+
 class _Receiver:
     """A file grows under another name, and a later pull goes on from what that, or an older version, holds."""
 
@@ -87,6 +95,11 @@ class _Receiver:
         self.left: dict[str, int] = {}
         self.count = self.size = 0
         self.file: IO[bytes] | None = None
+        self.notes: dict[str, str] = {}
+        self.pulled: dict[str, list[float]] = {}
+        for line in (read_text(f"{folder}/{_PULLED}") or "").splitlines():
+            with contextlib.suppress(ValueError):  # cut short by a full disk
+                self.pulled.update(json.loads(line))
 
     def _place(self, name: str) -> str:
         path = f"{self.folder}/{name}"
@@ -95,9 +108,12 @@ class _Receiver:
         return path
 
     def _wanted(self) -> Iterator[tuple[str, tuple[int, str]]]:
-        for name, (size, time, _) in self.listed.items():
+        for name, (size, changed, _) in self.listed.items():
             path = self._place(name)
-            if os.path.isfile(path) and (os.path.getsize(path), os.path.getmtime(path)) == (size, time):
+            if (here := _facts(path)) == [size, changed]:
+                continue
+            if here and self.pulled.get(name) == [size, changed]:
+                self.notes[name] = "was changed here, and stays as it is. Delete it to get the host's again"
                 continue
             with open(next(filter(os.path.isfile, (path + _PART, path)), os.devnull), "rb") as file:
                 its_hash = _prefix_hash(file, size)
@@ -109,8 +125,8 @@ class _Receiver:
             self.listed, self.left = message.value
             session.send("wanted", dict(self._wanted()))
         elif message.kind == "file":
-            name, offset, self.time = message.value
-            self.path, mode = self._place(name), self.listed[name][2] & 0o777 | 0o600
+            self.name, offset, self.time = message.value
+            self.path, mode = self._place(self.name), self.listed[self.name][2] & 0o777 | 0o600
             os.makedirs(os.path.dirname(self.path), exist_ok=True)
             if offset and not os.path.exists(self.path + _PART):
                 shutil.copy(self.path, self.path + _PART)
@@ -121,8 +137,19 @@ class _Receiver:
         elif message.kind == "end":
             self.close()
             os.utime(self.path + _PART, (self.time, self.time))
+            self._keep_own_version()
             os.replace(self.path + _PART, self.path)
+            self.pulled[self.name] = _facts(self.path)
+            with open(self._place(_PULLED), "a") as file:
+                file.write(f"\n{json.dumps({self.name: self.pulled[self.name]})}")
             self.count += 1
+
+    def _keep_own_version(self) -> None:
+        if _facts(self.path) not in ([], self.pulled.get(self.name)) and not filecmp.cmp(self.path, self.path + _PART):
+            stem, ending = os.path.splitext(self.path)
+            kept = f"{stem}.mine-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}{ending}"
+            os.rename(self.path, kept)
+            self.notes[self.name] = f"was changed here and on the host. Your version is now {os.path.basename(kept)}"
 
     def close(self) -> None:
         if self.file:
@@ -139,7 +166,11 @@ def pull(host: "Host", source: str, target: Path, checkpoints: bool, notify: Cal
     target.mkdir(0o700, parents=True, exist_ok=True)
     with contextlib.closing(_Receiver(os.path.realpath(target))) as got, open(target / ".lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        host.ask("pull", {"folder": source, "checkpoints": checkpoints}, handler=got.take)
+        try:
+            host.ask("pull", {"folder": source, "checkpoints": checkpoints}, handler=got.take)
+        finally:
+            for name, note in got.notes.items():
+                notify(f"{one_line(name)} {one_line(note)}")
     notify(f"pulled {counted(got.count, 'file')} ({_megabytes(got.size)})" if got.count else "nothing new to pull")
     if got.left:
         names = ", ".join(map(one_line, sorted(got.left)[:3])) + (", ..." if len(got.left) > 3 else "")

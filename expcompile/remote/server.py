@@ -16,8 +16,10 @@ from expcompile.phrases import say
 from expcompile.remote import actions
 from expcompile.remote.journal import Journal
 from expcompile.remote.mirror import Mirror
+from expcompile.remote.readers import Readers
 from expcompile.remote.wire import BLOCK, Wire
 from expcompile.runs import control
+from expcompile.runs.folder import RunFolder
 from expcompile.runs.lock import is_locked, take_lock
 
 
@@ -111,7 +113,9 @@ def _answer(client: Wire, request: dict[str, Any]) -> dict[str, Any]:
                 return {"started": actions.about(earlier), "again": True, "succeeded": journal.has_succeeded(id)}
             mirror.offer(client)
             importlib.import_module("expcompile.api.experiment")  # while the client's reply is on its way
-            mirror.update(client, request["seconds"])
+            mirror.update(client, request["seconds"], Readers(journal).refuse_change)
+            mirror.refuse_two_profiles()
+        mirror.enter()
         with contextlib.suppress(OSError):
             os.makedirs(folder, exist_ok=True)
         os.chdir(folder if request["sends"] or os.path.isdir(folder) else "/")
@@ -121,7 +125,7 @@ def _answer(client: Wire, request: dict[str, Any]) -> dict[str, Any]:
         def note_start(run: str) -> None:
             if not started:
                 journal.claim(id)
-            journal.note(id, run=run)
+            journal.note(id, run=run, at=time.time(), in_place=not RunFolder(run).record.snapshot)
             started.append(run)
 
         control.before_launch += [note_start] * bool(id)

@@ -96,8 +96,8 @@ def test_commands_run_in_the_login_shell_and_paths_of_the_project_lead_to_its_co
     printed = laptop.cli("sbatch", laptop.path / "y.yaml", *overrides, "--on", "lab", "-o", "scripts").stdout
     assert printed == "scripts/submit.sh\n"
     script = (laptop.path / "scripts/submit.sh").read_text()
-    launch = shlex.split(re.search(r"(?s)# Launch\n(.*?)<&0", script)[1].replace("\\\n", ""))
-    assert launch[1] == f"{laptop.copy()}/train.py"
+    launch = shlex.split(re.search(r"(?s)# Launch\n(.*?)leave_snapshot", script)[1].replace("\\\n", ""))
+    assert launch[2] == f"${{EXPCOMPILE_CODE}}{laptop.copy()}/train.py"
     assert launch[launch.index("--spec") + 1] == f"{laptop.copy()}/a b/it's.json"
     assert secret not in script
 
@@ -156,6 +156,15 @@ def test_pull_leaves_checkpoints_resumes_and_says_how_to_sync(laptop):
     (folder / "plots").unlink()
     assert "pulled 2 files" in laptop.cli("pull").stderr
     assert (folder / "scores.csv").read_text() == "loss,0.05,longer"
+
+    (folder / "scores.csv").write_text("loss,0.05,longer\nmy note")
+    (folder / "plots/a.txt").write_text("mine"), (there / "plots/a.txt").write_text("newer")
+    said = laptop.cli("pull").stderr
+    assert "scores.csv was changed here, and stays" in said
+    assert (folder / "scores.csv").read_text().endswith("my note")
+    kept = folder / "plots" / re.search(r"plots/a.txt was changed here and on the host.* now (\S+)", said)[1]
+    assert {path: path.read_text() for path in kept.parent.iterdir()} == {kept: "mine", folder / "plots/a.txt": "newer"}
+    assert len(list(folder.rglob("*.mine-*"))) == 1
 
 
 def test_of_several_hosts_the_one_that_would_start_first_gets_the_job(laptop):
@@ -255,3 +264,68 @@ def test_from_the_web_page(laptop, need, monkeypatch):
     until(lambda: hosts.forget() or any("first on node" in code.value for code in app.run().code))
     assert app.dataframe[0].value["Name"].tolist() == [f"lab:{laptop.name}"]
     assert len(laptop.jobs()) == 1
+
+
+def test_the_laptops_own_packages_and_site_profiles_beat_the_hosts(laptop, monkeypatch, tmp_path):
+    """The host has installed other versions of a library and of the project. The job replaces PYTHONPATH."""
+    site = sh("/usr/bin/python3", "-m", "site", "--user-site", env={"HOME": str(laptop.server.home)}, check=False)
+    installed = Path(site.stdout.strip())
+    sh("ssh", "lab", shlex.join(["mkdir", "-p", str(installed), ".config/expcompile/sites"]))
+    for name in ("shared_lib", "my_project"):
+        (installed / f"{name}.py").write_text("WORD = 'stale'")
+    laptop.write("../library/shared_lib/__init__.py", "WORD = 'library'")
+    laptop.write(".venv/pyvenv.cfg", "")
+    laptop.write(".venv/lib/python3.12/site-packages/library.pth", str(tmp_path / "library"))
+    laptop.write("pyproject.toml", "[project]\nname = 'my-project'")
+    laptop.write("src/my_project/__init__.py", "WORD = 'project'")
+    laptop.write(
+        "train.py", "import os, my_project, shared_lib\nprint(my_project.WORD, shared_lib.WORD, os.getenv('A'))"
+    )
+    monkeypatch.setenv("XDG_CONFIG_HOME", str(tmp_path / "config"))
+    laptop.write("../config/expcompile/sites/dcu.yaml", "defaults: {env: {vars: {A: profile}}}")
+    laptop.write("base.yaml", "launch: {script: train.py, config_style: none, num_gpus: 0, site: dcu}")
+    laptop.write("x.yaml", "launch: {extends: base.yaml}\nenv: {vars: {PYTHONPATH: elsewhere}}")
+    laptop.cli("run", "x.yaml", "--on", "lab")
+    assert laptop.cli("logs", "-f").stdout == "project library profile\n"
+
+    laptop.cli("script", "x.yaml", "--on", "lab", "-o", "scripts")
+    laptop.write("../library/shared_lib/__init__.py", "WORD = 'edited'")
+    laptop.cli("name", "x.yaml", "--on", "lab")
+    by_hand = shlex.join(["bash", str(laptop.copy() / "scripts/script.sh")])
+    assert "project library profile\n" in sh("ssh", "lab", f"PATH={laptop.server.folder}/programs; {by_hand}").stdout
+
+    other = laptop.server.write(".config/expcompile/sites/dcu.yaml", "description: older")
+    try:
+        assert f"dcu.yaml differs from {other}" in laptop.cli("run", "x.yaml", "--on", "lab", code=2).stderr
+    finally:
+        other.unlink()
+
+
+def test_what_a_waiting_job_reads_in_the_copy_is_not_replaced(laptop):
+    laptop.write("data/a.csv", "first"), laptop.write("other.csv", "")
+    laptop.submit("slurm.hold=true", "--send", "data", "--skip-check", "dry-start")
+    laptop.set_words("second")
+    laptop.cli("name", "x.yaml", "--on", "lab", "--send", "other.csv")
+    laptop.write("other.csv", "came after the job"), laptop.write("data/a.csv", "second")
+    said = laptop.cli("submit", "x.yaml", "--on", "lab", code=2).stderr
+    assert "data/a.csv has changed" in said
+    assert ((laptop.copy() / "data/a.csv").read_text(), len(laptop.jobs())) == ("first", 1)
+    laptop.cli(*re.search(r"`expcompile (cancel \S+)`", said)[1].split())
+
+    laptop.submit("slurm.hold=true", "launch.snapshot=false", "--skip-check", "dry-start")
+    assert (laptop.copy() / "data/a.csv").read_text() == "second"
+    laptop.set_words("third")
+    assert "words.py has changed" in laptop.cli("name", "x.yaml", "--on", "lab", code=2).stderr
+    assert "second" in (laptop.copy() / "words.py").read_text()
+
+
+def test_why_rerun_and_diff_of_a_file_with_a_base(laptop):
+    laptop.write("y.yaml", "launch: {extends: x.yaml}\nlr: 0.5")
+    laptop.set_words("first", broken="0.5")
+    first = re.search(r"the run is (\S+)", laptop.cli("submit", "y.yaml", "--on", "lab", "--wait", code=1).stderr)[1]
+    assert "| broken" in laptop.cli("why").stdout
+    laptop.set_words("edited")
+    again = laptop.cli("rerun", first, "lr=0.25", "--follow")
+    assert "first --lr 0.25" in again.stdout
+    differences = laptop.cli("diff", first, re.search(r"the run is (\S+)", again.stderr)[1], code=None).stdout
+    assert re.search(r"lr.*0\.5.*0\.25", differences)

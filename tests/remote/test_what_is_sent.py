@@ -10,7 +10,8 @@ from expcompile import UsageError
 from expcompile.remote import bundle
 from expcompile.remote.host import Host
 from expcompile.remote.memory import Memory
-from expcompile.remote.mirror import Mirror
+from expcompile.remote.mirror import PACKAGES, Mirror
+from expcompile.remote.own_packages import own_packages
 from expcompile.remote.project_files import LARGEST, ProjectFiles
 from expcompile.remote.pull import _Receiver
 from expcompile.remote.wire import MARK, Message, Wire
@@ -117,3 +118,23 @@ def test_the_bundle_has_every_library_that_is_needed_and_no_compiled_code():
     for name in needed[1:]:
         assert packed & {file.parts[0] for file in importlib.metadata.files(name)} - {"hydra_plugins"}, name
     assert not [name for name in names if name.endswith(".so")]
+
+
+def test_the_own_packages_that_the_project_uses_go_with_it(project, tmp_path_factory, monkeypatch):
+    elsewhere, site = tmp_path_factory.mktemp("elsewhere"), ".venv/lib/python3.12/site-packages"
+    texts = {"used/__init__.py": "import inner", "used/vocab.bin": "", "used/id_rsa": "", "inner.py": ""}
+    texts |= {"unused.py": "", "utils.py": "", "declined.py": "", "fast/__init__.py": "", "fast/_C.so": ""}
+    for name, text in texts.items():
+        project.write(elsewhere / "editable" / name, text)
+    project.write(elsewhere / "path/on_path.py", "")
+    monkeypatch.setenv("PYTHONPATH", str(elsewhere / "path"))
+    project.write(".venv/pyvenv.cfg", ""), project.write(f"{site}/a.pth", str(elsewhere / "editable"))
+    for name, origin in {"copied": elsewhere, "of_conda": "/home/conda/feedstock_root"}.items():
+        project.write(f"{site}/{name}-1.dist-info/direct_url.json", f'{{"url": "file://{origin}", "dir_info": {{}}}}')
+        project.write(f"{site}/{name}-1.dist-info/RECORD", f"{name}.py,,"), project.write(f"{site}/{name}.py", "")
+    project.write("utils.py", "import used, utils, declined, fast, on_path, copied, of_conda")
+    root = str(project.path)
+    files = ProjectFiles(root, root, [], ["!declined"], own_packages(root, []))
+    sent = {name.partition("/")[2] for name in files.marks if name.startswith(PACKAGES)}
+    assert sent == {"used/__init__.py", "used/vocab.bin", "inner.py", "on_path.py", "copied.py"}
+    assert files.compiled == ["fast"]

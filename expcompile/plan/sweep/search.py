@@ -7,6 +7,7 @@ import importlib.metadata
 import itertools
 import json
 import math
+import os
 import random
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -164,7 +165,10 @@ def _require_optuna(at: Location) -> None:
     found = next((one.version for one in importlib.metadata.distributions(name="optuna")), "none")
     if tuple(map(int, re.findall(r"\d+", found)[:2])) < (4, 3):
         message = f"a search needs Optuna 4.3 or later, and this Python has {found}"
-        raise bad_input("unsupported", message, at, 'In a clone of expcompile, run: pip install ".[search]"')
+        fix = 'In a clone of expcompile, run: pip install ".[search]"'
+        if "EXPCOMPILE_COPY" in os.environ:
+            fix = "On the host, run `python3 -m pip install optuna`, or set EXPCOMPILE_PYTHON to a Python that has it."
+        raise bad_input("unsupported", message, at, fix)
 
 
 def _kind(item: Cell, compiled: Collection[str]) -> str:
