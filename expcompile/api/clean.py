@@ -16,7 +16,7 @@ from expcompile.runs.states import ENDED
 
 
 class StoredFolder(NamedTuple):
-    """A `run`, `rehearsal`, `code` copy, `old output`, or the `leftover` of a deletion that was interrupted.
+    """A `run`, `rehearsal`, `code` copy, `old output`, `environment`, or the `leftover` of an interrupted deletion.
 
     `changed` is in seconds since 1970, and `size` in bytes. `kept_because` is given if it was chosen, but stays.
     """
@@ -55,7 +55,7 @@ def plan_cleanup(
     """Chooses the runs that meet all the conditions given, with their code copies. With no condition, it chooses none.
 
     They are among `runs`, ended `before` that time, are in one of `states`, and are not among the `keep_last` latest
-    of their name. `orphans` chooses no run, but the code copies and old output whose run is gone.
+    of their name. `orphans` chooses no run, but the code copies, old output and environments that no run needs.
     """
     if isinstance(runs, str) or isinstance(states, str):
         raise UsageError("`runs` and `states` are lists")

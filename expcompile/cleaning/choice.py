@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
-from expcompile.cleaning.survey import CODE, LEFTOVER, REHEARSAL, RUN, Found
+from expcompile.cleaning.survey import CODE, ENV, LEFTOVER, REHEARSAL, RUN, Found
 
 _GRACE = 3600  # seconds; a submission copies the code before it makes the run folder that names the copy
 
@@ -47,7 +47,7 @@ def decide(everything: Sequence[Found], choice: Choice) -> tuple[set[Found], dic
             elif found.kind == CODE and os.path.isdir(f"{found.path}/.expcompile/users"):
                 reasons.setdefault(found, "a task of a run that is elsewhere may be using it")
     for _ in ("a run's rehearsal", "its code"):
-        chosen |= {other for found in chosen for other in found.needs if other.kind != RUN}
+        chosen |= {other for found in chosen for other in found.needs if other.kind not in (RUN, ENV)}
     for found in everything:
         if trial := next((one for one in found.needs if one.kind == REHEARSAL and one.obstacle), None):
             reasons.setdefault(found, f"its rehearsal stays: {trial.obstacle}")

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Sequence
 
 from expcompile.cleaning.contents import Names, output_in
-from expcompile.cleaning.survey import CODE, DELETING, LEFTOVER, Found, note_states, own_names
+from expcompile.cleaning.survey import CODE, DELETING, ENV, LEFTOVER, Found, note_states, own_names
 from expcompile.errors import UsageError
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.lock import Lock, take_lock
@@ -46,6 +46,8 @@ def _set_aside(batch: Sequence[Found], moved: dict[str, str]) -> None:
         for found in batch:
             if os.path.realpath(found.path) != found.path or not os.path.isdir(found.path):
                 raise UsageError(f"{found.path} has been moved since it was listed")
+            if found.kind == ENV and os.path.getmtime(found.path) != found.changed:
+                raise UsageError(f"{found.name} has been used since it was listed")
             for run in found.runs:
                 if run.is_locked() or run.refresh():
                     raise UsageError(f"{run.id} has been changed since it was listed")

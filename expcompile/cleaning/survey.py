@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,14 +14,16 @@ from expcompile.errors import ExpcompileError
 from expcompile.files import read_text
 from expcompile.runs.change import OLD_OUTPUT, is_half_done
 from expcompile.runs.folder import STARTED, RunFolder
+from expcompile.runs.lock import is_locked
 from expcompile.runs.lookup import is_run_folder
 from expcompile.runs.states import UNKNOWN, RunStatus
 from expcompile.runs.status import statuses
+from expcompile.runs.uv_environment import BUILT
 from expcompile.schedulers.local import procfs
 
-RUN, REHEARSAL, CODE, OLD, LEFTOVER = "run", "rehearsal", "code", "old output", "leftover"
+RUN, REHEARSAL, CODE, OLD, ENV, LEFTOVER = "run", "rehearsal", "code", "old output", "environment", "leftover"
 DELETING = ".deleting-"  # a folder gets this name first, so that no half of a run is ever seen
-_STORES = {".rehearsals": REHEARSAL, ".snapshots": CODE, OLD_OUTPUT: OLD}
+_STORES = {".rehearsals": REHEARSAL, ".snapshots": CODE, OLD_OUTPUT: OLD, ".envs": ENV}
 
 
 @dataclass(eq=False)
@@ -73,6 +76,8 @@ def _kind(entry: os.DirEntry[str], kind: str) -> str:
         return kind if os.path.isfile(f"{entry.path}/.expcompile/digest") else ""
     if kind == REHEARSAL:  # which holds a run folder, and that run's output
         return kind if any(is_run_folder(inner.path) for inner in _entries(entry.path)) else ""
+    if kind == ENV:
+        return kind if re.fullmatch(r"\w+-[0-9a-f]{12}", entry.name) else ""
     if kind == OLD:
         return kind if entry.name.rpartition("-")[2].isdigit() else ""
     return kind if is_run_folder(entry.path) or os.path.exists(f"{entry.path}/{STARTED}") else ""
@@ -111,7 +116,7 @@ def _look_at(found: Found, names: Names) -> set[str]:
         found.changed = os.lstat(found.path).st_mtime
         if found.state == "LINK":
             return names.within(os.readlink(found.path)) | names.at_the_top(found.path)
-    contents = look_through(found.path, names, found.kind == CODE)
+    contents = look_through(found.path, names, found.kind in (CODE, ENV))
     if found.kind == LEFTOVER:
         found.size = contents.size
         return set()
@@ -124,7 +129,24 @@ def _look_at(found: Found, names: Names) -> set[str]:
     if found.kind == CODE and not found.obstacle:
         is_printed = (read_text(f"{found.path}/.expcompile/digest") or "").strip() == found.name
         found.obstacle = "a printed script runs it" if is_printed else output_in(found.path)
+    if found.kind == ENV:
+        found.obstacle = found.obstacle or _environment_in_use(found.path)
+        return set()
     return contents.names.union(*map(names.at_the_top, contents.nested_runs))
+
+
+def _environment_in_use(venv: str) -> str:
+    """By what has no run folder to name it."""
+    if is_locked(f"{venv}.lock"):
+        return "it is being built"
+    store, name = os.path.split(venv)
+    if Names([name]).at_the_top(f"{os.path.dirname(store)}/.submitit"):
+        return "an `executor()` has used it, and its functions may still run"
+    project = read_text(f"{venv}/{BUILT}")
+    same = [entry for entry in _entries(store) if project and read_text(f"{entry.path}/{BUILT}") == project]
+    if same and max(same, key=lambda entry: entry.stat().st_mtime).name == name:
+        return "it is the project's latest, which the next run or a printed script may use"
+    return ""
 
 
 def _add_unnamed_needs(runs: list[tuple[Found, RunFolder]]) -> None:

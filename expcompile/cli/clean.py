@@ -26,7 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--state", action="append", default=[], metavar="STATES", help="choose runs in these, such as failed,cancelled"
     )
     parser.add_argument("--keep-last", type=int, metavar="N", help="choose all but the latest N runs of each name")
-    parser.add_argument("--orphans", action="store_true", help="choose code copies and old output whose run is gone")
+    parser.add_argument("--orphans", action="store_true", help="choose the code, output and environments of no run")
     parser.add_argument("--yes", action="store_true", help="delete what is chosen; without it, only list")
     parser.add_argument("--json", action="store_true", help="print JSON")
 

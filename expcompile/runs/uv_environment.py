@@ -1,5 +1,6 @@
 """Building the environment of `env.uv`: once, here, before anything is queued."""
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -17,22 +18,25 @@ from expcompile.script.scripts import render_environment
 from expcompile.settings.secrets import hide_secrets
 from expcompile.yaml.words import shown, words
 
-_BUILT = ".expcompile-built"  # written last, so a build that was killed is not taken for a whole one
+BUILT = ".expcompile-built"  # written last, so a build that was killed is not taken for a whole one
 # uv may have been installed beside expcompile, or by its own installer, whose folder a batch shell's PATH may lack.
 _FIND_UV = """PATH=$PATH:$1:$HOME/.local/bin
 type -P uv >/dev/null || fail 127 'uv is not installed'
 """
 
 
-def _unbuilt(plan: Plan) -> dict[str, LaunchPlan]:
+def _wanted(plan: Plan) -> dict[str, LaunchPlan]:
     wanted = [one for one in plan.launch_plans if one.config.settings.env.uv]
-    venvs = {shown(item.value): one for one in wanted for item in one.environment.set_up if item.kind == "venv"}
-    return {venv: launch_plan for venv, launch_plan in venvs.items() if not _is_built(venv)}
+    return {shown(item.value): one for one in wanted for item in one.environment.set_up if item.kind == "venv"}
+
+
+def _unbuilt(plan: Plan) -> dict[str, LaunchPlan]:
+    return {venv: launch_plan for venv, launch_plan in _wanted(plan).items() if not _is_built(venv)}
 
 
 def _is_built(venv: str) -> bool:
     """The interpreter is a link, and a site may have removed what it points to."""
-    return os.path.exists(f"{venv}/{_BUILT}") and os.path.exists(f"{venv}/bin/python")
+    return os.path.exists(f"{venv}/{BUILT}") and os.path.exists(f"{venv}/bin/python")
 
 
 def unbuilt_warnings(plan: Plan) -> Iterator[Problem]:
@@ -43,6 +47,9 @@ def unbuilt_warnings(plan: Plan) -> Iterator[Problem]:
 
 
 def build_missing(plan: Plan, notify: Callable[[str], None]) -> None:
+    for venv in _wanted(plan):
+        with contextlib.suppress(OSError):
+            os.utime(venv)  # `clean` goes by the last use
     for venv, launch_plan in _unbuilt(plan).items():
         try:
             make_ignored(launch_plan.config.output_dir)
@@ -77,7 +84,7 @@ def _build(launch_plan: LaunchPlan, venv: str, lock: int) -> None:
         pass_fds=[lock],
     )
     if not done.returncode and uv_project(launch_plan.config).venv == venv:
-        write_atomic(f"{venv}/{_BUILT}", f"{project.folder}\n")
+        write_atomic(f"{venv}/{BUILT}", f"{project.folder}\n")
         return
     shutil.rmtree(venv, ignore_errors=True)
     if not done.returncode:

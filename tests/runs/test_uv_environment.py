@@ -101,6 +101,24 @@ def test_it_is_built_once_and_again_for_another_lock_file(packaged):
     assert last_call(packaged).items() >= {"dep": 2, "extra": True}.items()
     assert len(environments()) == 2
 
+    def orphans():
+        listed = json.loads(packaged.quick("clean", "--orphans", "--json").stdout)
+        return {Path(one["path"]): one["goes"] or one["kept_because"] for one in listed if one["kind"] == "environment"}
+
+    [second] = set(environments()) - {first}
+    os.utime(first, (1000, 1000)), os.utime(second, (2000, 2000))
+    assert orphans() == {first: "", second: ""}  # runs need both
+    packaged.quick("clean", "--state", "completed", "--yes")
+    assert orphans() == {
+        first: True,
+        second: "it is the project's latest, which the next run or a printed script may use",
+    }
+    script = packaged.write("outputs/.submitit/environment-0.sh", f"source {first}/bin/activate")
+    assert "executor()" in orphans()[first]
+    script.unlink()
+    packaged.quick("clean", "--orphans", "--yes")
+    assert environments() == [second]
+
 
 def test_without_a_lock_file_nothing_is_written_into_the_project(packaged):
     os.unlink("uv.lock")
