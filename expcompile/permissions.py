@@ -1,10 +1,14 @@
-"""A copy is no more open than its source."""
+"""A copy is no more open than its source. A shell's variables are open to their owner alone."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from expcompile.plan.fingerprint import job_variables
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.yaml.nodes import walk
+from expcompile.settings.secrets import holds_secret, is_private, names_secret
+from expcompile.yaml.nodes import Scalar, walk
+
+OWNER_ONLY = 0o077
 
 
 def closed_bits(sources: Iterable[str], place: str) -> int:
@@ -25,8 +29,37 @@ def closed_bits(sources: Iterable[str], place: str) -> int:
     return closed
 
 
-def closed_for(experiments: Iterable[ResolvedConfig], place: str) -> int:
+def private_values(experiments: Sequence[ResolvedConfig]) -> list[str]:
+    """What a run of these records from the shell, as a value or as a hash that a guess can be tried against."""
+    first = experiments[0]
+    document, settings = first.document, first.settings
+    typed = " ".join(document.overrides)
+    if document.file.startswith("<"):  # a shell or a program may have put anything into it
+        nodes = (pair for tree in (document.meta, document.content) for pair in walk(tree))
+        typed += "".join(f" {path[-1]}={node.text}" for path, node in nodes if isinstance(node, Scalar))
+    names = {name for one in experiments for name in (*one.env_read, *job_variables(one))}
+    if typed:
+        within = ((name, value) for name, value in os.environ.items() if len(value) > 3 and value in typed)
+        names.update(name for name, value in within if len(value) > 7 or names_secret(name))  # `train` may be chance
+    # Anyone can see these in the queue, or in the run's path.
+    public = [settings.name, first.output_dir, *(value for key, value in settings.slurm.items() if key != "export")]
+    found = {
+        f"${name}"
+        for name in names
+        if is_private(name, value := os.environ.get(name, "")) and not any(value in str(text) for text in public)
+    }
+    return [*sorted(found), *["a password or token that was typed"] * holds_secret(typed)]
+
+
+def close(path: str, closed: int) -> None:
+    if (mode := os.stat(path).st_mode) & closed:
+        os.chmod(path, mode & 0o7777 & ~closed)
+
+
+def closed_for(experiments: Sequence[ResolvedConfig], place: str) -> int:
     """The same for what is compiled from these."""
+    if private_values(experiments):
+        return OWNER_ONLY
     sources: set[str] = set()
     for experiment in experiments:
         sources.update((experiment.document.file, *experiment.document.bases))

@@ -16,6 +16,7 @@ from expcompile.phrases import counted, say
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.rehearsal import is_rehearsal
 from expcompile.runs.states import RunStatus
+from expcompile.settings.secrets import hide_secrets, is_private
 
 _PATIENCE = 15  # seconds; Slurm kills a job 30 s after its time limit
 
@@ -45,9 +46,13 @@ def _facts(status: RunStatus) -> dict[str, str]:
     failures = failures_of(run, status.overall, status.tasks)
     counts = ", ".join(f"{count:,} {name.lower()}" for name, count in status.counts.items())
     lines = [f"{run.id} {state}" + (f": {counts}" if counts else "")]
+    # This leaves the cluster, so it holds none of the values for which a run is closed to others.
+    read = (*run.record.env_read, *run.record.variables)
+    private = [name for name in read if is_private(name, os.environ.get(name))]
     for cause, tasks, *_ in failures[:3] if state != "CANCELLED" else ():
         who = f" ({counted(len(tasks), 'task')})" if tasks[1:] else f" ({tasks[0].label})" if tasks[0].label else ""
-        lines.append(f"{heading(cause)}{who}" + (f": {cause.summary}" if cause.summary not in cause.title else ""))
+        said = f": {cause.summary}" if cause.summary not in cause.title else ""
+        lines.append(heading(cause) + hide_secrets(who + said, private))
     first = failures[0].cause if failures else None
     return {
         "text": "\n".join(lines),
@@ -55,7 +60,7 @@ def _facts(status: RunStatus) -> dict[str, str]:
         "folder": run.folder,
         "state": state,
         "kind": "" if not first else first.kind if first.sure else "unknown",
-        "cause": first.summary if first else "",
+        "cause": hide_secrets(first.summary, private) if first else "",
     }
 
 

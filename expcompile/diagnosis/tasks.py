@@ -10,12 +10,12 @@ from expcompile.diagnosis import ranks
 from expcompile.diagnosis.kinds import Kinds, kinds_for
 from expcompile.diagnosis.logs import OUT_OF_MEMORY, TAIL_BYTES, error_log, errors_and_end, last_start
 from expcompile.diagnosis.ranks import KILLED, TERMINATED, Rank
+from expcompile.diagnosis.safe_text import run_of, without_secrets
 from expcompile.errors import UsageError
 from expcompile.files import read_text, write_atomic
 from expcompile.phrases import counted
-from expcompile.runs.folder import RECORD, STARTED, RunFolder, StatusFile
+from expcompile.runs.folder import RunFolder, StatusFile
 from expcompile.runs.states import BY_STATE
-from expcompile.settings.secrets import hide_secrets
 
 _KIND_OF_STATE = {
     "TIMEOUT": "time_limit",
@@ -27,12 +27,6 @@ _KIND_OF_STATE = {
     "CANCELLED": "cancelled",
 }
 _FAILED_NODE = r"error: Node failure on ([\w.-]+)"
-# The job's secrets need not be in this shell's environment.
-_SECRET = re.compile(
-    r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=[\w.-]*[A-Z0-9])[\w.-]{16,}"
-    r"|(?<=://)[^/:@\s]*:[^@/\s]+(?=@)|(?<=://hooks\.)\S+|(?<=/webhooks/)\S+|(?<=Bearer )[\w.~+/=-]{12,}"
-    r"|(?i:(?<=token|ecret|sword|i_key|i-key|ature)|(?<=[?&]sig|[?&]key))(['\"]?(?:=|: )['\"]?)(?=\S*\d)[\w.~+/%=-]{8,}"
-)
 _WORTH_KEEPING = 16 * 1024 * 1024  # a log of this size is searched only once
 
 
@@ -59,7 +53,7 @@ def diagnose(
     folder: str, own: StatusFile, state: str = "FAILED", run: RunFolder | None = None, detail: str = ""
 ) -> Cause:
     """`detail` is what is known of a task whose script recorded no failure."""
-    kinds = kinds_for(run or _run_of(folder))
+    kinds = kinds_for(run := run or run_of(folder))
     file = error_log(f"{folder}/log")
     log = last_start(file)
     if state in _KIND_OF_STATE:
@@ -76,7 +70,7 @@ def diagnose(
     else:
         cause = _at_fault(ranks.from_own_logs(folder, kinds), kinds) or _from_whole_log(log, file, own, kinds)
     kind = kinds[cause.kind]
-    return _fit_to_show(cause)._replace(
+    return _fit_to_show(cause, run)._replace(
         node=cause.node or (own.nodes if not re.search(r"[,\[]", own.nodes) else ""),
         title=kind.title,
         group="unknown" if kind.group == "witness" else kind.group,
@@ -84,16 +78,10 @@ def diagnose(
     )
 
 
-def _run_of(folder: str) -> RunFolder | None:
-    above = (os.path.abspath(folder + "/.." * depth) for depth in range(5))
-    found = next((up for up in above if os.path.exists(f"{up}/{RECORD}") or os.path.exists(f"{up}/{STARTED}")), None)
-    return RunFolder.at(found) if found else None
-
-
-def _fit_to_show(cause: Cause) -> Cause:
+def _fit_to_show(cause: Cause, run: RunFolder | None) -> Cause:
     """Secrets go first, since half of one could not be recognised."""
-    text = re.sub(r"\x1b\[[\d;]*m", "", hide_secrets("\n".join([cause.summary, *cause.lines])))
-    summary, *lines = (_SECRET.sub(lambda found: f"{found[1] or ''}***", line[:1600]) for line in text.split("\n"))
+    text = re.sub(r"\x1b\[[\d;]*m", "", "\n".join([cause.summary, *cause.lines]))
+    summary, *lines = without_secrets(text, run).split("\n")
     return cause._replace(summary=summary[:400], lines=tuple(line[:300] for line in lines))
 
 
@@ -184,7 +172,8 @@ def _from_whole_log(log: str, file: str, own: StatusFile, kinds: Kinds) -> Cause
     cause = _from_text(errors_and_end(file, bool(own.restarts)), file, own, kinds)
     if size >= _WORTH_KEEPING:
         with contextlib.suppress(UsageError):
-            write_atomic(kept, json.dumps({**_fit_to_show(cause)._asdict(), "key": key}), os.stat(file).st_mode & 0o666)
+            shown = _fit_to_show(cause, run_of(os.path.dirname(file)))
+            write_atomic(kept, json.dumps({**shown._asdict(), "key": key}), os.stat(file).st_mode & 0o666)
     return cause
 
 

@@ -12,7 +12,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from expcompile.api.run import Run, Status, list_runs, status_of_all, tail
+from expcompile.api.run import Run, Status, list_runs, status_of_all
+from expcompile.diagnosis.safe_text import safe_tail
 from expcompile.errors import ExpcompileError, SlurmError
 from expcompile.remote.journal import Journal
 from expcompile.remote.wire import BLOCK, Wire
@@ -163,7 +164,7 @@ class Actions:
     def log_tails(self, folder: str, size: int) -> dict[str, str]:
         ranks = sorted(Path(folder).glob("ranks/*.[oe][ur][tr]"), key=lambda path: (len(path.name), path.name))
         names = ["log.out", "log.err", *(f"ranks/{path.name}" for path in ranks[:_MOST_RANK_LOGS])]
-        return {name: text for name in names if (text := tail(f"{folder}/{name}", size))}
+        return {name: text for name in names if (text := safe_tail(f"{folder}/{name}", size))}
 
     def diff(self, folder: str, other: str) -> str:
         return Run(folder).diff(Run(other))

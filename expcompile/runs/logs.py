@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable
 from typing import BinaryIO, NamedTuple
 
-from expcompile.diagnosis.logs import tail
 from expcompile.errors import UsageError, did_you_mean
 from expcompile.files import read_text
 from expcompile.phrases import path_to_paste
@@ -63,7 +62,9 @@ def _folders(run: RunFolder, choice: LogChoice) -> list[str]:
 
 
 def last_lines(folder: str, count: int = 30) -> str:
-    texts = (tail(f"{folder}/log.{stream}").splitlines()[-count:] for stream in ("out", "err"))
+    from expcompile.diagnosis.safe_text import safe_tail
+
+    texts = (safe_tail(f"{folder}/log.{stream}").splitlines()[-count:] for stream in ("out", "err"))
     return "\n".join(line for lines in texts for line in lines)
 
 

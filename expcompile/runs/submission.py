@@ -8,6 +8,7 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import UsageError
+from expcompile.permissions import close, private_values
 from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.tasks import table
@@ -64,6 +65,8 @@ def start(compiled: CompiledRun, scheduler: Scheduler, options: StartOptions, re
             control.launch(run, plan.tasks, lock, options)
         if scheduler.has_queue and (note := finished_elsewhere(run)):
             options.notify(note)
+        if record.closed and (private := private_values([plan.config, *(one.config for one in plan.launch_plans)])):
+            options.notify(f"only you can read this run's folder, since it depends on {', '.join(private)}")
         return run
 
     from expcompile.runs.resume import left_to_run
@@ -99,8 +102,7 @@ def _compile_into(run: RunFolder, compiled: CompiledRun, work: Work) -> FolderCh
     """The change that puts today's scripts and record into an earlier run's folder."""
     change, old, new = FolderChange(run), run.record, compiled.record
     return_output(run)
-    if (mode := os.stat(run.folder).st_mode) & new.closed:
-        os.chmod(run.folder, mode & 0o7777 & ~new.closed)
+    close(run.folder, new.closed)
     for path, target in work.moves.items():
         change.move(path, target)
     change.set_aside([run.folder], [NEWER, *(script.file for script in old.scripts)])
@@ -108,7 +110,7 @@ def _compile_into(run: RunFolder, compiled: CompiledRun, work: Work) -> FolderCh
         created=old.created,
         attempts=[*old.attempts[:-1], run.attempt._replace(compiled_as=old._replace(attempts=[], code_versions=[]))],
         stages=work.stages,
-        closed=new.closed or old.closed,
+        closed=new.closed | old.closed,
         templates=new.templates or old.templates,
         clusters_variable=old.clusters_variable,
         earlier_variables=old.other_variables(new.variables, (task.folder for task in {*work.table} - {*work.waiting})),

@@ -80,7 +80,8 @@ def _layout(
         local = dispatcher_settings(settings.launch) if shares_machine(plan) else None
     dispatches = local is not None
     requeue = each[0].config.settings.launch.requeue if slurm else None
-    closed = closed_for([plan.config, *(one.config for one in plan.launch_plans)], plan.config.output_dir)
+    held = plan.launch_plans if by_hand else each  # a printed script carries the whole run's record
+    closed = closed_for([plan.config, *(one.config for one in held)], plan.config.output_dir)
     stages, bodies = {}, []
     samples = not by_hand if settings.launch.sample_usage is None else settings.launch.sample_usage
     if plan.stages:

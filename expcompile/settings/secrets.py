@@ -1,8 +1,11 @@
-"""Which environment variables hold secrets. Their values are read in the job, and never written or printed."""
+"""Which environment variables hold secrets. Their values are read in the job, and never written or printed.
+
+No list of signs is complete. So any other value that is not plainly harmless is private: see permissions.py.
+"""
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from expcompile.errors import Location, UsageError, bad_input
 from expcompile.yaml.words import Part, Var, Word, shown, word
@@ -19,6 +22,10 @@ _VALUE = (
 _RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{20}"
 _HARMLESS = r".{0,7}|[-+0-9.,e ]{8,15}|(~|\.{0,2})/.*"  # a short word, numbers or a path
 _SHORTEST_UNIQUE = 12  # a shorter secret, such as `postgres`, may be in a text by chance
+_SWITCHES = ("true", "false", "yes", "no", "on", "off", "none", "null")
+_PUBLIC = ("USER", "LOGNAME", "HOST", "HOSTNAME", "LANG", "TERM", "CONDA_DEFAULT_ENV")
+_OF_SLURM = ("SLURM_JOB", "SLURM_CLUSTER", "SLURM_NODE", "SLURM_SUBMIT", "SLURMD_", "SBATCH_")
+_AFTER_KEY = r"""(?<![\w-])(?:([\w-]+)['"]?(?:=|: *)|(-[\w-]+)['"]?[\s,\\]+)['"]?(?=([^\s,'"]{1,200}))"""
 
 
 def _ends_as_secret(name: str) -> bool:
@@ -63,10 +70,42 @@ def is_surely_secret(name: str, value: str | None = None) -> bool:
     )
 
 
-def hide_secrets(text: str) -> str:
-    """For what another library or program said."""
+def is_plain(value: str) -> bool:
+    """A switch, numbers, or a path."""
+    if value.lower() in _SWITCHES or (len(value) < 16 and not value.strip("-+0123456789.,e ")) or os.path.exists(value):
+        return True
+    is_path = value.startswith(("/", "~/", "./", "../", "s3://", "gs://"))
+    return is_path and not re.search(_RANDOM, value) and not re.search(_VALUE, value)  # base64 has `/` too
+
+
+def is_private(name: str, value: str | None) -> bool:
+    """Only its owner can read a process's environment. So that is everything, but for what others know anyway."""
+    return not (not value or name in _PUBLIC or name.startswith(_OF_SLURM) or is_plain(value))
+
+
+def after_secret_keys(text: str) -> Iterator[tuple[str, str]]:
+    """Each key or flag such as `--password`, with the start of its value."""
+    lower = text.lower()
+    if any(hint in lower for hint in ("token", "secret", "pass", "key", "credential")):
+        for key, flag, value in re.findall(_AFTER_KEY, text):
+            if is_secret_key((key or flag).replace("-", "_")):
+                yield key or flag, value
+
+
+def holds_secret(text: str) -> bool:
+    """Whether a value that was typed or expanded, and that no variable need hold, looks like one or is used as one."""
+    for key, value in after_secret_keys(text):
+        value = value.rstrip("]}")
+        is_pin = "pass" in key.lower() and value.isdigit() and len(value) > 3
+        if is_pin or not (value.startswith(("$", "<", "[", "???")) or is_plain(value)):  # `eos_token=</s>` is none
+            return True
+    return any(len(word) > 16 and re.search(_VALUE, word) for word in (text, *text.replace("=", " ").split()))
+
+
+def hide_secrets(text: str, more: Collection[str] = ()) -> str:
+    """For what another library or program said. `more` are variables that are known to be secret by their use."""
     for name, value in sorted(os.environ.items(), key=lambda item: -len(item[1])):
-        if len(value) > 3 and value in text and is_surely_secret(name):
+        if len(value) > 3 and value in text and (name in more or is_surely_secret(name)):
             text = text.replace(value, f"${{{name}}}")
     return text
 

@@ -4,6 +4,7 @@ import os
 import time
 
 from expcompile import ExpcompileError, Run, Status, list_runs
+from expcompile.api.logs import safe_tail
 from expcompile.api.run import status_of_all, tail
 from expcompile.files import list_folder
 from expcompile.ui import hosts
@@ -69,6 +70,6 @@ def logs_in(host: str | None, folder: str) -> list[str]:
 
 def end_of_log(host: str | None, folder: str, name: str) -> str:
     """As a terminal would leave it: of a progress bar, only the last state."""
-    text = hosts.logs_in(host, folder).get(name, "") if host else tail(f"{folder}/{name}", _LOG_BYTES)
+    text = hosts.logs_in(host, folder).get(name, "") if host else safe_tail(f"{folder}/{name}", _LOG_BYTES)
     lines = text.removesuffix("\n").split("\n")[-LOG_LINES:]
     return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in lines)

@@ -8,7 +8,7 @@ from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.pipeline.workers import lanes
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.interpolation import Interpolator
-from expcompile.settings.secrets import is_secret_key
+from expcompile.settings.secrets import is_private, is_secret_key
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, walk
 from expcompile.yaml.words import shown
 
@@ -17,7 +17,10 @@ _WIDTH = 200
 
 
 def parameter_lines(whole: ResolvedConfig, used: Collection[str]) -> list[str]:
-    """`used` names the variables that compiling has read. No other's value gets into the script and its log."""
+    """`used` names the variables that compiling has read. No other's value gets into the script and its log.
+
+    Nor does a private one, since Slurm's log may lie outside the run folder.
+    """
     leaves = ((path, node) for path, node in walk(whole.root.only(*whole.content.entries)) if not isinstance(node, Map))
     values = [(path, node) for path, node in leaves if not any(isinstance(key, int) for key in path)]
     lines = [f"{dotted(path)} = {_resolved(whole, path, node, used)}" for path, node in values[:_MOST_PARAMETERS]]
@@ -38,7 +41,8 @@ def _resolved(whole: ResolvedConfig, path: KeyPath, node: Node, used: Collection
         text = shown(interpolator.word(node, path))
     except ConfigError:
         return node.text  # nothing that is compiled refers to it
-    return text if all(name in used for name, value in interpolator.env_read.items() if value) else node.text
+    read = interpolator.env_read.items()
+    return text if all(name in used and not is_private(name, value) for name, value in read if value) else node.text
 
 
 def stage_line(launch_plan: LaunchPlan, force: bool, how_often: str = "") -> str:

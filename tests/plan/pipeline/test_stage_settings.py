@@ -160,11 +160,11 @@ def test_workers_share_a_site_s_default_cpus(project):
 
 def test_the_banner_resolves_parameters_but_shows_no_secret(project, monkeypatch):
     for name in ("ROOT", "UNUSED", "HF"):
-        monkeypatch.setenv(name, f"value-of-{name}")
+        monkeypatch.setenv(name, f"/value-of-{name}")
     content = {"data": {"root": "${oc.env:ROOT}", "blocks": [1, 2]}, "other": "${oc.env:UNUSED}", "hf_token": "${HF}"}
     experiment = pipeline({"args": ["${data.root}"]}, {"when": False}, note="two\nlines $(x)", **content)
     banner = sh("bash", "-c", experiment.script()).stderr
-    for line in ("data.root = value-of-ROOT", "data.blocks = [1, 2]", "note = two lines $(x)", "stage b: skipped"):
+    for line in ("data.root = /value-of-ROOT", "data.blocks = [1, 2]", "note = two lines $(x)", "stage b: skipped"):
         assert f"  {line}" in banner
     assert not re.search("value-of-(UNUSED|HF)", banner + experiment.script())
 
