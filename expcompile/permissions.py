@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from expcompile.plan.fingerprint import job_variables
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.settings.secrets import holds_secret, is_private, names_secret
+from expcompile.settings.secrets import holds_secret, is_plain, is_private, names_secret
 from expcompile.yaml.nodes import Scalar, walk
 
 OWNER_ONLY = 0o077
@@ -33,14 +33,15 @@ def private_values(experiments: Sequence[ResolvedConfig]) -> list[str]:
     """What a run of these records from the shell, as a value or as a hash that a guess can be tried against."""
     first = experiments[0]
     document, settings = first.document, first.settings
-    typed = " ".join(document.overrides)
+    given = list(document.overrides)
     if document.file.startswith("<"):  # a shell or a program may have put anything into it
         nodes = (pair for tree in (document.meta, document.content) for pair in walk(tree))
-        typed += "".join(f" {path[-1]}={node.text}" for path, node in nodes if isinstance(node, Scalar))
+        given += (f"{path[-1]}={node.text}" for path, node in nodes if isinstance(node, Scalar))
     names = {name for one in experiments for name in (*one.env_read, *job_variables(one))}
-    if typed:
-        within = ((name, value) for name, value in os.environ.items() if len(value) > 3 and value in typed)
-        names.update(name for name, value in within if len(value) > 7 or names_secret(name))  # `train` may be chance
+    typed = " ".join(given)
+    for name, value in os.environ.items() if given else ():
+        if len(value) > 3 and value in typed and (len(value) > 7 or names_secret(name)):  # `train` may be chance
+            names.update(name for text in given if value in text and not is_plain(text.partition("=")[2]))
     # Anyone can see these in the queue, or in the run's path.
     public = [settings.name, first.output_dir, *(value for key, value in settings.slurm.items() if key != "export")]
     found = {

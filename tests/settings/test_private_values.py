@@ -44,6 +44,7 @@ def test_only_plainly_harmless_values_leave_a_run_open(project, monkeypatch, for
         ("token: ${oc.env:X}", [], False),  # which is written nowhere
         ("env:\n  vars:\n    A: ${oc.env:SHORT}", [], True),
         ("", [f"+a=user:{WORD}"], True),
+        ("", [f"+data=/scratch/{WORD}/set", f"+{WORD}=1"], False),
         ("", ["+a=tiny"], True),
         ("", ["+db.password=abc"], True),
         ("", ["+password=123456"], True),
