@@ -195,13 +195,17 @@ def _retry_while_others_run(
 
 def _note_variables(run: RunFolder, retried: Sequence[Task], notify: Notify) -> None:
     """Records what the retried tasks get from this shell, and says what differs."""
+    from expcompile.permissions import OWNER_ONLY, close
     from expcompile.script.record import variable_digests
+    from expcompile.settings.secrets import is_private
 
     then = run.record.variables
     now = variable_digests(then, run.record.workdir)
     earlier = run.record.other_variables(now, (task.folder for task in {*run.tasks()} - {*retried}))
     run.record = run.record._replace(variables=now, earlier_variables=earlier)
     for name in (name for name in now if now[name] != then[name]):
+        if is_private(name, os.environ.get(name)):
+            close(run.folder, OWNER_ONLY)
         notify(f"{name} has changed since {run.id} was started; the retry gets it as it is here")
 
 
