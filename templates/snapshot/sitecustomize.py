@@ -16,6 +16,7 @@ import expcompile_stacks  # noqa: F401
 from expcompile_commands import guard_commands
 from expcompile_links import COPY, REAL_COPY, is_link, stand_in
 from expcompile_metrics import note_opened, watch_mlflow
+from expcompile_outside import note_generated, refuse_if_edited
 from expcompile_packages import note_packages
 from expcompile_training import before_open, before_rename, watch_training
 
@@ -62,6 +63,7 @@ def _is_new(real):
 
 def _note_written(path):
     real, draft = os.path.realpath(path), "." + os.urandom(4).hex()
+    note_generated(real)
     if real.startswith(REAL_COPY + "/") and os.path.isfile(real) and os.stat(real).st_nlink > 1:
         import shutil
 
@@ -135,6 +137,8 @@ def _load_from_copy(self, fullname, path, original=SourceFileLoader.__init__):
 
 def _get_code(self, fullname, original=SourceFileLoader.get_code):
     submitted = getattr(self, "submitted", None)
+    if not submitted:
+        refuse_if_edited(fullname, os.fspath(self.path))
     return original(SourceFileLoader(fullname, submitted) if submitted else self, fullname)
 
 
@@ -165,6 +169,8 @@ def _restart_from_copy():
     """A shell script has started `python train.py`."""
     arguments = getattr(sys, "argv", None)
     real = arguments and _copied(arguments[0])
+    if arguments and not real and arguments[0].endswith(".py"):
+        refuse_if_edited("__main__", arguments[0])
     if real and real not in _written():
         words = [os.fsdecode(word) for word in (_bytes("/proc/self/cmdline") or b"").split(b"\0")[:-1]]
         if words[-len(arguments) :] == arguments and len(words) > len(arguments):

@@ -8,6 +8,7 @@ join_snapshot() { # when a task starts
     [[ -n ${WANDB_GIT_ROOT-} || -z $git_root ]] || export WANDB_GIT_ROOT=$EXPCOMPILE_CODE$git_root
     printf '%s %s\n' "$(<"$own/digest")" "$EXPCOMPILE_CODE" >>"$EXPCOMPILE_UNIT_DIR/code.txt"
     { mkdir -p "$snapshot_user" || mkdir -p "$snapshot_user"; } 2>/dev/null # the last task to leave removes users/
+    [[ -e $own/started ]] || : 2>/dev/null >"$own/started" # for expcompile_outside.py
     (link_new_data) 2>/dev/null
     read_as_submitted "$EXPCOMPILE_CODE"
 }
