@@ -1,0 +1,82 @@
+"""Part of a snapshot by expcompile: a module of the user's that it holds no copy of must not have been edited since.
+
+A job may bring or generate code of its own, and nothing says who wrote a file. So this goes by the time of the change.
+"""
+
+import os
+import sys
+import time
+
+from expcompile_links import COPY, REAL_COPY
+
+_HERE = COPY + "/.expcompile"
+_STARTED = time.time()
+_STANDARD = os.path.dirname(os.__file__) + "/"
+_CACHES = ("/.", "/cache/", "/torchinductor", "/torch_extensions/", "/transformers_modules/", "/datasets_modules/")
+_SKEW = 30  # seconds by which the clocks of two file systems may differ
+
+
+def note_generated(real):
+    """The job is writing this file."""
+    if real.endswith(".py") and _is_users(real):
+        _append("written", real)
+
+
+def refuse_if_edited(name, path):
+    """`path` is about to run as the module `name`."""
+    if path.startswith(_STANDARD) or "-packages/" in path or "expcompile" in name:
+        return
+    try:
+        real = os.path.realpath(path)
+        if not _is_edited(real):
+            return
+    except OSError:
+        return
+    _append("outside", real)
+    said = f"expcompile: {real} has changed since the job was submitted, and the snapshot has no copy of it."
+    print(said, "`expcompile retry` runs all code as it is now.", file=sys.stderr, flush=True)
+    sys.stdout.flush()
+    os._exit(1)  # an `except` around the import would go on without the module
+
+
+def _is_users(real):
+    """Not installed, and not in a library's cache."""
+    below = os.path.dirname(real)[len(os.path.commonpath([real, REAL_COPY]).rstrip("/")) :] + "/"
+    named = (path for name, path in os.environ.items() if "CACHE" in name or name in ("HF_HOME", "TORCH_HOME"))
+    caches = [os.path.realpath(path) + "/" for path in named if path.startswith("/")]
+    is_elsewhere = real.startswith((REAL_COPY + "/", *(path for path in caches if not REAL_COPY.startswith(path))))
+    return not (is_elsewhere or "-packages/" in real or any(part in below for part in _CACHES))
+
+
+def _is_edited(real):
+    file, began = os.stat(real), os.stat(_HERE + "/began")
+    if file.st_mtime <= began.st_mtime or not _is_users(real) or b"generated" in _bytes(real)[:200].lower():
+        return False
+    if os.fsencode(real) in _bytes(_HERE + "/written")[int(_bytes(_HERE + "/offset")) :].split(b"\n"):
+        return False
+    skew = _SKEW * (file.st_dev != began.st_dev)
+    if file.st_mtime < _time_of(_HERE + "/started") - skew:
+        return True  # nothing of the run had started
+    if _time_of(os.environ.get("EXPCOMPILE_UNIT_DIR", "") + "/code.txt") - skew <= file.st_mtime <= _STARTED + skew:
+        return False  # this task's set-up may have pulled it
+    # What a job clones, unpacks or copies is new throughout.
+    folder = os.path.dirname(real)
+    return any(os.lstat(f"{folder}/{name}").st_ctime < began.st_mtime - skew for name in os.listdir(folder))
+
+
+def _time_of(marker):
+    """An executor's function has no script to leave these."""
+    return os.path.getmtime(marker) if os.path.exists(marker) else _STARTED
+
+
+def _bytes(path):
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def _append(name, line):
+    try:
+        with open(f"{_HERE}/{name}", "ab") as file:
+            file.write(os.fsencode(line) + b"\n")
+    except OSError:
+        pass
