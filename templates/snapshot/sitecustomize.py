@@ -64,6 +64,8 @@ def _is_new(real):
 def _note_written(path):
     real, draft = os.path.realpath(path), "." + os.urandom(4).hex()
     note_generated(real)
+    if _HAS_LIBRARY:  # which does the rest
+        return
     if real.startswith(REAL_COPY + "/") and os.path.isfile(real) and os.stat(real).st_nlink > 1:
         import shutil
 
@@ -95,11 +97,11 @@ def _name(file):
 
 
 def _open_as_submitted(original, file, mode="r", *args, **options):
-    name = not _HAS_LIBRARY and _name(file)
+    name = _name(file)
     if name and isinstance(mode, str) and not options.get("opener"):
         if mode.strip("rbtU"):
             _note_written(name)
-        elif _as_submitted(name) is not name:
+        elif not _HAS_LIBRARY and _as_submitted(name) is not name:
             file = COPY + os.path.realpath(name)
     before_open(file, mode)
     opened = original(file, mode, *args, **options)
@@ -112,7 +114,7 @@ def _rename_and_note(original, src, dst, **options):
     if not options:
         before_rename(src, dst)
     original(src, dst, **options)
-    if not _HAS_LIBRARY and _name(dst) and not options:
+    if _name(dst) and not options:
         _note_written(dst)
     if not options:
         note_opened(dst, "w")
