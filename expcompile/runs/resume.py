@@ -13,7 +13,7 @@ from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task, downstream
 from expcompile.runs import control
 from expcompile.runs.change import OLD_OUTPUT
-from expcompile.runs.changed_configs import ran_another_config, read_other_files
+from expcompile.runs.changed_configs import NOT_COMPARED, ran_another_config, read_other_files
 from expcompile.runs.folder import (
     CANCELLED,
     CLAIM,
@@ -36,7 +36,7 @@ _REBUILD = ".rebuild"  # holds a file for each stage whose `creates` paths are o
 _EARLIER = "earlier"  # the launch id of a finished task that today's scripts do not hold
 _BOOKKEEPING = {RECORD, STATUS, STARTED, CLAIM, CANCELLED, _REBUILD, "ended.json", ".gitignore", ".change", "attempts"}
 _BOOKKEEPING |= {"code", "code.tsv", "config.yaml", "git.txt", "gpu_utility.sh", "task.sh", "log.out", "log.err"}
-_BOOKKEEPING |= {USAGE, ".packages", EXIT_UNKNOWN}
+_BOOKKEEPING |= {USAGE, ".packages", EXIT_UNKNOWN, NOT_COMPARED}
 _OF_TASKS = (TABLE, "queue", "slurm", "points", "stages")
 
 
@@ -108,7 +108,13 @@ def _changed(run: RunFolder, plan: Plan, listed: Mapping[str, Task]) -> Iterator
             return os.path.exists(folder)
         if was != task.fingerprint or any(then.get(name, now) != now for name, now in digests[launch.id].items()):
             return True
-        return of_app(launch, folder) or of_files(launch, task)
+        if of_app(launch, folder) or of_files(launch, task):
+            return True
+        if not run.record.format_1_scripts:
+            return False
+        from expcompile.runs.format_1_values import had_other_values
+
+        return had_other_values(run, launch, folder)
 
     return (task for task in plan.tasks if plan.force or has_changed(task))
 

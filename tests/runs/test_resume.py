@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from project import sh
+from project import sh, until
 
 import expcompile
 
@@ -363,6 +363,31 @@ def test_a_run_without_a_snapshot_does_not_pass_over_a_config_that_was_saved_sin
     assert "ds.json was saved after" in said
     sh("bash", "-c", said.split("`")[1])
     assert "already finished" in project.quick("run", "e.yaml", "--resume").stderr
+
+
+@pytest.mark.parametrize("snapshot", ["true", "false"])
+def test_a_config_that_was_saved_while_a_command_ran_is_not_taken_for_output(project, snapshot):
+    settings = project.write("ds.json", '{"stage": 2}')
+    project.write("own.sh", 'cat "$1" >>ran; echo {} >"$3"; echo {} >"$4"; until [[ -e go ]]; do sleep 0.05; done')
+    command = "[bash, own.sh, ds.json, --out, scores.json, table.json]"
+    project.write("c.yaml", f"launch: {{command: {command}, num_gpus: 0, snapshot: {snapshot}}}")
+    project.quick("run", "c.yaml", "--detach")
+    until((project.path / "table.json").exists)
+    settings.write_text('{"stage": 3}')
+    project.write("go", "")
+    project.quick("wait")
+    said = project.quick("run", "c.yaml", "--resume", code=2).stderr
+    assert "ds.json was saved while" in said
+    if snapshot == "true":
+        os.utime(settings, (project.status()["end"] + 2,) * 2)  # as `touch` does, a moment later
+        project.cli("run", "c.yaml", "--resume")
+    else:
+        project.cli("run", "c.yaml", "--resume", "--force")
+        said = project.quick("run", "c.yaml", "--resume", code=2).stderr
+        assert "table.json was saved while" in said
+        sh("bash", "-c", said.split("`")[1])
+        assert "already finished" in project.quick("run", "c.yaml", "--resume").stderr
+    assert (project.path / "ran").read_text() == '{"stage": 2}{"stage": 3}'
 
 
 def test_changed_work_does_not_find_its_checkpoint_in_a_folder_outside_the_run(project, run):
