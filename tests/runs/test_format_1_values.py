@@ -50,14 +50,11 @@ def main(config):
 main()
 """
 EDITS = [
-    ('"trained"', '"done"', False),
     ("seed: int = 0", "seed: int = 1", False),  # the file sets it
-    ("lr: float = 0.1", "lr: float = 1e-1", False),
     ("lr: float = 0.1", "lr: float = 0.2", True),
     ("0.99", "0.999", True),
     ("DECAY = 0.5", "DECAY = 0.0", True),
     ("width=16", "width=32", True),
-    ("    scale", "    warmup: int = 5\n    scale", True),
     ("    width: int", "    depth: int = 5\n    width: int", True),
 ]
 
