@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from expcompile import __version__
-from expcompile.api.hosts import project_with_hosts
 from expcompile.errors import ConfigError, ExpcompileError, UsageError, did_you_mean
 
 COMMANDS = {
@@ -79,6 +78,12 @@ def _usage() -> str:
     return f"usage: expcompile COMMAND FILE [OVERRIDES...]\n\n{listing}\n\n`expcompile COMMAND --help` says more."
 
 
+def _has_hosts() -> bool:
+    from expcompile.api.hosts import project_with_hosts
+
+    return bool(project_with_hosts())
+
+
 def _dispatch(words: list[str]) -> int:
     if not words or words[0] in ("-h", "--help", "help"):
         print(_usage(), file=sys.stdout if words else sys.stderr)
@@ -97,7 +102,7 @@ def _dispatch(words: list[str]) -> int:
         has_subcommands = any(action.nargs == argparse.PARSER for action in parser._actions)
         args = (parser.parse_args if has_subcommands else parser.parse_intermixed_args)(words[1:])
     status, given = None, {name for name, value in vars(args).items() if value or name in ("on", "run", "runs")}
-    if given & {"on", "send"} or (given & {"run", "runs", "resume", "after"} and project_with_hosts()):
+    if given & {"on", "send"} or (given & {"run", "runs", "resume", "after"} and _has_hosts()):
         from expcompile.cli.on_host import route
 
         status = route(parser, args, words)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from expcompile.errors import Location, Problem, warning
 from expcompile.phrases import counted
-from expcompile.plan.gres import GPU_NAMES, asked_by
 from expcompile.plan.launch.directives import Directives
 from expcompile.plan.launch.environment import MASKS
 from expcompile.plan.launch.launch_plan import LaunchPlan
@@ -98,9 +97,11 @@ def _gpus_given(config: ResolvedConfig, layout: ProcessLayout, directives: Direc
     tasks = int(directives.get("ntasks", layout.nodes * int(directives.get("ntasks-per-node", 1))))
     times = {"gres": layout.nodes, "gpus-per-node": layout.nodes, "gpus-per-task": tasks, "gpus": 1}
     for option, value in config.settings.slurm.items():
-        asked = asked_by(option, str(value)) if option in times and value else ()
-        if counts := [resource.amount for resource in asked if resource.name in GPU_NAMES]:
-            yield option, sum(counts) * times[option]
+        if option in times and value:
+            from expcompile.plan.gres import GPU_NAMES, asked_by
+
+            if counts := [resource.amount for resource in asked_by(option, str(value)) if resource.name in GPU_NAMES]:
+                yield option, sum(counts) * times[option]
 
 
 def gpus(launch_plan: LaunchPlan) -> Iterator[Problem]:
@@ -138,7 +139,7 @@ def threads(launch_plan: LaunchPlan) -> Iterator[Problem]:
         cpus *= layout.tasks_per_node if layout.uses_srun else int(directives.get("ntasks-per-node", 1))
     else:
         key, cpus = "slurm.cpus_per_gpu", int(directives.get("cpus-per-gpu", 0)) * launch.num_gpus
-    if re.fullmatch(r"[0-9]{1,9}", each) and 0 < cpus < (threads := int(each) * layout.processes_per_node):
+    if each.isdecimal() and len(each) < 10 and 0 < cpus < (threads := int(each) * layout.processes_per_node):
         message = (
             f"each node runs {threads} threads ({layout.processes_per_node} x {each}), "
             f"but `{key}` gives it {counted(cpus, 'CPU')}"

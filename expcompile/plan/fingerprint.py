@@ -51,7 +51,9 @@ def inputs(config: ResolvedConfig, processes: int) -> str:
 def portable(text: str, workdir: str) -> str:
     """`text`, which is JSON, with its paths in the working folder made relative."""
     workdir = json.dumps(workdir)[1:-1]
-    return re.sub(rf'(?<![\w./-]){re.escape(workdir)}(?=[/":])', ".", text) if workdir != "/" else text
+    if workdir == "/" or workdir not in text:
+        return text
+    return re.sub(rf'(?<![\w./-]){re.escape(workdir)}(?=[/":])', ".", text)
 
 
 def with_values(text: str, values: Iterable[tuple[str, str, bool, str]]) -> str:
@@ -69,8 +71,9 @@ def job_variables(config: ResolvedConfig) -> list[str]:
     words = [config.program.workdir, config.program.script or (), *launch.command, *launch.launcher_args]
     words += [*config.flags, *launch.args, env.container.image if env.container else ()]
     texts = [change.text for change in hydra.changes] if hydra else []
+    content = [(path, node) for path, node in strings(config.content) if "${" in node.text]
     if config.program.style in ("file", "hydra"):
-        texts += [node.text for _, node in strings((hydra and hydra.composed) or config.content)]
+        texts += [node.text for _, node in (strings(hydra.composed) if hydra and hydra.composed else content)]
     calls = (re.match(r"oc\.env\s*:\s*(\w+)", body) for text in texts if "oc.env" in text for body in bodies(text))
     names = {*names_in(words), *(call[1] for call in calls if call)} - env.vars.keys()
     for name, value in env.vars.items():
@@ -78,7 +81,7 @@ def job_variables(config: ResolvedConfig) -> list[str]:
     names = {name for name in names if not _is_incidental(name) and not is_surely_secret(name)}
     if names:  # a guess can be tried against a hash, so a password gets none, whatever its variable is called
         given = [*map(shown, words), *(f"{key}={shown(value)}" for key, value in env.vars.items() if value)]
-        given += [f"{path[-1]}={node.text}" for path, node in strings(config.content)]
+        given += [f"{path[-1]}={node.text}" for path, node in content]
         reads = re.findall(r"([\w-]+)[= ]\$\{(?:oc\.env:)?(\w+)", " ".join(given))
         names -= {name for key, name in reads if is_secret_key(key) and is_secret(name, suspect=True)}
     return sorted(names)

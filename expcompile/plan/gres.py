@@ -1,7 +1,8 @@
 """Slurm's generic resources, of which GPUs are one."""
 
 import re
-from typing import NamedTuple
+
+from expcompile.tuples import NamedTuple
 
 GPU_NAMES = ("gpu", "dcu")
 

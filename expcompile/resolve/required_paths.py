@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, warning
 from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import PathCheck
 from expcompile.settings.secrets import is_surely_secret
+from expcompile.tuples import NamedTuple
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, strings, walk
 from expcompile.yaml.words import Var, Word, absolute, shown, with_home
 
@@ -58,7 +58,7 @@ def needed_paths(
             continue
         if any(isinstance(part, Var) and is_surely_secret(part.name) for part in needed.path):
             continue  # a failed check would print it
-        if any(isinstance(part, str) and re.search(r"\$\{[\w.-]+:", part) for part in needed.path):
+        if any(isinstance(part, str) and "${" in part and re.search(r"\$\{[\w.-]+:", part) for part in needed.path):
             message = f"`{shown(needed.path)}` is not checked, since only the program can resolve it"
             warnings.append(warning("unchecked-path", message, needed.at, "Name the path in `launch.preflight`."))
             continue

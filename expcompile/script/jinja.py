@@ -1,8 +1,8 @@
 """The Jinja environment. Users' text reaches it only as data, so it is never read as a template."""
 
 import contextlib
+import marshal
 import os
-import re
 import sys
 from collections.abc import Iterable
 from functools import cache
@@ -12,16 +12,29 @@ import jinja2
 
 from expcompile.bundled import TEMPLATES
 from expcompile.errors import Location, UsageError, bad_input
+from expcompile.files import write_atomic
 from expcompile.script import quoting
 from expcompile.yaml.words import shown
 
 
 class _Cache(jinja2.FileSystemBytecodeCache):
-    """Compiling the templates takes longer than all the rest; a cache that cannot be written is no error."""
+    """Compiling the templates takes longer than all the rest; a cache that cannot be used is no error.
+
+    Each file is read in one piece. Jinja's own reader makes a call for each constant and name in the code.
+    """
+
+    def _file(self, bucket: Any) -> str:
+        """Two Pythons or Jinjas that share a checkout must not undo each other's work."""
+        return f"{self.directory}/expcompile_{bucket.key}.{sys.implementation.cache_tag}.{jinja2.__version__}"
+
+    def load_bytecode(self, bucket: Any) -> None:
+        with contextlib.suppress(OSError, EOFError, ValueError, TypeError), open(self._file(bucket), "rb") as file:
+            checksum, code = marshal.loads(file.read())
+            bucket.code = code if checksum == bucket.checksum else None
 
     def dump_bytecode(self, bucket: Any) -> None:
-        with contextlib.suppress(OSError):
-            super().dump_bytecode(bucket)
+        with contextlib.suppress(UsageError):
+            write_atomic(self._file(bucket), marshal.dumps((bucket.checksum, bucket.code)), 0o600)
 
 
 class _Loader(jinja2.FileSystemLoader):
@@ -47,7 +60,7 @@ def _comment_lines(text: str) -> str:
 
 def _indented(text: str, depth: int = 1) -> str:
     """Jinja's own `indent` also breaks lines at characters that are text to the shell."""
-    return re.sub(r"(?m)^(?=.)", "    " * depth, text)
+    return "\n".join(line and "    " * depth + line for line in text.split("\n"))
 
 
 def _refuse_unknown_helpers(overrides: str) -> None:
@@ -65,8 +78,7 @@ def _environment(overrides: str | None) -> jinja2.Environment:
     own = _Loader(TEMPLATES)
     loaders = [*([_Loader(overrides)] if overrides else []), own]
     try:
-        # Jinja's own key leaves the Python out, so two that share a checkout would undo each other's work.
-        bytecode = _Cache(pattern=f"expcompile_%s.{sys.implementation.cache_tag}.cache")
+        bytecode = _Cache()
     except (OSError, RuntimeError):
         bytecode = None
     environment = jinja2.Environment(

@@ -99,7 +99,7 @@ def directive(option: str, value: str | bool) -> str:
     if isinstance(value, bool):
         return f"--{option}"
     assert not _CONTROL.search(value), "settings are checked to be one line"
-    if re.search(r"""[\s"'#\\]""", value):
+    if any(character.isspace() or character in "\"'#\\" for character in value):
         value = '"' + re.sub(r'(["\\])', r"\\\1", value) + '"'
     return f"--{option}={value}"
 

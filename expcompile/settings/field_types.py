@@ -106,7 +106,7 @@ class Text(Kind):
         return self.convert(text, node, name)
 
     def convert(self, text: str, node: Node, name: str) -> Any:
-        if re.search(r"[\x00-\x1f\x7f]", text):
+        if not text.isprintable() and re.search(r"[\x00-\x1f\x7f]", text):
             raise bad_input("bad-value", f"`{name}` must be one line of text", node.at, "Remove the line break or tab.")
         return text
 

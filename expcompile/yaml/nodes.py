@@ -3,7 +3,6 @@
 Trees are never changed in place: aliases share nodes, and a sweep derives many trees from one.
 """
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
@@ -62,7 +61,7 @@ def dotted(path: KeyPath) -> str:
 
 def undotted(key: str) -> KeyPath:
     """Of `a.b` or `a[0]`, as OmegaConf reads them."""
-    return tuple(re.findall(r"[^.\[\]]+", key))
+    return tuple(filter(None, key.replace("[", ".").replace("]", ".").split(".")))
 
 
 def map_of(values: Mapping[Any, Any], at: Location) -> Map:
@@ -180,7 +179,12 @@ def walk(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Node]]:
             yield from walk(item, (*path, key))
 
 
-def strings(node: Node, path: KeyPath = ()) -> Iterator[tuple[KeyPath, Scalar]]:
-    for at, item in walk(node, path):
-        if isinstance(item, Scalar) and isinstance(item.value, str):
-            yield at, item
+def strings(node: Node, path: KeyPath = ()) -> list[tuple[KeyPath, Scalar]]:
+    """Those of `walk` that are text. A compile asks often, and this takes a third of the time."""
+    found = [(path, node)] if isinstance(node, Scalar) and isinstance(node.value, str) else []
+    for key, item in children(node):
+        if not isinstance(item, Scalar):
+            found += strings(item, (*path, key))
+        elif isinstance(item.value, str):
+            found.append(((*path, key), item))
+    return found

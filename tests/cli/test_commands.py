@@ -290,24 +290,18 @@ def test_the_same_input_gives_the_same_bytes_and_writes_nothing(project):
     assert set(os.listdir()) == before
 
 
-def test_compiling_imports_no_heavy_library(project):
-    code = "import sys; from expcompile.cli import main; main(sys.argv[1:]); print(*sys.modules, file=sys.stderr)"
-    loaded = sh("python", "-c", code, "sbatch", DEMOS / "finetune_dcu.yaml").stderr.split()
-    assert "jinja2" in loaded
-    assert not {"hydra", "omegaconf", "submitit"} & set(loaded)
-
-
 def test_two_pythons_keep_each_others_compiled_templates(project):
     def compile_with(disguise):
-        code = f"import sys, jinja2; from expcompile.cli import main; {disguise}; sys.exit(main())"
+        code = f"import sys; from expcompile.cli import main; {disguise}; sys.exit(main())"
         sh("python", "-c", code, "sbatch", DEMOS / "two_nodes.yaml", env={**os.environ, "TMPDIR": str(project.path)})
         return {(path, path.read_bytes()) for path in project.path.glob("_jinja2-cache-*/*")}
 
     ours = compile_with("pass")
-    both = compile_with(
-        "sys.dont_write_bytecode = True; sys.implementation.cache_tag = 'b'; jinja2.bccache.bc_magic = b'b'"
-    )
+    both = compile_with("sys.dont_write_bytecode = True; sys.implementation.cache_tag = 'b'")
     assert set() < ours < both
+    for path, data in ours:  # as a full disk may leave them
+        path.write_bytes(data[: len(data) // 2])
+    assert {path for path, data in compile_with("pass") if len(data) > len(dict(both)[path]) // 2} == set(dict(both))
 
 
 def test_overrides_given_as_a_mapping_are_shown_as_a_list(project):

@@ -4,7 +4,6 @@ import math
 import os
 import re
 
-from expcompile.plan.gres import resources
 from expcompile.plan.launch.process_layout import ProcessLayout
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.yaml.words import Var, Word, expanded, word, words
@@ -32,6 +31,12 @@ def folder_name(name: str) -> str:
     return safe or "experiment"
 
 
+def _resource_names(gres: str) -> set[str]:
+    from expcompile.plan.gres import resources
+
+    return {resource.name for resource in resources(gres)}
+
+
 def plan_directives(config: ResolvedConfig, layout: ProcessLayout, gpus: int) -> Directives:
     """`gpus` is for each node, and may be for several points or workers."""
     settings, terms = config.settings, config.profile.terms
@@ -46,7 +51,7 @@ def plan_directives(config: ResolvedConfig, layout: ProcessLayout, gpus: int) ->
     if cpus and not given.get("cpus-per-gpu"):
         options["cpus-per-task"] = str(max(1, cpus // layout.tasks_per_node))
     option, _, pattern = (terms.gpu_request or "gres=gpu:{count}").partition("=")
-    asked = {resource.name for resource in resources(str(gres))} if (gres := given.get("gres")) else set()
+    asked = _resource_names(str(gres)) if (gres := given.get("gres")) else set()
     is_asked_for = asked & {"gpu", "dcu", pattern.partition(":")[0]} or any(map(given.get, GPU_OPTIONS))
     if gpus and not is_asked_for:
         per_task = math.ceil(gpus / layout.tasks_per_node)

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from expcompile.plan.launch.environment import RANK_VARIABLES, Environment, Exports, inlined, names_in
-from expcompile.plan.launch.late_variables import deferred
 from expcompile.plan.launch.process_layout import ProcessLayout
 from expcompile.plan.launch.program import UNIT_DIR, ProgramCommand
 from expcompile.resolve.config import ResolvedConfig
+from expcompile.tuples import NamedTuple
 from expcompile.yaml.words import Expression, Var, Word, literal, word, words
 
 RANK_SCRIPT = word(UNIT_DIR, "/rank.sh")
@@ -68,6 +67,12 @@ class _Request(NamedTuple):
         """A launcher can start it as a script or a module."""
         late = RANK_VARIABLES.intersection(names_in(self.rank))
         return self.program.is_python and not (self.wrapper or self.variables or late)
+
+    def in_rank(self, command: list[Word]) -> list[Word]:
+        """With the variables that the launcher sets left for the rank to fill."""
+        from expcompile.plan.launch.late_variables import deferred
+
+        return deferred(command, RANK_VARIABLES, self.resumes)
 
     def start(self, command: str, module: str) -> list[Word]:
         """The command on the PATH need not belong to the interpreter that the file names."""
@@ -203,7 +208,7 @@ def _through_torch(
             command, command, programs, [("PYTHON_EXEC", RANK_SCRIPT), ("EXPCOMPILE_PYTHON", request.python)]
         )
     head = [*head, word(no_python), *end]
-    rank = list(map(_without_macros, deferred(request.rank, RANK_VARIABLES, request.resumes)))
+    rank = list(map(_without_macros, request.in_rank(request.rank)))
     return LaunchCommand([*head, *rank], [*head, RANK_SCRIPT, *rank], programs, [])
 
 
@@ -233,7 +238,7 @@ def _deepspeed(request: _Request) -> LaunchCommand:
         word(Expression("--"), str(item[0])[2:], *item[1:]) if _abbreviates(item, _DEEPSPEED_OPTIONS) else item
         for item in request.rank
     ]
-    rank = deferred(hidden, RANK_VARIABLES, request.resumes)
+    rank = request.in_rank(hidden)
     head = [*request.prefix, *start, *options, word("--no_local_rank"), *request.options]
     is_plain = request.is_plain_python and hidden == request.rank
     return LaunchCommand(
