@@ -72,12 +72,16 @@ def _program(project: Path, file: Path, script: Path | None) -> Iterator[str]:
         yield f"script: {_value(os.path.relpath(script, file.parent))}"
     if file.parent != project:
         yield f"workdir: {_value(os.path.relpath(project, file.parent))}"
-    if (project / "uv.lock").exists():
-        yield "prefix: [uv, run]"
-    elif (project / "pixi.lock").exists():
+    if _uses_uv(project):
+        return
+    if (project / "pixi.lock").exists():
         yield "prefix: [pixi, run]"
     elif (project / "poetry.lock").exists() and not python_environment(project):
         yield "prefix: [poetry, run]"
+
+
+def _uses_uv(project: Path) -> bool:
+    return (project / "uv.lock").exists() and (project / "pyproject.toml").exists()
 
 
 def _module_of(project: Path, script: Path) -> str:
@@ -106,7 +110,9 @@ def _size(project: Path, script: Path | None, ties: Ties) -> Iterator[str]:
 
 def _environment(project: Path, variables: Mapping[str, str]) -> Iterator[str]:
     lines = []
-    if not any((project / name).exists() for name in ("uv.lock", "pixi.lock")):
+    if _uses_uv(project):
+        lines.append("uv: true  # built from uv.lock; or {extras: [NAME], groups: [NAME]}")
+    elif not (project / "pixi.lock").exists():
         lines += [f"{found[0]}: {_value(found[1])}"] if (found := python_environment(project)) else []
     if modules := [name for name in os.environ.get("LOADEDMODULES", "").split(":") if name]:
         lines.append(f"modules: [{', '.join(map(_value, modules))}]  # those that were loaded")

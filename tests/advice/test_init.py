@@ -99,7 +99,9 @@ def test_the_environment_is_the_one_in_use_or_else_one_that_exists(project, monk
     monkeypatch.setenv("CONDA_DEFAULT_ENV", "active")
     assert started(project)["env"] == {"conda_env": "active", "modules": ["gcc/12", "cuda/12.4"]}
     project.write("uv.lock", "")
-    assert (started(project)["launch"]["prefix"], list(started(project)["env"])) == (["uv", "run"], ["modules"])
+    project.write("pyproject.toml", "")
+    assert "prefix" not in started(project)["launch"]
+    assert started(project)["env"] == {"uv": True, "modules": ["gcc/12", "cuda/12.4"]}
 
 
 def test_an_active_venv_runs_the_program_though_a_conda_environment_is_declared(project, monkeypatch):
