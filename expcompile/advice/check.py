@@ -73,6 +73,12 @@ def report(
         given = _read(source, text, problems)._replace(site=site)
         problems += near_misses(given)
         recovery = ErrorRecovery(given, list(map(by_reference, overrides)), multirun)
+        if app and recovery.plan and any(one.config.unsure for one in recovery.plan.launch_plans):
+            from expcompile.dry_start.answers import ask
+
+            build_environments(recovery.plan, lambda message: print(message, file=sys.stderr))
+            given = given._replace(answers=ask(recovery.plan, is_asked=True))
+            recovery = ErrorRecovery(given, list(map(by_reference, overrides)), multirun)
         if plan := recovery.plan:
             problems += (_placed(p, plan.config) for p in _of_plan(plan, app, notes) if not recovery.caused(p))
             problems += [] if recovery.problems else from_earlier_runs(plan, may_ask=text is None)

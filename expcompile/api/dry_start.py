@@ -23,6 +23,7 @@ def dry_start_problems(experiment: Experiment, known: list[Problem], waits: bool
         work = left_to_run(experiment.resumes, plan)
         tasks = list(work.waiting) if work else []
     found = dry_start(plan, tasks, known=known, waits=waits)
+    experiment.plan = plan._replace(imported=tuple(found.modules))
     for note in found.notes:
         experiment.notify(f"expcompile: note: {note}")
     places = {(problem.code, problem.at[:2]) for problem in found.problems if problem.at}

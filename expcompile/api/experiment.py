@@ -105,7 +105,7 @@ def _resumed(resume: bool | StrPath, given: _Given, templates: str | None, forge
     run = earlier_run(resume if isinstance(resume, bool) else os.fspath(resume), given[0], lambda: make_plan(*given))
     plan, resumes = resumed_plan(run, forget, *given)
     experiment = Experiment(plan, templates or moved_path(run, run.record.templates) or None)
-    experiment._given, experiment.resumes = given, resumes
+    experiment._given, experiment._forget, experiment.resumes = given, forget, resumes
     return experiment
 
 
@@ -125,6 +125,7 @@ class Experiment:
         self.notify: Callable[[str], None] = _to_stderr
         self.resumes: Resume | None = None
         self._given: _Given | None = None
+        self._forget: Sequence[str] = ()
         self._has_checks = True
 
     def __repr__(self) -> str:
@@ -356,6 +357,7 @@ class Experiment:
         from expcompile.api.dry_run import dry_run
         from expcompile.schedulers import scheduler_named
 
+        self._ask_program(self._has_checks)
         return dry_run(self, scheduler_named(cluster).has_queue, rehearse)
 
     def start(
@@ -385,6 +387,9 @@ class Experiment:
             )
         if resume and not self.resumes:
             raise UsageError("only an experiment that `load` gave can resume a run")
+        if any(one.config.unsure for one in self.plan.launch_plans) or self.plan.config.document.answers:
+            build_environments(self.plan, self.notify)
+            self._ask_program(preflight and self._has_checks)
         for note in self.resumes.notes if self.resumes else ():
             self.notify(f"expcompile: {note}")
         scheduler, plan = scheduler_named(cluster), (self if preflight else self.without_checks()).plan
@@ -400,6 +405,7 @@ class Experiment:
             asks = live and scheduler.has_queue and not self._has_finished()
             is_dry = self._has_checks and (scheduler.has_queue or bool(plan.table_rows))  # a single run fails at once
             self.raise_for_preflight(asks, on_slurm=scheduler.has_queue, after=bool(needs), dry_start=is_dry)
+        plan = plan._replace(imported=self.plan.imported)
         plan = plan._replace(remembered={**plan.remembered, "after_runs": [run.folder for run in before]})
         said: set[str] = set()
 
@@ -415,6 +421,23 @@ class Experiment:
 
             options = options._replace(rehearsal=rehearsal_for(self, plan, scheduler, rehearse, live and preflight))
         return Run(submission.start(compiled, scheduler, options, self.resumes))
+
+    def _ask_program(self, may_ask: bool) -> None:
+        """Compiles again with what only the program can tell. Only then is it known which `false` is left out."""
+        before, document = self.warnings, self.plan.config.document
+        if may_ask and self._given and (document.answers or any(one.config.unsure for one in self.plan.launch_plans)):
+            from expcompile.dry_start.answers import ask
+
+            if (answers := ask(self.plan)) != document.answers:
+                self._given = given = (self._given[0]._replace(answers=answers), *self._given[1:])
+                if self.resumes:
+                    again = _resumed(self.resumes.run.folder, given, self.templates, self._forget)
+                    self.plan, self.resumes = again.plan, again.resumes
+                else:
+                    self.plan = make_plan(*given)
+        for problem in self.warnings:
+            if problem not in before or problem.code == "unknown-switch":
+                self.notify(str(problem))
 
     def _has_finished(self) -> bool:
         if self.resumes is None:

@@ -65,7 +65,8 @@ def load_experiment(
         print(f"expcompile: warning: `{others[0]}` is ignored; only `command` takes a config's path", file=sys.stderr)
     left_out = set() if placeholders else set(experiment.placeholders)
     for problem in experiment.warnings:
-        if problem not in left_out:
+        is_told_later = problem.code == "unknown-switch" and args.command in ("run", "submit")  # if it still holds
+        if problem not in left_out and not is_told_later:
             print(problem, file=sys.stderr)
     return experiment
 

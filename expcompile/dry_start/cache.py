@@ -92,11 +92,16 @@ def keep(folder: Path, request: Request, outcome: Outcome, began: int) -> None:
     young = [file for file, status in basis["files"].items() if status and status[0] > began - _SLACK]
     basis["young"] = {file: _content(file) for file in young}
     findings = [{**fact, "message": hide_secrets(fact["message"])} for fact in outcome.of_kind("finding")]
+    answers = [fact for fact in outcome.of_kind("answer") if fact["case"] in first.values()]
+    if any(
+        {**f, "case": first[request.cases[f["case"]].launch.plan.id]} not in answers for f in outcome.of_kind("answer")
+    ):
+        return  # the points of one launch disagree, and an entry speaks for all
     entry = {
         "launches": [{"taken": taken[id], "rules": end["rules"][str(number)]} for id, number in first.items()],
         "firsts": list(first.values()),
         "outcome": outcome._replace(
-            facts=[*findings, {"kind": "end", "left": [], "path": end["path"]}],
+            facts=[*findings, *answers, {"kind": "end", "left": [], "path": end["path"], "modules": end["modules"]}],
             errors="\n".join(re.findall(r".*(?:No such file|not found).*", outcome.errors)),
         ),
     }

@@ -105,7 +105,8 @@ def _launch(launch_plan: LaunchPlan, shared: Exports | None) -> Launch:
     values += [(f".{dotted(path)}", _swept(node.text, launch_plan)) for path, node in nodes if isinstance(node, Scalar)]
     kinds = [(path, type(node).__name__) for path, node in nodes if not isinstance(node, Scalar)]
     kinds += [(path, "text") for path, node in nodes if isinstance(node, Scalar) and node.value == node.text]
-    return Launch(launch_plan, program, own, values, repr(([name for name, _ in values], kinds, _truths(config))))
+    shape = ([name for name, _ in values], kinds, _truths(config), is_unsure(config))
+    return Launch(launch_plan, program, own, values, repr(shape))
 
 
 def _program(launch_plan: LaunchPlan) -> Program:
@@ -186,6 +187,11 @@ def _truths(config: ResolvedConfig) -> dict[str, bool]:
     return truths
 
 
+def is_unsure(config: ResolvedConfig) -> bool:
+    """An earlier answer may be out of date."""
+    return bool(config.unsure) or config.program.key in config.document.answers
+
+
 def changes(case: Case, first: Case) -> list[tuple[str, str]]:
     """Between two cases of one launch."""
     varying = (index for index, (_, value) in enumerate(case.launch.values) if any(isinstance(p, Var) for p in value))
@@ -230,5 +236,6 @@ def _launch_for_probe(launch: Launch, is_asked: bool) -> dict[str, Any]:
         "config": launch_plan.config_text,
         "config_files": files if launch_plan.config_text else [],
         "truths": _truths(launch_plan.config),
+        "is_unsure": is_unsure(launch_plan.config),
         "wants_config": is_asked and hydra is not None and hydra.composed is None,
     }

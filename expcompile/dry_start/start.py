@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from expcompile.dry_start import cache, process
 from expcompile.dry_start.doubts import Doubts
@@ -24,6 +24,8 @@ class DryStart(NamedTuple):
     problems: list[Problem]
     notes: list[str]  # what could not be decided here
     configs: list[tuple[LaunchPlan, Map]]  # those that only a Hydra app could compose, if it `is_asked`
+    answers: list[tuple[LaunchPlan, dict[str, Any]]]  # see answers.py
+    modules: set[str]  # the files that were imported, but for Python's own and the installed packages
 
 
 def dry_start(
@@ -44,7 +46,7 @@ def dry_start(
     wanted = {one.id for one in plan.launch_plans if _will_start(plan, one) and "dry-start" not in _skipped(one)}
     chosen = [task for task in (plan.tasks if tasks is None else tasks) if task.launch_id in wanted]
     if not chosen:
-        return DryStart([], [], [])
+        return DryStart([], [], [], [], set())
     starter = _Starter(plan, {task.launch_id for task in chosen}, waits, is_asked)
     found, is_whole = requests(plan, chosen)
     findings = [] if is_whole else [note(f"only the first {MOST_CASES:,} values of the sweep were checked", None)]
@@ -56,9 +58,8 @@ def dry_start(
     has_error = any(problem.severity == "error" for problem in problems)
     levels = ("note", "detail") if is_asked and not has_error else ("note",)
     told = (finding.problem for finding in findings if finding.level in levels)
-    return DryStart(
-        problems, [f"{p.at}: {p.message}" if p.at and p.at.line else p.message for p in told], starter.configs
-    )
+    notes = [f"{p.at}: {p.message}" if p.at and p.at.line else p.message for p in told]
+    return DryStart(problems, notes, starter.configs, starter.answers, starter.modules)
 
 
 def _new(findings: list[Finding], known: Sequence[Problem]) -> list[Finding]:
@@ -103,6 +104,8 @@ class _Starter:
         self.seconds = _seconds()
         self.deadline = time.monotonic() + self.seconds
         self.configs: list[tuple[LaunchPlan, Map]] = []
+        self.answers: list[tuple[LaunchPlan, dict[str, Any]]] = []
+        self.modules: set[str] = set()
 
     def findings(self, request: Request) -> list[Finding]:
         launch_plan = request.launch.plan
@@ -140,6 +143,8 @@ class _Starter:
                 composed = request.cases[fact["case"]].launch.plan
                 app = composed.config.program.app
                 self.configs.append((composed, map_of(fact["config"], Location(str(app.config_dir or app.source)))))
+            self.answers += [(request.cases[fact["case"]].launch.plan, fact) for fact in outcome.of_kind("answer")]
+            self.modules.update(file for end in outcome.of_kind("end") for file in end["modules"])
             left = [request.cases[number] for end in outcome.of_kind("end") for number in end["left"]]
             if not left:
                 return

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # Names that no app uses: a config of the app's own would shadow ours.
 GROUP = "hydra.expcompile"  # Hydra keeps an override that starts with `hydra.` out of the job's own
 PRIMARY = "expcompile_run"
+SWEEPER_PARAMS = "hydra.sweeper.params"
 GLOBAL_PACKAGE = "# @package _global_\n"
 _SHORT = 2000  # characters of a script that may only start an app from an installed package
 

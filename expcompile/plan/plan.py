@@ -49,6 +49,7 @@ class Plan(NamedTuple):
     notes: tuple[str, ...] = ()  # a pipeline's banner
     force: bool = False
     config_folders: tuple[str, ...] = ()  # that a running Hydra app has named, for the snapshot
+    imported: tuple[str, ...] = ()  # the files that the dry start has imported, likewise
     remembered: "Remembered" = {}  # noqa: RUF012 (replaced, never changed)
     loops: "Loops | None" = None  # of a shell file, which has these instead of launch plans and tasks
     search: "SearchPlan | None" = None  # of a sweep whose tasks are trials

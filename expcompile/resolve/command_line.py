@@ -13,9 +13,9 @@ from expcompile.yaml.words import Word, shown
 
 
 def read_settings(
-    reader: Reader, layers: Layers, program: FoundProgram, content: Map, warnings: list[Problem]
+    reader: Reader, layers: Layers, program: FoundProgram, content: Map, warnings: list[Problem], unsure: list[str]
 ) -> tuple[Settings, list[Word]]:
-    """The settings, and the content as flags if the program takes it so."""
+    """The settings, and the content as flags if the program takes it so. `unsure` gets each false that is left out."""
     path, args = layers.document.meta_path, layers.meta.section("launch").entries.get("args")
     settings: Settings = reader.read(Record(Settings), with_value(layers.meta, ("launch", "args"), None), "", path)
     launch, arguments = settings.launch, Arguments()
@@ -24,7 +24,7 @@ def read_settings(
     if may_have_flags and starts_a_program and program.style != "hydra":
         from expcompile.resolve.flags import ProgramArguments
 
-        arguments = ProgramArguments(program, launch, warnings)
+        arguments = ProgramArguments(program, launch, layers.document.answers.get(program.key, {}), warnings, unsure)
     if args is not None:
         given = reader.read(arguments, args, "launch.args", (*path, "launch", "args"))
         settings = settings.replace(launch=launch.replace(args=given or ()))

@@ -49,6 +49,7 @@ class ResolvedConfig(NamedTuple):
     joined: set[str]  # a sweep's variables that are part of a longer text
     warnings: list[Problem]
     old_form: bool  # written with `train_args` or `entrypoint`
+    unsure: tuple[str, ...] = ()  # the flags and keys that only the program itself can settle; see dry_start/answers.py
 
     def at(self, *names: str) -> Location:
         """Where the first of these settings was given."""
@@ -87,26 +88,27 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
     program = find_program(layers, warnings)
     _refuse_written_secrets(document, program)
 
+    answer, unsure = document.answers.get(program.key, {}), list[str]()
     hydra, content, seen = None, layers.content, layers.content
     if program.style == "hydra":
         from expcompile.resolve.hydra_content import completed, hand_over
         from expcompile.resolve.hydra_mistakes import likely_hydra_mistakes
 
-        hydra = hand_over(layers, program.app, program.config_mode)
+        hydra = hand_over(layers, program)
         content, seen = hydra.content, hydra.composed or hydra.content
 
     root = layers.root(seen)
     interpolator = Interpolator(root, provided)
     reader = Reader(interpolator)
     reader.problems += [] if hydra else layers.problems
-    settings, flags = read_settings(reader, layers, program, content, warnings)
+    settings, flags = read_settings(reader, layers, program, content, warnings, unsure)
     reader.raise_problems()
     if more := skipped_by_the_shell():
         settings = settings.replace(launch=settings.launch.replace(skip_checks=(*settings.launch.skip_checks, *more)))
     if old_form:
         from expcompile.resolve.flags import ProgramArguments
 
-        falses = ProgramArguments(program, settings.launch, warnings).falses(content, interpolator)
+        falses = [*ProgramArguments(program, settings.launch, answer, warnings, unsure).falses(content, interpolator)]
         settings = settings.replace(launch=settings.launch.replace(args=(*settings.launch.args, *falses)))
         settings = train_args.with_processes(settings, content)
 
@@ -147,6 +149,7 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
         joined=interpolator.joined | in_job.joined,
         warnings=warnings,
         old_form=old_form,
+        unsure=hydra.unsure if hydra else tuple(unsure),
     )
 
 

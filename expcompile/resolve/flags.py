@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import reduce
+from typing import Any
 
 from expcompile.errors import Problem, bad_input, warning
 from expcompile.resolve.program import FoundProgram, modules_of
@@ -12,7 +13,7 @@ from expcompile.settings.field_types import JobText, Reader, References
 from expcompile.settings.interpolation import NeedsValue
 from expcompile.settings.meta_keys import Launch
 from expcompile.source.modules import read_module
-from expcompile.source.parsers import Option, Parser, Words
+from expcompile.source.parsers import Option, Parser, Words, bare_flag
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, children, dotted, is_null, to_python
 from expcompile.yaml.words import Part, Var, Word, literal, word, words
 
@@ -30,9 +31,24 @@ _NAME_THE_PARSER = (
 
 
 class ProgramArguments(Arguments):
-    def __init__(self, program: FoundProgram, launch: Launch, warnings: list[Problem]) -> None:
-        self.parser, self.warnings = Parser(modules_of(program, launch.command), launch.parser), warnings
-        self.program = program
+    """`answer` is what the parser told a dry start. It counts for what neither the source nor the file says."""
+
+    def __init__(
+        self, program: FoundProgram, launch: Launch, answer: dict[str, Any], warnings: list[Problem], unsure: list[str]
+    ) -> None:
+        self.program, self.warnings, self.unsure = program, warnings, unsure
+        self.parser = self.shown = Parser(modules_of(program, launch.command), launch.parser)
+        self.switches = answer.get("switches", {}) if not launch.parser else {}
+        if answer.get("parser") and not self.shown.library:
+            self.parser = Parser((), answer["parser"])
+
+    def option(self, flag: str) -> Option | None:
+        if (option := self.parser.option(flag)) or bare_flag(flag) not in self.switches:
+            return option
+        on, off, is_switch = self.switches[bare_flag(flag)]
+        return Option(
+            (flag,), on=None if on is None else (*on,), off=None if off is None else (*off,), is_switch=is_switch
+        )
 
     def falses(self, content: Map, references: References) -> Iterator[Word]:
         """Those of the `train_args` form. It warns of one that the program's source shows no way to say."""
@@ -48,7 +64,7 @@ class ProgramArguments(Arguments):
             return words(flag, null) if null else []
         if isinstance(node, Scalar):
             return self._scalar(reader, node, name, path, flag)
-        library, option = self.parser.library, self.parser.option(flag)
+        library, option = self.parser.library, self.option(flag)
         form = (option and option.several) or (_MAPPINGS if isinstance(node, Map) else _LISTS).get(library)
         if library == "jsonargparse" and isinstance(node, Map):
             declared = (name for one in self.parser.options() for name in one.names)
@@ -67,19 +83,19 @@ class ProgramArguments(Arguments):
         value = JobText().read(reader, node, name, path)
         truth = _TRUTH.get((literal(value) or "").lower())
         swept = _swept(value) if len(value) == 1 else None
-        option = self.parser.option(flag) if truth is not None or swept else None
+        option = self.option(flag) if truth is not None or swept else None
         if option and option.is_switch and swept:
             raise NeedsValue(swept)
         takes_words = option is not None and option.on == (option.flag, "true") and not isinstance(node.value, bool)
         if truth is None or takes_words or not (self.is_switch(node) or (option and option.is_switch)):
             return with_values(flag, [value])
-        return self.switch(node, name, flag, truth, may_leave_out=not self.parser.library)
+        return self.switch(node, name, flag, truth, may_leave_out=not self.shown.library)
 
     def switch(self, node: Node, name: str, flag: str, truth: bool, may_leave_out: bool) -> list[Word]:
-        """With `may_leave_out`, a false for a flag that the source does not show is only a warning."""
+        """With `may_leave_out`, a false for a flag that the source does not show is left to the dry start."""
         if (spelling := self._spelling(flag, truth)) is not None:
             return words(*spelling)
-        if option := self.parser.option(flag):
+        if option := self.option(flag):
             message = f"`{name}` is {node.text}, but the program's `{option.flag}` has no known way to say so"
             fix = f"To give the bare flag, write `{{when: true}}`; to leave it out, null. {_NAME_THE_PARSER}"
             raise bad_input("unknown-switch", message, node.at, fix)
@@ -90,11 +106,12 @@ class ProgramArguments(Arguments):
                 raise bad_input("unknown-switch", message, node.at, f"`expcompile check` shows it. {_NAME_THE_PARSER}")
             raise bad_input("unknown-switch", message, node.at, _NAME_THE_PARSER)
         self.warnings.append(warning("unknown-switch", f"{message}, so it is left out", node.at, _NAME_THE_PARSER))
+        self.unsure.append(flag)
         return []
 
     def _spelling(self, flag: str, truth: bool) -> Words | None:
         """None if no words are known to give the program this value."""
-        library, option = self.parser.library, self.parser.option(flag) or Option((flag,))
+        library, option = self.parser.library, self.option(flag) or Option((flag,))
         if (option.on, option.off) != (None, None):
             return option.on if truth else option.off
         if library == "transformers" and not truth and flag in _TRAINER_TEXTS:

@@ -10,10 +10,11 @@ from expcompile.errors import ConfigError, Location, bad_input
 from expcompile.hydra_app.arguments import HydraArguments, as_override, key_of, sort_arguments
 from expcompile.hydra_app.composition import CannotCompose, Composed, compose, is_choice
 from expcompile.hydra_app.defaults_list import as_overlay, entries, group_of, with_primary
-from expcompile.hydra_app.detection import HydraApp, primary_config
+from expcompile.hydra_app.detection import SWEEPER_PARAMS, HydraApp, primary_config
 from expcompile.hydra_app.overrides import Change, apply_change, first_missing, hydra_value, parse_override, read_change
 from expcompile.resolve.hydra_request import referenced, refuse_disagreements
 from expcompile.resolve.layers import Layers
+from expcompile.resolve.program import FoundProgram
 from expcompile.resolve.required_paths import PLACEHOLDERS
 from expcompile.resolve.standalone_content import Filler
 from expcompile.settings.experiment_file import Document
@@ -37,6 +38,8 @@ class HydraContent(NamedTuple):
     not_composed: str = ""
     choices: dict[str, str | None] = {}  # noqa: RUF012
     settings: dict[str, Any] = {}  # noqa: RUF012  # Hydra's own, as far as they can be told
+    answer: dict[str, Any] = {}  # noqa: RUF012  # what the app told a dry start
+    unsure: tuple[str, ...] = ()  # what it has yet to tell
 
     @property
     def groups(self) -> list[str]:
@@ -99,7 +102,7 @@ class HydraContent(NamedTuple):
         return left
 
 
-def hand_over(layers: Layers, app: HydraApp, mode: str | None, partly: bool = False) -> HydraContent:
+def hand_over(layers: Layers, program: FoundProgram, partly: bool = False) -> HydraContent:
     """Composes with what is known before the settings are read, since they may refer to the result."""
     document, launch = layers.document, layers.meta.section("launch")
     at = launch.where("args") if "args" in launch.entries else launch.at
@@ -109,12 +112,13 @@ def hand_over(layers: Layers, app: HydraApp, mode: str | None, partly: bool = Fa
         before=[argument for argument in arguments.before if "${" not in as_override(argument)],
         after=[argument for argument in arguments.after if "${" not in as_override(argument)],
     )
-    app = _with_flags(app, arguments)
+    app, mode = _with_flags(program.app, arguments), program.config_mode
     whole, reason = (mode == "whole", "`launch.config_mode` says so") if mode else _is_whole(document, app)
     content = document.content
     for change in (c for c in layers.changes if c.prefix in ("", "++") and _shows_in(document.content, app, c)):
         content = content if first_missing(content, change) else apply_change(content, change)
     hydra = HydraContent(app, whole, reason, content, layers.changes, arguments, at)
+    hydra = hydra._replace(answer=document.answers.get(program.key, {}))
     if not whole and isinstance(defaults := content.entries.get("defaults"), Seq):
         content = with_value(content, ["defaults"], as_overlay(defaults, app, group_choices(hydra)))
     has_defaults = "defaults" in content.entries
@@ -132,9 +136,26 @@ def hand_over(layers: Layers, app: HydraApp, mode: str | None, partly: bool = Fa
     keys = set(seen.entries)
     if hydra.composed is None:
         keys |= {*primary_config(app).entries, *((app.store and app.store.keys) or ())}
-    is_unknown = hydra.composed is None and not (app.store and app.store.keys is not None)
-    typed = () if document.wrapped else _shared_overrides(document, keys, is_unknown)
+    is_unknown = hydra.composed is None and not _shows_its_keys(app)
+    typed = () if document.wrapped else tuple(_shared_overrides(document, keys, is_unknown))
+    given = {*keys, *(change.key for change in (*hydra.overrides, *typed))}
+    unsure = [key for key in shared.entries if is_unknown and key not in given]
+    if is_unknown or (hydra.composed is None and app.store and any("hydra" in code for code in app.store.source)):
+        unsure.append(SWEEPER_PARAMS)
+    keys |= {key for key in unsure if key in hydra.answer.get("keys", ())}
+    hydra = hydra._replace(unsure=() if "keys" in hydra.answer else tuple(unsure))
     return _recomposed(hydra, content=merged(content, shared.only(*keys)), changes=(*hydra.changes, *typed))
+
+
+def _shows_its_keys(app: HydraApp) -> bool:
+    """An installed package may store the primary config, or a schema that its defaults list names."""
+    if not app.store or app.store.keys is None:
+        return False
+    listed = getattr(primary_config(app).entries.get("defaults"), "items", ())
+    names = {*filter(None, (app.config_name, *(item.text for item in listed)))} - {"_self_", *app.store.paths}
+    return all(
+        app.config_dir and os.path.isfile(app.config_dir / f"{name.removesuffix('.yaml')}.yaml") for name in names
+    )
 
 
 def completed(hydra: HydraContent, layers: Layers, args: Sequence[Word], filler: Filler) -> HydraContent:
@@ -199,10 +220,15 @@ def _outline(hydra: HydraContent) -> Composed:
     """The groups and Hydra's own settings, which the app's files tell even if its whole config cannot be composed."""
     own = [change for change in hydra.overrides if change.path[0] == "hydra"]
     choices = group_choices(hydra)
+    seen = Composed(hydra.content, {}, {})
     for kept in (hydra.overrides, [*choices, *own], [*(choice for choice in choices if choice.prefix == "+"), *own]):
         with contextlib.suppress(ConfigError, CannotCompose):
-            return compose(hydra.app, hydra.content, hydra.whole, kept, partly=True)
-    return Composed(hydra.content, {}, {})
+            seen = compose(hydra.app, hydra.content, hydra.whole, kept, partly=True)
+            break
+    if "keys" not in (answer := hydra.answer):
+        return seen
+    told = {"sweeper": {"params": answer["params"]}, "mode": seen.hydra.get("mode") or answer["mode"]}
+    return Composed(seen.tree, seen.choices | {"hydra/sweeper": answer["sweeper"]}, seen.hydra | told)
 
 
 def _written_arguments(layers: Layers) -> list[str]:

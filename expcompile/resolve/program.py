@@ -13,8 +13,8 @@ from expcompile.settings.meta_keys import PROGRAM_KEYS, ProgramKeys
 from expcompile.settings.sections import Record
 from expcompile.source.modules import Module, program_modules, read_module
 from expcompile.tuples import NamedTuple
-from expcompile.yaml.nodes import Map, is_null
-from expcompile.yaml.words import Word, absolute, expanded, variables, word
+from expcompile.yaml.nodes import Map, find, is_null
+from expcompile.yaml.words import Word, absolute, expanded, shown, variables, word
 
 
 class FoundProgram(NamedTuple):
@@ -25,6 +25,7 @@ class FoundProgram(NamedTuple):
     style_reason: str
     app: HydraApp
     config_mode: str | None
+    key: str = ""  # tells it from the file's other programs and subcommands
 
 
 def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
@@ -75,7 +76,11 @@ def find_program(layers: Layers, warnings: list[Problem]) -> FoundProgram:
             raise bad_input("bad-value", message, launch.entries["config_dir"].at, "It is relative to `workdir`.")
     if keys.config_name:
         app = app._replace(config_name=keys.config_name.removesuffix(".yaml"))
-    return FoundProgram(workdir, script or None, script_reason, style, reason, app, keys.config_mode)
+    first = getattr(find(launch, ("args", 0)), "text", None)
+    key = " ".join(
+        filter(None, (keys.module, *map(shown, (keys.script or (), *keys.command)), keys.config_name, first))
+    )
+    return FoundProgram(workdir, script or None, script_reason, style, reason, app, keys.config_mode, key)
 
 
 def modules_of(program: FoundProgram, command: Iterable[Word]) -> Iterator[Module]:

@@ -42,7 +42,10 @@ def renew_code(change: FolderChange, notify: Notify, folders: Iterable[str] | No
         return
     if folders is None:
         return_output(run)
-    snapshot = store.surveyed(Sources(**record.snapshot_of), os.path.dirname(record.snapshot))
+    sources = Sources(**record.snapshot_of)
+    outside = (read_text(f"{record.snapshot}/.expcompile/outside") or "").splitlines()  # modules at which a job stopped
+    sources = sources._replace(folders=sorted({*sources.folders, *map(os.path.dirname, outside)}))
+    snapshot = store.surveyed(sources, os.path.dirname(record.snapshot))
     last = record.code_versions[-1]
     if os.path.isdir(last.snapshot or "") and last.digest == store.copy_files(snapshot.tree):
         run.record = record._replace(code_versions=[*record.code_versions, last._replace(attempt=attempt)])

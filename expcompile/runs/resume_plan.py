@@ -94,7 +94,8 @@ def moved_path(run: RunFolder, path: str | None) -> str:
 
 
 def in_its_folder(run: RunFolder, document: Document) -> Document:
-    """The program runs where it ran before, wherever the command is typed."""
+    """The program runs where it ran before, wherever the command is typed. What it told the dry start still holds."""
+    document = document._replace(answers=run.record.answers | document.answers)
     workdir = Path(moved_path(run, run.record.workdir))
     if not workdir.is_absolute() or not workdir.is_dir():
         return document

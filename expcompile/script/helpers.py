@@ -64,6 +64,7 @@ def for_job(plan: Plan, job: JobScript, dispatches: bool, *, requeues: bool, pri
         "require_ranks.sh": any(one.launch.hides_failures for one in each),
         "deepspeed.sh": any(one.launch.needs_hostfile for one in each),
         "write_atomic.sh": any(one.launch.needs_hostfile or one.hydra_file for one in each),
+        "value_guard.sh.j2 write_atomic.sh": any(one.launch.has_guard for one in each),
         "is_done.sh": plan.table_rows or plan.loops,
         "array_rows.sh": job.mode == "array",
         "study.sh": plan.study,

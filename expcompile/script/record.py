@@ -41,6 +41,7 @@ def plan_record(plan: Plan, scripts: list[JobScript]) -> RunRecord:
         max_array_size=config.profile.site.max_array_size,
         fingerprint="".join(task.fingerprint for task in plan.tasks[:1] if not task.folder),
         stages=stages_of(plan),
+        answers=document.answers,
         search=plan.search.objective if plan.search else {},
         code=plan.code_folder,
         snapshot=str(plan.snapshot.copy) if plan.snapshot else None,

@@ -40,6 +40,7 @@ class Document(NamedTuple):
     is_stage: bool = False  # one stage of a pipeline, whose `launch.stages` is there only to be referred to
     bases: tuple[str, ...] = ()  # the files that it extends, lowest first
     code: str = ""  # for a rerun, the snapshot whose files are read in place of the project's
+    answers: dict[str, dict[str, Any]] = {}  # noqa: RUF012  # from a dry start, by `FoundProgram.key`
 
     @property
     def meta_path(self) -> KeyPath:

@@ -14,7 +14,7 @@ class Trial:
         """Each problem as its severity, code, place, and message with the fix."""
         self.project.write("cfg.yaml", text)
         before = set(self.project.path.rglob("*"))
-        self.problems, self.notes, _ = start.dry_start(load("cfg.yaml", overrides).plan, **options)
+        self.problems, self.notes, *_ = start.dry_start(load("cfg.yaml", overrides).plan, **options)
         new = set(self.project.path.rglob("*")) - before
         assert not [path for path in new if not ("site-packages" in path.parts and "__pycache__" in path.parts)]
         return [(p.severity, p.code, f"{p.at.file}:{p.at.line}", f"{p.message} {p.fix}") for p in self.problems]

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from . import cases, failures, leash, report, sources
 from .cases import Case
+from .switches import Switches, bare
 
 _FLAG = r"--?[A-Za-z_][\w.+-]*"
 _UNKNOWN = r"(?i)unrecognized|no such option|are not used by|does not accept option"
@@ -35,6 +36,8 @@ class Parser(NamedTuple):
     rules: Callable[[], dict[str, str]]  # has every flag that is known so far, with a rule or nothing
     is_last: bool = True  # it leaves no flags for another
     abbreviates: bool = False
+    library: str = ""  # as `launch.parser` names it, if it has one rule for all switches
+    switches: Callable[[list[str]], Switches] = lambda arguments: {}
 
 
 def check(parser: Parser, given: list[str] | None) -> None:
@@ -85,6 +88,8 @@ def _check_cases(parser: Parser, given: list[str], whole: list[str]) -> None:
             cases.left.add(case.number)
             continue
         sys.argv[1:] = sys.argv[1:] if case is first else arguments
+        if case.like == case.number and case.launch["is_unsure"]:
+            report.send("answer", case=case.number, parser=parser.library, switches=parser.switches(own))
         if parsed := _parse(parser, own, case, doubt):
             results.append((case, parsed))
             if case.like == case.number and parser.is_last:
@@ -129,7 +134,7 @@ def _parse(parser: Parser, arguments: list[str], case: Case, doubt: str) -> Pars
         given = list(dict.fromkeys(word.partition("=")[0] for word in arguments if re.match(_FLAG, word)))
         known = [name for name in parser.rules() if name.startswith("-")]
         keys = re.findall(r"""(?i)(?:key|option|value for|class_path) ['"]([\w.-]+)['"]""", refusal)
-        named = [_bare(name) for name in (*re.findall(rf"(?<![\w-]){_FLAG}", refusal), *keys)]
+        named = [bare(name) for name in (*re.findall(rf"(?<![\w-]){_FLAG}", refusal), *keys)]
         culprits = [flag for flag in given if any(_names(name, flag) for name in named)]
         message, why = f"the program refuses its arguments: {refusal}", doubt or _depends(refusal)
         if re.search(_UNKNOWN, refusal) and (unknown := [flag for flag in culprits if flag not in known]):
@@ -189,13 +194,9 @@ def _refuse(message: str, doubt: str, case: Case, **where: Any) -> None:
     report.found("note" if doubt else "error", "refused-flag", message, case=case.number, **where)
 
 
-def _bare(flag: str) -> str:
-    return flag.lstrip("-").rstrip(".+").replace("-", "_")
-
-
 def _names(name: str, flag: str) -> bool:
     """jsonargparse puts the subcommand before a key."""
-    return _bare(flag) in (name, name.partition(".")[2])
+    return bare(flag) in (name, name.partition(".")[2])
 
 
 def _without(arguments: list[str], flags: list[str]) -> list[str]:
@@ -213,24 +214,24 @@ def _misread(parser: Parser, parsed: Parsed, arguments: list[str], case: Case) -
             flag, equals, value = word.partition("=")
             texts[flag] = value if equals else "".join(arguments[index + 1 : index + 2])
     truths = {flag: text.lower() == "true" for flag, text in texts.items() if text.lower() in ("true", "false")}
-    values = {_bare(flag): value for flag, value in parsed.values.items()}
+    values = {bare(flag): value for flag, value in parsed.values.items()}
     # A bare switch means whatever the program makes it mean.
     written = {flag: truth for flag, truth in case.launch["truths"].items() if flag not in texts}
     for flag, truth in {**truths, **written}.items():
-        if isinstance(values.get(_bare(flag)), TextForSwitch) and not truth:
+        if isinstance(values.get(bare(flag)), TextForSwitch) and not truth:
             message = (
-                f"`{flag}` is false here, but the program would get the text {values[_bare(flag)]!r}, which is true"
+                f"`{flag}` is false here, but the program would get the text {values[bare(flag)]!r}, which is true"
             )
             report.found("warning", "misread-flag", message, case=case.number, flag=flag)
-        elif values.get(_bare(flag)) is (not truth):
+        elif values.get(bare(flag)) is (not truth):
             message = f"`{flag}` is {str(truth).lower()} here, but the program would get {not truth}"
-            offs = [name for name in parser.rules() if _bare(name) == f"no_{_bare(flag)}" and not truth]
+            offs = [name for name in parser.rules() if bare(name) == f"no_{bare(flag)}" and not truth]
             fix = {"fix": f"Add `{offs[0]}` to the program's arguments."} if offs and flag not in texts else {}
             report.found("error", "misread-flag", message, case=case.number, flag=flag, **fix)
     known = [name for name in parser.rules() if name.startswith("--")]
     for flag, text in texts.items():
         longer = [name for name in known if name.startswith(flag)]
-        if text[1:] and values.get(_bare(flag)) == list(text):
+        if text[1:] and values.get(bare(flag)) == list(text):
             message = f"`{flag}` is {text} here, but the program would get {list(text)}"
             report.found("error", "misread-flag", message, case=case.number, flag=flag)
         elif flag in (word.partition("=")[0] for word in parsed.rest):

@@ -58,9 +58,28 @@ def _check_cases(hydra: Any, start: dict[str, Any]) -> None:
             config := _composed(hydra, start["config_name"], list(given.overrides), given.multirun, case)
         ) is not None:
             rules = _check_config(config, task, case, given.multirun)
+            if case.launch["is_unsure"] and not _answer(config, case):
+                rules = {}
             if case.like == case.number:
                 cases.rules[case.number] = {"": "", **(rules if is_as_given else {}), **dict.fromkeys(taken, "")}
     cases.rules.setdefault(first.number, {"": ""})
+
+
+def _answer(config: Any, case: Case) -> bool:
+    """Tells what no config file shows. False if that may change with any of the config's values."""
+    from omegaconf import OmegaConf
+
+    own: Any = OmegaConf.to_container(config.hydra, resolve=False, enum_to_str=True)
+    params = own["sweeper"].get("params")
+    report.send(
+        "answer",
+        case=case.number,
+        keys=[key for key in ("name", "description") if key in config.keys()],  # noqa: SIM118 (`in` leaves out a `???`)
+        mode="MULTIRUN" if own.get("mode") == "MULTIRUN" else None,
+        params=OmegaConf.to_container(config.hydra.sweeper.params, resolve=True) if params else {},
+        sweeper=own["runtime"]["choices"].get("hydra/sweeper"),
+    )
+    return "${" not in str(params)
 
 
 def _task(function: Any) -> tuple[str, ast.FunctionDef] | None:

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from . import cases, flags, leash, report, sources
+from . import cases, flags, leash, report, sources, switches
 from .flags import Parsed, Parser
 from .rules import FLOAT, INT, TEXT, TRUTH, one_of
 
@@ -95,7 +95,9 @@ def of_argparse(parser: Any, is_last: bool = True) -> Parser:
         found, rest = (parser.parse_args(arguments), []) if is_last else parser.parse_known_args(arguments)
         return Parsed(_by_flag(parser, vars(found)), rest)
 
-    return Parser(parse, lambda: _argparse_rules(parser), is_last, abbreviates=True)
+    return Parser(
+        parse, lambda: _argparse_rules(parser), is_last, True, "", functools.partial(switches.of_argparse, parser)
+    )
 
 
 def _argparse(module: Any) -> None:
@@ -136,7 +138,7 @@ def _transformers(module: Any) -> None:
                 real(parser, arguments, *more, **options)
             return Parsed(values, [])
 
-        flags.check(Parser(parse, lambda: _argparse_rules(parser), abbreviates=True), args)
+        flags.check(of_argparse(parser)._replace(parse=parse, library="transformers"), args)
         flags.finish()
 
     def from_file(real: Any, parser: Any, args: dict[str, Any], allow_extra_keys: bool = False) -> None:
@@ -177,7 +179,7 @@ def _jsonargparse(module: Any) -> None:
             named = ((flag, action) for action in _actions(parser) for flag in action.option_strings)
             return _agreed((name, rule(action)) for flag, action in named for name in (flag, f".{flag[2:]}"))
 
-        flags.check(Parser(parse, rules), args)
+        flags.check(Parser(parse, rules, library="jsonargparse"), args)
 
     before(module.ArgumentParser, "parse_args", hook)
 
@@ -218,7 +220,7 @@ def _click(module: Any) -> None:
                 name, command, arguments = command.resolve_command(context, [*protected, *context.args])
                 parent = context
 
-        flags.check(Parser(parse, lambda: seen), args)
+        flags.check(Parser(parse, lambda: seen, switches=functools.partial(switches.of_click, top)), args)
         flags.finish()
 
     for holder in vars(module).values():
@@ -249,7 +251,7 @@ def _tyro(module: Any) -> None:
             return Parsed(getattr(built, "keywords", {}), [])
 
         if not options.get("return_parser"):
-            flags.check(Parser(parse, rules), args)
+            flags.check(Parser(parse, rules, library="tyro"), args)
             flags.finish()
 
     definition.__init__ = note

@@ -174,10 +174,15 @@ class Program:
             inert[rules.ALL] = rules.ANYTHING
         own = sorted(filter(sources.is_own, files))
         searched = {*map(os.path.abspath, sys.path), *sys.path_importer_cache, *map(os.path.dirname, own)}
+        scratch, standard = os.environ["EXPCOMPILE_SCRATCH"], os.path.dirname(os.__file__)
         site: Any = sys.modules.get("site")
         return {
             "files": sorted(files),
-            "own": own,
+            "modules": sorted(
+                file
+                for file in {*(module.get("__file__") for module in modules), *sources.texts} & files
+                if file.endswith(".py") and not (sources.is_installed(file) or file.startswith((scratch, standard)))
+            ),
             "path": [*map(os.path.abspath, sys.path), *filter(None, [getattr(site, "USER_SITE", None)])],
             "searched": sorted(
                 folder

@@ -101,7 +101,7 @@ def _settings(
     elif is_point or hydra.is_multirun:
         wanted = _job_settings(hydra, parent, name, is_point)
         yield from words(*ONE_JOB)
-    elif hydra.composed is None and not hydra.settings:  # its config may yet ask for a multirun
+    elif hydra.unsure or (hydra.composed is None and not hydra.settings):  # its config may yet ask for a multirun
         wanted["hydra.sweep.dir"] = wanted["hydra.run.dir"]
     if processes > 1:
         wanted["hydra.output_subdir"] = word(hydra_quoted(".hydra/rank${oc.env:RANK,0}"))

@@ -33,6 +33,7 @@ class LaunchCommand(NamedTuple):
     needs_hostfile: bool = False
     set_up: list[Word] | None = None  # the shell function that each task calls first, and its arguments
     hides_failures: bool = False  # the launcher may exit 0 though a rank did not
+    has_guard: bool = False  # templates/lib/value_guard.py watches the program
 
     @property
     def logs_ranks(self) -> bool:

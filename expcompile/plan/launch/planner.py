@@ -1,19 +1,19 @@
 """From a resolved config to its launch plan."""
 
-from expcompile.hydra_app.detection import GROUP, PRIMARY
+from expcompile.hydra_app.detection import GROUP, PRIMARY, SWEEPER_PARAMS
 from expcompile.lint.checks import check_launch
 from expcompile.plan.fingerprint import fingerprint_of, inputs
 from expcompile.plan.launch.directives import plan_directives, plan_srun
 from expcompile.plan.launch.environment import exporting, plan_environment
 from expcompile.plan.launch.launch_plan import LaunchPlan
-from expcompile.plan.launch.launchers import plan_launch
+from expcompile.plan.launch.launchers import LaunchCommand, plan_launch
 from expcompile.plan.launch.preflight_checks import plan_checks, switched_on
 from expcompile.plan.launch.process_layout import plan_process_layout
-from expcompile.plan.launch.program import SweepVariables, config_text, plan_program
+from expcompile.plan.launch.program import UNIT_DIR, SweepVariables, config_text, plan_program
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.meta_keys import StageOnly
 from expcompile.yaml.nodes import Map
-from expcompile.yaml.words import shown
+from expcompile.yaml.words import Expression, shown, word
 
 
 def plan_one_launch(
@@ -30,6 +30,8 @@ def plan_one_launch(
 
         container = plan_container(config, environment)
     launch = plan_launch(config, layout, plan_program(config, sweep_variables, layout.processes), environment)
+    if config.unsure:
+        launch = _guarded(launch, config, is_point=bool(sweep_variables))
     directives = plan_directives(config, layout, config.settings.launch.num_gpus)
     checks = plan_checks(config, environment, launch, container, directives)
     if layout.uses_srun or container:
@@ -53,3 +55,13 @@ def plan_one_launch(
         stage_node=stage_node,
     )
     return launch_plan._replace(warnings=[*config.warnings, *check_launch(launch_plan)])
+
+
+def _guarded(launch: LaunchCommand, config: ResolvedConfig, is_point: bool) -> LaunchCommand:
+    """An app that is not held to one job sweeps its own parameters."""
+    is_one_job = is_point or (config.hydra is not None and config.hydra.is_multirun and not config.hydra.params)
+    if not (unsure := [name for name in config.unsure if name != SWEEPER_PARAMS or is_one_job]):
+        return launch
+    path = word(UNIT_DIR, "/.guard", Expression("${PYTHONPATH:+:$PYTHONPATH}"))
+    exports = [*launch.exports, ("EXPCOMPILE_UNSURE", word(" ".join(unsure))), ("PYTHONPATH", path)]
+    return launch._replace(exports=exports, has_guard=True)

@@ -43,7 +43,7 @@ def before_sweeping(document: Document, axes: Iterable[Axis]) -> HydraContent | 
     shared = (Assignment(cell.key, cell.node) for axis in axes if axis.size == 1 for row in axis.rows() for cell in row)
     own = [assignment for assignment in shared if not document.meta_key(assignment.key)]
     layers = stack(document._replace(content_overrides=(*document.content_overrides, *own)))[0]
-    return hand_over(layers, program.app, program.config_mode, partly=True)
+    return hand_over(layers, program, partly=True)
 
 
 def sweeper_axes(hydra: HydraContent, reader: AxisReader, taken: set[str], multirun: bool) -> list[Axis]:
