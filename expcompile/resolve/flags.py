@@ -45,10 +45,9 @@ class ProgramArguments(Arguments):
     def option(self, flag: str) -> Option | None:
         if (option := self.parser.option(flag)) or bare_flag(flag) not in self.switches:
             return option
-        on, off, is_switch = self.switches[bare_flag(flag)]
-        return Option(
-            (flag,), on=None if on is None else (*on,), off=None if off is None else (*off,), is_switch=is_switch
-        )
+        *spellings, is_switch = self.switches[bare_flag(flag)]
+        on, off = (None if spelling is None else tuple(spelling) for spelling in spellings)
+        return Option((flag,), on=on, off=off, is_switch=is_switch)
 
     def falses(self, content: Map, references: References) -> Iterator[Word]:
         """Those of the `train_args` form. It warns of one that the program's source shows no way to say."""
@@ -72,12 +71,27 @@ class ProgramArguments(Arguments):
                 form = "json"  # with dotted flags, each item of a dict would arrive as text
         if form in ("json", "python"):
             return [word(flag), word(*self._encoded(reader, node, name, path, form))]
-        if isinstance(node, Seq) and form == "repeated":
-            return [w for value in self.values(reader, node, name, path) for w in with_values(flag, [value])]
-        if isinstance(node, Seq) and form == "commas":
-            parts = [part for value in self.values(reader, node, name, path) for part in (",", *value)]
+        if isinstance(node, Map):
+            return super().spelt(reader, node, name, path, flag)
+        return self._list(reader, node, name, path, flag, form or "")
+
+    def _list(self, reader: Reader, node: Seq, name: str, path: KeyPath, flag: str, form: str) -> list[Word]:
+        if null := next(filter(is_null, node.items), None):
+            message = f"the list `{name}` holds a null, which no word can say, so the items after it would move up"
+            raise bad_input("wrong-type", message, null.at, "Write the word that the program takes, such as None.")
+        items = [followed(reader, item, f"{name}.{i}", (*path, i)) for i, item in enumerate(node.items)]
+        if form == "groups" and items and all(isinstance(item, Seq) for item, _ in items):
+            return [w for item, at in items for w in with_values(flag, self.values(reader, item, name, at))]
+        values = self.values(reader, node, name, path)
+        if form == "repeated":
+            if not values and (option := self.option(flag)) and option.default not in (None, False):
+                message = f"`{name}` is empty, but `{flag}` cannot say so, and the program would take its default"
+                raise bad_input("wrong-type", message, node.at, "For that default, write null.")
+            return [w for value in values for w in with_values(flag, [value])]
+        if form == "commas":
+            parts = [part for value in values for part in (",", *_in_csv(value))]
             return [word(flag, "=", *parts[1:])]
-        return super().spelt(reader, node, name, path, flag)
+        return with_values(flag, values)
 
     def _scalar(self, reader: Reader, node: Scalar, name: str, path: KeyPath, flag: str) -> list[Word]:
         value = JobText().read(reader, node, name, path)
@@ -147,6 +161,12 @@ class ProgramArguments(Arguments):
 
 def _quoted(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
+
+
+def _in_csv(value: Word) -> Word:
+    if not any(isinstance(part, str) and re.search('[,"]', part) for part in value):
+        return value
+    return word('"', *(part.replace('"', '""') if isinstance(part, str) else part for part in value), '"')
 
 
 def _swept(value: Word) -> str | None:

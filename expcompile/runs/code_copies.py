@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from expcompile.attempts import CodeVersion
 from expcompile.files import read_text
@@ -43,8 +43,7 @@ def renew_code(change: FolderChange, notify: Notify, folders: Iterable[str] | No
     if folders is None:
         return_output(run)
     sources = Sources(**record.snapshot_of)
-    outside = (read_text(f"{record.snapshot}/.expcompile/outside") or "").splitlines()  # modules at which a job stopped
-    sources = sources._replace(folders=sorted({*sources.folders, *map(os.path.dirname, outside)}))
+    sources = sources._replace(folders=sorted({*sources.folders, *_edited_outside(record.snapshot)}))
     snapshot = store.surveyed(sources, os.path.dirname(record.snapshot))
     last = record.code_versions[-1]
     if os.path.isdir(last.snapshot or "") and last.digest == store.copy_files(snapshot.tree):
@@ -55,6 +54,14 @@ def renew_code(change: FolderChange, notify: Notify, folders: Iterable[str] | No
     copy = os.path.basename(run.record.snapshot or "")
     earlier = "" if folders is None else read_text(f"{run.folder}/{NEWER}") or ""
     change.write(NEWER, earlier + "".join(f"{task}\t{copy}\n" for task in (["all"] if folders is None else folders)))
+
+
+def _edited_outside(copy: str) -> Iterator[str]:
+    """The folders of the modules that jobs have imported from outside the copy, and that have changed since."""
+    for file in (read_text(f"{copy}/.expcompile/outside") or "").splitlines():
+        with contextlib.suppress(OSError):
+            if os.path.getmtime(file) > os.path.getmtime(f"{copy}/.expcompile/began"):
+                yield os.path.dirname(file)
 
 
 def return_output(run: RunFolder) -> None:

@@ -105,7 +105,9 @@ def _calls(module: Module, pattern: str) -> list[ast.Call]:
 
 
 def _literal(node: ast.AST | None) -> Any:
-    return None if node is None else node.value if isinstance(node, ast.Constant) else COMPUTED
+    if node is None or (isinstance(node, ast.List | ast.Tuple) and not node.elts):
+        return None
+    return node.value if isinstance(node, ast.Constant) else COMPUTED
 
 
 def _keyword(call: ast.Call, name: str) -> ast.expr | None:
@@ -180,7 +182,7 @@ def _taking_a_value(option: Option, call: ast.Call, module: Module, default: Any
         on=(option.flag,) if _source(call, "const") == "True" else (option.flag, yes),
         off=() if not option.required and (default is False or (default is None and is_text)) else (option.flag, no),
         is_switch=is_switch,
-        several="repeated" if _source(call, "action") == "append" and not _keyword(call, "nargs")
+        several=("groups" if _keyword(call, "nargs") else "repeated") if _source(call, "action") == "append"
         else "json" if kind.endswith(("json.loads", "safe_load"))
         else "python" if kind.endswith("eval") and not _keyword(call, "nargs")
         else "",

@@ -29,16 +29,14 @@ def _argparse(result, parser, *_, **__):
     bases = {base.__module__.partition(".")[0] for base in type(parser).__mro__}
     library = min(bases & {"transformers", "jsonargparse"}, default="")
     for action in (action for action in parser._actions if action.option_strings):
-        value, stores_false = getattr(result[0], action.dest, None), action.const is False
+        value = getattr(result[0], action.dest, None)
         offs = [a.option_strings[-1] for a in parser._actions if a.dest == action.dest and a.const is False]
         offs += action.option_strings[-1:] * (type(action).__name__ == "BooleanOptionalAction")
         if value is None and (offs or "bool" in getattr(action.type, "__name__", "")):
             value = True  # None leaves it to the program
-        names = (
-            [action.dest] * (not action.dest.startswith("no_"))
-            if stores_false
-            else [action.dest, *action.option_strings]
-        )
+        names = [action.dest, *action.option_strings]
+        if action.const is False:  # `--no-cache` is false when it is left out, though it then stores true
+            names = [] if action.dest.startswith("no_") else [action.dest]
         for name in names:
             _check(name, value, _fix(library) if library else _fix("values" * (action.nargs != 0), offs))
 
@@ -69,16 +67,12 @@ def _hydra(config, *_, **options):
         return
     for key in ("name", "description"):
         if key in _UNSURE and key in config.keys():  # noqa: SIM118 (`in` leaves out a `???`)
-            sys.exit(
-                f"expcompile: the app has a `{key}`, and the file's does not reach it. Add the override {key}=VALUE."
-            )
+            sys.exit(f"expcompile: the file's `{key}` does not reach the app. Add the override {key}=VALUE.")
     given = {override.partition("=")[0].lstrip("+~") for override in config.hydra.overrides.task}
     is_basic = config.hydra.sweeper.get("_target_", "").endswith(".BasicSweeper")
     for key in (config.hydra.sweeper.params or ()) if is_basic and "hydra.sweeper.params" in _UNSURE else ():
         if key.lstrip("+~") not in given:
-            sys.exit(
-                f"expcompile: the app's `hydra.sweeper.params` are not swept. Add the override {key}=VALUES, with -m."
-            )
+            sys.exit(f"expcompile: `hydra.sweeper.params` are not swept. Add the override {key}=VALUES, with -m.")
 
 
 # By module: the function that is watched, and what looks at its result and its arguments.
@@ -108,6 +102,7 @@ def _watch(module):
         return result
 
     if real:
+        watched.__wrapped__ = real  # jsonargparse reads the signature
         setattr(holder, name, watched)
 
 

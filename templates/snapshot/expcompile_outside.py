@@ -14,45 +14,53 @@ _STARTED = time.time()
 _STANDARD = os.path.dirname(os.__file__) + "/"
 _CACHES = ("/.", "/cache/", "/torchinductor", "/torch_extensions/", "/transformers_modules/", "/datasets_modules/")
 _SKEW = 30  # seconds by which the clocks of two file systems may differ
+_listed = set()
 
 
-def note_generated(real):
+def note_generated(file):
     """The job is writing this file."""
-    if real.endswith(".py") and _is_users(real):
-        _append("written", real)
+    if str(file).endswith(".py") and _is_users(os.path.realpath(str(file))):
+        _append("written", os.path.realpath(str(file)))
 
 
 def refuse_if_edited(name, path):
-    """`path` is about to run as the module `name`."""
+    """`path` is about to run as the module `name`. It is listed in `outside`, for `retry` to copy once it is edited."""
     if path.startswith(_STANDARD) or "-packages/" in path or "expcompile" in name:
         return
     try:
         real = os.path.realpath(path)
-        if not _is_edited(real):
+        if not _is_users(real):
+            return
+        is_old = os.path.getmtime(real) <= os.path.getmtime(_HERE + "/began")
+        if not (is_old or _is_edited(real)):
             return
     except OSError:
         return
-    _append("outside", real)
-    said = f"expcompile: {real} has changed since the job was submitted, and the snapshot has no copy of it."
-    print(said, "`expcompile retry` runs all code as it is now.", file=sys.stderr, flush=True)
-    sys.stdout.flush()
-    os._exit(1)  # an `except` around the import would go on without the module
+    if not _listed:
+        _listed.update(_lines("outside"))
+    if real not in _listed:
+        _append("outside", real)
+    if not is_old:
+        said = f"expcompile: {real} has changed since the job was submitted, and the snapshot has no copy of it."
+        print(said, "`expcompile retry` runs all code as it is now.", file=sys.stderr, flush=True)
+        sys.stdout.flush()
+        os._exit(1)  # an `except` around the import would go on without the module
 
 
 def _is_users(real):
-    """Not installed, and not in a library's cache."""
+    """Not the copy, not installed, and not in a library's cache."""
+    if real.startswith(REAL_COPY + "/") or "-packages/" in real:
+        return False
     below = os.path.dirname(real)[len(os.path.commonpath([real, REAL_COPY]).rstrip("/")) :] + "/"
     named = (path for name, path in os.environ.items() if "CACHE" in name or name in ("HF_HOME", "TORCH_HOME"))
     caches = [os.path.realpath(path) + "/" for path in named if path.startswith("/")]
-    is_elsewhere = real.startswith((REAL_COPY + "/", *(path for path in caches if not REAL_COPY.startswith(path))))
-    return not (is_elsewhere or "-packages/" in real or any(part in below for part in _CACHES))
+    is_named = any(real.startswith(path) and not REAL_COPY.startswith(path) for path in caches)
+    return not (is_named or any(part in below for part in _CACHES))
 
 
 def _is_edited(real):
     file, began = os.stat(real), os.stat(_HERE + "/began")
-    if file.st_mtime <= began.st_mtime or not _is_users(real) or b"generated" in _bytes(real)[:200].lower():
-        return False
-    if os.fsencode(real) in _bytes(_HERE + "/written")[int(_bytes(_HERE + "/offset")) :].split(b"\n"):
+    if b"generated" in _bytes(real)[:200].lower() or real in _lines("written", int(_bytes(_HERE + "/offset") or 0)):
         return False
     skew = _SKEW * (file.st_dev != began.st_dev)
     if file.st_mtime < _time_of(_HERE + "/started") - skew:
@@ -70,8 +78,15 @@ def _time_of(marker):
 
 
 def _bytes(path):
-    with open(path, "rb") as file:
-        return file.read()
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def _lines(name, start=0):
+    return os.fsdecode(_bytes(f"{_HERE}/{name}")[start:]).split("\n")
 
 
 def _append(name, line):

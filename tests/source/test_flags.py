@@ -30,6 +30,7 @@ parser.add_argument("--evaluated", type=ast.literal_eval, default=True)
 parser.add_argument("--counted", type=int, default=1)
 parser.add_argument("--tags", action="append")
 parser.add_argument("--sizes", type=int, nargs="+")
+parser.add_argument("--pairs", type=int, nargs="+", action="append")
 parser.add_argument("--options", type=json.loads)
 parser.add_argument("--mode")
 report(vars(parser.parse_args()))
@@ -105,7 +106,8 @@ PROGRAMS = {
     "jsonargparse": (JSONARGPARSE, "use_amp plain data"),
 }
 VALUES = {
-    "tags": ["a", "b c"],
+    "tags": ["a", "b c", 'd,"e'],
+    "pairs": [[1, 2], [3]],
     "sizes": [64, 128],
     "options": {"min_lr": 1e-6, "on": False, "say": 'a "b"', "inner": {"steps": [1, None]}},
     "limit": None,
@@ -231,6 +233,15 @@ def test_a_false_that_may_not_arrive_is_refused_until_the_parser_is_named(projec
     assert [(p.code, p.severity, p.at.line) for p in check("e.yaml")] == [("unknown-switch", "error", 2)]
     assert arguments(project, text, "launch.parser=values") == ["--amp", "false"]
     assert arguments(project, text, "launch.parser=plain") == []
+
+
+@pytest.mark.parametrize(("value", "said"), [("[1, null, 2]", "holds a null"), ("[]", "would take its default")])
+def test_a_list_that_would_arrive_changed_is_refused(project, value, said):
+    project.write(
+        "train.py", "import typer\ndef main(sizes: list[int] = [1], tags: list[str] = []): ...\ntyper.run(main)"
+    )
+    project.write("e.yaml", f"launch: {{config_style: flags}}\ntags: []\nsizes: {value}")
+    assert [(p.at.line, said in p.message) for p in check("e.yaml")] == [(3, True)]
 
 
 def test_a_false_for_a_program_that_shows_no_parser_is_left_out_with_a_warning(project):
