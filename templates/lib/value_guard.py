@@ -120,6 +120,10 @@ sys.meta_path.insert(0, _Finder)
 for _name in _WATCHED.keys() & sys.modules.keys():
     _watch(sys.modules[_name])
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
-if PathFinder.find_spec("sitecustomize"):  # the one that this file hides
-    sys.modules["_expcompile_guard"] = sys.modules.pop("sitecustomize")
-    __import__("sitecustomize")
+_rest = [entry for entry in sys.path if not (entry.endswith("/.expcompile") and "_expcompile_snapshot" in sys.modules)]
+_hidden = PathFinder.find_spec("sitecustomize", _rest)
+if _hidden and _hidden.loader:
+    from importlib.util import module_from_spec
+
+    sys.modules["_expcompile_guard"], sys.modules[__name__] = sys.modules[__name__], module_from_spec(_hidden)
+    _hidden.loader.exec_module(sys.modules[__name__])
