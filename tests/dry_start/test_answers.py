@@ -99,6 +99,14 @@ def test_a_program_that_was_not_asked_is_stopped_before_it_gets_true(project, in
     assert (status, "got " in said, "`amp` is false" in said, fix in said) == (1, False, True, True), said
 
 
+def test_it_is_stopped_behind_a_shell_script_that_replaces_pythonpath(project, install):
+    install(ARGPARSE)
+    project.write("go.sh", f'PYTHONPATH={os.environ["PYTHONPATH"]} python train.py "$@"')
+    run = load(project, "launch: {command: [bash, go.sh], num_gpus: 0, args: {amp: false}}").start("local")
+    assert got(run) == []
+    assert "`amp` is false" in (run.path / "log.err").read_text()
+
+
 def test_a_false_that_arrives_stops_nothing_and_hides_no_sitecustomize(project, install):
     install(ARGPARSE)
     project.write("own/sitecustomize.py", "print('own hook')")
