@@ -176,13 +176,11 @@ class Program:
         searched = {*map(os.path.abspath, sys.path), *sys.path_importer_cache, *map(os.path.dirname, own)}
         scratch, standard = os.environ["EXPCOMPILE_SCRATCH"], os.path.dirname(os.__file__)
         site: Any = sys.modules.get("site")
+        loaded = files & {*(module.get("__file__") for module in modules), *sources.texts}
+        outside = (file for file in loaded if not (sources.is_installed(file) or file.startswith((scratch, standard))))
         return {
             "files": sorted(files),
-            "modules": sorted(
-                file
-                for file in {*(module.get("__file__") for module in modules), *sources.texts} & files
-                if file.endswith(".py") and not (sources.is_installed(file) or file.startswith((scratch, standard)))
-            ),
+            "modules": sorted(file for file in outside if file.endswith(".py")),
             "path": [*map(os.path.abspath, sys.path), *filter(None, [getattr(site, "USER_SITE", None)])],
             "searched": sorted(
                 folder
