@@ -16,6 +16,7 @@ from expcompile.yaml.words import Expression, Var, Word, expanded, filled, liter
 
 CODE = Var("EXPCOMPILE_CODE")  # the copy of /a/b is $EXPCOMPILE_CODE/a/b
 _PYTHON_PATH = word(CODE, "/.expcompile", Expression("${PYTHONPATH:+:$PYTHONPATH}"))
+_JOIN = word('source "$EXPCOMPILE_CODE/.expcompile/task.sh" && read_as_submitted "$EXPCOMPILE_CODE"')
 _LOSES_HOOK = re.compile(r"(?m)python[\d.]*(?: -\w+)* -[a-zBOS]*[IE]|PYTHONPATH=(?!.*\$\{?PYTHONPATH)|env -i")
 _STARTS_PYTHON = re.compile(r"\.py\b|\s-m\s|\bpython[\d.]*\s")
 
@@ -137,7 +138,7 @@ def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
     environment, container, launch = launch_plan.environment, launch_plan.container, launch_plan.launch
     if container:
         environment = environment._replace(
-            inner_set_up=[SetUp("code", word('read_as_submitted "$EXPCOMPILE_CODE"')), *environment.inner_set_up],
+            inner_set_up=[SetUp("code", _JOIN), *environment.inner_set_up],
             inner_exports=[*environment.inner_exports, ("PYTHONPATH", _PYTHON_PATH)],
         )
         container = container._replace(paths=[*container.paths, word(CODE), *map(word, tree.roots)])
