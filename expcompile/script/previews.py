@@ -1,10 +1,13 @@
 """The short texts that the printing commands give."""
 
 import os
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from expcompile.bundled import TEMPLATES
 from expcompile.errors import UsageError
 from expcompile.hydra_app.check_command import check_app_command
 from expcompile.hydra_app.detection import GROUP
@@ -15,11 +18,15 @@ from expcompile.plan.launch.launchers import plan_launch
 from expcompile.plan.launch.program import config_text, config_with_slots, plan_program
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
+from expcompile.resolve.config import ResolvedConfig
+from expcompile.resolve.program import modules_of
 from expcompile.script.jinja import ask_bash
 from expcompile.script.quoting import comment, one_line, quote
 from expcompile.yaml.reader import parse_mapping
 from expcompile.yaml.words import Word, expanded, filled, literal, shown, word, words
 from expcompile.yaml.writer import to_yaml
+
+_GUARD = 'export EXPCOMPILE_UNSURE=$1 PYTHONPATH=${0%/*}${PYTHONPATH:+:$PYTHONPATH}\nshift\nexec "$@"\n'
 
 
 class StageSummary(NamedTuple):
@@ -55,11 +62,25 @@ def standalone_command(
         files[path] = text
     program = plan_program(config, launch_plan.sweep_variables, launch_plan.layout.processes, path or Path())
     command = plan_launch(config, launch_plan.layout, program, launch_plan.environment).command
+    if launch_plan.launch.has_guard and _is_parsed_elsewhere(config):
+        folder = Path(config.output_dir, "configs", "guard")
+        files[folder / "sitecustomize.py"] = (TEMPLATES / "lib" / "value_guard.py").read_text(encoding="utf-8")
+        files[folder / "guard.sh"] = _GUARD
+        unsure = dict(launch_plan.launch.exports)["EXPCOMPILE_UNSURE"]
+        command = [*words("bash", str(folder / "guard.sh")), unsure, *command]
     if launch_plan.container:
         from expcompile.script.container_command import in_container
 
         command = in_container(launch_plan.container, launch_plan.environment, command)
     return Command(one_line(filled(item, values) for item in command), files)
+
+
+def _is_parsed_elsewhere(config: ResolvedConfig) -> bool:
+    """Any other program's command stays short: it is not here, imports no package, or reads `sys.argv` itself."""
+    modules = list(modules_of(config.program, config.settings.launch.command))
+    names = {name.partition(".")[0] for module in modules for name in module.import_names}
+    own = (re.sub(r"(main|cli|run|pars|args)\w*\(sys\.argv", "", module.text) for module in modules)
+    return bool(names - {"", *sys.stdlib_module_names}) and not any("sys.argv" in text for text in own)
 
 
 def pipeline_commands(plan: Plan, tasks: list[Task]) -> Iterator[Command]:

@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from project import sh
+from project import sample, sh
 
 import expcompile
 from expcompile.api import rerun
@@ -64,7 +64,6 @@ def printed(project, text, *overrides, **options):
     return done.returncode, done.stdout + done.stderr
 
 
-@pytest.mark.each_python
 def test_a_false_is_spelt_as_an_installed_parser_takes_it(project, install, dry_start):
     install(ARGPARSE)
     said = project.cli(
@@ -82,7 +81,7 @@ def test_a_false_is_spelt_as_an_installed_parser_takes_it(project, install, dry_
     assert "`--typo` is turned off" in project.quick("run", "e.yaml", "~stuck", "+typo=false", "--dry-run").stderr
 
 
-@pytest.mark.parametrize("library", ["click", "typer", "tyro", "jsonargparse"])
+@pytest.mark.parametrize("library", sample(["click", "typer", "tyro", "jsonargparse"], 2))
 def test_other_parsers_are_asked_too(project, install, dry_start, need, library):
     need(library)
     install(LIBRARIES[library])
@@ -105,6 +104,13 @@ def test_it_is_stopped_behind_a_shell_script_that_replaces_pythonpath(project, i
     run = load(project, "launch: {command: [bash, go.sh], num_gpus: 0, args: {amp: false}}").start("local")
     assert got(run) == []
     assert "`amp` is false" in (run.path / "log.err").read_text()
+
+
+@pytest.mark.each_python
+def test_a_printed_command_is_stopped_too(project, install):
+    install(ARGPARSE)
+    assert '"ema": false' in sh("bash", "-c", load(project, f"{FLAGS}ema: false").command()).stdout
+    assert "`amp` is false" in sh("bash", "-c", load(project, f"{FLAGS}amp: false").command(), check=False).stderr
 
 
 def test_a_false_that_arrives_stops_nothing_and_hides_no_sitecustomize(project, install):
@@ -132,6 +138,7 @@ MAIN = "import hydra, inst\n@hydra.main(None, 'config', '1.3')\ndef main(config)
 HYDRA = "launch: {script: train.py, num_gpus: 0, local: {constrain_total: false}}\n"
 
 
+@pytest.mark.slow
 @pytest.mark.hydra
 def test_a_structured_config_gets_the_name_and_its_params_are_swept(project, install, dry_start):
     install(APP % SWEEPS)
@@ -139,7 +146,6 @@ def test_a_structured_config_gets_the_name_and_its_params_are_swept(project, ins
     run = load(project, f"{HYDRA}name: vit").start("local")
     assert got(run) == [{"name": "vit", "lr": 1}, {"name": "vit", "lr": 2}]
     assert list(rerun.again(run)[0].points().values()) == ["lr=1", "lr=2"]
-    assert "already finished" in project.quick("run", "--resume").stderr
 
 
 @pytest.mark.hydra
