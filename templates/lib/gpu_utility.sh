@@ -319,6 +319,10 @@ _run_reap() {
     for pid in "${!_run_name[@]}"; do
         kill -0 "$pid" 2>/dev/null && continue
         wait "$pid" && status=0 || status=$?
+        if ((status == 137)) && declare -F await_keeper >/dev/null; then # a point keeps its place while its program runs
+            outlives_script "${_run_log[pid]%/*}" && continue
+            await_keeper "${_run_log[pid]%/*}" 137 && status=0
+        fi
         ((status == 0)) || _run_failed+=("${_run_name[pid]} failed with exit status $status; log: ${_run_log[pid]}")
         for id in ${_run_gpus[pid]}; do _gpu_points[id]=$((_gpu_points[id] - 1)); done
         unset '_run_name[pid]' '_run_log[pid]' '_run_gpus[pid]'

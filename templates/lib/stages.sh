@@ -6,7 +6,7 @@ run_stage() { # POSITION NAME FINGERPRINT FUNCTION
     fi
     echo "[$1] $2: started" >&2
     (begin_stage "$2" "$3" && "$4") <&0 &
-    wait $!
+    wait $! || await_keeper "$folder" $?
     status=$?
     cause=$(sed -n 's/^cause=//p' "$folder/status.txt")
     ((status == 0)) || fail "$status" "stage $2 failed: ${cause:-exit status $status}; its log is $folder/log.out"

@@ -28,7 +28,7 @@ run_worker() { # ID
         begin_worker "$stage/worker_$1" "$fingerprint" "$1" "$count"
         name_worker_log "$log_folder"
         "$body"
-    ) 3>&2 || result="failed with status $?"
+    ) 3>&2 || await_keeper "$stage/worker_$1" $? || result="failed with status $?"
     printf . >>"$queue/ended"
     read -r ended <"$queue/ended"
     echo "worker $1: $result ($((count - ${#waiting[@]} + ${#ended})) of $count ended)" >&2

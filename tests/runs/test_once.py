@@ -136,38 +136,42 @@ def test_a_program_that_has_cleared_its_environment_outlives_its_shell(project, 
 
 
 @pytest.mark.parametrize(
-    ("kind", "where", "task", "ending"),
+    ("kind", "where", "task", "words"),
     [
-        ("single", "local", "a", "go"),
-        ("single", "local", "a", "fail"),
-        ("sweep", "local", "a", "go"),
-        pytest.param("single", "slurm", "a", "go", marks=cluster),
-        ("pipeline", "local", "w0", "go"),
+        ("single", "local", "a", []),
+        ("sweep", "local", "c", []),
+        ("pipeline", "local", "a", ["launch.local.constrain_total=false"]),
+        ("pipeline", "local", "w0", ["launch.local.constrain_total=false"]),
+        pytest.param("single", "slurm", "a", [], marks=cluster),
+        pytest.param("sweep", "slurm", "c", ["launch.sweep.pack=3"], marks=cluster),
     ],
 )
-def test_the_end_of_a_program_whose_script_was_killed_is_recorded(project, drill, kind, where, task, ending):
-    if kind == "pipeline":
-        drill.tell("a")
-    drill.start(kind, where, *["launch.local.constrain_total=false"] * (kind == "pipeline"))
-    until(lambda: len(drill.started()) >= {"single": 1, "sweep": 2, "pipeline": 3}[kind])
-    [row] = [row for row in drill.running() if row[1] == task]
+def test_a_program_whose_script_was_killed_finishes_and_is_not_run_again(project, drill, kind, where, task, words):
+    for other in {*TASKS[kind]} - {task}:
+        drill.tell(other)
+    drill.start(kind, where, *words)
+    [row] = until(lambda: [row for row in drill.running() if row[1] == task])
     assert not lives(drill.kill_shells(row, "script"))
-    drill.tell(task, ending)
-    until(lambda: not lives(row[-1]))
-    drill.tell("all")
-    status = drill.until_ended()
-    if ending == "fail":
-        assert (status["state"], status["exit_status"]) == ("FAILED", 1)
-    else:
-        assert "nothing to retry" in project.quick("retry", "--detach").stderr
-        assert (status["state"], drill.started()) == ("COMPLETED", TASKS[kind])
+    assert project.status()["state"] in ("RUNNING", "COMPLETING")
+    drill.tell(task)
+    assert (drill.until_ended()["state"], drill.started()) == ("COMPLETED", TASKS[kind])
+    assert "nothing to retry" in project.quick("retry", "--detach").stderr
 
 
-def test_a_program_that_its_run_stops_after_its_script_was_killed_has_not_finished(project, drill):
-    drill.start("pipeline", "local")
+@pytest.mark.parametrize(("then", "state", "exit_status"), [("fail", "FAILED", 1), ("cancel", "CANCELLED", 143)])
+def test_the_keeper_records_other_ends_too(project, drill, then, state, exit_status):
+    drill.start("single", "local")
     drill.kill_shells(drill.until_running()[0], "script")
-    assert drill.until_ended()["state"] == "FAILED"
-    until(lambda: project.status()["units"][0]["detail"] == "its script was killed, and then the program")
+    project.quick("cancel") if then == "cancel" else drill.tell("a", then)  # the program answers TERM with 0
+    status = drill.until_ended()
+    assert (status["state"], status["exit_status"]) == (state, exit_status)
+
+
+def test_the_keeper_checks_what_its_stage_was_to_create(project, drill):
+    drill.start("pipeline", "local", "+launch.stages.0.creates=[made]")
+    drill.kill_shells(drill.until_running()[0], "script")
+    drill.tell("all")
+    assert "did not create" in drill.until_ended()["detail"]
 
 
 @pytest.mark.parametrize(("which", "answer", "starts"), [("both", "If it finished", 1), ("keeper", "If not", 2)])
