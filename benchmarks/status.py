@@ -1,8 +1,10 @@
 """`expcompile status` over 1, 1,000 and 10,000 runs. Needs the Slurm lab.
 
-Two real jobs are run, and their folders are copied: nine that succeeded for each one that failed.
+Two real jobs are run, and their folders are copied: nine that succeeded for each one that failed. Each copy gets a
+path and a job id of its own, which Slurm does not list, as for any run that ended more than minutes ago.
 """
 
+import re
 import shutil
 import sys
 import tempfile
@@ -23,9 +25,11 @@ with tempfile.TemporaryDirectory() as scratch:
     commands = {}
     for count in (1, 1000, 10_000):
         for number in range(count):
-            real, copy = str(jobs[number % 10 == 9].run_dir), f"{scratch}/{count}/run_{number}"
-            record = Path(shutil.copytree(real, copy), "record.json")
-            record.write_text(record.read_text().replace(real, copy))  # or it would be recognised as a copy
+            job, copy = jobs[number % 10 == 9], f"{scratch}/{count}/run_{number}"
+            shutil.copytree(job.run_dir, copy)
+            for file in (Path(copy, "record.json"), Path(copy, "status.txt")):
+                text = file.read_text().replace(str(job.run_dir), copy)
+                file.write_text(re.sub(rf'(?<=["=]){job.job_id}\b(?=["\n])', str(5_000_000 + number), text))
         commands[count] = [Path(sys.executable).with_name("expcompile"), "status", "--output-dir", f"{scratch}/{count}"]
     costs = side_by_side(commands, 3)
 

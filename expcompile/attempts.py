@@ -55,27 +55,43 @@ class Attempt(NamedTuple):
 
 def record_from_json(data: object) -> RunRecord:
     """Raises TypeError if a field is missing or has the wrong type."""
-    record: RunRecord = _reader(RunRecord)(data)
+    record: RunRecord = _read(RunRecord, data)
     return record
 
 
+def _read(kind: Any, data: Any) -> Any:
+    """JSON as that named tuple. A null counts as a missing field."""
+    if not isinstance(data, dict):
+        raise TypeError(f"{data!r} is no {kind}")
+    values = {}
+    for name, expected, inner in _fields(kind):
+        if (value := data.get(name)) is None:
+            continue
+        if not isinstance(value, expected):
+            raise TypeError(f"{value!r} is no {expected}")
+        values[name] = value if inner is None else inner(value)
+    return kind(**values)
+
+
 @functools.cache
-def _reader(kind: Any) -> Callable[[Any], Any]:
-    """Turns JSON into that type. A null counts as a missing field, so `X | None` is read as `X`."""
-    origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
-    if origin is list:
-        return lambda data: list(map(_reader(arguments[0]), _checked(list, data)))
+def _fields(kind: Any) -> list[tuple[str, Any, Callable[[Any], Any] | None]]:
+    return [(name, *_reader(hint)) for name, hint in typing.get_type_hints(kind, globals()).items()]
+
+
+def _reader(hint: Any) -> tuple[Any, Callable[[Any], Any] | None]:
+    """The type that JSON has for it, and what reads the values within. `X | None` is read as `X`."""
+    origin, arguments = typing.get_origin(hint) or hint, typing.get_args(hint)
     if type(None) in arguments:
         return _reader(arguments[0])
-    if hasattr(kind, "_fields"):
-        fields = typing.get_type_hints(kind, globals())
-        return lambda data: kind(
-            **{k: _reader(fields[k])(v) for k, v in _checked(dict, data).items() if v is not None and k in fields}
-        )
-    return functools.partial(_checked, int | float if kind is float else origin)
+    if origin is list:
+        return list, functools.partial(_items, *_reader(arguments[0]))
+    if hasattr(hint, "_fields"):
+        return dict, functools.partial(_read, hint)
+    return int | float if hint is float else origin, None
 
 
-def _checked(kind: Any, data: Any) -> Any:
-    if not isinstance(data, kind):
-        raise TypeError(f"{data!r} is no {kind}")
-    return data
+def _items(expected: Any, inner: Callable[[Any], Any] | None, items: list[Any]) -> list[Any]:
+    for item in items:
+        if not isinstance(item, expected):
+            raise TypeError(f"{item!r} is no {expected}")
+    return list(map(inner, items)) if inner else items

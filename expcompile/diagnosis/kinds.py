@@ -21,7 +21,7 @@ class _Pattern(Text):
 
     def convert(self, text: str, node: Node, name: str) -> str:
         try:
-            matches_anything = re.search(text, "")
+            matches_anything = re.search(text, "", re.MULTILINE)  # as `Kinds` does, so it is compiled once
         except re.error as error:
             raise self.wrong(node, name, f"Python's `re` says: {error}.", text) from None
         if matches_anything:

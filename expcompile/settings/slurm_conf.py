@@ -10,17 +10,17 @@ def slurm_conf() -> str:
     """Without its comments; empty if this machine has none."""
     for path in (os.environ.get("SLURM_CONF"), "/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf"):
         if path and os.access(path, os.R_OK):
-            return _without_comments(path, os.stat(path).st_mtime_ns)
+            return re.sub(r"#.*", "", Path(path).read_text(errors="replace"))
     return ""
 
 
-@lru_cache(maxsize=1)  # `status` asks for each run
-def _without_comments(path: str, changed: int) -> str:
-    return re.sub(r"#.*", "", Path(path).read_text(errors="replace"))
-
-
 def cluster_name() -> str:
-    return os.environ.get("SLURM_CLUSTER_NAME") or _value("ClusterName", slurm_conf())
+    return os.environ.get("SLURM_CLUSTER_NAME") or _configured_name(os.environ.get("SLURM_CONF"))
+
+
+@lru_cache(maxsize=1)  # `status` asks for each run, and a cluster keeps its name
+def _configured_name(path: str | None) -> str:
+    return _value("ClusterName", slurm_conf())
 
 
 def array_size(settings: str, default: int) -> int:
@@ -30,7 +30,6 @@ def array_size(settings: str, default: int) -> int:
     return min([int(size) if size.isdecimal() else default, *map(int, lower)])
 
 
-@lru_cache(maxsize=4)
 def _value(name: str, settings: str) -> str:
-    match = re.search(rf"(?im)^\s*{name} *= *(\S+)", settings)
+    match = settings and re.search(rf"(?im)^\s*{name} *= *(\S+)", settings)
     return match[1] if match else ""

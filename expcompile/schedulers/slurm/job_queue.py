@@ -60,7 +60,8 @@ class Queue:
     def jobs_of(self, run: RunFolder) -> dict[str, QueueEntry]:
         """Those that run one of this folder's scripts, however its path was spelt."""
         found: dict[str, QueueEntry] = {}
-        for name in {run.id, os.path.basename(run.origin), os.path.basename(os.path.realpath(run.folder))}:
+        target = os.path.realpath(run.folder) if os.path.islink(run.folder) else run.folder
+        for name in {run.id, os.path.basename(run.origin), os.path.basename(target)}:
             for script in self._scripts.get(name, ()):
                 if (folder := script_folder(script)) and run.is_at(folder):
                     found |= {id: self.jobs[id] for id in self._ids[script]}
