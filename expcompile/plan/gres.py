@@ -1,8 +1,7 @@
 """Slurm's generic resources, of which GPUs are one."""
 
 import re
-
-from expcompile.tuples import NamedTuple
+from typing import NamedTuple
 
 GPU_NAMES = ("gpu", "dcu")
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem
 from expcompile.settings.experiment_file import Alternatives, Document, tidy_meta
@@ -15,7 +15,6 @@ from expcompile.settings.interpolation import Interpolator, NeedsValue, is_templ
 from expcompile.settings.meta_keys import ALTERNATIVES, WRAPPER, Launch
 from expcompile.settings.sbatch_options import Time, seconds
 from expcompile.sites.profiles import SiteProfile, choose_profile
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, from_python, is_null, map_of, merged, with_value
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Word

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, warning
 from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import PathCheck
 from expcompile.settings.secrets import is_surely_secret
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, dotted, strings, walk
 from expcompile.yaml.words import Var, Word, absolute, shown, with_home
 

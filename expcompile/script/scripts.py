@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from expcompile.errors import bad_input
 from expcompile.permissions import closed_for
@@ -19,7 +19,6 @@ from expcompile.script.jinja import render
 from expcompile.script.record import equivalent_file, plan_record
 from expcompile.script.record_comment import record_comment
 from expcompile.settings.slurm_conf import array_size, slurm_conf
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.words import literal
 
 

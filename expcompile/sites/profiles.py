@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location, bad_input, did_you_mean
 from expcompile.files import list_folder
@@ -13,7 +14,6 @@ from expcompile.settings.field_types import Reader, References, Text
 from expcompile.settings.sections import Record
 from expcompile.settings.slurm_conf import cluster_name
 from expcompile.sites.profile_format import Match, Site, Terms
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.files import read_text
 from expcompile.yaml.nodes import Map, Scalar, is_null, merged
 from expcompile.yaml.reader import parse, parse_mapping

@@ -4,10 +4,9 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, bad_input
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.nodes import KeyPath, Scalar, dotted, undotted
 from expcompile.yaml.reader import MAX_DEPTH
 from expcompile.yaml.words import joined

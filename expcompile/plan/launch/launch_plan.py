@@ -1,7 +1,7 @@
 """One launch, fully decided: that of a single run, of one kind of sweep point, or of a stage."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import Problem
 from expcompile.plan.launch.directives import Directives
@@ -12,7 +12,6 @@ from expcompile.plan.launch.process_layout import ProcessLayout
 from expcompile.plan.launch.program import SweepVariables
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.meta_keys import StageOnly
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.nodes import Map
 from expcompile.yaml.words import Word, variables
 

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import Location, bad_input
 from expcompile.plan.launch.directives import Directives
@@ -14,7 +14,6 @@ from expcompile.resolve.config import ResolvedConfig, framework_of
 from expcompile.resolve.required_paths import NeededPath
 from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.sbatch_options import megabytes
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.nodes import Scalar, find, is_null
 from expcompile.yaml.words import Var, Word, absolute, folder_of, literal, shown, variables, with_home, word, words
 

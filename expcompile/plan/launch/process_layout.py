@@ -1,8 +1,9 @@
 """Choosing the launcher, and how many processes it starts where."""
 
+from typing import NamedTuple
+
 from expcompile.errors import bad_input
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.tuples import NamedTuple
 
 
 class ProcessLayout(NamedTuple):

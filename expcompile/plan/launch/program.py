@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from expcompile.hydra_app.detection import GLOBAL_PACKAGE
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.resolve.program import modules_of
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.nodes import Map
 from expcompile.yaml.words import Var, Word, literal, word, words
 from expcompile.yaml.writer import to_template

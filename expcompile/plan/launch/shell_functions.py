@@ -1,13 +1,13 @@
 """The shell functions of one launch: which of them run in a new bash, and what each of those needs."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from expcompile.plan.launch.environment import IMAGE_VARIABLES, Exports, names_in
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.plan import Plan
 from expcompile.resolve.config import ResolvedConfig, framework_of
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.words import Expression, Word, folder_of, shown, word, words
 
 _PYXIS_OPTIONS = word(Expression("${container_options[@]}"))

@@ -1,7 +1,7 @@
 """`${stage:NAME}`, `${output:NAME.KEY}` and `${gathered:NAME}`: how a stage names the folders of those before it."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 from expcompile.errors import bad_input, did_you_mean
 from expcompile.plan.pipeline.stages import Stage, stage_document
@@ -49,13 +49,13 @@ def referred_to(root: Map, texts: Iterable[tuple[KeyPath, Scalar]]) -> tuple[set
     return found, [node for _, node in left]
 
 
-def _texts_at(root: Map, path: KeyPath) -> Iterator[tuple[KeyPath, Scalar]]:
+def _texts_at(root: Map, path: KeyPath) -> list[tuple[KeyPath, Scalar]]:
     node: Node | None = root
     for depth, key in enumerate(path):
         if isinstance(node, Scalar):  # it may refer to the mapping that holds the rest
             return strings(node, path[:depth])
         node = node and child(node, key)
-    return strings(node, path) if node else iter(())
+    return strings(node, path) if node else []
 
 
 def with_folders(
