@@ -14,7 +14,8 @@ COPIES = "compiled"  # in the snapshot's own folder. The copies lie as the files
 _NAME = re.compile(r"[^.]+|.*\.(so(\.\d+)*|jar|out|exe|x|bin)")
 _BUILD_FOLDER = re.compile(r"(?i)(.*[_-])?(bin|build|lib(64)?|target|release|debug|install)([_.-].*)?")
 _NOT_BUILT_HERE = frozenset(("pyvenv.cfg", "conda-meta", ".snapshots", "record.json"))
-_MAX_COPIED_BYTES = 32 << 20  # in all. Others get a hard link, which a linker replaces but `cp` overwrites.
+# A hard link costs nothing. It outlasts a linker, which makes a new file, but not `cp`. So small files are copied.
+_SMALL_BYTES, _MAX_SMALL_BYTES, _MAX_COPIED_BYTES = 1 << 20, 4 << 20, 64 << 20
 # Folders that hold no source are searched only so far, since most hold data.
 _MAX_FOLDERS, _MAX_ENTRIES, _MAX_BUILD_ENTRIES, _MAX_DEPTH = 300, 50, 1000, 4
 
@@ -72,7 +73,7 @@ def stamps(paths: list[str]) -> bytes:
 def keep_compiled(paths: list[str], own: str) -> dict[str, os.stat_result | None]:
     """Gives the files, and for each that has no copy of its own, the facts by which a job knows it."""
     kept: dict[str, os.stat_result | None] = {}
-    room = _MAX_COPIED_BYTES
+    copied = 0
     os.mkdir(f"{own}/{COPIES}", 0o700)
     for path in paths:
         copy = f"{own}/{COPIES}{path}"
@@ -82,9 +83,16 @@ def keep_compiled(paths: list[str], own: str) -> dict[str, os.stat_result | None
                 os.symlink(os.readlink(path), copy)
                 continue
             kept[path] = facts = os.stat(path)
-            if facts.st_size > room // 8:
-                os.link(path, copy)
-            else:
+            is_small = facts.st_size <= min(_SMALL_BYTES, _MAX_SMALL_BYTES - copied)
+            if (is_small or not _link(path, copy)) and copied + facts.st_size <= _MAX_COPIED_BYTES:
                 shutil.copy2(path, copy)
-                kept[path], room = None, room - facts.st_size
+                kept[path], copied = None, copied + facts.st_size
     return kept
+
+
+def _link(path: str, copy: str) -> bool:
+    try:
+        os.link(path, copy)
+    except OSError:  # as across file systems
+        return False
+    return True

@@ -103,7 +103,8 @@ def take(snapshot: Snapshot) -> str:
             programs = compiled.keep_compiled(compiled.compiled_files(tree), own)
         _write(f"{own}/programs", programs)
         _write_helpers(own, snapshot, digest)
-        os.close(os.open(f"{store}/{_WRITTEN}", os.O_WRONLY | os.O_CREAT, 0o600))
+        with open(os.open(f"{store}/{_WRITTEN}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as written:
+            written.write(b"\n")  # so that running jobs list again what they go on writing
         os.symlink(f"../../{_WRITTEN}", f"{own}/written")
         _write(f"{own}/offset", [str(os.path.getsize(f"{own}/written"))])
         preload.write_index(own, snapshot, programs)

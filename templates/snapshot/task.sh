@@ -22,15 +22,22 @@ read_as_submitted() { # SNAPSHOT: from here on, this shell and all that it start
         [[ $link -ef $own && $link != *[[:space:]:]* ]] && own=$link || own=/dev/null
     fi
     if enable -f "$own/expcompile_preload.so" expcompile_preload 2>/dev/null && expcompile_preload on; then return 0; fi
-    [[ -z ${EXPCOMPILE_UNHOOKED-} ]] || require_unchanged "$1" "$EXPCOMPILE_UNHOOKED"
+    [[ -z ${EXPCOMPILE_UNHOOKED-} ]] || { require_unchanged "$1" "$EXPCOMPILE_UNHOOKED" && snapshot_lacks_library=1; }
 }
 
-tell_library() { [[ $(type -t expcompile_preload) != builtin ]] || expcompile_preload "$1"; }
+tell_library() { builtin expcompile_preload "$1" 2>/dev/null || :; }
 
 require_unchanged() { # SNAPSHOT other|all: without the library. Python's hook still gives Python its own files.
-    local own=$1/.expcompile path copy changed=() scripts=() why='this node or container cannot load its library'
+    local path why='this node or container cannot load the library that does that'
+    [[ -e $1/.expcompile/expcompile_preload.so ]] || why='the machine that submitted it has no working C compiler'
+    path=$(list_changed "$@")
+    [[ -z $path ]] || fail 3 "${path%%$'\n'*} has changed since the job was submitted, and the job cannot be given its copy: $why. \
+\`expcompile retry\` runs all code as it is now; if the job itself writes that file, set launch.snapshot=false"
+}
+
+list_changed() { # SNAPSHOT other|all
+    local own=$1/.expcompile path copy changed=() scripts=()
     local loses_hook='PYTHONPATH=|python[0-9.]*( -[a-zA-Z]+)* -[a-zBOS]*[IE]|env -i'
-    [[ -e $own/expcompile_preload.so ]] || why='the machine that submitted it has no working C compiler'
     while IFS= read -r path; do
         copy=$1$path
         [[ -f $copy && ! -L $copy && $path != *.md && $path != */.git* ]] || continue
@@ -42,18 +49,17 @@ require_unchanged() { # SNAPSHOT other|all: without the library. Python's hook s
     for path in ${changed[@]+"${changed[@]}"}; do
         [[ $2 == all || $path != *.py ]] || continue
         [[ $path != *.y*ml ]] || ! grep -qsE '^(launch|slurm):' "$1$path" || continue # an experiment file
-        ! tail -c "+$(($(<"$own/offset") + 1))" "$own/written" | grep -qxF -- "$path" || continue
-        fail 3 "$path has changed since the job was submitted, and the job cannot be given the copy: $why. \`expcompile retry\` runs all code as it is now"
+        tail -c "+$(($(<"$own/offset") + 1))" "$own/written" | grep -qxF -- "$path" || printf '%s\n' "$path"
     done
-    return 0
 }
 
 leave_snapshot() { # when it ends. Files move only once no task can have them open.
     [[ ${snapshot_shell-} == "$BASHPID" ]] || return 0
-    local PATH=${first_path-$PATH}
+    local PATH=${first_path-$PATH} mark
     snapshot_shell=
-    tell_library off
-    cat "$EXPCOMPILE_CODE"/.expcompile/marks/*.log >&2 2>/dev/null
+    [[ -z ${snapshot_lacks_library-} ]] || list_changed "$EXPCOMPILE_CODE" "$EXPCOMPILE_UNHOOKED" |
+        sed 's/.*/expcompile: & changed while this task ran, and a program may have read the new file/' >&2
+    for mark in "$EXPCOMPILE_CODE"/.expcompile/marks/*.log; do [[ ! -f $mark ]] || cat "$mark" >&2; done
     # What a rehearsal has written beside the code stays in its copy.
     if rmdir "$snapshot_user" "${snapshot_user%/*}" 2>/dev/null && [[ -z ${EXPCOMPILE_REHEARSAL-} ]]; then (return_output); fi
     return 0
@@ -76,7 +82,8 @@ link_new_data() { # what has appeared in the project since the copy was made, un
 }
 
 return_output() { # puts what programs wrote into the copy where they would have written it, and leaves links
-    local own=$EXPCOMPILE_CODE/.expcompile path copy
+    local own=$EXPCOMPILE_CODE/.expcompile path copy LD_PRELOAD=''
+    tell_library off
     find "$EXPCOMPILE_CODE" -mindepth 1 \( -name .git -o -name __pycache__ -o -name .expcompile \) -prune -o \
         -type f -newer "$own/taken" -printf '+/%P\0' -o ! -type l -printf '/%P\0' |
         LC_ALL=C grep -zvxFf "$own/contents" | LC_ALL=C sort -z |

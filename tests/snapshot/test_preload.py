@@ -110,6 +110,8 @@ WRITERS = [
     "rm f.json; [[ ! -e f.json ]]; echo job | tee f.json",
     "mv f.json kept; [[ ! -e f.json ]]; cat kept kept >f.json",
     "truncate -s 2 f.json",
+    "echo job 1<>f.json",
+    "python -Sc \"import os; f = open('f.json', 'r+'); f.write('job'); f.flush(); os._exit(0)\"",
 ]
 
 
@@ -137,10 +139,41 @@ def test_what_the_job_removes_or_adds_stays_so(project):
     for name in ("one/a.sh", "two/a.sh", "three/a.sh", "in.json"):
         project.write(name, "old")
     task = Task(project)
-    assert task("mv one/ moved; rm -r two; rm three/a.sh; : >three/b.sh; touch in.json; : <>in.json") == ""
+    assert (
+        task("mv one/ moved; rm -r two; rm three/a.sh; : >three/b.sh; touch in.json; perl -e 'open F, \"+<in.json\"'")
+        == ""
+    )
     assert task("echo */*.sh; [[ ! -e one && ! -e two/a.sh && ! -e three/a.sh ]]") == "moved/a.sh three/b.sh"
     project.write("in.json", "new")
     assert task("cat in.json") == "old"
+
+
+def test_a_later_snapshot_follows_a_job_that_goes_on_writing(project):
+    project.write("made.sh", "echo old")
+    first = Task(project)
+    first("echo echo one >made.sh")
+    second = Task(project)
+    first("echo echo two >made.sh")
+    assert second("bash made.sh") == "two"
+
+
+STATIC = """
+#include <stdio.h>
+#include <string.h>
+int main(int count, char **words) {
+    if (!strcmp(words[1], "-i")) return fputs("job", fopen(words[3], "w")) < 0;
+    putchar(getc(fopen(strchr(words[1], '=') + 1, "r")));
+}
+"""
+
+
+def test_a_static_program_gets_the_copy_of_a_file_that_its_arguments_name(project):
+    gcc(STATIC, "-static", "-o", "tool")
+    project.write("a.json", "old")
+    project.write("b.json", "old")
+    task = Task(project)
+    project.write("a.json", "new")
+    assert task("./tool --in=a.json; PATH=.:$PATH env tool --in=a.json; ./tool -i x b.json; cat b.json") == "oojob"
 
 
 def test_an_edit_does_not_reach_a_script_halfway(project):
@@ -273,11 +306,11 @@ def test_without_a_compiler_no_edit_runs(project, monkeypatch, launch, edited, s
     project.write("a.json", "old")
     project.write("other.py", "print(open('a.json').read())")
     project.write("starts.py", STARTS)
-    project.write("x.yaml", "launch: {}")
-    job = held(launch)
+    project.write("x.yaml", f"launch: {launch | {'num_gpus': 0, 'snapshot': True}}")
+    script = project.quick("script", "x.yaml").stdout
     for name in edited:
-        project.write(name, "new")
-    project.write("go", "")
-    assert (bool(job.exception()), job.stdout().strip()) == (bool(cause), said)
-    assert not cause or f"{cause} has changed since the job was submitted" in job.stderr()
-    assert not cause or "no working C compiler" in job.stderr()
+        os.utime(project.write(name, "new"), (1, 1))
+    done = sh("bash", "-c", script, check=False)
+    assert (done.returncode, done.stdout.strip()) == (3 * bool(cause), said)
+    assert not cause or f"{cause} has changed since the job was submitted" in done.stderr
+    assert not cause or "no working C compiler" in done.stderr

@@ -4,7 +4,7 @@
  * kernel directly. */
 
 enum kind { CONFIG, SOURCE, PROGRAM, LARGE_PROGRAM, FOLDER, NAME }; /* a NAME is that of a link, or an ending */
-enum use { STAT, LOOK, READ, RUN, MAY_WRITE, APPEND, REPLACE, REMOVE };
+enum use { STAT, LOOK, READ, RUN, CREATE, MAY_WRITE, WRITE, REMOVE }; /* CREATE leaves a file that exists */
 enum state { SAME, WRITTEN, EDITED, DELETED }; /* a job has WRITTEN it; someone else has EDITED or DELETED it */
 
 /* The file `index`, which snapshot/preload.py writes. Each uint32_t but `count` is the offset of a string in it. */
@@ -19,7 +19,8 @@ static struct {
     struct entry entries[];        /* sorted by name */
 } *snapshot;
 
-static bool is_on, is_python, is_git, is_make, reads_as_it_runs, has_unfinished;
+static bool is_on, is_python, is_shell, is_git, is_make, is_touch, has_read_script;
+static int open_count; /* of the entries with may_be_written */
 
 #define TEXT(offset) ((const char *)snapshot + (offset))
 #define EACH(e) for (struct entry *e = snapshot->entries; e < snapshot->entries + snapshot->count; e++)
@@ -136,15 +137,16 @@ SLOW void set_mark(const char *real, const char *ending, const char *text) {
     shut(file);
 }
 
-/* Whether a job has written it since the snapshot was taken. All snapshots of an output folder share the list. */
-SLOW bool is_written(const char *real) {
+/* Whether a job has written it since the snapshot was taken. All snapshots of an output folder share the list, and
+ * each begins with an empty line. */
+SLOW bool is_written(const char *real, bool since_latest) {
     char buffer[PATH_MAX];
     int file = open_at(AT_FDCWD, OWN(buffer, "written"), O_RDONLY, 0);
     const char *rest = real; /* of the line; NULL once it differs */
     bool is_found = false;
     for (long at = snapshot->written_from, count; (count = syscall(SYS_pread64, file, buffer, sizeof buffer, at)) > 0; at += count)
         for (char *c = buffer; c < buffer + count; c++) {
-            is_found |= *c == '\n' && rest && !*rest;
+            if (*c == '\n' && rest) is_found = !*rest || (is_found && !(since_latest && rest == real));
             rest = *c == '\n' ? real : rest && *rest && *rest == *c ? rest + 1 : NULL;
         }
     if (file >= 0) shut(file);
@@ -224,7 +226,7 @@ SLOW enum state state_of(const struct entry *e, enum use use) {
     bool has_copy = !stat_of(TEXT(e->copy), &copy);
     if (has_copy && S_ISLNK(copy.st_mode)) return WRITTEN;
     if (!has_copy && e->kind != LARGE_PROGRAM && !has_mark(real, ".own")) return SAME; /* the snapshot is gone */
-    if (stat_of(real, &live)) return errno != ENOENT ? SAME : is_written(real) ? WRITTEN : DELETED;
+    if (stat_of(real, &live)) return errno != ENOENT ? SAME : is_written(real, false) ? WRITTEN : DELETED;
     if (!S_ISREG(live.st_mode)) return SAME;
     if (e->kind == LARGE_PROGRAM) {
         if (is_as_listed(e, &live)) return SAME;
@@ -233,7 +235,7 @@ SLOW enum state state_of(const struct entry *e, enum use use) {
         bool is_old = use < READ && mtime_of(&live) == mtime_of(&copy) && live.st_ctime < snapshot->settled;
         if (is_old || !differ(real, TEXT(e->copy))) return SAME;
     }
-    if (is_written(real)) return WRITTEN;
+    if (is_written(real, false)) return WRITTEN;
     if (has_copy && live.st_mode & ~copy.st_mode & S_IXUSR) /* the job may have run chmod before the edit */
         syscall(SYS_fchmodat, AT_FDCWD, TEXT(e->copy), copy.st_mode | S_IXUSR);
     return EDITED;
@@ -262,16 +264,16 @@ static void stop_for(const struct entry *e) {
 
 static const char *for_writing(struct entry *e, enum state state, enum use use) {
     const char *real = TEXT(e->real), *copy = TEXT(e->copy);
-    if (state == WRITTEN) return NULL;
-    if (state == SAME && use == MAY_WRITE) { /* Fortran and C++ open their input so */
-        e->may_be_written = has_unfinished = true;
+    if (state == SAME && use == CREATE) return NULL;
+    if (state == SAME && use == MAY_WRITE && !is_python && !is_shell) { /* Fortran and C++ open their input so */
+        if (!__sync_lock_test_and_set(&e->may_be_written, 1)) __sync_fetch_and_add(&open_count, 1);
         return NULL;
     }
-    if (state == SAME || is_git || (state == DELETED && (use == APPEND || use == REPLACE || !exists(copy)))) {
-        note_written(real, copy);
+    if (state == SAME || state == WRITTEN || is_git || (state == DELETED && (use == WRITE || !exists(copy)))) {
+        if (state != WRITTEN || !is_written(real, true)) note_written(real, copy);
         return NULL;
     }
-    if (state == EDITED && use != MAY_WRITE && !has_mark(real, ".own"))
+    if (state == EDITED && use >= WRITE && !has_mark(real, ".own"))
         SAY(real, " has changed since the job was submitted, and is left as it is. The job writes to ", copy);
     set_mark(real, ".own", "");
     return use == REMOVE || make_own(e) ? copy : "";
@@ -280,8 +282,8 @@ static const char *for_writing(struct entry *e, enum state state, enum use use) 
 static const char *for_reading(struct entry *e, enum state state, enum use use) {
     static char time_mark[PATH_MAX]; /* make has one thread */
     const char *real = TEXT(e->real), *copy = TEXT(e->copy);
-    if (use == READ && reads_as_it_runs) { /* the first file is its script, which an edit could reach halfway */
-        reads_as_it_runs = false;
+    if (use == READ && is_shell && !has_read_script) { /* it reads as it runs, so an edit could reach it halfway */
+        has_read_script = true;
         if (state == SAME && e->kind == SOURCE && exists(copy)) return copy;
     }
     if (state == SAME || state == WRITTEN || is_git) return NULL;
@@ -292,7 +294,7 @@ static const char *for_reading(struct entry *e, enum state state, enum use use) 
     }
     if (use == STAT && is_make && state == EDITED && e->kind <= SOURCE && !has_mark(real, ".own")) {
         /* It must look newer than whatever was built from the edited file. */
-        e->seen_by_make = has_unfinished = true;
+        e->seen_by_make = true;
         set_mark(real, ".time", "");
         if (exists(mark_of(&time_mark, real, ".time"))) return time_mark;
     }
@@ -311,19 +313,19 @@ SLOW const char *instead_of(int dir, const char *path, enum use use, bool follow
     if (!resolve(dir, path, follow, real)) return NULL;
     const char *in_copy = below(TEXT(snapshot->root), real);
     struct entry *e = entry_of(in_copy ? in_copy : real);
-    if (!e && !in_copy && use >= MAY_WRITE && use != REMOVE) note_if_new(real);
+    if (!e && !in_copy && use >= CREATE && use != REMOVE) note_if_new(real);
     if (!e || (e->may_be_written && use <= MAY_WRITE)) return NULL;
     if (e->kind == FOLDER) return !in_copy && use <= READ && !is_git && has_lost_code(real) ? TEXT(e->copy) : NULL;
     if (in_copy) {
         if (use == RUN && e->kind == PROGRAM && state_of(e, use) == WRITTEN) return TEXT(e->real);
-        return use < MAY_WRITE || use == REMOVE || make_own(e) ? NULL : "";
+        return use <= CREATE || use == REMOVE || make_own(e) ? NULL : "";
     }
     enum state state = e->may_be_written ? SAME : state_of(e, use);
     if (state == DELETED && e->kind == CONFIG && use < READ) {
         *strrchr(real, '/') = 0;
         if (!exists(real) && !has_lost_code(real)) return NULL;
     }
-    return use >= MAY_WRITE ? for_writing(e, state, use) : for_reading(e, state, use);
+    return use >= CREATE ? for_writing(e, state, use) : for_reading(e, state, use);
 }
 
 /* For a path whose last part the snapshot does not know, this search in memory is all that happens. */
@@ -340,7 +342,7 @@ static bool may_be_listed(const char *path, bool may_be_new) {
 }
 
 SLOW const char *path_at(int dir, const char *path, enum use use, bool follow) {
-    if (!may_be_listed(path, use >= MAY_WRITE && use != REMOVE)) return path;
+    if (!may_be_listed(path, use >= CREATE && use != REMOVE)) return path;
     int error = errno;
     const char *other = instead_of(dir, path, use, follow);
     errno = error;
@@ -349,14 +351,25 @@ SLOW const char *path_at(int dir, const char *path, enum use use, bool follow) {
 
 static const char *path_for(const char *path, enum use use) { return path_at(AT_FDCWD, path, use, true); }
 
-/* When this process starts another, and when it ends. */
-static void note_finished_writes(void) {
-    if (is_on && has_unfinished)
-        EACH(e) if (e->may_be_written && state_of(e, READ) >= EDITED) note_written(TEXT(e->real), TEXT(e->copy));
+/* For the files that this process has open both ways, when it closes one, starts a program or ends. */
+static void note_finished_writes(struct entry *closed) {
+    if (!is_on || !open_count) return;
+    int error = errno;
+    EACH(e) if (e->may_be_written && state_of(e, READ) >= EDITED) note_written(TEXT(e->real), TEXT(e->copy));
+    if (closed && __sync_lock_test_and_set(&closed->may_be_written, 0)) __sync_fetch_and_sub(&open_count, 1);
+    errno = error;
+}
+
+SLOW struct entry *open_as(int file) {
+    char real[PATH_MAX];
+    int error = errno;
+    struct entry *e = path_of(file, real) ? entry_of(real) : NULL;
+    errno = error;
+    return e && e->may_be_written ? e : NULL;
 }
 
 /* Or the next `make` in the project would take what this one has built for up to date. */
 static void keep_edits_newer(void) {
-    if (is_on && has_unfinished)
+    if (is_on && is_make)
         EACH(e) if (e->seen_by_make) syscall(SYS_utimensat, AT_FDCWD, TEXT(e->real), NULL, 0);
 }

@@ -37,7 +37,7 @@ SLOW bool is_late(const struct entry *folder, const char *name) {
     if (!ending || !is_among(ending, " .py .sh .bash .R .jl .pl .c .cc .cpp .cu .yaml .yml .toml ")) return false;
     if (entry_of(JOIN(real, TEXT(folder->real), "/", name)) || exists(JOIN(other, TEXT(folder->copy), "/", name))) return false;
     if (stat_of(real, &facts) || !S_ISREG(facts.st_mode) || stat_of(OWN(other, "joined"), &started)) return false;
-    if (facts.st_ctim.tv_sec * 1000000000 + facts.st_ctim.tv_nsec >= mtime_of(&started) || is_written(real)) return false;
+    if (facts.st_ctim.tv_sec * 1000000000 + facts.st_ctim.tv_nsec >= mtime_of(&started) || is_written(real, false)) return false;
     set_mark(real, ".log", " is newer than the job, and was left out of its folder's listing");
     return true;
 }

@@ -16,6 +16,7 @@
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
@@ -49,12 +50,13 @@ __attribute__((noinline)) static void *next_of(struct wrapper *wrapper) {
 
 static const char *to_open(int dir, const char *path, int flags) {
     bool writes = (flags & O_ACCMODE) != O_RDONLY && (flags & O_TMPFILE) != O_TMPFILE;
-    enum use use = flags & O_EXCL ? MAY_WRITE : flags & O_TRUNC ? REPLACE : flags & O_APPEND ? APPEND : MAY_WRITE;
+    bool may_only_read = (flags & (O_ACCMODE | O_TRUNC | O_APPEND)) == O_RDWR;
+    enum use use = flags & O_EXCL || is_touch ? CREATE : may_only_read ? MAY_WRITE : WRITE;
     return path_at(dir, path, flags & O_PATH ? LOOK : writes ? use : READ, !(flags & O_NOFOLLOW));
 }
 
 static const char *to_fopen(const char *path, const char *mode) {
-    return path_for(path, *mode == 'w' ? REPLACE : *mode == 'a' ? APPEND : strchr(mode, '+') ? MAY_WRITE : READ);
+    return path_for(path, *mode != 'r' ? WRITE : strchr(mode, '+') ? MAY_WRITE : READ);
 }
 
 /* A malloc that is starting up may open files before this library has. dlsym would then call it again. */
@@ -73,13 +75,21 @@ static const char *to_fopen(const char *path, const char *mode) {
     WRAP(int, __open##bits##_2, (const char *path, int flags)) { return own_open##bits(path, flags, 0); } \
     WRAP(int, __openat##bits##_2, (int dir, const char *path, int flags)) { return own_openat##bits(dir, path, flags, 0); } \
     WRAP(int, creat##bits, (const char *path, int mode)) { return own_open##bits(path, O_WRONLY | O_CREAT | O_TRUNC, mode); } \
-    WRAP(int, truncate##bits, (const char *path, long size)) { return NEXT(truncate##bits)(path_for(path, APPEND), size); } \
+    WRAP(int, truncate##bits, (const char *path, long size)) { return NEXT(truncate##bits)(path_for(path, WRITE), size); } \
     WRAP(void *, fopen##bits, (const char *path, const char *mode)) { return NEXT(fopen##bits)(to_fopen(path, mode), mode); } \
     WRAP(void *, freopen##bits, (const char *path, const char *mode, void *file)) { \
         return NEXT(freopen##bits)(to_fopen(path, mode), mode, file); \
     }
 OPENS()
 OPENS(64)
+
+#define CLOSE(file, call) \
+    struct entry *closed = open_count ? open_as(file) : NULL; \
+    int result = call; \
+    if (closed) note_finished_writes(closed); \
+    return result;
+WRAP(int, close, (int file)) { CLOSE(file, wrapper_close.next ? NEXT(close)(file) : syscall(SYS_close, file)) }
+WRAP(int, fclose, (FILE *file)) { CLOSE(fileno(file), NEXT(fclose)(file)) }
 
 /* ---- Looking ---- */
 
@@ -134,7 +144,7 @@ SLOW void note_moved(int dir, const char *path) {
 }
 
 #define RENAME(from_dir, to_dir, flags, call) \
-    const char *from = path_at(from_dir, old, REMOVE, false), *to = path_at(to_dir, new, flags & 1 ? MAY_WRITE : REPLACE, false); \
+    const char *from = path_at(from_dir, old, REMOVE, false), *to = path_at(to_dir, new, flags & 1 ? CREATE : WRITE, false); \
     int result = call; \
     if (result && errno == EXDEV && !flags && (from != old || to != new)) /* the copy is on another file system */ \
         result = copy_over(from_dir, from, to_dir, to) ? -1 : syscall(SYS_unlinkat, from_dir, from, 0); \
@@ -170,13 +180,14 @@ __attribute__((constructor)) static void begin(void) {
     is_python = !strncmp(name, "python", 6);
     is_git = !strcmp(name, "git"); /* it must see the work tree that its commits describe */
     is_make = is_among(name, " make gmake ninja ");
-    reads_as_it_runs = is_among(name, " sh bash dash zsh ksh R ");
+    is_touch = !strcmp(name, "touch");
+    is_shell = is_among(name, " sh bash dash zsh ksh R ");
     keeps_python_hook = strstr(value_in(environ, "PYTHONPATH="), "/.expcompile");
     if (is_on) dl_iterate_phdr(require_submitted, NULL);
     errno = error;
 }
 
-__attribute__((destructor)) static void end(void) { note_finished_writes(), keep_edits_newer(); }
+__attribute__((destructor)) static void end(void) { note_finished_writes(NULL), keep_edits_newer(); }
 
 /* The job's own shell was running before it knew its snapshot, and runs `env.setup`. It loads this library with
  * `enable -f`. Its table of the C library's functions is then filled in again, as LD_PRELOAD would have done. */
@@ -207,7 +218,7 @@ struct words {
 };
 static int builtin(struct words *words) {
     const char *word = words ? *words->word : "";
-    reads_as_it_runs = false;
+    is_shell = has_read_script = true;
     keeps_python_hook = !strcmp(word, "python");
     is_on = snapshot && snapshot != MAP_FAILED && strcmp(word, "off") && take_over_calls();
     return !is_on && strcmp(word, "off");

@@ -28,20 +28,49 @@ static size_t length_of(char *const *words) {
     return count;
 }
 
-/* A program of the project that PATH leads to. The C library searches without asking this one. */
-SLOW const char *found_on_path(const char *name) {
-    char path[PATH_MAX];
-    if (!find(name, NULL)) return name;
+/* The C library searches PATH without asking this one. */
+static const char *found_on_path(const char *name, char path[PATH_MAX]) {
     for (const char *list = value_in(environ, "PATH="); *list; list += *list == ':') {
         size_t length = strcspn(list, ":");
         if (length + strlen(name) + 3 > PATH_MAX) break;
         memcpy(path, length ? list : ".", length ? length : 1);
         strcpy(stpcpy(path + (length ? length : 1), "/"), name);
-        const char *other = path_for(path, RUN);
-        if (!syscall(SYS_faccessat, AT_FDCWD, other, X_OK)) return other == path ? name : other;
+        if (!syscall(SYS_faccessat, AT_FDCWD, path_for(path, LOOK), X_OK)) return path;
         list += length;
     }
     return name;
+}
+
+/* Whether a program will not ask this library: it is linked statically, or is written in Go. */
+SLOW bool is_deaf(const char *path) {
+    union { ElfW(Ehdr) header; char bytes[4096]; } start = {0};
+    int file = open_at(AT_FDCWD, path, O_RDONLY | O_NONBLOCK, 0);
+    if (file < 0) return false;
+    syscall(SYS_read, file, &start, sizeof start);
+    shut(file);
+    const ElfW(Phdr) *parts = (void *)(start.bytes + sizeof start.header);
+    if (memcmp(start.bytes, ELFMAG "\2", SELFMAG + 1) || start.header.e_phoff != sizeof start.header) return false;
+    for (int n = 0; n < start.header.e_phnum && n < 64; n++)
+        if (parts[n].p_type == PT_INTERP) return memmem(start.bytes, sizeof start, "\4\0\0\0Go\0", 8); /* its note */
+    return true;
+}
+
+static const char *file_in(const char *word) { return *word == '-' && strchr(word, '=') ? strchr(word, '=') + 1 : word; }
+
+/* Such a program gets the copy's path among its arguments. Only its options can tell which files it will write. */
+static void name_copies(char **words, char *room, size_t size) {
+    bool edits = false;
+    for (char **word = words; *word; word++) edits |= is_among(*word, " -i --inplace --in-place ");
+    for (char **word = words + 1; *word; word++) {
+        const char *file = file_in(*word), *option = file == *word ? word[-1] : *word;
+        bool is_output = !strcmp(option, "-o") || !strncmp(option, "--out", 5);
+        const char *other = path_for(file, is_output || (edits && !word[1] && word - words > 2) ? WRITE : READ);
+        size_t before = file - *word, length = before + strlen(other) + 1;
+        if (other == file || length > size) continue;
+        *word = memcpy(room, *word, before);
+        strcpy(room + before, other);
+        room += length, size -= length;
+    }
 }
 
 struct start {
@@ -58,7 +87,7 @@ static int call(const struct start *how, const char *path, char *const *words, c
 
 SLOW int start(const struct start *how, const char *path, char *const *words, char *const *env) {
     if (!is_on || !path) return call(how, path, words, env);
-    note_finished_writes();
+    note_finished_writes(NULL);
     const char *preloads = value_in(env, "LD_PRELOAD="), *imports = value_in(env, "PYTHONPATH=");
     const char *root = TEXT(snapshot->root);
     bool has_lost_hook = keeps_python_hook && *imports && !strstr(imports, "/.expcompile");
@@ -69,7 +98,19 @@ SLOW int start(const struct start *how, const char *path, char *const *words, ch
     *end++ = with_own(preload_line, "LD_PRELOAD=", preloads, library, false);
     if (has_lost_hook) *end++ = with_own(python_line, "PYTHONPATH=", imports, JOIN(hook, root, "/.expcompile"), true);
     *end = NULL;
-    return call(how, how->searches && !strchr(path, '/') ? found_on_path(path) : path_for(path, RUN), words, new_env);
+
+    size_t count = length_of(words), named = 0; /* the arguments that may be files of the snapshot */
+    for (size_t n = 1; n < count; n++) named += may_be_listed(file_in(words[n]), false);
+    char found[PATH_MAX];
+    int error = errno;
+    bool is_on_path = how->searches && !strchr(path, '/');
+    const char *place = is_on_path && (named || find(path, NULL)) ? found_on_path(path, found) : path;
+    const char *program = is_on_path && place == path ? path : path_for(place, RUN);
+    bool needs_names = named && count < 1000 && is_deaf(program);
+    char *new_words[needs_names ? count + 1 : 1], room[needs_names ? 4 * PATH_MAX : 1];
+    if (needs_names) name_copies(memcpy(new_words, words, sizeof new_words), room, sizeof room);
+    errno = error;
+    return call(how, program == place ? path : program, needs_names ? new_words : words, new_env);
 }
 
 #define WORDS char *const *
