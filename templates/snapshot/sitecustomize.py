@@ -208,4 +208,6 @@ stand_in(os, "rename")(_rename_and_note)
 stand_in(os, "replace")(_rename_and_note)
 if os.environ.get("EXPCOMPILE_REHEARSAL"):
     import expcompile_rehearsal  # noqa: F401
+if "EXPCOMPILE_UNSURE" in os.environ and "_expcompile_guard" not in sys.modules:  # a script has replaced PYTHONPATH
+    sys.path.insert(0, os.environ.get("EXPCOMPILE_UNIT_DIR", "") + "/.guard")
 _run_the_hidden_sitecustomize()
