@@ -124,12 +124,18 @@ RAISES = """
 import os, signal, time
 import torch, torch.distributed as dist
 
+class Shards(torch.utils.data.Dataset):
+    def __getitem__(self, index):
+        raise ValueError(f"shard {index} is empty")
+
+if os.environ["RANK"] == "1":  # first, or its worker would hold the connections open
+    shards = iter(torch.utils.data.DataLoader(Shards(), sampler=[17], num_workers=1))
 dist.init_process_group("gloo")
 dist.barrier()
 signal.signal(signal.SIGTERM, signal.SIG_IGN)  # so that each witness has its say
 if dist.get_rank() == 1:
     try:
-        raise ValueError("shard 17 is empty")
+        next(shards)
     finally:  # it drops its connections, and is the last to end
         dist.destroy_process_group()
         while not all(os.path.exists(f"{os.environ['EXPCOMPILE_RUN_DIR']}/ranks/{rank}.exit") for rank in (0, 2)):
@@ -148,7 +154,9 @@ def test_the_rank_that_raises_on_three_nodes_is_named_and_not_its_witnesses(proj
     with pytest.raises(expcompile.JobFailedError) as raised:
         job.result()
     (failure,) = json.loads(project.quick("why", "--json").stdout)
-    assert re.fullmatch(r"rank 1 on node\d: ValueError: shard 17 is empty", failure["summary"])
+    assert re.fullmatch(
+        r"rank 1 on node\d: ValueError: shard 17 is empty \(in DataLoader worker process 0\)", failure["summary"]
+    )
     assert failure["sure"] and failure["witnesses"] and 1 not in failure["witnesses"]
     for said in (str(raised.value), project.quick("status").stdout, project.quick("wait", code=1).stderr):
         assert failure["summary"] in said

@@ -103,19 +103,13 @@ def test_the_rank_at_fault_is_named(project, ranks, cause):
     assert said.startswith(cause) and ("either" in said) == ("either" in cause)
 
 
-PROGRAM = """
-import datetime, sys, time
+HANGS = """
+import datetime, time
 import torch, torch.distributed as dist
-
-class Samples(torch.utils.data.Dataset):
-    def __getitem__(self, index):
-        raise ValueError("sample 0 is corrupt")
 
 dist.init_process_group("gloo")
 dist.barrier()
-if dist.get_rank() == 1 and sys.argv[1] == "load":
-    next(iter(torch.utils.data.DataLoader(Samples(), sampler=[0], num_workers=1)))
-if dist.get_rank() == 0 and sys.argv[1] == "hang":
+if dist.get_rank() == 0:
     options = dist.AllreduceOptions()
     options.timeout = datetime.timedelta(seconds=1)
     dist.group.WORLD.allreduce([torch.zeros(1)], options).wait()
@@ -124,16 +118,10 @@ time.sleep(600)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("fault", "cause"),
-    [
-        ("load", "ValueError: sample 0 is corrupt (in DataLoader worker process 0)"),
-        ("hang", "stopped responding while rank 0 waited for it in a collective"),
-    ],
-)
-def test_real_ranks_under_torchrun(project, need, fault, cause):
+def test_a_real_rank_that_hangs_is_named_and_not_the_one_that_times_out(project, need):
     need("torch")
-    project.write("train.py", PROGRAM)
-    project.write("e.yaml", f"launch: {{script: train.py, num_gpus: 0, procs_per_node: 2, args: [{fault}]}}")
+    project.write("train.py", HANGS)
+    project.write("e.yaml", "launch: {script: train.py, num_gpus: 0, procs_per_node: 2}")
     project.cli("run", "e.yaml", code=1)
-    assert re.fullmatch(rf"rank 1 on \S+: {re.escape(cause)}", project.status()["detail"])
+    cause = "stopped responding while rank 0 waited for it in a collective"
+    assert re.fullmatch(rf"rank 1 on \S+: {cause}", project.status()["detail"])

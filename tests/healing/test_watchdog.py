@@ -38,15 +38,13 @@ def test_the_rank_that_sleeps_is_named_with_its_line_in_a_script_submitted_by_ha
         dist.all_reduce(torch.ones(1))
     """
     # torchrun itself takes long to start under load, so a file beside the job stands for life until the ranks speak.
-    experiment(project, program, num_nodes=3, watchdog={"silence": "5s", "paths": ["pulse"]})
+    experiment(project, program, num_nodes=2, watchdog={"silence": "5s", "paths": ["pulse"]})
     project.sbatch("x.yaml")
-    until(lambda: project.write("pulse", "") and len(list(project.path.glob("outputs/*/ranks/*.out"))) == 3)
+    until(lambda: project.write("pulse", "") and len(list(project.path.glob("outputs/*/ranks/*.out"))) == 2)
     status = project.until_state("FAILED", "COMPLETED")
-    assert re.search(
-        r"rank 1 on node2 is at p.py:11 in <module>; ranks 0, 2 are at p.py:12 .*all_reduce", status["detail"]
-    )
-    stacks = (project.runs()[0] / "stacks.txt").read_text()
-    assert "Ranks 0 on node1, 2 on node3" in stacks and stacks.count("All threads of process") == 3
+    verdict = r"rank 1 on node\d is at p.py:11 in <module>; rank 0 is at p.py:12 .*all_reduce"
+    assert re.search(verdict, status["detail"])
+    assert (project.runs()[0] / "stacks.txt").read_text().count("All threads of process") == 2
     until(lambda: not project.processes())
 
 
@@ -81,13 +79,15 @@ def test_a_watched_program_keeps_its_exit_status_and_its_own_sitecustomize(proje
 
 @pytest.mark.cluster
 def test_stacks_shows_a_point_of_a_sweep_with_no_watchdog_and_leaves_it_running(project):
-    experiment(project, WAITS, launcher="srun", num_nodes=2, config_style="file")
+    experiment(project, WAITS, launcher="srun", num_nodes=3, config_style="file")
     project.write("x.yaml", (project.path / "x.yaml").read_text()[:-1] + ", 'a': 1}")
     run = expcompile.load("x.yaml", ["launch.sweep.grid.a=[1]"]).start()
-    until(lambda: len(list(project.path.glob("ready*"))) == 2)
-    until(lambda: "all 2 ranks are at p.py:3 in <module>" in run.stacks())
+    until(lambda: len(list(project.path.glob("ready*"))) == 3)
+    until(lambda: "all 3 ranks are at p.py:3 in <module>" in run.stacks())
     os.kill(int((project.path / "ready1").read_text()), signal.SIGSTOP)
-    assert re.search(r"rank 1 on node\d is not answering, in state T", project.cli("stacks").stdout)
+    stacks = project.cli("stacks").stdout
+    assert re.search(r"rank 1 on node2 is not answering, in state T.*; ranks 0, 2 are at p.py:3", stacks)
+    assert "Ranks 0 on node1, 2 on node3" in stacks
     assert run.status().state == "RUNNING"
     assert "no point, stage or worker `nope`" in project.quick("stacks", "--task=nope", code=2).stderr
 

@@ -35,20 +35,22 @@ def accounted(job_id):
 
 
 @pytest.mark.slow
-def test_two_two_node_jobs_share_their_nodes_by_plain_sbatch_and_by_submit(project, need):
+def test_two_torchrun_jobs_share_two_nodes_by_submit_and_by_plain_sbatch(project, need):
+    """The first holds its rendezvous, at the address that its set-up chose, until the demo has ended."""
     need("torch")
     same_nodes = "slurm.nodelist=node[1-2]"
+    variables = {"MASTER_ADDR": "${ADDRESS}", "CHOSEN": "${MASTER_ADDR}:${MASTER_PORT}"}
+    env = {"setup": ["export ADDRESS=$(hostname -I | cut -d' ' -f1)"], "vars": variables}
+    env["vars"]["THEN"] = f"{WAIT_FOR_GO}\nos.write(1, b'done')"
+    job = expcompile.load({"launch": {"num_gpus": 0, "num_nodes": 2}, "env": env}, [same_nodes]).submit()
+    until(lambda: len(project.calls()) == 2)
+
     project.write("submit.sh", project.quick("sbatch", DEMOS / "two_nodes.yaml", same_nodes).stdout.encode())
     for name in ("python", "torchrun"):
         project.write(f"bin/{name}", f'#!/bin/sh\nexec {shutil.which(name)} "$@"\n', executable=True)
     path = f"{project.path}/bin:{os.path.dirname(shutil.which('sbatch'))}:/usr/bin:/bin"
     assert not shutil.which("expcompile", path=path)
     by_hand = sh("sbatch", "--parsable", "submit.sh", env={**os.environ, "PATH": path}).stdout.strip()
-    job = expcompile.load(DEMOS / "two_nodes.yaml", [same_nodes, "n=10", "launch.procs_per_node=1"]).submit()
-
-    assert isinstance(job, submitit.SlurmJob)
-    assert (job.result(), job.state) == (0, "COMPLETED")
-    assert "ranks=2 sum=55\n" in job.stdout()
     project.cli("wait", by_hand)
     log = (project.path / f"all_reduce_two_nodes-{by_hand}.out").read_text()
     assert "ranks=4 sum=5050\n" in log
@@ -58,8 +60,13 @@ def test_two_two_node_jobs_share_their_nodes_by_plain_sbatch_and_by_submit(proje
         "rank 3 of 4 on node2",
     ]
     assert project.cli("logs", by_hand, "--rank", "1").stdout.startswith("rank 1 of 4 on node1")
-    first, second = project.status(by_hand), project.status(job.job_id)
-    assert first["start"] < second["end"] and second["start"] < first["end"]
+
+    project.write("go", "")
+    assert isinstance(job, submitit.SlurmJob)
+    assert (job.result(), job.state, job.stdout().count("done")) == (0, "COMPLETED", 2)
+    ranks = [call["env"] for call in project.calls()]
+    assert sorted((env["RANK"], env["SLURM_NODEID"]) for env in ranks) == [("0", "0"), ("1", "1")]
+    assert all(f"{env['MASTER_ADDR']}:{env['MASTER_PORT']}" == env["CHOSEN"] for env in ranks)
 
 
 @pytest.mark.each_slurm

@@ -1,24 +1,53 @@
 """Real torchrun, accelerate and deepspeed, which take seconds to start."""
 
+import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
-from project import sample, sh
+from project import sh, until
 
 PROGRAMS = Path(__file__).parent / "programs"
+SAVES_WHEN_WARNED = """
+import os, signal, time
+from pathlib import Path
+
+rank, warned = os.environ.get("RANK", "0"), []
+signal.signal(signal.SIGUSR1, lambda *_: warned.append(True))
+Path(f"ready.{rank}").touch()
+while not warned:
+    time.sleep(0.1)
+time.sleep(1)  # a launcher that the signal had killed would take this rank with it
+Path(f"checkpoint.{rank}").write_text(Path("/opt/only-in-image").read_text())
+"""
 
 
-def two_nodes(project, library, launcher, *overrides, each=1):
-    """Submits by plain sbatch, and gives each rank's own log."""
-    shutil.copy(PROGRAMS / f"with_{library}.py", project.path / "train.py")
-    launch = f"script: train.py, launcher: {launcher}, num_nodes: 2, num_gpus: 0, procs_per_node: {each}"
-    project.write("e.yaml", f"launch: {{{launch}}}\nslurm: {{time: 10}}")
-    project.sbatch("e.yaml", *overrides)
-    status = project.until_state("COMPLETED", "FAILED")
-    assert status["state"] == "COMPLETED", project.cli("logs").stdout
-    return [(project.runs()[-1] / f"ranks/{rank}.out").read_text() for rank in range(2 * each)]
+@pytest.fixture
+def sif(project, image):
+    """A container as most users have it: a file that a FUSE process serves."""
+    sh("apptainer", "build", "image.sif", image)
+    return {"image": "image.sif", "args": ["--userns"]}
+
+
+def until_requeued(project, launcher, env, program="", nodes=2, each=1):
+    """Submits by plain sbatch, and warns of the time limit once the program has run. Gives each rank's own log."""
+    project.write("train.py", (program and (PROGRAMS / program).read_text()) + SAVES_WHEN_WARNED)
+    launch = {"script": "train.py", "launcher": launcher, "num_nodes": nodes, "num_gpus": 0, "procs_per_node": each}
+    env = {**env, "setup": ['[ -z "$SLURM_RESTART_COUNT" ] || sleep 600']}  # test_contract.py has the second start
+    project.write("e.yaml", json.dumps({"launch": {**launch, "requeue": True}, "env": env}))
+    job = project.sbatch("e.yaml")
+
+    def shown():
+        return sh("scontrol", "show", "job", job).stdout
+
+    until(lambda: len(list(project.path.glob("ready.*"))) == nodes * each or "JobState=FAILED" in shown(), 400)
+    sh("scancel", "--batch", "--signal=USR1", job, check=False)
+    until(lambda: "Restarts=0" not in (said := shown()) or "=RUNNING" not in said)
+    assert "Restarts=1" in shown(), project.cli("logs").stdout
+    ranks = project.runs()[-1] / "ranks"
+    assert [path.read_text() for path in ranks.glob("*.exit")] == ["0\n"] * nodes * each
+    assert [path.read_text() for path in project.path.glob("checkpoint.*")] == ["from the image\n"] * nodes * each
+    return [path.read_text() for path in sorted(ranks.glob("*.out"))]
 
 
 def hosts(logs):
@@ -26,20 +55,30 @@ def hosts(logs):
 
 
 @pytest.mark.cluster
-def test_accelerate_on_two_nodes(project, need):
+@pytest.mark.slow
+@pytest.mark.parametrize(("launcher", "nodes"), [("python", 1), ("srun", 2), ("torchrun", 2)])
+def test_ranks_in_a_container_save_when_warned_and_the_job_is_requeued(project, need, sif, launcher, nodes):
+    need("torch" if launcher == "torchrun" else None)
+    until_requeued(project, launcher, {"container": sif}, nodes=nodes)
+
+
+@pytest.mark.cluster
+@pytest.mark.slow
+def test_accelerate_on_two_nodes_adds_up_saves_and_is_requeued(project, need, sif):
     need("accelerate")
-    logs = two_nodes(project, "accelerate", "accelerate", each=2)
+    logs = until_requeued(project, "accelerate", {"container": sif}, "with_accelerate.py", each=2)
     first, second, third, fourth = hosts(logs)
     assert first == second != third == fourth
     assert all("sum=10" in log for log in logs)
 
 
 @pytest.mark.cluster
-def test_deepspeed_on_two_nodes_in_a_container_with_its_file_of_variables(project, need, image):
+@pytest.mark.slow
+def test_deepspeed_on_two_nodes_reads_its_file_of_variables_trains_saves_and_is_requeued(project, need, image):
     need("deepspeed")
     project.write(".deepspeed_env", "# note\n\nA=x=1 y\nB = 'a $b'\nOWN=theirs\nOMP_NUM_THREADS=2\nC=$OWN/c")
-    variables = "env.vars.HOME=/dev/shm", "env.vars.OWN=mine"
-    logs = two_nodes(project, "deepspeed", "deepspeed", f"env.container={image}", *variables)
+    env = {"container": str(image), "vars": {"HOME": "/dev/shm", "OWN": "mine"}}
+    logs = until_requeued(project, "deepspeed", env, "with_deepspeed.py")
     assert len(set(hosts(logs))) == 2
     assert all("weight=-1.5" in log for log in logs)
     assert all("['x=1 y', 'a $b', 'mine/c', 'mine', '2']" in log for log in logs), logs
@@ -84,15 +123,23 @@ def test_each_rank_gets_its_own_values_and_a_crash_names_the_rank(project, need,
     assert project.processes() == []
 
 
+def run_the_printed_command_of_a_module(project, launch):
+    project.write("e.yaml", f"launch: {{module: train, args: [a$$b], {launch}}}\nlr: 0.5")
+    port = "export MASTER_PORT=$((10000 + $$ % 10000))"
+    sh(
+        "bash",
+        "-c",
+        "\n".join((port, project.quick("env", "e.yaml").stdout, project.quick("command", "e.yaml").stdout)),
+    )
+    return [(call["config"], call["argv"][2:]) for call in project.calls()]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("launcher", "ranks"), sample([("accelerate", 1), ("accelerate", 2), ("deepspeed", 2)], 2))
+@pytest.mark.parametrize(("launcher", "ranks"), [("accelerate", 1), ("deepspeed", 2)])
 def test_the_printed_command_runs_a_module(project, need, launcher, ranks):
     need(launcher)
-    project.write("e.yaml", f"launch: {{module: train, launcher: {launcher}, num_gpus: 0, args: [a$$b]}}\nlr: 0.5")
-    words = ("e.yaml", f"launch.procs_per_node={ranks}")
-    port = "export MASTER_PORT=$((10000 + $$ % 10000))"
-    sh("bash", "-c", "\n".join((port, project.quick("env", *words).stdout, project.quick("command", *words).stdout)))
-    assert [(call["config"], call["argv"][2:]) for call in project.calls()] == [({"lr": 0.5}, ["a$$b"])] * ranks
+    given = run_the_printed_command_of_a_module(project, f"launcher: {launcher}, num_gpus: 0, procs_per_node: {ranks}")
+    assert given == [({"lr": 0.5}, ["a$$b"])] * ranks
 
 
 @pytest.mark.slow
@@ -100,9 +147,8 @@ def test_accelerate_s_config_file_gives_all_but_the_size(project, need):
     need("accelerate")
     config = "compute_environment: LOCAL_MACHINE\ndistributed_type: FSDP\nnum_processes: 64\nnum_machines: 8\n"
     project.write("fsdp.yaml", config + "mixed_precision: bf16\nfsdp_config: {fsdp_version: 2}")
-    launch = "script: train.py, launcher: accelerate, num_gpus: 2, launcher_args: {config_file: fsdp.yaml}"
-    project.write("e.yaml", f"launch: {{{launch}}}")
-    project.cli("run", "e.yaml")
+    launch = "launcher: accelerate, num_gpus: 2, launcher_args: {config_file: fsdp.yaml}"
+    assert run_the_printed_command_of_a_module(project, launch) == [({"lr": 0.5}, ["a$$b"])] * 2
     names = ("WORLD_SIZE", "ACCELERATE_USE_FSDP", "ACCELERATE_MIXED_PRECISION")
     assert [[call["env"][name] for name in names] for call in project.calls()] == [["2", "true", "bf16"]] * 2
 

@@ -10,29 +10,6 @@ def write(project, launcher, variables=None, **launch):
     project.write("e.yaml", json.dumps({"launch": launch, "env": {"vars": variables or {}}}))
 
 
-def seen(project, *names):
-    return sorted(tuple(call["env"].get(name) for name in names) for call in project.calls())
-
-
-def finish(project):
-    project.sbatch("e.yaml")
-    assert project.until_state("COMPLETED", "FAILED")["state"] == "COMPLETED", project.quick("status").stdout
-
-
-@pytest.mark.cluster
-def test_torchrun_s_ranks_get_the_master_that_the_script_chose(project, need):
-    need("torch")
-    write(project, "torchrun", {"MASTER_ADDR": "${ADDRESS}", "CHOSEN": "${MASTER_ADDR}:${MASTER_PORT}"}, num_nodes=2)
-    experiment = json.loads((project.path / "e.yaml").read_text())
-    experiment["env"]["setup"] = ["export ADDRESS=$(hostname -I | cut -d' ' -f1)"]
-    project.write("e.yaml", json.dumps(experiment))
-    finish(project)
-    assert seen(project, "RANK", "SLURM_NODEID") == [("0", "0"), ("1", "1")]
-    assert all(
-        f"{host}:{port}" == chosen for host, port, chosen in seen(project, "MASTER_ADDR", "MASTER_PORT", "CHOSEN")
-    )
-
-
 @pytest.mark.slow
 def test_deepspeed_s_success_is_not_believed_when_its_inner_launcher_is_killed(project, need):
     need("deepspeed")

@@ -9,50 +9,6 @@ from pathlib import Path
 import pytest
 from project import sh, until
 
-CHECKPOINTS = """
-import os, signal, time
-from pathlib import Path
-
-rank, warned = os.environ.get("RANK", "0"), []
-signal.signal(signal.SIGUSR1, lambda *_: warned.append(True))
-Path(f"ready.{rank}").touch()
-while not warned:
-    time.sleep(0.1)
-time.sleep(1)  # a launcher that the signal had killed would take this rank with it
-Path(f"checkpoint.{rank}").write_text(Path("/opt/only-in-image").read_text() if "FROM_IMAGE" in os.environ else "host")
-"""
-
-
-@pytest.mark.cluster
-@pytest.mark.parametrize(
-    ("launcher", "nodes", "ranks", "is_contained"),
-    [
-        ("python", 1, 1, True),
-        ("srun", 2, 2, True),
-        ("torchrun", 2, 2, True),
-        ("accelerate", 1, 2, True),
-        ("deepspeed", 2, 2, False),
-    ],
-)
-@pytest.mark.slow
-def test_ranks_checkpoint_and_the_job_is_requeued(project, need, image, launcher, nodes, ranks, is_contained):
-    need({"python": "os", "srun": "os", "torchrun": "torch"}.get(launcher, launcher))
-    project.write("train.py", CHECKPOINTS)
-    if is_contained:  # as most users have it: a .sif that a FUSE process serves
-        sh("apptainer", "build", "image.sif", image)
-    container = {"image": "image.sif", "args": ["--userns"]} if is_contained else None
-    launch = {"script": "train.py", "launcher": launcher, "num_gpus": 0, "requeue": True}
-    launch |= {"num_nodes": nodes, "procs_per_node": ranks // nodes}
-    project.write("e.yaml", json.dumps({"launch": launch, "env": {"container": container}}))
-    job = project.sbatch("e.yaml")
-    until(lambda: len(list(project.path.glob("ready.*"))) == ranks)
-    sh("scancel", "--batch", "--signal=USR1", job)
-    until(lambda: "Restarts=0" not in (said := sh("scontrol", "show", "job", job).stdout) or "=RUNNING" not in said)
-    assert "Restarts=1" in sh("scontrol", "show", "job", job).stdout
-    expected = "from the image\n" if is_contained else "host"
-    assert [path.read_text() for path in project.path.glob("checkpoint.*")] == [expected] * ranks
-    assert [path.read_text() for path in project.runs()[-1].glob("ranks/*.exit")] == ["0\n"] * ranks
-
 
 def submit(project, program, requeue=True, **launch):
     """The program follows a few definitions. It has ended at once if the job has been restarted."""
@@ -259,22 +215,18 @@ def test_preemption_is_seen_in_any_time_format(project, monkeypatch, launcher, e
 
 @pytest.mark.cluster
 @pytest.mark.slow
-def test_lightning_saves_and_requeues_by_itself_until_max_restarts(project, need):
+def test_lightning_saves_but_cannot_requeue_itself_past_max_restarts(project, need):
+    """test_real_trainings.py has the restart that is allowed."""
     need("lightning")
     text = (Path(__file__).parent / "programs/with_lightning.py").read_text()
     text = text.replace("max_steps=1", "max_epochs=-1, default_root_dir=os.environ['EXPCOMPILE_RUN_DIR']")
     step = "        open('ready.0', 'w'), __import__('time').sleep(0.1)\n        return self.weight"
     project.write("train.py", text.replace("        return self.weight", step))
     launch = {"script": "train.py", "launcher": "srun", "num_gpus": 0, "wrapper": ["nice"]}
-    project.write("e.yaml", json.dumps({"launch": launch | {"requeue": {"max_restarts": 1, "signal_before": 10}}}))
+    project.write("e.yaml", json.dumps({"launch": launch | {"requeue": {"max_restarts": 0, "signal_before": 10}}}))
     job = project.sbatch("e.yaml")
     warn(project, job)
-    until(lambda: "Restarts=1" in sh("scontrol", "show", "job", job).stdout)
-    until(lambda: "Restored all states" in (project.runs()[-1] / "log.out").read_text())
-    until((project.path / "ready.0").exists)
-    (project.path / "ready.0").unlink()
-    warn(project, job)
     status = project.until_state("TIMEOUT", "FAILED", "COMPLETED", "CANCELLED")
-    assert (status["state"], status["restarts"]) == ("TIMEOUT", 1)
-    assert status["elapsed"] > status["end"] - status["start"] > 0
-    assert len(list(project.runs()[-1].glob("hpc_ckpt_*.ckpt"))) == 2
+    assert (status["state"], status["restarts"]) == ("TIMEOUT", 0)
+    assert "Restarts=0" in sh("scontrol", "show", "job", job).stdout
+    assert len(list(project.runs()[-1].glob("hpc_ckpt_*.ckpt"))) == 1
