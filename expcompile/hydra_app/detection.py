@@ -6,11 +6,10 @@ import re
 import sys
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import Location
 from expcompile.source.modules import program_modules, read_module
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.files import read_text
 from expcompile.yaml.nodes import Map, Node
 from expcompile.yaml.reader import parse

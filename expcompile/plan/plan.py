@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import Problem
 from expcompile.plan.launch.directives import Directives
@@ -13,7 +13,6 @@ from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.tasks import Task
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.sbatch_options import seconds
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.words import Word, expanded, filled
 
 if TYPE_CHECKING:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from expcompile.errors import Location, PreflightError, Problem, bad_input, warning
 from expcompile.hydra_app.detection import HydraApp, inspect_source, module_source
@@ -12,7 +13,6 @@ from expcompile.settings.interpolation import NeedsValue
 from expcompile.settings.meta_keys import PROGRAM_KEYS, ProgramKeys
 from expcompile.settings.sections import Record
 from expcompile.source.modules import Module, program_modules, read_module
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.nodes import Map, find, is_null
 from expcompile.yaml.words import Word, absolute, expanded, shown, variables, word
 

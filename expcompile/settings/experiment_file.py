@@ -4,13 +4,12 @@ import os
 import re
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you_mean
 from expcompile.settings.check_names import adding_skipped
 from expcompile.settings.meta_keys import ALTERNATIVES, META_KEYS, WRAPPER
 from expcompile.settings.sections import unknown_key
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.files import STDIN, decode, read_bytes
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, child, find, is_null, map_of, merged, with_value
 from expcompile.yaml.reader import parse, parse_mapping, plain_value

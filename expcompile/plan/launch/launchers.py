@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from expcompile.plan.launch.environment import RANK_VARIABLES, Environment, Exports, inlined, names_in
 from expcompile.plan.launch.process_layout import ProcessLayout
 from expcompile.plan.launch.program import UNIT_DIR, ProgramCommand
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.words import Expression, Var, Word, literal, word, words
 
 RANK_SCRIPT = word(UNIT_DIR, "/rank.sh")
