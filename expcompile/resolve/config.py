@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input
 from expcompile.lint.skipping import kept
@@ -21,7 +21,6 @@ from expcompile.settings.meta_keys import META_KEYS, WRAPPER, Settings
 from expcompile.settings.secrets import SecretOverride, left_to_hydra
 from expcompile.sites.profiles import SiteProfile
 from expcompile.source.frameworks import recognise
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.nodes import Map, dotted
 from expcompile.yaml.words import Word, expanded, variables
 

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
+from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location, Problem, bad_input, did_you_mean
 from expcompile.settings.field_types import Endless, References
 from expcompile.settings.meta_keys import META_KEYS, VARIABLE_NAME, WRAPPER
 from expcompile.settings.secrets import is_secret, is_surely_secret, names_secret
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, child, dotted, find, from_python, is_null, walk
 from expcompile.yaml.reader import MAX_DEPTH, MAX_TEXT
 from expcompile.yaml.references import CALL, Reference, arguments, circle, element, escape, key_path, split
