@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from expcompile.resolve.config import ResolvedConfig, framework_of
-from expcompile.tuples import NamedTuple
 from expcompile.yaml.words import Expression, Var, Word, absolute, shown, word
 
 MASKS = {
