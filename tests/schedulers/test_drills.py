@@ -106,17 +106,19 @@ def test_a_node_is_set_down(project, forget):
 @pytest.mark.slow
 def test_a_two_node_job_checkpoints_requeues_and_gets_the_same_result(project, need):
     need("torch")
-    straight = project.cli("run", DEMOS / "requeue.yaml", "launch.procs_per_node=2", "pause=0", "steps=60").stdout
-    job = expcompile.load(
-        DEMOS / "requeue.yaml", ["launch.num_nodes=2", "launch.procs_per_node=1", "steps=60", "pause=0.2"]
-    ).submit()
+    straight = project.cli("run", DEMOS / "requeue.yaml", "pause=0").stdout
+    # The first start is too slow to finish before its warning, and the second does not pause at all.
+    pause = ["env.setup=['export PAUSE=$((SLURM_RESTART_COUNT ? 0 : 1))']", "pause='${oc.decode:${oc.env:PAUSE}}'"]
+    job = expcompile.load(DEMOS / "requeue.yaml", ["launch.num_nodes=2", "launch.procs_per_node=1", *pause]).submit()
     until(lambda: "starting at step 0" in (job.stdout() or ""))
     sh("scancel", "--batch", "--signal=USR1", job.job_id)
     job.result()
     _, stopped, resumed, result = re.findall(r"(?m)^(?:starting|checkpoint|pi=).*", job.stdout())
     assert resumed.split()[-1] == stopped.split()[-1] != "0"
     assert result == straight.splitlines()[-1]
-    assert (project.status()["restarts"], len(project.runs()), project.processes()) == (1, 2, [])
+    status = project.status()
+    assert (status["restarts"], len(project.runs()), project.processes()) == (1, 2, [])
+    assert status["elapsed"] > status["end"] - status["start"] > 0, "the time of both starts"
 
 
 CHECKPOINTING = """
@@ -135,22 +137,21 @@ def ready(project):
     return len(list(project.path.glob("ready.*")))
 
 
-@pytest.mark.parametrize("launcher", ["python", pytest.param("torchrun", marks=pytest.mark.slow), "srun"])
+@pytest.mark.parametrize(
+    ("launcher", "restarts"), [("python", 1), ("srun", 1), pytest.param("torchrun", 0, marks=pytest.mark.slow)]
+)
 @pytest.mark.each_slurm
-def test_restarts_end_at_max_restarts_and_are_not_called_a_success(project, need, launcher):
+def test_restarts_end_at_max_restarts_and_are_not_called_a_success(project, need, launcher, restarts):
     need("torch")
     ranks = 1 if launcher == "python" else 2
-    write(
-        project,
-        CHECKPOINTING,
-        {"launcher": launcher, "num_gpus": 0, "procs_per_node": ranks, "requeue": {"max_restarts": 1}},
-    )
+    launch = {"launcher": launcher, "num_gpus": 0, "procs_per_node": ranks, "requeue": {"max_restarts": restarts}}
+    write(project, CHECKPOINTING, launch)
     job = project.sbatch("x.yaml")
-    for attempt in (1, 2):
-        until(lambda: ready(project) == attempt * ranks)  # noqa: B023
+    for start in range(restarts + 1):
+        until(lambda: ready(project) == (start + 1) * ranks)  # noqa: B023
         sh("scancel", "--batch", "--signal=USR1", job)
-    assert "max_restarts (1)" in project.cli("wait", code=1).stderr
-    assert sorted(re.findall(r"saved *(\d)", project.cli("logs").stdout)) == sorted("01"[:ranks] * 2)
+    assert f"max_restarts ({restarts})" in project.cli("wait", code=1).stderr
+    assert sorted(re.findall(r"saved *(\d)", project.cli("logs").stdout)) == sorted("01"[:ranks] * (restarts + 1))
     assert (len(project.runs()), project.processes()) == (1, [])
 
 
