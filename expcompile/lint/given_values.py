@@ -39,7 +39,7 @@ class Given(NamedTuple):
 def given_values(plan: Plan, launch_plan: LaunchPlan, is_wanted: Callable[[str], object] = bool) -> list[Given]:
     """Each distinct value of the wanted keys, over all points or workers. One that only the job knows is left out."""
     config, found = launch_plan.config, dict[tuple[str, str], Given]()
-    for key, value, locate in _written(launch_plan, is_wanted):
+    for key, value, locate in written_values(launch_plan, is_wanted):
         known = known_variables(launch_plan) if literal(value) is None else {}
         for point in _points(plan, launch_plan, value):
             known.update(point)
@@ -71,7 +71,7 @@ def _points(plan: Plan, launch_plan: LaunchPlan, value: Word) -> Iterable[dict[s
     return ({name: point[name] for name in used & point.keys()} for point in plan.point_values(launch_plan, [value]))
 
 
-def _written(launch_plan: LaunchPlan, is_wanted: Callable[[str], object]) -> Iterator[_Written]:
+def written_values(launch_plan: LaunchPlan, is_wanted: Callable[[str], object]) -> Iterator[_Written]:
     config, launch, hydra = launch_plan.config, launch_plan.config.settings.launch, launch_plan.config.hydra
     own = list(_arguments([*launch.command[1:], *(hydra.arguments.own if hydra else launch.args)]))
     arguments = [*_arguments(launch.launcher_args), *_arguments(config.flags), *_with_names(config, own)]

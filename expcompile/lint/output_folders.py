@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from expcompile.errors import Location, Problem
-from expcompile.lint.given_values import given_values, known_variables
+from expcompile.lint.given_values import given_values, known_variables, written_values
 from expcompile.lint.input_paths import on_this_machine
 from expcompile.lint.path_keys import is_folder, is_path, role_of
 from expcompile.lint.skipping import kept
@@ -58,6 +58,18 @@ def _outputs(plan: Plan, launch_plan: LaunchPlan) -> Iterator[tuple[str, str, bo
         path = on_this_machine(launch_plan, text)
         if path and not any(f"{path}/".startswith(f"{folder}/") for folder in elsewhere):
             yield key, path, is_a_folder, locate
+
+
+def folders_written_to(launch_plan: LaunchPlan) -> Iterator[str]:
+    """Those outside `workdir`, as far as they exist. A container must mount them, or it takes the output with it."""
+    workdir, known = expanded(launch_plan.config.program.workdir), known_variables(launch_plan)
+    for key, value, _ in written_values(launch_plan, lambda key: role_of(key) == "output"):
+        text, in_the_job, _ = os.path.expanduser(expanded(value, known)).partition("${")
+        if text and is_path(key, text) and os.path.isabs(path := os.path.normpath(os.path.join(workdir, text))):
+            place = _nearest(os.path.dirname(path) if in_the_job and not text.endswith("/") else path)
+            is_ones_own = place.count("/") > 1 and os.access(place, os.W_OK) and not place.startswith("/dev/")
+            if is_ones_own and not f"{place}/".startswith(f"{workdir}/"):
+                yield place
 
 
 def _nearest(path: str) -> str:

@@ -41,6 +41,15 @@ def test_code_run_folder_and_checked_paths_are_mounted_and_nothing_else(project,
     assert set(seen) == {"code", 'a,b: "c"', "shards", "linked", "out"}
 
 
+def test_output_outside_the_project_outlives_the_container(project, image, elsewhere, monkeypatch):
+    """With `--containall`, /tmp can be written and is thrown away, as any folder of a writable container is."""
+    monkeypatch.setenv("STORE", str(elsewhere))
+    project.write("train.py", "import os, sys\nos.makedirs(sys.argv[2])\nopen(sys.argv[2] + '/model.pt', 'w')")
+    write(project, image, {"args": {"output_dir": "${STORE}/runs/first"}}, {"args": ["--containall"]})
+    project.cli("run", "e.yaml")
+    assert (elsewhere / "runs/first/model.pt").exists()
+
+
 @pytest.mark.parametrize("container", [{"args": ["--cleanenv"]}, {"runtime": "singularity"}], ids=str)
 def test_variables_get_through_unchanged_and_win_over_the_image(project, image, monkeypatch, container):
     draw = random.Random(7)
