@@ -45,6 +45,17 @@ def test_a_stage_fills_a_missing_value_with_its_arguments(tree):
     assert compiled(experiment)[0]["config"] == {"ckpt_path": "runs/last.ckpt", "unread": "???", "out": "runs"}
 
 
+def test_a_stage_is_not_refused_for_a_missing_value_that_its_arguments_give(tree):
+    tree.add_recorder("app.py", "hydra_recorder.py")
+    tree.write("conf/config.yaml", "ckpt_path: ???")
+    tree.write(
+        "x.yaml",
+        "launch: {num_gpus: 0, stages: [{name: a, script: app.py, config_style: hydra, args: [ckpt_path=last]}]}",
+    )
+    tree.cli("run", "x.yaml")
+    assert [call["config"]["ckpt_path"] for call in tree.calls()] == ["last"]
+
+
 def test_only_the_files_own_missing_values_are_refused(tree):
     tree.write("conf/config.yaml", "unread: ???\nlr: ???")
     assert load("lr: 1").preflight() == []

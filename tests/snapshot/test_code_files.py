@@ -55,6 +55,14 @@ def test_data_is_neither_copied_nor_a_reason_to_refuse(project):
     assert all((copy / name).is_symlink() for name in ("annotations", "code_data", "weights.bin", "corpus.json"))
 
 
+def test_a_config_that_the_program_names_is_copied_from_among_many_json_files(project):
+    for name in (*range(201), "settings"):
+        project.write(f"{name}.json", "{}")
+    project.write("train.py", "json.load(open('settings.json'))")
+    copy = copy_of(project)
+    assert (is_copied(copy, "settings.json"), is_copied(copy, "0.json")) == (True, False)
+
+
 def test_the_work_on_a_data_set_does_not_grow_with_it(project, monkeypatch):
     monkeypatch.setattr("expcompile.snapshot.code_files._PATIENCE", 20)
     for number in range(200):
@@ -75,6 +83,8 @@ def test_links_cost_the_same_however_many_files_there_are(project):
             project.write(f"lib/m{number}.py", "")
             Path(f"lib/link{number}.py").unlink(missing_ok=True)
             Path(f"lib/link{number}.py").symlink_to(f"m{number}.py")
+            Path(f"lib/data{number}").unlink(missing_ok=True)
+            Path(f"lib/data{number}").symlink_to(project.write(f"raw/{number}.bin", ""))
         with cProfile.Profile() as profile:
             assert is_copied(copy_of(project), "lib/link0.py")
         return pstats.Stats(profile).total_calls
