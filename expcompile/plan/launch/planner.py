@@ -54,6 +54,11 @@ def plan_one_launch(
         stage=stage,
         stage_node=stage_node,
     )
+    if container:
+        from expcompile.lint.output_folders import folders_written_to
+
+        paths = [*container.paths, *map(word, folders_written_to(launch_plan))]
+        launch_plan = launch_plan._replace(container=container._replace(paths=paths))
     return launch_plan._replace(warnings=[*config.warnings, *check_launch(launch_plan)])
 
 
