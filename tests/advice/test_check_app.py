@@ -6,7 +6,7 @@ import pytest
 
 from expcompile.advice.check import check, report
 
-pytestmark = [pytest.mark.hydra, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 APP = """
 import os

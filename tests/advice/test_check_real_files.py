@@ -49,7 +49,6 @@ def test_experiment_files(project, shared, monkeypatch):
     }
 
 
-@pytest.mark.hydra
 @pytest.mark.slow
 def test_every_primary_of_diffusion_policy(project, shared):
     tree = shared / "hydra-trees/diffusion_policy/config"
@@ -72,7 +71,6 @@ def test_every_primary_of_diffusion_policy(project, shared):
             OmegaConf.select(config, re.search(r" in `(.*)` names no key", message)[1])
 
 
-@pytest.mark.hydra
 @pytest.mark.slow
 def test_every_choice_in_the_lightning_template(project, shared):
     tree = shared / "hydra-trees/lightning-hydra-template/configs"

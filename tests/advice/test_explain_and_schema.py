@@ -9,8 +9,6 @@ from expcompile.advice.check import check
 from expcompile.advice.schema import schema
 from expcompile.settings.meta_keys import Launch
 
-pytestmark = pytest.mark.each_python
-
 
 def explained(project, text, *words):
     project.write("cfg.yaml", text)
@@ -93,6 +91,7 @@ def test_real_files_fit_the_schema(shared):
         jsonschema.Draft7Validator(schema()).validate(yaml.safe_load(file.read_text()))
 
 
+@pytest.mark.each_python
 @pytest.mark.parametrize(
     ("text", "is_valid"),
     [

@@ -2,8 +2,6 @@
 
 import pytest
 
-pytestmark = pytest.mark.hydra
-
 STRUCTURED = """
 from dataclasses import dataclass
 
@@ -85,6 +83,7 @@ def app(project):
     project.write("conf/net/wide.yaml", "_target_: parts.Net\nwidht: 9")
 
 
+@pytest.mark.hydra
 def test_a_structured_config(project, trial):
     project.write("train.py", STRUCTURED)
     trial.refuses(
@@ -104,6 +103,7 @@ def test_a_structured_config(project, trial):
     assert trial.starts == 3
 
 
+@pytest.mark.hydra
 def test_targets(app, trial):
     trial.refuses(
         "hooks:\n  a: {_target_: parts.plian}\n  b: {_target_: parts.optimizer, parameters: 1}\nnet:\n  head: {hed: 1}",

@@ -12,7 +12,7 @@ from expcompile.healing.own_job import OwnJob
 from expcompile.healing.policy import Healer, Policy
 from expcompile.healing.starts import Start, starts_of
 
-pytestmark = [pytest.mark.cluster, pytest.mark.each_slurm]
+pytestmark = pytest.mark.cluster
 
 PROGRAM = """
     import os, signal, sys, time
@@ -46,6 +46,7 @@ def shown(job):
     return sh("scontrol", "--oneliner", "show", "job", job).stdout
 
 
+@pytest.mark.each_slurm
 def test_a_hardware_fault_moves_the_job_and_the_retries_end(project):
     write(project, "ecc", "ecc", "ecc", most=1)
     job = project.sbatch("x.yaml")
@@ -63,6 +64,7 @@ def test_a_hardware_fault_moves_the_job_and_the_retries_end(project):
     assert "has failed" not in project.cli("submit", "x.yaml", "slurm.hold=true", f"slurm.exclude={first}").stderr
 
 
+@pytest.mark.each_slurm
 def test_more_memory_is_asked_for_and_a_later_mistake_is_not_retried(project):
     write(project, "oom", "mistake", slurm={"mem": "1G"})
     assert "ValueError: bad shape" in project.cli("submit", "x.yaml", "--wait", code=1).stderr
@@ -91,6 +93,7 @@ def test_the_time_limit_brings_more_time_and_what_waits_for_the_job_goes_on_wait
     assert "time limit; retry 1 of 3 with a time limit of 00:02:00" in run.status().notes()[-1]
 
 
+@pytest.mark.each_slurm
 @pytest.mark.parametrize("options", [[], ["--signal=TERM", "--full"]])
 def test_a_cancelled_job_is_never_brought_back(project, options):
     write(project, "hang", watchdog=True)
@@ -101,6 +104,7 @@ def test_a_cancelled_job_is_never_brought_back(project, options):
     assert "Restarts=0" in shown(job) and len(started(project)) == 1
 
 
+@pytest.mark.each_slurm
 def test_a_cancel_just_before_the_requeue_wins(project, fake_command):
     fake_command("scontrol", '[[ $1 != requeue ]] || scancel "${@: -1}"; exec $real "$@"')
     write(project, "ecc")
@@ -126,6 +130,7 @@ def test_no_request_goes_beyond_what_could_ever_start(project):
     assert not job.more_time(2).field and not job.away_from(["node2"]).field
 
 
+@pytest.mark.each_slurm
 def test_slurms_own_requeues_for_failed_nodes_end_too(project, fake_command, monkeypatch):
     fake_command("sacct", "printf '%s\\n' PREEMPTED NODE_FAIL NODE_FAIL")
     monkeypatch.setenv("SLURM_JOB_NODELIST", "node1")
@@ -145,6 +150,7 @@ def test_a_line_that_stalls_on_any_node_is_held_against_none(project, monkeypatc
     assert not list(faulty_nodes.warnings("", ""))
 
 
+@pytest.mark.each_slurm
 @pytest.mark.parametrize("by_hand", [False, True])
 def test_retry_takes_slurm_overrides(project, by_hand):
     write(project, "mistake", slurm={"mem_per_cpu": 100}, retry=False)

@@ -10,8 +10,6 @@ from project import sh
 import expcompile
 from expcompile.hydra_app.overrides import hydra_quoted
 
-pytestmark = pytest.mark.hydra
-
 AWKWARD = [
     *("epoch=9-step=8.ckpt", "~/data", "s-{000..123}.tar", "données", "run#1", "0,1,2,3"),
     *("a_0,a_3|a_1,a_2", "^lo,docker", "=mlx5_0", "/a path/with spaces", "it's", "back\\slash\\"),
@@ -38,6 +36,7 @@ def received(project, text, *overrides):
     return project.calls()[-1]
 
 
+@pytest.mark.hydra
 def test_a_few_values_are_laid_over_the_primary(app, monkeypatch):
     monkeypatch.setenv("DATA", "/d")
     text = "name: tuned\nseed: 4\ntag: ${name}-${launch.num_nodes}\nroot: ${DATA}"
@@ -113,6 +112,7 @@ def test_meta_and_preflight_see_the_composed_config(app):
     app.cli("preflight", "x.yaml", "model=big", env={**os.environ, "MODELS": str(app.path)})
 
 
+@pytest.mark.hydra
 @pytest.mark.parametrize(
     ("text", "override", "message"),
     [
@@ -130,6 +130,7 @@ def test_mistakes_are_caught_when_compiling(app, text, override, message):
     assert message in app.quick("sbatch", "x.yaml", override, "seed=1", code=2).stderr
 
 
+@pytest.mark.hydra
 def test_structured_configs_compose_only_in_the_app(app):
     source = (app.path / "train.py").read_text()
     store = (
@@ -143,6 +144,7 @@ def test_structured_configs_compose_only_in_the_app(app):
     assert "only the app can compose" in app.quick("hydra-config", "x.yaml", "--compose", code=2).stderr
 
 
+@pytest.mark.hydra
 def test_a_search_path_is_followed_without_importing_it(app, monkeypatch):
     app.write("theirs/__init__.py", "open('imported', 'w')")
     app.write("theirs/optim/adam.yaml", "beta: 0.9")
@@ -156,6 +158,7 @@ def test_a_search_path_is_followed_without_importing_it(app, monkeypatch):
     assert received(app, "optim: {eps: 1}")["config"] == {"optim": {"beta": 0.9, "eps": 1}}
 
 
+@pytest.mark.hydra
 def test_compiling_inside_a_running_app(app):
     code = "import expcompile; print(expcompile.load('x.yaml', ['lr=7']).hydra_config(compose=True)); config.wide"
     app.write("x.yaml", "seed: 1")

@@ -3,7 +3,7 @@
 import pytest
 from hydra_app.in_process import APP, load, plain, received, refusal
 
-pytestmark = [pytest.mark.hydra, pytest.mark.usefixtures("tree")]
+pytestmark = pytest.mark.usefixtures("tree")
 
 
 @pytest.mark.parametrize("choice", ["debug=quick", "+experiment=quick"])
@@ -42,6 +42,7 @@ def test_a_group_written_as_a_value_is_refused():
     assert refusal("model: big").code == "group-as-key"
 
 
+@pytest.mark.hydra
 def test_a_defaults_entry_needs_the_package_as_an_override_does(tree):
     tree.write("conf/config.yaml", "defaults: [{model@teacher: small}, {model@student: small}]")
     problem = refusal("defaults:\n  - model: big")
@@ -63,6 +64,7 @@ def test_or_one_that_a_later_entry_brings(tree):
     assert received("defaults: [{model: big}, {experiment: e}]") == plain("+experiment=e", "model=big")[0]["config"]
 
 
+@pytest.mark.hydra
 def test_a_group_on_the_search_path_can_be_swept(tree):
     tree.write("conf/config.yaml", f"defaults: [{{optim: a}}]\nhydra: {{searchpath: ['file://{tree.path}/more']}}")
     tree.write("more/optim/a.yaml", "rate: 1")
@@ -77,6 +79,7 @@ def test_a_group_that_is_stored_in_another_module_is_left_to_the_app(tree):
     assert received("defaults: [{model: huge}]")["model"] == {"depth": 99}
 
 
+@pytest.mark.hydra
 def test_a_primary_config_that_only_overrides_is_not_lost(tree):
     tree.write("conf/config.yaml", "defaults: [{override hydra/job_logging: disabled}]\nlr: 1\nseed: 0")
     assert received("seed: 2") == {"lr": 1, "seed": 2}

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from project import SHARED, sample, sh
 
-pytestmark = [pytest.mark.hydra, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 LIGHTNING = SHARED / "hydra-trees/lightning-hydra-template/configs"
 DIFFUSION = SHARED / "hydra-trees/diffusion_policy/config"

@@ -12,8 +12,6 @@ from project import sh
 
 from hydra_plugins.expcompile_return_value import save_return_value
 
-pytestmark = pytest.mark.hydra
-
 APP = """
 import hydra
 
@@ -45,11 +43,13 @@ def test_each_point_saves_it_where_expcompile_is_not_installed(project, app):
     assert app() == [0.5, 2]
 
 
+@pytest.mark.hydra
 def test_without_a_snapshot(project, app):
     project.cli("run", "a.yaml", "launch.snapshot=false")
     assert app() == [1.5]
 
 
+@pytest.mark.hydra
 def test_a_job_of_the_hydra_launcher(project, app):
     local = ["hydra.launcher.cluster=local", "hydra.launcher.launch.local.constrain_total=false"]
     sh(sys.executable, "app.py", "-m", "hydra/launcher=expcompile", *local, "x=5")

@@ -7,7 +7,7 @@ import pytest
 
 import expcompile
 
-pytestmark = [pytest.mark.hydra, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 APP = """
 import pathlib

@@ -6,7 +6,7 @@ import os
 import pytest
 from hydra_app.in_process import compiled, load, plain, refusal
 
-pytestmark = [pytest.mark.hydra, pytest.mark.usefixtures("tree")]
+pytestmark = pytest.mark.usefixtures("tree")
 
 PARAMS = "# @package _global_\nhydra: {sweeper: {params: {lr: '1,2,3'}}}"
 SEEN = ("mode", "num", "id", "dirname", "config")
@@ -36,6 +36,7 @@ def test_points_of_an_app_in_multirun_mode_have_a_folder_each(tree, command):
     assert not (tree.path / "multirun").exists()
 
 
+@pytest.mark.hydra
 def test_a_single_run_of_such_an_app_writes_in_its_own_folder(tree):
     [job] = compiled(load("hydra: {mode: MULTIRUN}"))
     assert (job["folder"], job["mode"], job["num"]) == (f"{tree.path}/run/hydra", "MULTIRUN", 0)
@@ -47,6 +48,7 @@ def test_the_sweepers_params_are_swept(tree, overrides):
     assert seen(compiled(load("", *overrides, multirun=True))) == seen(plain("-m", *overrides))
 
 
+@pytest.mark.hydra
 def test_params_with_multirun_mode_need_no_flag():
     experiment = load("hydra: {mode: MULTIRUN, sweeper: {params: {seed: 'range(2)', +more: 5}}}")
     assert list(experiment.points().values()) == ["seed=0 more=5", "seed=1 more=5"]
@@ -57,6 +59,7 @@ def test_params_that_only_some_points_would_have_are_refused(tree):
     assert "`+experiment=params` brings" in refusal("", "+experiment=quick,params", multirun=True).message
 
 
+@pytest.mark.hydra
 def test_another_sweeper_searches_within_one_job(tree):
     search = "defaults: [{override hydra/sweeper: optuna}]\n"
     search += "hydra: {mode: MULTIRUN, sweeper: {params: {lr: 'interval(0,1)'}}}"
@@ -66,6 +69,7 @@ def test_another_sweeper_searches_within_one_job(tree):
     assert refusal("", launch="procs_per_node: 2").code == "unsupported"
 
 
+@pytest.mark.hydra
 def test_the_users_sweep_folder_is_laid_out_as_hydra_does(tree):
     jobs = compiled(load("", "lr=1,2", "hydra.sweep.dir=mine", multirun=True))
     assert [os.path.relpath(job["folder"]) for job in jobs] == ["mine/0", "mine/1"]

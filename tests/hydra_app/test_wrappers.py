@@ -3,7 +3,7 @@
 import pytest
 from hydra_app.in_process import load, received
 
-pytestmark = [pytest.mark.hydra, pytest.mark.usefixtures("tree"), pytest.mark.each_python]
+pytestmark = pytest.mark.usefixtures("tree")
 
 MAIN = "\ndef main(config):\n    note(config)\nmain()"
 # As in NeMo, which starts Hydra by its inner function.
@@ -50,6 +50,7 @@ def test_a_wrapper_in_another_module_is_followed(tree, library, decorator):
     assert (config["seed"], config["model"]["depth"]) == (4, 9)
 
 
+@pytest.mark.each_python
 def test_a_script_that_only_calls_an_app(tree):
     tree.write("pkg/cli.py", "import hydra\n@hydra.main('conf', 'own', None)\ndef main(config): pass")
     tree.write("pkg/conf/own.yaml", "size: 1")
@@ -57,6 +58,7 @@ def test_a_script_that_only_calls_an_app(tree):
     assert load("", "size=2").hydra_config(compose=True) == "size: 2\n"
 
 
+@pytest.mark.each_python
 def test_a_wrapper_that_is_installed_only_where_the_job_runs(tree):
     tree.write(
         "app.py", f"from absent import hydra_runner\n@hydra_runner(config_path='conf', config_name='config'){MAIN}"

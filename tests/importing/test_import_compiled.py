@@ -48,7 +48,6 @@ def test_the_command_line_comes_back_too(project, monkeypatch, words):
     round_trip(project, monkeypatch, "configs/a.yaml", *words)
 
 
-@pytest.mark.hydra
 @pytest.mark.parametrize("words", [["seed=5"], ["-m", "seed=range(2,5)", "lr=3"]], ids=" ".join)
 def test_a_hydra_app_comes_back_with_its_overrides(project, monkeypatch, words):
     project.write("app.py", "import hydra\n@hydra.main('conf', 'config', version_base=None)\ndef main(cfg): ...\n")
@@ -102,7 +101,6 @@ def test_any_other_edit_is_reported_with_its_line(project, script, old, new):
     assert new.split("\n")[0].strip() in result.yaml.partition("# Not translated")[2]
 
 
-@pytest.mark.hydra
 def test_a_hydra_sweep_keeps_the_keys_that_it_deletes(project):
     project.write("app.py", "import hydra\n@hydra.main('conf', 'config', version_base=None)\ndef main(cfg): ...\n")
     project.write("conf/config.yaml", "lr: 1\nseed: 1\n")

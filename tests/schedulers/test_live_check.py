@@ -13,8 +13,6 @@ from project import LAB, ROOT, sh, until
 import expcompile
 from expcompile.schedulers.slurm.live_check import check_live
 
-pytestmark = pytest.mark.each_slurm
-
 LAB_PARTITIONS = ("gpu", "k100ai", "debug", "scavenge")
 
 
@@ -46,6 +44,7 @@ def stand_in(project, monkeypatch):
     return stand_in
 
 
+@pytest.mark.each_slurm
 @pytest.mark.cluster
 @pytest.mark.parametrize(
     ("text", "said", "fits"),
@@ -86,6 +85,7 @@ def test_submit_stops_before_queueing_and_check_agrees(project):
     project.quick("check", "x.yaml")
 
 
+@pytest.mark.each_slurm
 @pytest.mark.cluster
 def test_a_request_at_every_limit_passes_with_its_start_and_cost(project):
     slurm = "slurm: {time: 2d, cpus_per_task: 128, mem: 250G, account: unknown, qos: unknown}"
@@ -131,6 +131,7 @@ def test_a_sweep_is_held_request_by_request_and_a_long_one_is_no_fault(project):
     assert only_problem(live(project, text)).at.line == 5
 
 
+@pytest.mark.each_slurm
 @pytest.mark.cluster
 def test_a_sweep_is_refused_where_there_are_no_arrays(project, stand_in):
     stand_in("sbatch", '[[ $* != *--array* ]] || exec $real "$@" --array=101; exec $real "$@"')
@@ -163,6 +164,7 @@ def test_without_one_query_the_rest_still_works(project, stand_in, broken):
     assert re.fullmatch(r"not checked: .* \(Access/permission denied\)", result.notes[-1])
 
 
+@pytest.mark.each_slurm
 @pytest.mark.cluster
 def test_a_job_that_the_sites_filter_mends_is_no_fault(project, stand_in):
     stand_in("sbatch", 'exec $real "$@" --partition=scavenge')
@@ -237,6 +239,7 @@ def a_strict_site():
         yield
 
 
+@pytest.mark.each_slurm
 @pytest.mark.cluster
 @pytest.mark.disruptive
 def test_accounts_qos_and_jobs_that_would_wait_for_ever(project):
@@ -275,6 +278,7 @@ def test_accounts_qos_and_jobs_that_would_wait_for_ever(project):
         )
 
 
+@pytest.mark.each_slurm
 @pytest.mark.cluster
 @pytest.mark.disruptive
 def test_nodes_that_are_out_of_service_do_not_stop_a_job_that_slurm_would_queue(project):

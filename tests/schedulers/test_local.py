@@ -295,7 +295,6 @@ def test_runs_in_another_output_folder_are_found(project, tmp_path_factory):
     "damage",
     [b"", b'{"format": 1, "na', b"[]", b'{"format": 1}', b"\xff\x00", b'{"format": 2}', b'{"format": 3}', None],
 )
-@pytest.mark.each_python
 def test_a_damaged_record_is_named_and_the_others_are_listed(project, damage):
     for name in "ab":
         expcompile.load({"name": name, "launch": {"command": ["true"]}}).submit("local").result()

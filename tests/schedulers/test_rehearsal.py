@@ -38,7 +38,6 @@ def starts(project):
     return [".snapshots" in line for line in path.read_text().splitlines()] if path.exists() else []
 
 
-@pytest.mark.each_slurm
 def test_a_crash_costs_one_rehearsal_and_a_retry_rehearses_the_fix(project):
     project.write("step.py", CRASHES)
     project.write("big.yaml", f"launch: {{{PLAIN}, launcher: srun, num_nodes: 3}}")
@@ -126,7 +125,6 @@ def test_a_pipeline_is_rehearsed_in_one_job_and_creates_nothing_of_the_real_one(
     assert len(expcompile.find_run().rehearsal.job_ids) == 1
 
 
-@pytest.mark.each_slurm
 def test_cancel_ends_both_and_a_resume_can_go_without(project):
     project.write("step.py", WORKS)
     project.write("e.yaml", f"launch: {{{PLAIN}, rehearsal: {{slurm: {{hold: true}}}}}}")

@@ -9,8 +9,6 @@ from project import sh
 import expcompile
 from expcompile.plan.request import Resource, resources
 
-pytestmark = pytest.mark.each_slurm
-
 
 @pytest.mark.cluster
 def test_the_demos_run_under_the_detected_profile(project, need):
@@ -33,6 +31,7 @@ def test_the_demos_run_under_the_detected_profile(project, need):
     assert (request["partition"], request["gres"]) == ("gpu", "gpu:1")
 
 
+@pytest.mark.each_slurm
 @pytest.mark.cluster
 def test_the_detected_limits_are_the_labs(project):
     project.write("here.yaml", project.quick("site", "detect").stdout.encode())

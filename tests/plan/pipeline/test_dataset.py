@@ -14,7 +14,6 @@ WORKERS = [f"build{n}" for n in range(8)]
 SHARED_GPUS = "launch.stages.build.gpu_ids=0,1,2,3,0,1,2,3"
 
 
-@pytest.mark.each_python
 def test_the_example_runs_as_it_is_written(project, dataset):
     shown = project.cli("run", "dataset.yaml").stderr
     calls = dataset()
@@ -47,7 +46,6 @@ def test_the_environment_and_overrides_set_the_parameters(project, dataset, monk
     assert calls["validate"]["argv"] == ["--dataset_root", "my data", "--require_metrics", "1"]
 
 
-@pytest.mark.each_slurm
 def test_failed_workers_are_named_and_retry_runs_only_those(project, dataset, anywhere):
     project.write("failing", "2 5")
     shown = anywhere.run("dataset.yaml", SHARED_GPUS, succeeds=False)

@@ -111,7 +111,6 @@ def test_a_failure_stops_one_chain_and_retry_and_resume_run_only_what_is_missing
 
 
 @pytest.mark.cluster
-@pytest.mark.each_slurm
 def test_the_same_on_slurm_with_training_on_two_nodes(study):
     fail_one_and_retry(study, "submit", "launch.stages.train.num_nodes=2", "launch.stages.train.launcher=srun")
     record = json.loads((study.runs()[0] / "record.json").read_text())

@@ -108,7 +108,6 @@ def test_its_output_and_trackers_are_its_own(project, rehearsal):
     assert os.path.isdir(f"{own}/models")  # as it is for the real job
 
 
-@pytest.mark.hydra
 def test_a_point_of_a_hydra_sweep_with_the_apps_own_output_folder(project, rehearsal):
     project.add_recorder("app.py", "hydra_recorder.py")
     project.write("conf/config.yaml", "lr: 0\nsteps: 100\nsave_dir: models")

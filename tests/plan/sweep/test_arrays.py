@@ -80,7 +80,6 @@ def test_packed_points_never_share_a_gpu(project):
 
 
 @pytest.mark.cluster
-@pytest.mark.each_slurm
 def test_a_packed_point_without_a_gpu_of_its_own_fails_and_says_so(project):
     write(project, "{grid: {n: [1, 2]}, pack: 2}", "num_gpus: 1")
     project.cli("submit", "s.yaml", "slurm.gres=gpu:1", "--wait", code=1)

@@ -76,7 +76,6 @@ def test_meta_values_keep_their_spelling(project):
     assert "#SBATCH --time=12:00:00\n" in (project.path / "out/submit_1.sh").read_text()
 
 
-@pytest.mark.hydra
 @pytest.mark.slow
 def test_a_hydra_app_gets_groups_and_values(project):
     project.add_recorder("app.py", "hydra_recorder.py")
