@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from container_image import image  # noqa: F401
 from project import sh
 
 import expcompile
@@ -314,3 +315,29 @@ def test_without_a_compiler_no_edit_runs(project, monkeypatch, launch, edited, s
     assert (done.returncode, done.stdout.strip()) == (3 * bool(cause), said)
     assert not cause or f"{cause} has changed since the job was submitted" in done.stderr
     assert not cause or "no working C compiler" in done.stderr
+
+
+def test_a_function_starts_the_submitted_script(project):
+    project.write("env.sh", "export WORD=old")
+    project.write("run.sh", 'echo "$WORD" old')
+    settings = {"launch": {"num_gpus": 0}, "env": {"setup": [GATE, "source env.sh"]}}
+    job = expcompile.load(settings).executor("local").submit(subprocess.getoutput, "bash run.sh")
+    for name in ("env.sh", "run.sh"):
+        project.write(name, "echo new")
+    project.write("go", "")
+    assert job.result() == "old old"
+
+
+@pytest.mark.cluster
+def test_in_a_container_on_two_nodes(project, image):  # noqa: F811
+    project.write("a.json", b"old\n")
+    project.write("run.sh", 'echo "$FROM_IMAGE $SLURM_NODEID $(cat a.json)"')
+    launch = {"command": ["bash", "-c", "source run.sh"], "launcher": "srun", "num_gpus": 0, "num_nodes": 2}
+    env = {"container": {"image": str(image), "args": ["--cleanenv"]}}
+    job = expcompile.load({"launch": launch, "env": env, "slurm": {"hold": True}}).submit()
+    for name in ("a.json", "run.sh"):
+        project.write(name, "echo new")
+    sh("scontrol", "release", job.job_id)
+    job.result()
+    assert sorted(job.stdout().splitlines()) == ["yes 0 old", "yes 1 old"]
+    assert "ld.so" not in job.stderr()
