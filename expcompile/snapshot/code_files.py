@@ -179,10 +179,19 @@ class Survey:
         return path in self.config_folders or bool(_CONFIG_FOLDER.fullmatch(os.path.basename(path)))
 
     @cached_property
+    def _programs(self) -> bytes:
+        files = (file for file in self.named if suffix(file) == "py" and os.access(file, os.R_OK))
+        return b"\n".join(Path(file).read_bytes() for file in files)
+
+    @cached_property
     def _imported(self) -> set[str]:
         """The top-level names that the programs import."""
-        texts = (Path(file).read_bytes() for file in self.named if suffix(file) == "py" and os.access(file, os.R_OK))
-        return {name.decode() for text in texts for name in re.findall(rb"(?m)^\s*(?:from|import) (\w+)", text)}
+        return {name.decode() for name in re.findall(rb"(?m)^\s*(?:from|import) (\w+)", self._programs)}
+
+    @cached_property
+    def _spelt_out(self) -> set[str]:
+        """The JSON files that they name, which are configs even among many others."""
+        return set(map(os.fsdecode, re.findall(rb"[\"'/]([\w.-]+\.json)[\"']", self._programs)))
 
     def _note_tracked(self, work_tree: str, names: Iterable[str]) -> None:
         for name in names:
@@ -269,7 +278,8 @@ class Survey:
             configs = [entry for entry in configs if not _OUTPUT_FILE.fullmatch(entry.name)]
             configs += [entry for entry in tracked if not is_data or code or suffix(entry.name) in ("yaml", "yml")]
             if len(configs := list(set(configs))) > MAX_CONFIGS:
-                configs = [e for e in configs if not is_data and suffix(e.name) not in ("json", *_TEXT)]
+                configs = [e for e in configs if suffix(e.name) not in ("json", *_TEXT) or e.name in self._spelt_out]
+                configs = [] if is_data else configs
         if code or configs or folder in self.tree.roots:
             configs += [entry for entry in entries if entry.name in _DOT_FILES]
         kept = (e for e in configs if e.path not in self.written and e.path not in self.outputs)
