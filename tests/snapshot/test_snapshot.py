@@ -375,7 +375,6 @@ def test_a_program_does_to_its_data_what_it_would_do_in_place(project):
     assert outcome("copied", "null") == in_place
 
 
-@pytest.mark.hydra
 def test_every_batch_of_a_hydra_sweep_runs_the_same_code(project):
     app = """
         import ctypes, hydra
