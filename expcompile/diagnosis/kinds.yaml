@@ -186,6 +186,10 @@ preflight:
   title: a check at the start of the job
   group: environment
   advice: Mend what the check names. `expcompile preflight FILE` repeats it here.
+training_check:
+  title: a check of the training
+  group: program
+  advice: Change what the message names, then submit again with `--resume`.
 setup:
   title: the job's script stopped
   group: environment

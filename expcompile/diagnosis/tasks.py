@@ -12,7 +12,7 @@ from expcompile.diagnosis.logs import OUT_OF_MEMORY, TAIL_BYTES, error_log, erro
 from expcompile.diagnosis.ranks import KILLED, TERMINATED, Rank
 from expcompile.diagnosis.safe_text import run_of, without_secrets
 from expcompile.errors import UsageError
-from expcompile.files import read_text, write_atomic
+from expcompile.files import list_folder, read_text, write_atomic
 from expcompile.phrases import counted
 from expcompile.runs.folder import RunFolder, StatusFile
 from expcompile.runs.states import BY_STATE
@@ -63,6 +63,8 @@ def diagnose(
         cause = Cause("unknown", detail, False)
     elif own.cause:
         cause = _by_script(own.cause, log, file)
+    elif refusal := _refusal(folder, own):
+        cause = refusal
     elif re.search(_FAILED_NODE, log):
         cause = _by_state("NODE_FAIL", folder, log, file, kinds)
     elif OUT_OF_MEMORY.search(log):
@@ -111,6 +113,17 @@ def _by_script(said: str, log: str, file: str) -> Cause:
         return Cause("setup", said)
     blamed = re.search(r"rank (\d+) on ([\w.-]+)", said)
     return Cause("stall", said, rank=int(blamed[1]), node=blamed[2]) if blamed else Cause("stall", said)
+
+
+def _refusal(folder: str, own: StatusFile) -> Cause | None:
+    """From `stop` in templates/snapshot/expcompile_task.py."""
+    for file in sorted(
+        f"{folder}/ranks/{name}" for name in list_folder(f"{folder}/ranks") if name.endswith(".refused")
+    ):
+        restarts, *lines = (read_text(file) or "").splitlines() or [""]
+        if lines and restarts == str(own.restarts):
+            return Cause("training_check", lines[0], file=error_log(f"{folder}/log"), lines=tuple(lines[1:]))
+    return None
 
 
 def _blamed(rank: Rank, why: str) -> Cause:

@@ -83,5 +83,5 @@ def last_raised(log: str, within: int | None = None) -> Error:
 
 def _frame(lines: list[str]) -> str:
     frames = re.findall(r'(?m)^  File ".*(?:\n    .*)?', "\n".join(lines))
-    own = [frame for frame in frames if not re.search(r'-packages/|/lib/python3|File "<', frame)]
+    own = [frame for frame in frames if not re.search(r'-packages/|/lib/python3|/\.expcompile/|File "<', frame)]
     return str((own or frames or [""])[-1])

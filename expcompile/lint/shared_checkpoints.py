@@ -16,6 +16,7 @@ _OF_THE_POINT = r"\$\{EXPCOMPILE_(RUN|UNIT)_DIR\}"
 _OF_THE_STAGE = r"\$\{EXPCOMPILE_UNIT_DIR\}"  # all stages see one EXPCOMPILE_RUN_DIR
 # A task's index alone is no name: `retry` numbers its tasks from 0 again.
 _OF_THE_JOB = r"\$\{SLURM_JOB_?ID\}|(?=.*\$\{SLURM_ARRAY_JOB_ID\}).*\$\{SLURM_ARRAY_TASK_ID\}"
+_LENGTH = r"(.*\.)?(max_|num_|n_|total_)?(train_)?(epochs?|steps?)"
 _CODE = "shared-checkpoints"
 
 
@@ -25,11 +26,15 @@ def shared_checkpoints(plan: Plan, shares_a_job: bool) -> Iterator[Problem]:
     for task in plan.tasks:
         tasks[task.launch_id].append(task)
     owners: dict[object, Task] = {}
+    stages: list[Training] = []
     for launch_plan in plan.launch_plans:
         stage, training = launch_plan.stage, training_of(launch_plan.config, _CODE, launch_plan.variable_names)
         # A stage that evaluates often names the folder that another stage has trained in.
         if not training or (stage and not _surely_trains(training)):
             continue
+        if stage and not stage.workers and not plan.study and _goes_on(training, stages):
+            continue
+        stages.append(training)
         names = ["EXPCOMPILE_WORKER_ID"] if stage and not plan.study else launch_plan.variable_names
         for name, value, wanted in checkpoint_folders(
             training, shares_a_job and not (stage and not stage.workers and not plan.study)
@@ -51,6 +56,20 @@ def shared_checkpoints(plan: Plan, shares_a_job: bool) -> Iterator[Problem]:
                     message = f"{pair} would both keep checkpoints in {folder}"
                     yield from training.refusal(_CODE, message, cause, [change]).problems
                     return
+
+
+def _goes_on(training: Training, earlier: list[Training]) -> bool:
+    """Whether a stage continues the one before: it names a checkpoint, or finds one and trains for longer."""
+    received, name = training.received, "ckpt_path" if training.framework == "lightning" else "resume_from_checkpoint"
+    starts = [value for module, call in training.starts() for value in received.argument(module, call, name)]
+    starts = [value for value in starts or [received[name]] * training.is_cli_fit() if value.text not in ("", "False")]
+    if not earlier or not starts:
+        return False
+    before = earlier[-1].received
+    if any(value.key and value.text and value.text != before[value.key].text for value in starts):
+        return True
+    pairs = ((received[key].text or "", before[key].text or "0") for key in received.keys(_LENGTH))
+    return any(now.isdecimal() and then.isdecimal() and int(now) > int(then) for now, then in pairs)
 
 
 def _surely_trains(training: Training) -> bool:

@@ -3,9 +3,10 @@ print_warning_relay() { # for rank.sh
     declare -f await_exit has_taken_warning relay_warning warn_rank find_handlers has_stopped_for_warning
 }
 
-has_taken_warning() { # some rank has; only such a rank can have stopped early
-    set -- "$EXPCOMPILE_UNIT_DIR"/ranks/*.warned
-    [[ -e $1 ]]
+has_taken_warning() { # some rank has; only such a rank can have stopped early. One that surely has not empties its file.
+    local file
+    for file in "$EXPCOMPILE_UNIT_DIR"/ranks/*.warned; do [[ ! -s $file ]] || return 0; done
+    return 1
 }
 
 relay_warning() { # COMMAND...: runs a rank, and turns the first WINCH that it can take into its own signal
@@ -26,7 +27,7 @@ warn_rank() { # PID PROGRAM
     for signal in "${requeue_signals[@]}"; do
         pids=$(find_handlers "$1" "$2" "$(kill -l "$signal")")
         # shellcheck disable=SC2086  # a list of process ids
-        [[ -z $pids ]] || { echo "$signal" >"$log.warned"; kill -s "$signal" $pids; return; }
+        [[ -z $pids ]] || { echo "$signal $pids" >"$log.warned"; kill -s "$signal" $pids; return; }
     done
 }
 

@@ -26,6 +26,7 @@ await_checkpoint() { # PID NAME: warns with WINCH, which harms no launcher or wo
     local PATH=$PATH:$first_path root=$BASHPID since=${warned_at:-$SECONDS} next=0
     if [[ -n $warned_at ]]; then
         echo 'expcompile: time is nearly up; asking the ranks to checkpoint' >&2
+        echo "${SLURM_RESTART_COUNT:-0}" >"$EXPCOMPILE_UNIT_DIR/ranks/time_up"
         # Lightning requeues by itself, and counts no restarts.
         ((${SLURM_RESTART_COUNT:-0} < max_restarts)) || own_slurm scontrol update "JobId=$batch_job" Requeue=0
     fi
@@ -53,6 +54,7 @@ requeue_if_interrupted() { # PID NAME: returns if the program finished or crashe
         exit 143
     elif ! kill -0 "$1" 2>/dev/null; then
         wait "$1" && has_taken_warning || return 0
+        [[ ! $EXPCOMPILE_UNIT_DIR/finished -nt $EXPCOMPILE_UNIT_DIR/rank.sh ]] || return 0 # the program says so
     fi
     task_state=CANCELLED
     [[ ! -e ${EXPCOMPILE_SWEEP_DIR:-$EXPCOMPILE_RUN_DIR}/cancelled ]] || exit 143

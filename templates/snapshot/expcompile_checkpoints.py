@@ -2,12 +2,13 @@
 
 Nothing is written beside a checkpoint, where a program may take any file for one. For each that lies outside its
 task's folder, `.snapshots/.owners-UID/` says which work wrote it, and the task's `.saved/RANK` lists it. That list
-leaves with the task's old output when it starts clean. Paths in both are given from the output folder.
+leaves with the task's old output when it starts clean. Paths in the project are given from the output folder.
 """
 
 import hashlib
 import json
 import os
+import posix
 import re
 import sys
 
@@ -16,18 +17,26 @@ import expcompile_values as values
 from expcompile_links import REAL_COPY
 
 WEIGHTS, PROGRESS = "weights", "progress"  # what a checkpoint holds: a model, or also how far its training had come
-_BINARY = r"\.(pth?|pkl|pickle|np[yz]|msgpack|bin|tar|safetensors|keras|h5|joblib)"
-_BY_NAME = re.compile(
-    rf"(?i)(\.ckpt|\.distcp|/checkpoint-\d+/[^/]+|/(checkpoint|ckpt)([-_]?\d+)?(\.json|\.txt)?"
-    rf"|/(last|latest)_(ckpt|checkpoint)[^/]*|(ckpt|checkpoint)[^/]*/latest|(ckpt|checkpoint)[^/]*/(state|step|last|latest)\.(json|txt)"
-    rf"|((ckpt|checkpoint)[^/]*/?|(?<![a-z])(best|last|latest)(?![a-z]))[^/]*{_BINARY})$"
+_CKPT, _BINARY = "(ckpt|checkpoint)", r"\.(pth?|pth\.tar|pkl|pickle|np[yz]|msgpack|bin|safetensors|keras|h5|joblib)"
+_NAMES = (
+    r"[^/]*\.(ckpt|distcp)",
+    r"checkpoint-\d+/[^/]+",
+    rf"{_CKPT}([-_]?\d+)?(\.json|\.txt)?",
+    rf"[^/]*{_CKPT}[^/]*{_BINARY}",
+    rf"(model[-_])?(best|last|latest)([-_](model|state|weights))?{_BINARY}",
+    rf"[^/]*{_CKPT}[^/]*/(model|state|weights|params|step|epoch|iter|best|last|latest|\d)[^/]*{_BINARY}",
+    rf"[^/]*{_CKPT}[^/]*/(state|step|last|latest)(\.json|\.txt)?",
+    rf"(last|latest)_{_CKPT}[^/]*",  # which names the newest
 )
+_BY_NAME = re.compile(f"(?i)/({'|'.join(_NAMES)})$")
 _FETCHING = re.compile(r"download|urlretrieve|^_?(fetch|extract_member|copyfile)$")
-_NUMBERED_FOLDER = re.compile(r"(/(checkpoint|ckpt|step|global_step|epoch|iter)[-_=]?\d+)/[^/]+$")
+_NUMBERED_FOLDER = re.compile(r"(/(checkpoint[-_]|global_step)\d+)/[^/]+$")
+_MOST = 10_000  # more models than this are a data set
 _CODE = "shared-checkpoints"
-_saved = {}  # by this process: each checkpoint's name, with its path
+_saved = {}  # by this process: each checkpoint, by its name
 _unasked = {}  # the checkpoints of other work that this process has loaded, though no value asks for them
 has_loaded_its_own = []
+trainers = []  # those at work. They know their own folders, and so what is a warm start.
 
 
 class Checkpoint:
@@ -50,8 +59,9 @@ class Checkpoint:
             return None  # something else has replaced it since
         if owner["run"] != _run():
             return None if owner["work"] == _work() else {**owner, "is": "another run"}
-        if owner["task"] == _task() and (self.name in _saved or self.name in _listed(folder)):
-            return None
+        if owner["task"] == _task():
+            os.makedirs(folder + "/.saved", exist_ok=True)  # or NFS may hide what a rank on another node has listed
+            return None if self.name in _saved or self.name in _listed(folder) else {**owner, "is": "old"}
         if self.name not in _listed(folder):
             return {**owner, "is": "old"}
         return {**owner, "is": "beside" if _stage(owner["task"]) == _stage(_task()) else "another stage"}
@@ -71,10 +81,11 @@ class Checkpoint:
         _saved[self.name] = self
         owner = {"run": _run(), "task": _task(), "work": _work(), "program": _program(), "asks": _digest(asks)}
         owner.update(lengths=values.lengths(), values=_digest(values.apart_from_lengths(_run())))
+        owner.update(words=_digest(values.apart_from_numbers(_run())), by_trainer=bool(trainers))
         os.makedirs(os.path.dirname(self._entry), 0o700, exist_ok=True)
         draft = f"{self._entry}.{os.urandom(4).hex()}"
         task.write(draft, json.dumps(owner))
-        os.replace.__wrapped__(draft, self._entry)
+        posix.replace(draft, self._entry)
 
     def forget_if_gone(self):
         if not os.path.lexists(self.path) and "*" not in self.path:
@@ -143,8 +154,9 @@ def _program():
 
 
 def _work():
-    variables = json.loads(task.read(_run_folder() + "/record.json") or "{}").get("variables")
-    return _digest(task.status(task.folder())["fingerprint"], variables, os.environ.get("EXPCOMPILE_WORKER_ID"))
+    variables = json.loads(task.read(_run_folder() + "/record.json") or "{}").get("variables") or {}
+    fingerprint, worker = task.status(task.folder())["fingerprint"], os.environ.get("EXPCOMPILE_WORKER_ID")
+    return _digest(fingerprint, variables, worker, values.in_named_configs())
 
 
 def _list(line):
@@ -169,23 +181,26 @@ def _is_input():
 
 
 def loading(path, holds=PROGRESS):
-    """Gives the checkpoint and its owner, if to go on training from it would be an accident."""
+    """Stops a task that surely goes on by accident. If that is still open, gives the checkpoint and its owner."""
     checkpoint = Checkpoint(path)
     owner = checkpoint.other_owner()
     if not owner:
         if not checkpoint.is_outside or checkpoint.name in _listed(task.folder()):
             has_loaded_its_own[:] = [True]
         return None
-    is_own_program = owner["program"] == _program()
-    if owner["is"] != "old" and checkpoint.name in _listed(task.folder()) and not checkpoint.is_meant(owner):
-        checkpoint.refuse("load, in place of its own,", owner)
-    if owner["is"] != "old" and f"from {owner['task']}" not in _listed(task.folder()):
-        _list(f"from {owner['task']}")
-    if checkpoint.is_meant(owner):
+    is_meant, follows = checkpoint.is_meant(owner), f"from {owner['task']}"
+    if checkpoint.name in _listed(task.folder()) or (owner["task"] == _task() and not is_meant):
+        checkpoint.refuse("go on from", owner)  # it takes this for its own
+    if (is_meant or owner["is"] == "another stage") and follows not in _listed(task.folder()):
+        _list(follows)
+    if is_meant:
         return None
-    if owner["task"] == _task() or (owner["is"] in ("old", "beside") and is_own_program and holds == PROGRESS):
+    is_own_program = owner["program"] == _program()
+    is_alike = not owner["by_trainer"] and owner["words"] == _digest(values.apart_from_numbers(_run()))
+    if is_own_program and holds == PROGRESS and (is_alike or owner["is"] in ("old", "beside")):
         checkpoint.refuse("go on from", owner)
-    _unasked[checkpoint.path] = checkpoint, owner, is_own_program and holds == PROGRESS
+    may_update = not is_own_program or (holds == WEIGHTS and owner["is"] == "another stage")
+    _unasked[checkpoint.path] = checkpoint, owner, may_update
     return (checkpoint, owner) if is_own_program else None
 
 
@@ -199,10 +214,10 @@ def going_on_from(path):
 def saving(path):
     """A path with `*` stands for all that a trainer will save there."""
     checkpoint = Checkpoint(path)
-    if not checkpoint.is_outside or _is_input():
+    if not checkpoint.is_outside or _is_input() or len(_saved) > _MOST:
         return
-    for loaded, owner, is_resumed in list(_unasked.values()):
-        if is_resumed and _series(loaded.name) == _series(checkpoint.name):
+    for loaded, owner, may_update in list(_unasked.values()):
+        if not may_update and _series(loaded.name) == _series(checkpoint.name):
             loaded.refuse("go on from", owner)
     owner = checkpoint.other_owner()
     if owner and owner["is"] in ("beside", "another stage") and f"from {owner['task']}" not in _listed(task.folder()):
@@ -210,6 +225,8 @@ def saving(path):
     for earlier in list(_saved.values())[-21:-1]:  # programs keep only their last few
         earlier.forget_if_gone()
     checkpoint.own()
+    if os.fspath(path).endswith((".json", ".txt")):  # or a later snapshot would keep it, as a config
+        task.write(REAL_COPY + "/.expcompile/written", os.path.realpath(path) + "\n", "a")
 
 
 def opening(file, mode):
@@ -225,5 +242,7 @@ def renaming(source, target):
     """Programs save under another name first."""
     source, target = (os.path.realpath(os.fsdecode(path)) for path in (source, target))
     moved = [one.path for one in _saved.values() if (one.path + "/").startswith(source + "/")]
-    for path in [target + path[len(source) :] for path in moved] or [target] * bool(_BY_NAME.search(target)):
-        saving(path)
+    for path in moved:
+        saving(target + path[len(source) :])
+    if not moved and _BY_NAME.search(target):
+        saving(target)

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import re
-import sys
 import time
 
 import expcompile_checkpoints as checkpoints
@@ -14,7 +13,7 @@ import expcompile_warning as warning
 _STEP = re.compile(r"(global_|last_|start_)?(step|epoch|iter|iteration|it|update)s?(_num)?")
 _MODEL = re.compile(r".*(model|state_dict|weight|param|optim|loss|net).*|w|opt")
 _unasked_optimizers = []  # the `param_groups` of each, with its checkpoint and that one's owner
-_training = []  # the trainers that are at work, which know their own folders
+_joined = set()  # how many ranks each training has had
 
 _TRAINER_RANKS = (
     "Without a GPU it joins its ranks only when told to. To train on CPUs, write in the file:",
@@ -126,7 +125,7 @@ def watch_optimizer(module):
     @_around(module.Optimizer, "load_state_dict")
     def _(self, state_dict):
         """Weights may be loaded to evaluate or to teach. An optimizer's state is loaded to go on."""
-        for groups, checkpoint, owner in () if _training else _unasked_optimizers:
+        for groups, checkpoint, owner in () if checkpoints.trainers else _unasked_optimizers:
             if groups is state_dict["param_groups"]:
                 checkpoint.refuse("go on from", owner)
         yield
@@ -144,10 +143,10 @@ def _lightning_ranks(prefix):
 
 
 def _check_ranks(trainer, joined, advice):
-    launched, distributed = int(os.environ.get("WORLD_SIZE", 1)), sys.modules.get("torch.distributed")
-    # Beside a training on all ranks, one of them may train something small by itself.
-    is_aside = distributed and distributed.is_available() and distributed.is_initialized()
-    if "RANK" in os.environ and joined < launched and not is_aside:
+    """Once all ranks have trained together, one may train something small by itself."""
+    launched = int(os.environ.get("WORLD_SIZE", 1))
+    _joined.add(joined)
+    if "RANK" in os.environ and max(_joined) < launched:
         message = f"{trainer} would not run one training: it joins {joined} of the job's {launched} ranks"
         task.stop("separate-trainings", message, *advice)
 
@@ -182,11 +181,11 @@ def _end(token, is_early):
 
 
 def _deciding():
-    _training.append(True)
+    checkpoints.trainers.append(True)
     try:
         yield
     finally:
-        _training.pop()
+        checkpoints.trainers.pop()
 
 
 def watch_lightning(module):
@@ -206,7 +205,10 @@ def watch_lightning(module):
             if is_fit:
                 _lightning_begins(self, named.pop(id(self), ()))
         yield
-        _end(id(self), is_early=is_fit and self.should_stop)
+        if is_fit:
+            _end(id(self), is_early=self.should_stop)
+        else:
+            warning.unfinished.discard(id(self))
 
 
 def _lightning_begins(trainer, named):

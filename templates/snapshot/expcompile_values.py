@@ -5,16 +5,36 @@ import re
 import sys
 
 import expcompile_task as task
+from expcompile_links import REAL_COPY
 
-_ASKS = r".*(resum|restore|continu).*|ckpt_path|(eval|evaluate|test|predict|inference|sample|generate)(_only)?"
+_ASKS = r".*(resum|restore|continu).*|ckpt_path|mode|phase|stage"
+_ASKS += r"|(eval|evaluate|test|predict|inference|sample|generate)(_only)?"
 _LENGTH = r"(max_|num_|n_|total_)?(train_|training_)?(epochs?|steps?|iters?|iterations|updates)|until"
+_CONFIGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin", ".py")
+_NUMBER = r"-?\d+(\.\d+)?([eE][-+]?\d+)?"
 _UNSET = ("", "null", "none", "false", "no", "0", "~")
 
 
+def _settings(path):
+    """Of YAML, JSON, TOML or the like, line by line. Two runs' are only compared, so this need not be exact."""
+    lines = (re.sub(r"(^|\s)#.*", "", line).strip(" -,") for line in task.read(path).splitlines())
+    found = (re.fullmatch(r"(?:\"?([\w.-]+)\"?(?:: | *= *))?(.*[^:])", line) for line in lines)
+    return [(match[1] or "", match[2]) for match in found if match]
+
+
+def in_named_configs():
+    """The settings in the files that the arguments name, as they were submitted."""
+    names = (word.rpartition("=")[2] for word in sys.argv[1:] if word.endswith(_CONFIGS))
+    paths = (os.path.realpath(name) for name in names)
+    copies = (path if path.startswith(REAL_COPY + "/") else REAL_COPY + path for path in paths)
+    return [pair for copy in copies if os.path.realpath(copy) == copy for pair in _settings(copy)]
+
+
 def given():
-    """Each value of the config and the arguments, with the last name of its key. A bare flag is true."""
-    config = task.read(task.folder() + "/hydra_config.yaml")
-    pairs = re.findall(r"(?m)^[ -]*(?:\"?([\w.-]+)\"?: )?(.*[^:\n])$", config)
+    """Each value of the configs and the arguments, with the last name of its key. A bare flag is true."""
+    hydra = task.folder() + "/hydra/.hydra"
+    pairs = _settings(f"{hydra}/rank{task.rank()}/config.yaml") or _settings(hydra + "/config.yaml")
+    pairs = (pairs or _settings(task.folder() + "/hydra_config.yaml")) + in_named_configs()
     pairs += [(name[6:], value) for name, value in sorted(os.environ.items()) if name.startswith("point_")]
     key = ""
     for word, following in zip(sys.argv[1:], [*sys.argv[2:], "--"]):  # noqa: B905 (Python 3.8)
@@ -32,7 +52,7 @@ def given():
 
 
 def asking_for(path):
-    """The values that name this checkpoint or its folder, or that say to resume or to evaluate."""
+    """The values that name this checkpoint or its folder, or that say to resume, to evaluate or what else to do."""
     names = set(path.split("/")[-3:]) - {"", ".", ".."}
     found = set()
     for key, value in given():
@@ -46,13 +66,15 @@ def asking_for(path):
 
 def lengths():
     """How long it is to train."""
-    return {key: float(value) for key, value in given() if re.fullmatch(_LENGTH, key) and _is_number(value)}
-
-
-def _is_number(text):
-    return re.fullmatch(r"\d+\.?\d*(e\d+)?", text)
+    return {key: float(value) for key, value in given() if re.fullmatch(_LENGTH, key) and re.fullmatch(_NUMBER, value)}
 
 
 def apart_from_lengths(run_id):
     left_out = lengths()
     return sorted({(key, value) for key, value in given() if key not in left_out and run_id not in value})
+
+
+def apart_from_numbers(run_id):
+    """Two runs that agree in these are the same kind of work: neither only evaluates the other, or learns from it."""
+    words = ((key, re.sub(_NUMBER, "", value)) for key, value in apart_from_lengths(run_id))
+    return sorted({(key, word) for key, word in words if word})

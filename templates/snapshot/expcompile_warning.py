@@ -8,6 +8,7 @@ import _signal
 import atexit
 import faulthandler
 import os
+from types import CodeType
 
 import expcompile_task as task
 from expcompile_links import stand_in
@@ -27,11 +28,16 @@ def signal_taken():
 
 
 def _kind(handler):
-    if (getattr(handler, "__module__", None) or "").startswith(_TRAINERS):
+    if str(getattr(handler, "__module__", "")).startswith(_TRAINERS):
         return "trainer"
     code = getattr(handler, "__code__", None)
     # An event loop's handler is empty, and wakes it through a pipe.
-    if code is None or "/lib/python" in code.co_filename or code.co_freevars or set(code.co_names) - _PRINTING:
+    if (
+        not isinstance(code, CodeType)
+        or "/lib/python" in code.co_filename
+        or code.co_freevars
+        or set(code.co_names) - _PRINTING
+    ):
         return "acts"
     import dis
 

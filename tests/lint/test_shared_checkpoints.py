@@ -52,3 +52,18 @@ def test_a_stage_that_only_evaluates_may_name_the_trainings_folder(project):
     assert refusals(project, stages, output_dir="out") == []
     by_mode = TRAINER.replace("args.do_train", "sys.argv[1] == 'train'")
     assert refusals(project, TWO, by_mode, output_dir="out") == []
+
+
+@pytest.mark.parametrize(
+    ("start", "words", "is_refused"),
+    [
+        ("get_last_checkpoint(args.output_dir)", ["--max_steps=20"], False),
+        ("get_last_checkpoint(args.output_dir)", ["--max_steps=10", "--seed=2"], True),
+        ("args.resume_from_checkpoint", ["--resume_from_checkpoint=out/checkpoint-10"], False),
+        ("args.resume_from_checkpoint", ["--max_steps=20"], True),
+    ],
+)
+def test_a_stage_may_go_on_in_the_folder_of_the_one_before(project, start, words, is_refused):
+    stages = [{"name": "a", "args": ["--max_steps=10"]}, {"name": "b", "args": words}]
+    source = TRAINER.replace("train()", f"train(resume_from_checkpoint={start})")
+    assert bool(refusals(project, stages, source, do_train=True, output_dir="out")) == is_refused

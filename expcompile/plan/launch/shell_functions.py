@@ -76,7 +76,7 @@ def plan_body(
         task = task._replace(code=f"{sampler} srun; {task.code}", functions=[*task.functions, *_SAMPLER])
     return Body(
         launch_plan=launch_plan,
-        exports=[pair for pair in environment.exports[:split] if pair != unwanted],
+        exports=[pair for pair in environment.exports[:split] if pair != unwanted] + _for_the_hook(plan, launch_plan),
         worker_exports=environment.exports[split:],
         is_pinned=is_pinned and environment.mask is not None,
         waits_for_gpus=dispatches and not (plan.is_swept or launch_plan.srun or (stage and stage.workers)),
@@ -88,6 +88,14 @@ def plan_body(
         sampler=sampler,
         recovery=_recovery_calls(launch_plan),
     )
+
+
+def _for_the_hook(plan: Plan, launch_plan: LaunchPlan) -> Exports:
+    """What templates/snapshot/expcompile_training.py cannot find out by itself."""
+    launch = launch_plan.config.settings.launch
+    skipped = [name for name in ("separate-trainings", "no-resume", "shared-checkpoints") if name in launch.skip_checks]
+    told = {"EXPCOMPILE_UNCHECKED": ",".join(skipped), "EXPCOMPILE_REQUEUE": "yes" if launch.requeue else ""}
+    return [(name, word(value)) for name, value in told.items() if value and plan.snapshot]
 
 
 def _recovery_calls(launch_plan: LaunchPlan) -> list[tuple[str, list[Word]]]:

@@ -92,6 +92,24 @@ def test_only_a_checkpoint_leads_to_a_restart(project, program, expected):
     assert re.match(expected, outcome(project, job))
 
 
+@pytest.mark.cluster
+@pytest.mark.parametrize(
+    ("program", "expected"),
+    [
+        ("signal(SIGUSR1, lambda *_: print('ignored')); work(); wait_for('outputs/*/ranks/0.warned')", "COMPLETED"),
+        ("signal(SIGUSR1, save); work(); wait_for('saved.*'); Path(unit, 'finished').touch()", "COMPLETED"),
+        ("signal(SIGUSR1, save); Path(unit, 'finished').touch(); os.utime(unit + '/finished', (1, 1))", "requeued"),
+    ],
+    ids=["only-prints", "says-so", "said-so-at-an-earlier-start"],
+)
+def test_a_program_with_a_handler_can_finish(project, program, expected):
+    wait = "; work(); wait_for('saved.*')" * (expected == "requeued")
+    job = submit(project, f"unit = os.environ['EXPCOMPILE_UNIT_DIR']\n{program}{wait}", snapshot=True)
+    warn(project, job)
+    project.write("go", "")
+    assert outcome(project, job) == expected
+
+
 @pytest.mark.parametrize("status", [0, 7])
 def test_a_rank_that_ends_just_as_it_is_warned_keeps_its_exit_status(project, status):
     """bash's `wait` drops the status of a child that ends while a trapped signal is pending."""
