@@ -180,7 +180,6 @@ if __name__ == "__main__":
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("launcher", ["python", "srun"])
-@pytest.mark.each_slurm
 def test_a_rank_s_workers_do_not_get_the_signal(project, launcher):
     job = submit(project, WITH_WORKERS, launcher=launcher)
     warn(project, job)
@@ -190,7 +189,6 @@ def test_a_rank_s_workers_do_not_get_the_signal(project, launcher):
 
 
 @pytest.mark.cluster
-@pytest.mark.each_slurm
 def test_a_rank_that_loses_a_peer_which_has_checkpointed_has_not_crashed(project):
     program = """
 if rank == "0":
