@@ -262,7 +262,7 @@ def test_submit_is_killed_at_each_of_its_steps(project):
         if subprocess.run(command, capture_output=True).returncode == 0:
             break
     assert 5 < step < 49
-    before = json.loads(project.quick("status", "--json").stdout)
+    before = json.loads(project.quick("status", "--json", code=4).stdout)
     # Killed before it says that it will call sbatch, before the call, after the call, and not at all.
     assert [status["state"] for status in before] == ["FAILED", "UNKNOWN", "PENDING", "PENDING"]
     assert sorted(status["job"] for status in before if status["job"]) == sorted(jobs_of(project))

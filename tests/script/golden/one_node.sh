@@ -58,7 +58,7 @@ test -e /home/ada/project/train.py || report missing-program "missing program $_
 # Launch
 python /home/ada/project/train.py <&0 &
 program_pid=$!
-exec 9> >(read -r; grep -qsx state=RUNNING "$EXPCOMPILE_UNIT_DIR/status.txt" && end_task 137) # if this script is killed, the program ends too
+exec 9> >(read -r; grep -qsx state=RUNNING "$EXPCOMPILE_UNIT_DIR/status.txt" && task_cause=killed end_task 137) # if this script is killed, stop the program
 wait "$program_pid" # bash runs traps only while it waits
 exit_status=$?
 [[ -z ${SLURM_JOB_ID-} ]] || job_info=$(env -u SLURM_CLUSTERS -u SLURM_TIME_FORMAT scontrol show job "$SLURM_JOB_ID" 2>/dev/null) || sleep 1 || sleep 1
