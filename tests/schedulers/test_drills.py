@@ -140,7 +140,6 @@ def ready(project):
 @pytest.mark.parametrize(
     ("launcher", "restarts"), [("python", 1), ("srun", 1), pytest.param("torchrun", 0, marks=pytest.mark.slow)]
 )
-@pytest.mark.each_slurm
 def test_restarts_end_at_max_restarts_and_are_not_called_a_success(project, need, launcher, restarts):
     need("torch")
     ranks = 1 if launcher == "python" else 2
