@@ -33,7 +33,8 @@ class ByHand(NamedTuple):
 
 def saved_files(plan: Plan, job: JobScript, slurm: bool, templates: str | None) -> dict[str, str]:
     """The script that `submit` or `run` saves in a run folder, and the file that it sources, if any."""
-    template, context = _layout(plan, job, slurm, templates, None)
+    closed = closed_for([plan.config, *(one.config for one in job.launch_plans)], plan.config.output_dir)
+    template, context = _layout(plan, job, slurm, templates, None, closed)
     beside = {"task.sh": render("helpers.sh.j2", templates, **context)} if context["flat"] else {}
     return {job.script: render(template, templates, **context), **beside}
 
@@ -60,16 +61,17 @@ def _printed(plan: Plan, job: JobScript, templates: str | None, rows: Sequence[T
     is_plain = is_alone and config.content.entries and not job.launch_plans[0].hydra_file
     holds_content = bool(is_plain and literal(job.launch_plans[0].config_text or ()))
     settings = equivalent_file(plan, with_content=not holds_content)
-    comment = record_comment(plan_record(plan, [job._replace(script="submit.sh")]), settings, holds_content)
+    record = plan_record(plan, [job._replace(script="submit.sh")])
+    comment = record_comment(record, settings, holds_content)
     by_hand = ByHand(os.path.join(config.output_dir, folder_name(config.settings.name)), comment, table(rows), beside)
     if job.mode == "array":
         job = job._replace(directives=job.directives | {"array": array_range(len(rows), job.pack, job.max_parallel)})
-    template, context = _layout(plan, job, job.on_slurm, templates, by_hand)
+    template, context = _layout(plan, job, job.on_slurm, templates, by_hand, record.closed)
     return render(template, templates, **context)
 
 
 def _layout(
-    plan: Plan, job: JobScript, slurm: bool, templates: str | None, by_hand: ByHand | None
+    plan: Plan, job: JobScript, slurm: bool, templates: str | None, by_hand: ByHand | None, closed: int
 ) -> tuple[str, dict[str, Any]]:
     """The template, and what it is given."""
     settings, each = plan.config.settings, job.launch_plans
@@ -80,8 +82,6 @@ def _layout(
         local = dispatcher_settings(settings.launch) if shares_machine(plan) else None
     dispatches = local is not None
     requeue = each[0].config.settings.launch.requeue if slurm else None
-    held = plan.launch_plans if by_hand else each  # a printed script carries the whole run's record
-    closed = closed_for([plan.config, *(one.config for one in held)], plan.config.output_dir)
     stages, bodies = {}, []
     samples = not by_hand if settings.launch.sample_usage is None else settings.launch.sample_usage
     if plan.stages:

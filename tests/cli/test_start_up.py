@@ -6,7 +6,8 @@ from project import DEMOS, sh
 LIBRARIES = "hydra omegaconf submitit torch optuna pandas numpy asyncio dataclasses logging difflib textwrap"
 FEATURES = "advice cleaning experts healing.retry importing remote results search ui usage plan.sweep plan.rehearsal"
 NOT_FOR_PRINTING = """api.hosts api.run diagnosis dry_start runs schedulers snapshot attempts lint.before_launch
-    lint.site_rules plan.gres plan.pipeline plan.launch.containers plan.launch.late_variables
+    lint.sharing lint.site_rules plan.gres plan.pipeline plan.launch.containers
+    plan.launch.container_entry plan.launch.late_variables
     resolve.flags resolve.hydra_content settings.extends source.parsers"""
 
 
