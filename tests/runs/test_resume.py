@@ -57,15 +57,15 @@ def labels(project):
 def test_resume_starts_from_the_runs_own_overrides_site_and_folder(project, run, monkeypatch):
     site = project.write("profiles/my site.yaml", "format: 1\nextends: generic")
     failing = project.write("seed3.fails", "")
-    assert run("e.yaml", "name=big", "seed=3", "+x=1", "--site", site, ends=1) == ["seed3 0.1"]
+    assert run("e.yaml", "name=big", "seed=3", "+slurm.comment=a", "--site", site, ends=1) == ["seed3 0.1"]
     [folder] = project.runs()
     assert run("e.yaml", "--resume", "slurm.time=4m", ends=1) == ["seed3 0.1", "seed3 found seed3 0.1"]
     failing.unlink()
     monkeypatch.chdir("profiles")
-    assert run("../e.yaml", "x=2", "--resume", folder) == ["seed3 0.1", "seed3 found seed3 0.1"]
+    assert run("../e.yaml", "slurm.comment=b", "--resume", folder) == ["seed3 0.1", "seed3 found seed3 0.1"]
     record = json.loads((folder / "record.json").read_text())
     assert (record["name"], record["site"], project.runs()) == ("big", "my site", [folder])
-    assert record["overrides"] == ["name=big", "seed=3", "slurm.time=4m", "+x=2"]
+    assert record["overrides"] == ["name=big", "seed=3", "slurm.time=4m", "+slurm.comment=b"]
     assert run("--resume", folder, "--forget", "seed") == ["seed1 0.1"]
 
 
@@ -94,7 +94,7 @@ def test_new_overrides_go_on_top(project, own, new, config):
 
 
 def test_an_override_that_the_file_has_outgrown_says_how_to_drop_it(project, run):
-    project.write("e.yaml", SINGLE + "old: 1")
+    project.write("e.yaml", SINGLE + "old: 1\nslurm: {comment: '${old}'}")
     run("e.yaml", "old=2")
     project.write("e.yaml", SINGLE)
     assert "`--forget old`" in project.quick("run", "e.yaml", "--resume", code=2).stderr
