@@ -163,7 +163,7 @@ def _work(run: RunFolder, plan: Plan, listed: dict[str, Task], changed: set[str]
     # A new or changed task that follows another may be meant to read that one's checkpoints.
     fresh = changed | (planned - set(map(_top, listed.values())))
     unused = {t.folder for t in waiting if _top(t) in outdated or (_top(t) in fresh and not t.after)}
-    renamed = {path: f"{path}.{run.id}-{len(run.record.attempts)}" for path in old_checkpoints(run, plan, unused)}
+    renamed = old_checkpoints(run, plan, unused, set(outdated), _old_output(run))
 
     notes = [_starting_clean(run, plan, _names(now, stages))] if (now := [t for t in outdated if t in planned]) else []
     if later := [top for top in outdated if top not in planned]:
@@ -177,9 +177,9 @@ def _work(run: RunFolder, plan: Plan, listed: dict[str, Task], changed: set[str]
     ]:
         notes.append(f"leaving out {counted(len(dropped), 'unfinished point')}, such as {dropped[0]}")
     notes += [f"old checkpoints go to {os.path.realpath(f'{run.folder}/{new}')}" for new in [*renamed.values()][:3]]
-    notes += [f"and likewise for {counted(len(renamed) - 3, 'more folder')}"] if len(renamed) > 3 else []
+    notes += [f"and likewise for {counted(len(renamed) - 3, 'more path')}"] if len(renamed) > 3 else []
     files = {top.replace("stages/", f"{_REBUILD}/", 1): "" for top in rebuilt}
-    files |= {f"{_old_output(run)}/.gitignore": IGNORE_ALL} if moves else {}
+    files |= {f"{_old_output(run)}/.gitignore": IGNORE_ALL} if moves or (renamed and outdated) else {}
     files |= journal_of(run.folder, rows.keys() - clean) if plan.search else {}
     return Work(table, waiting, moves | renamed, notes, recorded, files)
 

@@ -21,7 +21,8 @@ def has_orphans(run: RunFolder, folder: str, own: StatusFile, marked: Callable[[
 
 def inherited_environment(environment: dict[str, str]) -> dict[str, str]:
     """Without what an enclosing run, or its launcher, has set."""
-    own = [f"EXPCOMPILE_{name}" for name in ("RUN_DIR", "UNIT_DIR", "TREE", "SWEEP_DIR", "PYTHON")]
+    names = ("RUN_DIR", "UNIT_DIR", "TREE", "SWEEP_DIR", "PYTHON", "UNCHECKED", "REQUEUE")
+    own = [f"EXPCOMPILE_{name}" for name in names]
     if "EXPCOMPILE_UNIT_DIR" in environment or "SLURM_JOB_ID" in os.environ:
         own += ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "PET_RDZV_CONF")
     prefixes = ("EXPCOMPILE_WORKER_", "TORCHELASTIC_")
