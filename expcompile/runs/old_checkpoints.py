@@ -1,9 +1,9 @@
-"""Checkpoint folders outside the run folder, which work that starts clean must not find."""
+"""Checkpoints outside the run folder, which work that starts clean must not find."""
 
 import os
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from string import Template
 
@@ -17,14 +17,51 @@ from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
 from expcompile.runs.folder import RunFolder, read_status
+from expcompile.runs.saved_checkpoints import saved_checkpoints
 from expcompile.yaml.words import expanded
 
 _KEEPS = r"(ckpt|checkpoint)(_?(path|file))?$"  # a program often saves to the one file that it resumes from
 _CHECKPOINT = r".*\.(pth?|ckpt|safetensors|pth\.tar|keras|msgpack)|(checkpoint|ckpt)([-_.].*)?"
 
 
-def old_checkpoints(run: RunFolder, plan: Plan, clean: Collection[str]) -> list[str]:
-    """Those that the tasks in the `clean` folders would use, and that were written to since the run began.
+def old_checkpoints(
+    run: RunFolder, plan: Plan, clean: Collection[str], outdated: Collection[str], old_output: str
+) -> dict[str, str]:
+    """Where each goes, from the run folder. `clean` tasks are about to start, and `outdated` ones have run before."""
+    root, ending = os.path.realpath(run.folder), f".{os.path.basename(old_output)}"
+    saved = saved_checkpoints(run, outdated)
+    asked = set(_asked_for(plan, saved))
+    folders = {name: os.path.realpath(f"{root}/{name}") for name in _trainers_folders(run, plan, clean, saved)}
+    moves = {name: name + ending for name, path in folders.items() if path not in map(os.path.dirname, asked)}
+    gone = [root, *(folders[name] for name in moves)]
+    for path in saved.keys() - asked:
+        folder, name = os.path.split(path)
+        if any(Path(folder).is_relative_to(other) for other in gone) or folder in saved:
+            continue
+        if os.stat(folder).st_dev == os.stat(root).st_dev:
+            place = os.path.relpath(path, os.path.commonpath([path, root]))
+            moves[os.path.relpath(path, root)] = f"{old_output}/elsewhere/{place}"
+        elif not os.path.ismount(folder) and os.access(os.path.dirname(folder), os.W_OK):
+            moves[os.path.relpath(path, root)] = os.path.relpath(f"{folder}{ending}/{name}", root)
+    return dict(sorted(moves.items()))
+
+
+def _asked_for(plan: Plan, saved: Mapping[str, set[str]]) -> Iterator[str]:
+    """Those that a new key names, to start from on purpose."""
+    places: dict[str, list[str]] = {}
+    for path in saved:
+        for place in (path, os.path.dirname(path)):
+            places.setdefault(place, []).append(path)
+    names = set(map(os.path.basename, places))
+    for launch in plan.launch_plans if saved else ():
+        for given in given_values(plan, launch, lambda key: role_of(key) != "output"):
+            key = given.key.rpartition(".")[2].replace("-", "_")
+            if key and Path(given.text).name in names and (named := on_this_machine(launch, given.text)):
+                yield from (path for path in places.get(os.path.realpath(named), ()) if key not in saved[path])
+
+
+def _trainers_folders(run: RunFolder, plan: Plan, clean: Collection[str], saved: Collection[str]) -> list[str]:
+    """Those that the source shows, and that were written to since the run began. This needs no snapshot.
 
     They are given from the run folder. One that holds more than those tasks' own files is refused.
     """
@@ -36,7 +73,7 @@ def old_checkpoints(run: RunFolder, plan: Plan, clean: Collection[str]) -> list[
     for launch in plan.launch_plans if clean else ():
         training = training_of(launch.config, "shared-checkpoints", launch.variable_names)
         if not training and (own := [task for task in tasks[launch.id] if task.folder in clean]):
-            _refuse_guessed(run, plan._replace(tasks=own), launch)
+            _refuse_guessed(run, plan._replace(tasks=own), launch, saved)
         for change in checkpoint_folders(training) if training else ():
             for task in tasks[launch.id]:
                 values = dict(zip(launch.variable_names, task.values, strict=False))
@@ -57,8 +94,8 @@ def old_checkpoints(run: RunFolder, plan: Plan, clean: Collection[str]) -> list[
     return names
 
 
-def _refuse_guessed(run: RunFolder, plan: Plan, launch: LaunchPlan) -> None:
-    """For any other program, only a key's name says that the output is its own. That is too little to move it."""
+def _refuse_guessed(run: RunFolder, plan: Plan, launch: LaunchPlan, saved: Collection[str]) -> None:
+    """If no task has listed it, only a key's name says that it is the program's own: too little to move it."""
     if "shared-checkpoints" in launch.config.settings.launch.skip_checks:
         return
     ran = [status for task in plan.tasks if (status := read_status(run.folder_of(task))).start]
@@ -72,7 +109,11 @@ def _refuse_guessed(run: RunFolder, plan: Plan, launch: LaunchPlan) -> None:
             continue
         for path in (place, *(place / name for name in sorted(list_folder(place)))):
             is_saved = re.fullmatch(_CHECKPOINT, path.name) and (path.is_file() or path != place)
-            if is_saved and any(start <= path.lstat().st_mtime <= end for start, end in times):
+            if (
+                is_saved
+                and str(path) not in saved
+                and any(start <= path.lstat().st_mtime <= end for start, end in times)
+            ):
                 message = f"this work must start clean, but it would find the old checkpoint {path}"
                 fix = (
                     f"Move that away, or give `{given.key}` another value. "
