@@ -7,7 +7,7 @@ from project import sh
 import expcompile
 from expcompile.script.record import equivalent_file
 
-pytestmark = [pytest.mark.hydra, pytest.mark.usefixtures("tree")]
+pytestmark = pytest.mark.usefixtures("tree")
 
 SCHEMA = """
 from dataclasses import dataclass
@@ -112,6 +112,7 @@ def test_an_apps_name_can_be_added_but_not_swept(tree):
     assert refusal("", "name=a,b", multirun=True).code == "bad-sweep"
 
 
+@pytest.mark.hydra
 def test_override_dirname_names_only_the_overrides(tree):
     tree.add_recorder("app.py", "hydra_recorder.py")
     tree.write("x.yaml", "launch: {script: app.py, num_gpus: 0}\ntag: ${hydra:job.override_dirname}")
@@ -121,6 +122,7 @@ def test_override_dirname_names_only_the_overrides(tree):
     assert [call["config"]["tag"] for call in tree.calls()] == ["lr=1,model=big"] * 2
 
 
+@pytest.mark.hydra
 def test_an_output_folder_in_the_file_is_used(tree):
     assert compiled(load("hydra: {run: {dir: mine}}"))[0]["folder"] == f"{tree.path}/mine"
 
@@ -132,6 +134,7 @@ def test_a_parameter_that_names_an_option_can_be_passed_on():
         assert job["config"]["model"]["depth"] == depth
 
 
+@pytest.mark.hydra
 def test_the_saved_file_gives_the_same_config():
     saved = equivalent_file(load("", "seed=2", launch="args: [seed=5, lr=3]").plan, with_content=True)
     [job] = compiled(expcompile.load("saved.yaml", text=saved))
