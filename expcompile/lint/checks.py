@@ -6,14 +6,28 @@ An error stops the command, and a warning is printed. Every compile comes throug
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from expcompile.errors import ConfigError, Problem
-from expcompile.lint import conflicts, launchers, likely_mistakes, sharing
+from expcompile.lint import conflicts, launchers, likely_mistakes
 from expcompile.lint.skipping import kept
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.resolve.config import framework_of
 
 
-# These four import their modules only when there is a need.
+# These import their modules only when there is a need.
+def _sharing(launch_plan: LaunchPlan) -> Iterator[Problem]:
+    if launch_plan.stage or launch_plan.config.settings.launch.sweep:
+        from expcompile.lint.sharing import sharing_under_pyxis, workers_and_gpus
+
+        yield from (*sharing_under_pyxis(launch_plan), *workers_and_gpus(launch_plan))
+
+
+def _shared_jobs(plan: Plan, jobs: Sequence[JobScript]) -> Iterator[Problem]:
+    if plan.is_swept or plan.stages:
+        from expcompile.lint.sharing import shared_jobs
+
+        yield from shared_jobs(plan, jobs)
+
+
 def _separate_trainings(launch_plan: LaunchPlan) -> Iterator[Problem]:
     if launch_plan.layout.processes > 1 and framework_of(launch_plan.config):
         from expcompile.lint.trainers import separate_trainings
@@ -71,8 +85,7 @@ REQUEST_CHECKS = (
 )
 # Of each launch, whenever a file is read.
 LAUNCH_CHECKS: tuple[Callable[[LaunchPlan], Iterable[Problem]], ...] = (
-    sharing.sharing_under_pyxis,
-    sharing.workers_and_gpus,
+    _sharing,
     launchers.launcher_settings,
     launchers.mount_separators,
     conflicts.python_environment,
@@ -88,7 +101,7 @@ LAUNCH_CHECKS: tuple[Callable[[LaunchPlan], Iterable[Problem]], ...] = (
     likely_mistakes.parents,
 )
 # Of the whole plan, once it is known where it runs.
-JOB_CHECKS = (sharing.shared_jobs, _site_rules, _shared_checkpoints, _resuming, _recovery)
+JOB_CHECKS = (_shared_jobs, _site_rules, _shared_checkpoints, _resuming, _recovery)
 
 
 def check_launch(launch_plan: LaunchPlan) -> list[Problem]:
