@@ -12,8 +12,11 @@ from typing import Any, NamedTuple
 
 from expcompile.files import list_folder
 
-SOURCE = frozenset("py pyi pyx pxd sh bash zsh c cc cpp cu cuh h hpp r jl lua m pl js rs go".split())  # noqa: SIM905
-CONFIG = frozenset("yaml yml json json5 jsonnet libsonnet toml ini cfg conf gin env j2 jinja jinja2".split())  # noqa: SIM905
+SOURCE = frozenset(
+    "py pyi pyx pxd sh bash zsh ksh csh sbatch slurm awk mk cmake smk nf c cc cpp cxx cu cuh hip cl h hh hpp hxx "  # noqa: SIM905
+    "f f90 f95 r rmd jl lua m pl pm rb tcl js java scala rs go".split()
+)
+CONFIG = frozenset("yaml yml json json5 jsonnet libsonnet toml ini cfg conf gin nml env j2 jinja jinja2".split())  # noqa: SIM905
 MAX_CONFIG_BYTES = 1 << 20
 MAX_CONFIGS = 200  # in a folder that is not named for configs; more are a data set
 SENT = ".expcompile-sent"  # in a host's copy of a project, it stands in for git: it lists the files, and the commit
@@ -21,6 +24,7 @@ SENT = ".expcompile-sent"  # in a host's copy of a project, it stands in for git
 _TEXT = frozenset(("txt", "md", "xml", "prompt", "args"))  # config only where git tracks it
 _DOT_FILES = (".project-root", ".gitignore", ".gitattributes", ".gitmodules")  # git follows no link to its own
 _RESULT = re.compile(r".*\.(pth?|ckpt|bin|safetensors|np[yz]|pkl|h5|log|out|tfevents\..*)")
+_BUILD_FILES = frozenset(("Makefile", "makefile", "GNUmakefile", "Snakefile", "CMakeLists.txt"))
 _MARKERS = (".project-root", "pyproject.toml", "setup.py")
 _CONFIG_FOLDER = re.compile(
     r"(?i)(.*[_-])?(conf|configs?|cfgs?|settings|h?params|recipes|prompts|templates)|configs?_.*"
@@ -254,7 +258,7 @@ class Survey:
         code, configs, texts, others = set(), [], [], 0
         for entry in entries:
             end = suffix(entry.name)
-            if end in SOURCE or entry.path in self.named:
+            if end in SOURCE or entry.path in self.named or (entry.name in _BUILD_FILES and not is_data):
                 code.update([entry.path] if is_small_file(entry.path, _MAX_SOURCE_BYTES) else [])
             elif end in CONFIG:
                 configs.append(entry)
@@ -313,7 +317,7 @@ def _entries(folder: str, is_wanted: bool) -> tuple[list[os.DirEntry[str]], bool
 
 
 def _is_script(entry: os.DirEntry[str]) -> bool:
-    return entry.is_file() and (entry.name == "Makefile" or os.access(entry, os.X_OK)) and is_small_file(entry.path)
+    return entry.is_file() and os.access(entry, os.X_OK) and is_small_file(entry.path)
 
 
 def is_small_file(path: str, limit: int = MAX_CONFIG_BYTES) -> bool:

@@ -7,6 +7,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from expcompile.snapshot.code_files import Tree
 
@@ -18,6 +19,11 @@ _NOT_BUILT_HERE = frozenset(("pyvenv.cfg", "conda-meta", ".snapshots", "record.j
 _SMALL_BYTES, _MAX_SMALL_BYTES, _MAX_COPIED_BYTES = 1 << 20, 4 << 20, 64 << 20
 # Folders that hold no source are searched only so far, since most hold data.
 _MAX_FOLDERS, _MAX_ENTRIES, _MAX_BUILD_ENTRIES, _MAX_DEPTH = 300, 50, 1000, 4
+
+
+class Kept(NamedTuple):
+    programs: dict[str, os.stat_result | None]  # for one that has no copy of its own, the facts by which a job knows it
+    links: list[str]  # such as libx.so.1
 
 
 def is_compiled(path: str) -> bool:
@@ -33,7 +39,7 @@ def is_compiled(path: str) -> bool:
 
 
 def compiled_files(tree: Tree) -> list[str]:
-    """Those that `tree` has no copy of. Some are links, such as libx.so.1."""
+    """Those that `tree` has no copy of."""
     roots = tuple(f"{root}/" for root in tree.roots)
     paths = [path for path, real in tree.links.items() if path == real and path.startswith(roots)]
     names = ((path, path.rpartition("/")[2]) for path in sorted(paths))
@@ -70,9 +76,8 @@ def stamps(paths: list[str]) -> bytes:
     return ascii(found).encode() if found else b""
 
 
-def keep_compiled(paths: list[str], own: str) -> dict[str, os.stat_result | None]:
-    """Gives the files, and for each that has no copy of its own, the facts by which a job knows it."""
-    kept: dict[str, os.stat_result | None] = {}
+def keep_compiled(paths: list[str], own: str) -> Kept:
+    kept = Kept({}, [])
     copied = 0
     os.mkdir(f"{own}/{COPIES}", 0o700)
     for path in paths:
@@ -80,13 +85,14 @@ def keep_compiled(paths: list[str], own: str) -> dict[str, os.stat_result | None
         os.makedirs(os.path.dirname(copy), exist_ok=True)
         with contextlib.suppress(OSError):  # a job stops if it needs a copy that is missing
             if os.path.islink(path):
+                kept.links.append(path)
                 os.symlink(os.readlink(path), copy)
                 continue
-            kept[path] = facts = os.stat(path)
+            kept.programs[path] = facts = os.stat(path)
             is_small = facts.st_size <= min(_SMALL_BYTES, _MAX_SMALL_BYTES - copied)
             if (is_small or not _link(path, copy)) and copied + facts.st_size <= _MAX_COPIED_BYTES:
                 shutil.copy2(path, copy)
-                kept[path], copied = None, copied + facts.st_size
+                kept.programs[path], copied = None, copied + facts.st_size
     return kept
 
 

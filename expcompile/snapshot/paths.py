@@ -102,7 +102,7 @@ def _copy_of(name: str, workdir: str, tree: Tree) -> Word | None:
 
 
 def _copied_words(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> Iterator[tuple[Word, Word]]:
-    """The words of the command that name code in the snapshot, each with what takes its place.
+    """The words of the command that name Python code in the snapshot, each with what takes its place.
 
     The job finds the copy of any other file by itself, through templates/snapshot/.
     """
@@ -116,7 +116,7 @@ def _copied_words(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> Iterator[t
         for before, item in zip([(), *given], given, strict=False):
             flag, equals, name = shown(item).rpartition("=")
             is_on_the_path = not before and "/" not in name
-            if is_on_the_path or suffix(name) not in SOURCE:
+            if is_on_the_path or suffix(name) != "py":
                 continue
             if launch_plan.varies([item]):
                 names = {literal(filled(item, values)) or "/" for values in plan.point_values(launch_plan, [item])}

@@ -11,7 +11,7 @@ from enum import IntEnum
 
 from expcompile.bundled import TEMPLATES
 from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, suffix
-from expcompile.snapshot.compiled import COPIES, is_compiled
+from expcompile.snapshot.compiled import COPIES, Kept, is_compiled
 
 LIBRARY = "expcompile_preload.so"
 SOURCES = TEMPLATES / "snapshot" / "preload"
@@ -22,10 +22,12 @@ OPTIONS = (
     *("-Wl,-Bsymbolic,-z,nodelete,-z,now,--hash-style=both,--no-as-needed", "-l:libdl.so.2", "-lgcc"),
 )
 _COMPILERS = ("/usr/bin/gcc", "gcc", "clang", "cc")  # last, since a Cray's cc adds libraries of its own
-_HEADER, _ENTRY = struct.Struct("IIqq"), struct.Struct("IIIB3xqq")
+_HEADER, _ENTRY = struct.Struct("IIqq"), struct.Struct("IIIB11xqq")
 _CLOCK_MARGIN = 2  # seconds, for file systems with coarse times
 
-Kind = IntEnum("Kind", "CONFIG SOURCE PROGRAM LARGE_PROGRAM FOLDER NAME", start=0)
+
+class Kind(IntEnum):
+    CONFIG, SOURCE, PROGRAM, LARGE_PROGRAM, FOLDER, NAME = range(6)
 
 
 @contextlib.contextmanager
@@ -51,9 +53,9 @@ def building(own: str) -> Iterator[None]:
                 os.replace(shutil.copyfile(library, f"{cached}.{os.urandom(4).hex()}"), cached)
 
 
-def write_index(own: str, snapshot: Snapshot, programs: dict[str, os.stat_result | None]) -> None:
-    """`programs` is what `keep_compiled` gave. files.h declares the layout."""
-    tree, root = snapshot.tree, os.path.realpath(snapshot.copy)
+def write_index(own: str, snapshot: Snapshot, kept: Kept) -> None:
+    """files.h declares the layout."""
+    tree, root, programs = snapshot.tree, os.path.realpath(snapshot.copy), kept.programs
     kinds = {folder: Kind.FOLDER for folder, is_whole in tree.folders.items() if is_whole}
     for path in tree.files:
         end = suffix(path)
@@ -61,7 +63,8 @@ def write_index(own: str, snapshot: Snapshot, programs: dict[str, os.stat_result
         kinds[path] = Kind.CONFIG if not is_source else Kind.PROGRAM if not end and is_compiled(path) else Kind.SOURCE
     kinds |= {path: Kind.LARGE_PROGRAM if facts else Kind.PROGRAM for path, facts in programs.items()}
     endings = {*CONFIG, *SOURCE, "R", "so"} | {suffix(path) for path in tree.files}
-    names = {path.rpartition("/")[2] for path, real in tree.links.items() if real in tree.files}
+    links = (*kept.links, *(path for path, real in tree.links.items() if real in tree.files))
+    names = {path.rpartition("/")[2] for path in links}
     names |= {f".{ending}" for ending in endings if ending}
     kinds |= dict.fromkeys(names, Kind.NAME)
 

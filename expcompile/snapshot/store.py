@@ -100,14 +100,14 @@ def take(snapshot: Snapshot) -> str:
         _write(f"{own}/began", [])
         with preload.building(own):
             digest = _copy_tree(tree, draft, f"{store}/{read_text(f'{store}/{_LATEST}')}")
-            programs = compiled.keep_compiled(compiled.compiled_files(tree), own)
-        _write(f"{own}/programs", programs)
+            kept = compiled.keep_compiled(compiled.compiled_files(tree), own)
+        _write(f"{own}/programs", kept.programs)
         _write_helpers(own, snapshot, digest)
         with open(os.open(f"{store}/{_WRITTEN}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as written:
             written.write(b"\n")  # so that running jobs list again what they go on writing
         os.symlink(f"../../{_WRITTEN}", f"{own}/written")
         _write(f"{own}/offset", [str(os.path.getsize(f"{own}/written"))])
-        preload.write_index(own, snapshot, programs)
+        preload.write_index(own, snapshot, kept)
         write_atomic(f"{store}/{_LATEST}", os.path.basename(snapshot.copy))
         os.rename(draft, snapshot.copy)
     except OSError as error:

@@ -68,6 +68,8 @@ READERS = {
     "ls steps/*.sh | xargs -n1 bash": "a b",
     'for step in steps/*; do [[ -x $step ]] && "$step"; done': "a b",
     "find steps -name '*.sh' | sort; echo gone/*.sh; bash gone/d.sh": "steps/a.sh steps/b.sh gone/d.sh d",
+    "echo */d.sh; find . -name d.sh -not -path '*/outputs/*'": "gone/d.sh ./gone/d.sh",
+    "./where.sh": "./where.sh old",
     "make -s": "a",
     "env -i /bin/cat a.json; LD_PRELOAD= cat a.json; LD_PRELOAD=libm.so.6 sh -c 'cat a.json'": "old old old",
     "LD_PRELOAD=libm.so.6 grep -c -m1 /libm.so /proc/self/maps": "1",
@@ -83,6 +85,7 @@ def test_every_program_reads_what_was_submitted(project):
         project.write("data.csv", f"{word}\n".encode())
         project.write("data/a.json", f"{word}\n".encode())
         project.write("lib.py", f"print('{word}')")
+        project.write("where.sh", f"#!/bin/sh\necho $0 {word}", executable=True)
         project.write("Makefile", b"all:\n\tsteps/a.sh\n" if word == "old" else b"all:\n\techo new\n")
 
     write("old")
@@ -188,7 +191,7 @@ def test_an_edit_does_not_reach_a_script_halfway(project):
 def test_a_rebuild_does_not_reach_the_job(project):
     def build(word):
         gcc(PRINTS.format(word), "-o", "small")
-        gcc(WORD.format(word), "-shared", "-fPIC", "-o", "lib/libword.so")
+        gcc(WORD.format(word), "-shared", "-fPIC", "-o", "lib/libword.so.1")
         shutil.copy("small", "draft")
         os.truncate("draft", 5 << 20)
         shutil.copy("draft", "bin/overwritten")
@@ -197,6 +200,16 @@ def test_a_rebuild_does_not_reach_the_job(project):
     for folder in ("bin", "lib"):
         os.mkdir(folder)
     build("old")
+    os.symlink("libword.so.1", "lib/libword.so")
+    gcc(
+        "char *word(); char *call() { return word(); }",
+        "-shared",
+        "-Llib",
+        "-lword",
+        "-Wl,-rpath,$ORIGIN/lib",
+        "-o",
+        "a.so",
+    )
     main = "char *word(); int puts(const char *); int main() { puts(word()); }"
     gcc(main, "-Llib", "-lword", "-Wl,-rpath,$ORIGIN/lib", "-o", "linked")
     opens = '#include <dlfcn.h>\nint main() { return !dlopen("libword.so", RTLD_NOW); }'
@@ -207,13 +220,14 @@ def test_a_rebuild_does_not_reach_the_job(project):
     assert task("./small; bin/large; PATH=bin:$PATH env large") == "old old old"
     call = 'from ctypes import *; word = CDLL("lib/libword.so").word; word.restype = c_char_p; print(word())'
     assert task(f"python -Sc '{call}'") == "b'old'"
-    for program, rebuilt in (("bin/overwritten", "overwritten"), ("./linked", "libword.so")):
+    loads = "python -Sc 'import ctypes; ctypes.CDLL(\"./a.so\")'"
+    for program, rebuilt in {"bin/overwritten": "overwritten", "./linked": "word.so.1", loads: "word.so.1"}.items():
         assert task(program, status=3) == ""
         assert f"{rebuilt} has been built again" in task.stderr
 
 
-@pytest.mark.parametrize("was_built", [False, True])
-def test_a_job_builds_the_submitted_source_whatever_was_built_meanwhile(project, was_built):
+@pytest.mark.parametrize(("was_built", "is_in_copy"), [(False, False), (True, False), (True, True)])
+def test_a_job_builds_the_submitted_source_whatever_was_built_meanwhile(project, was_built, is_in_copy):
     project.write("Makefile", b"main: main.o\n")
     project.write("main.c", PRINTS.format("old"))
     if was_built:
@@ -223,7 +237,7 @@ def test_a_job_builds_the_submitted_source_whatever_was_built_meanwhile(project,
     sh("make", "-B")
     while os.path.getmtime("main") >= project.write("tick", "").stat().st_mtime:
         pass
-    assert task("make -s; ./main") == "old"
+    assert task(f"cd {task.copy * is_in_copy}$PWD; make -s; ./main") == "old"
     assert sh("bash", "-c", "make -s; ./main").stdout == "new\n"
 
 

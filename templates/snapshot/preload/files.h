@@ -10,8 +10,8 @@ enum state { SAME, WRITTEN, EDITED, DELETED }; /* a job has WRITTEN it; someone 
 /* The file `index`, which snapshot/preload.py writes. Each uint32_t but `count` is the offset of a string in it. */
 struct entry {
     uint32_t name, real, copy;
-    uint8_t kind, may_be_written, seen_by_make, was_said; /* the last three are this process's own */
-    int64_t size, mtime;                                  /* of a LARGE_PROGRAM, whose copy is a hard link */
+    uint8_t kind, may_be_written, seen_by_make, was_said, was_loaded; /* all but `kind` are this process's own */
+    int64_t size, mtime; /* of a LARGE_PROGRAM, whose copy is a hard link */
 };
 static struct {
     uint32_t count, root;
@@ -117,7 +117,7 @@ SLOW bool resolve(int dir, const char *path, bool follow, char real[PATH_MAX]) {
 
 /* ---- What the job's processes tell each other ---- */
 
-/* A file in .expcompile/marks. task.sh prints those that end in .log. */
+/* A file in .expcompile/marks. task.sh prints those that end in .log; .own says that the job has written to a copy. */
 static char *mark_of(char (*mark)[PATH_MAX], const char *real, const char *ending) {
     uint64_t hash = 14695981039346656037u; /* FNV-1a */
     for (char number[21];; hash = (hash ^ (uint8_t)*real++) * 1099511628211u)
@@ -195,7 +195,7 @@ SLOW int copy_over(int from_dir, const char *from, int to_dir, const char *to) {
     return count ? -1 : syscall(SYS_renameat, to_dir, draft, to_dir, to);
 }
 
-/* Before a write to a copy, which other snapshots or the project may share. */
+/* Before a write to a copy, which other snapshots or the project may share. If it fails, so must the write. */
 static bool make_own(const struct entry *e) {
     struct stat facts;
     return stat_of(TEXT(e->copy), &facts) || facts.st_nlink == 1 || !copy_over(AT_FDCWD, TEXT(e->copy), AT_FDCWD, TEXT(e->copy));
@@ -242,7 +242,7 @@ SLOW enum state state_of(const struct entry *e, enum use use) {
 }
 
 static bool is_in(const struct entry *folder, const struct entry *e) {
-    const char *rest = e->kind < FOLDER ? below(TEXT(folder->real), TEXT(e->real)) : NULL;
+    const char *rest = e->kind != NAME ? below(TEXT(folder->real), TEXT(e->real)) : NULL;
     return rest && !strchr(rest + 1, '/');
 }
 
@@ -262,6 +262,25 @@ static void stop_for(const struct entry *e) {
 
 /* ---- The decision ---- */
 
+#define AS_SUBMITTED " has changed; this run has read it as it was submitted"
+
+/* To make, an edited source must look newer than whatever has been built from the edit. So it sees a mark's time. */
+static const char *for_make(struct entry *e, enum use use) {
+    static char mark[PATH_MAX]; /* make has one thread */
+    const char *real = TEXT(e->real);
+    if (!is_make || use != STAT || e->kind > SOURCE || state_of(e, use) != EDITED || has_mark(real, ".own")) return NULL;
+    e->seen_by_make = true;
+    set_mark(real, ".time", "");
+    return exists(mark_of(&mark, real, ".time")) ? mark : NULL;
+}
+
+static const char *for_path_in_copy(struct entry *e, enum use use) {
+    if (use == RUN && e->kind == PROGRAM && state_of(e, use) == WRITTEN) return TEXT(e->real);
+    if (use != MAY_WRITE && use != WRITE) return for_make(e, use);
+    set_mark(TEXT(e->real), ".own", "");
+    return make_own(e) ? NULL : "";
+}
+
 static const char *for_writing(struct entry *e, enum state state, enum use use) {
     const char *real = TEXT(e->real), *copy = TEXT(e->copy);
     if (state == SAME && use == CREATE) return NULL;
@@ -273,6 +292,7 @@ static const char *for_writing(struct entry *e, enum state state, enum use use) 
         if (state != WRITTEN || !is_written(real, true)) note_written(real, copy);
         return NULL;
     }
+    if (use == MAY_WRITE) set_mark(real, ".log", AS_SUBMITTED);
     if (state == EDITED && use >= WRITE && !has_mark(real, ".own"))
         SAY(real, " has changed since the job was submitted, and is left as it is. The job writes to ", copy);
     set_mark(real, ".own", "");
@@ -280,7 +300,6 @@ static const char *for_writing(struct entry *e, enum state state, enum use use) 
 }
 
 static const char *for_reading(struct entry *e, enum state state, enum use use) {
-    static char time_mark[PATH_MAX]; /* make has one thread */
     const char *real = TEXT(e->real), *copy = TEXT(e->copy);
     if (use == READ && is_shell && !has_read_script) { /* it reads as it runs, so an edit could reach it halfway */
         has_read_script = true;
@@ -292,19 +311,13 @@ static const char *for_reading(struct entry *e, enum state state, enum use use) 
         if (use >= READ) stop_for(e);
         return NULL;
     }
-    if (use == STAT && is_make && state == EDITED && e->kind <= SOURCE && !has_mark(real, ".own")) {
-        /* It must look newer than whatever was built from the edited file. */
-        e->seen_by_make = true;
-        set_mark(real, ".time", "");
-        if (exists(mark_of(&time_mark, real, ".time"))) return time_mark;
-    }
     if (use >= READ && !e->was_said) {
         e->was_said = true;
         /* A script may be capturing another program's stderr, so that is told when the task ends. */
         if (is_python) SAY(real, " has changed; reading it as it was submitted");
-        else set_mark(real, ".log", " has changed; this run has read it as it was submitted");
+        else set_mark(real, ".log", AS_SUBMITTED);
     }
-    return copy;
+    return for_make(e, use) ?: copy;
 }
 
 /* The path to use instead, or NULL. */
@@ -316,10 +329,7 @@ SLOW const char *instead_of(int dir, const char *path, enum use use, bool follow
     if (!e && !in_copy && use >= CREATE && use != REMOVE) note_if_new(real);
     if (!e || (e->may_be_written && use <= MAY_WRITE)) return NULL;
     if (e->kind == FOLDER) return !in_copy && use <= READ && !is_git && has_lost_code(real) ? TEXT(e->copy) : NULL;
-    if (in_copy) {
-        if (use == RUN && e->kind == PROGRAM && state_of(e, use) == WRITTEN) return TEXT(e->real);
-        return use <= CREATE || use == REMOVE || make_own(e) ? NULL : "";
-    }
+    if (in_copy) return for_path_in_copy(e, use);
     enum state state = e->may_be_written ? SAME : state_of(e, use);
     if (state == DELETED && e->kind == CONFIG && use < READ) {
         *strrchr(real, '/') = 0;

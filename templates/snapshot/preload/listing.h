@@ -51,9 +51,9 @@ SLOW struct dirent64 *next_in(DIR *dir, struct dirent64 *(*read)(DIR *)) {
     while (found && is_late(listing->folder, found->d_name));
     while (!found && !error && listing->next < snapshot->entries + snapshot->count) {
         struct entry *e = listing->next++;
-        if (!is_in(listing->folder, e) || !is_missed(e)) continue;
+        if (!is_in(listing->folder, e) || !(e->kind == FOLDER ? has_lost_code(TEXT(e->real)) : is_missed(e))) continue;
         found = &listing->deleted;
-        found->d_ino = 1, found->d_reclen = sizeof *found, found->d_type = DT_REG;
+        found->d_ino = 1, found->d_reclen = sizeof *found, found->d_type = e->kind == FOLDER ? DT_DIR : DT_REG;
         JOIN(found->d_name, TEXT(e->name));
     }
     errno = error ? error : before;

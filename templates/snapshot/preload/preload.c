@@ -183,7 +183,7 @@ __attribute__((constructor)) static void begin(void) {
     is_touch = !strcmp(name, "touch");
     is_shell = is_among(name, " sh bash dash zsh ksh R ");
     keeps_python_hook = strstr(value_in(environ, "PYTHONPATH="), "/.expcompile");
-    if (is_on) dl_iterate_phdr(require_submitted, NULL);
+    if (is_on) dl_iterate_phdr(require_submitted, "new");
     errno = error;
 }
 

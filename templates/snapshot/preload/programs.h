@@ -55,6 +55,19 @@ SLOW bool is_deaf(const char *path) {
     return true;
 }
 
+/* The project's script can then be started, and has its usual $0. Its interpreter will get the copy. */
+SLOW bool has_same_interpreter(const char *live, const char *copy) {
+    char lines[2][257] = {{0}};
+    for (int n = 0; n < 2; n++) {
+        int file = open_at(AT_FDCWD, n ? copy : live, O_RDONLY, 0);
+        if (file < 0) return false;
+        syscall(SYS_read, file, lines[n], sizeof lines[n] - 1);
+        shut(file);
+        lines[n][strcspn(lines[n], "\n")] = 0;
+    }
+    return !strncmp(lines[0], "#!", 2) && !strcmp(lines[0], lines[1]) && !syscall(SYS_faccessat, AT_FDCWD, live, X_OK);
+}
+
 static const char *file_in(const char *word) { return *word == '-' && strchr(word, '=') ? strchr(word, '=') + 1 : word; }
 
 /* Such a program gets the copy's path among its arguments. Only its options can tell which files it will write. */
@@ -106,6 +119,7 @@ SLOW int start(const struct start *how, const char *path, char *const *words, ch
     bool is_on_path = how->searches && !strchr(path, '/');
     const char *place = is_on_path && (named || find(path, NULL)) ? found_on_path(path, found) : path;
     const char *program = is_on_path && place == path ? path : path_for(place, RUN);
+    if (program != place && has_same_interpreter(place, program)) program = place;
     bool needs_names = named && count < 1000 && is_deaf(program);
     char *new_words[needs_names ? count + 1 : 1], room[needs_names ? 4 * PATH_MAX : 1];
     if (needs_names) name_copies(memcpy(new_words, words, sizeof new_words), room, sizeof room);
@@ -129,18 +143,34 @@ SPAWN(posix_spawn, false)
 SPAWN(posix_spawnp, true)
 
 /* The loader opens the libraries that a program is linked to by itself. So all that can be done is to stop. */
-SLOW int require_submitted(struct dl_phdr_info *loaded, size_t size, void *unused) {
+SLOW int require_submitted(struct dl_phdr_info *loaded, size_t size, void *is_new) {
     char real[PATH_MAX];
     const char *path = loaded->dlpi_name;
-    (void)size, (void)unused;
+    (void)size;
     if (!path || !strchr(path, '/') || !find(base_name(path), NULL) || !resolve(AT_FDCWD, path, true, real)) return 0;
     struct entry *e = entry_of(real);
-    if (e && e->kind < FOLDER && state_of(e, RUN) == EDITED) stop_for(e);
+    if (!e || e->kind >= FOLDER || e->was_loaded) return 0;
+    if (is_new && state_of(e, RUN) == EDITED) stop_for(e);
+    e->was_loaded = true;
     return 0;
+}
+
+SLOW bool may_load_rebuilt(const char *path) {
+    if (may_be_listed(path, false))
+        EACH(e) if ((e->kind == PROGRAM || e->kind == LARGE_PROGRAM) && state_of(e, LOOK) >= EDITED) return true;
+    return false;
+}
+
+SLOW void *load_submitted(void *(*load)(const char *, int), const char *path, int flags) {
+    dl_iterate_phdr(require_submitted, NULL);
+    void *loaded = load(strchr(path, '/') ? path_for(path, RUN) : path, flags);
+    dl_iterate_phdr(require_submitted, "new");
+    return loaded;
 }
 
 /* dlopen searches the folders of whoever called it. So this must end in a jump, which these two machines can do. */
 #if defined __x86_64__ || defined __aarch64__
-SLOW const char *library_for(const char *path) { return path && strchr(path, '/') ? path_for(path, RUN) : path; }
-WRAP(void *, dlopen, (const char *path, int flags)) { return NEXT(dlopen)(library_for(path), flags); }
+WRAP(void *, dlopen, (const char *path, int flags)) {
+    return may_load_rebuilt(path) ? load_submitted(NEXT(dlopen), path, flags) : NEXT(dlopen)(path, flags);
+}
 #endif
