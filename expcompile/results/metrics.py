@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from expcompile.errors import UsageError
+from expcompile.files import read_text
 from expcompile.plan.tasks import Task
 from expcompile.results.curves import Curve, Curves
 from expcompile.results.files import MetricFile, stated
@@ -32,6 +33,7 @@ class Sources(NamedTuple):
     files: Mapping[MetricFile, str]  # each with the stage that wrote it, if any
     patterns: Sequence[re.Pattern[str]]
     is_finished: bool
+    started_once: bool = False  # so a second `version_N` of Lightning's is another training, and no restart
 
     def read(self, notes: list[str], only_the_end: bool = False) -> Curves:
         """What cannot be read goes into `notes`."""
@@ -70,10 +72,21 @@ class Sources(NamedTuple):
         for group, label in zip(groups, labels, strict=True):
             common[group] = common.get(group, set(label)).intersection(label)
         prefixes = []
-        for group, label in zip(groups, labels, strict=True):
+        trainings = self._trainings(files) if self.started_once and name != "epoch" else {}
+        for file, group, label in zip(files, groups, labels, strict=True):
             parts = [group[0] * (len(set(stages)) > 1), *(part for part in label if part not in common[group])]
+            parts.append(trainings.get(file, ""))
             prefixes.append("".join(f"{part}/" for part in parts if part))
         return prefixes
+
+    def _trainings(self, files: list[MetricFile]) -> dict[MetricFile, str]:
+        """Such as folds. They are named by their order, since points share the numbers in `lightning_logs`."""
+        versions: dict[object, dict[MetricFile, int]] = defaultdict(dict)
+        for file in files:
+            if found := re.search(r"/version_(\d+)/", file.path):
+                versions[(self.files[file], *_label(file))][file] = int(found[1])
+        several = ((own, sorted(set(own.values()))) for own in versions.values() if len(set(own.values())) > 1)
+        return {file: f"training_{order.index(n) + 1}" for own, order in several for file, n in own.items()}
 
 
 def _label(file: MetricFile) -> list[str]:
@@ -122,7 +135,12 @@ def sources_of(
         files |= {file.path: (file, stage) for file in (*owners.files_of(task, status), *logs)}
     files |= {file.path: (file, "") for file in owners.shared_files([task for task, _ in tasks], set(files))}
     is_finished = all(status and status.state == "COMPLETED" for _, status in tasks)
-    return Sources(dict(files.values()), patterns, is_finished)
+    once = any("/version_" in path for path in files) and all(_started_once(run.folder_of(task)) for task, _ in tasks)
+    return Sources(dict(files.values()), patterns, is_finished, once)
+
+
+def _started_once(folder: str) -> bool:
+    return (read_text(f"{folder}/code.txt") or "").count("\n") == 1 and not os.path.exists(f"{folder}/attempts")
 
 
 def _logs(folder: str) -> list[MetricFile]:

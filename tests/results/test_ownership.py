@@ -1,5 +1,6 @@
 """Real runs that write outside their own folders. No value may reach the row of a point that did not log it."""
 
+import json
 import os
 import shutil
 
@@ -38,6 +39,19 @@ def test_points_side_by_side_in_one_lightning_logs(project, start):
     moved = shutil.move(project.path, f"{project.path}-moved")
     os.chdir(moved)
     assert losses(f"outputs/{run.id}") == {"a": 1, "b": 2, "c": None}
+
+
+def test_folds_stay_apart_and_a_restart_does_not(start, monkeypatch):
+    def version(number, loss, step=1):
+        return ("w", f"lightning_logs/version_{number}/metrics.csv", table(loss, step))
+
+    run = start({"folds": [version(7, 1), version(10, 2)], "restarts": [version(8, 3), 1]})
+    monkeypatch.setenv("JOB", json.dumps({"restarts": [version(9, 4, step=2)]}))
+    run.retry(), run.wait()
+    assert [row.metrics for row in read_results(run).rows] == [
+        {"training_1/loss": 1, "training_2/loss": 2},
+        {"loss": 4},
+    ]
 
 
 def test_a_file_that_two_points_wrote_at_once_is_neithers(start):
