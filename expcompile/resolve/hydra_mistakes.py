@@ -86,8 +86,8 @@ def _misspelt_keys(hydra: HydraContent, composed: Map, root: Map, modules: Itera
             if is_passed_on or any(re.search(name, text) for text in texts):
                 yield warning("new-key", message, at, fix)
             else:
-                own = "If the app does read it, add `--skip-check new-key`."
-                yield Problem("new-key", f"{message} that its source never names", at, f"{fix}\n{own}")
+                fix += "\nIf the app does read it, add `--skip-check new-key`."
+                yield Problem("new-key", f"{message} that its source never names", at, fix)
 
 
 def _own_values(hydra: HydraContent) -> list[tuple[KeyPath, Node]]:

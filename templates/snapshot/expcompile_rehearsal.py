@@ -49,11 +49,11 @@ def _own_folder(link):
         if len(entries) > _MOST_ENTRIES:
             _too_large.add(real)
             return
-    os.makedirs(own, exist_ok=True)
+    os.makedirs(own, os.stat(real).st_mode | 0o700, exist_ok=True)
     for entry in entries:
         place = own + entry.path[len(real) :]
         if entry.is_dir(follow_symlinks=False):
-            os.makedirs(place, exist_ok=True)
+            os.makedirs(place, entry.stat().st_mode | 0o700, exist_ok=True)
         elif not os.path.lexists(place):
             with contextlib.suppress(FileExistsError):
                 os.symlink(entry.path, place)
@@ -82,7 +82,9 @@ def _before_writing(path, keeps_content=False):
     link = _own(path)
     if link and os.path.isfile(link):
         draft = link + "." + os.urandom(4).hex()
-        shutil.copyfile(link if keeps_content else os.devnull, draft)
+        os.close(os.open(draft, os.O_CREAT, os.stat(link).st_mode & 0o777 | 0o600))  # no more open than its source
+        if keeps_content:
+            shutil.copyfile(link, draft)
         _replace(draft, link)
 
 
@@ -99,7 +101,7 @@ def _watch(event, arguments):
 
 def _remove(remove, path, *args, **options):
     if options.get("dir_fd") is None and (_own(path) or (is_link(path) and _is_inside(path))):
-        return _unlink(os.fspath(path).rstrip("/"))
+        return _unlink(os.fsdecode(path).rstrip("/"))
     return remove(path, *args, **options)
 
 

@@ -12,7 +12,7 @@ REAL = dict.fromkeys(("model.pt", "notes.log", "models/a/best.pt", "models/old.p
 
 def rehearse(project, monkeypatch, code):
     for name, text in REAL.items():
-        project.write(name, text)
+        project.write(name, text).chmod(0o600)
     program = project.write("step.py", code)
     here = [str(project.path)]
     take(snapshot := surveyed(Sources(here, here, [], [str(program)], []), f"{project.path}/outputs/.snapshots"))
@@ -36,6 +36,7 @@ def test_files_and_folders_that_exist_already(project, monkeypatch):
         with open("notes.log", "a") as log:
             log.write("+")
         assert open("notes.log").read() == "real+" and open("data/in.bin").read() == "real"
+        assert os.stat("notes.log").st_mode & 0o077 == 0
         assert sorted(name for _, _, names in os.walk("models") for name in names) == ["best.pt", "new.pt", "old.pt"]
         os.rename(here / "models/old.pt", "models/older.pt")
         os.remove(here / "models/older.pt")
