@@ -58,21 +58,28 @@ class Case(NamedTuple):
 
     @property
     def nodes(self):
-        """accelerate and deepspeed start slowly; the launchers' own tests run them on two nodes."""
-        return 2 if self.launcher in ("srun", "torchrun") and self.way != "run" else 1
+        """Several, unless that would double many starts of PyTorch. Other tests have torchrun on two nodes."""
+        starts_once = self.kind != "sweep" and not self.is_interrupted
+        is_wide = self.launcher == "srun" or (self.launcher in ("accelerate", "deepspeed") and starts_once)
+        return 2 if is_wide and self.way != "run" else 1
 
     @property
     def is_interrupted(self):
         return self.requeue and self.way != "run"
 
+    @property
+    def starts_of_pytorch(self):
+        return (self.launcher in SLOW_LAUNCHERS) * self.nodes * (1 + (self.kind == "sweep") + self.is_interrupted)
+
     def pairs(self):
         """Requeueing does nothing without Slurm, so there it vouches for no other choice."""
         idle = self.requeue and not self.is_interrupted
-        found = itertools.combinations(self._asdict().items(), 2)
+        found = [*itertools.combinations(self._asdict().items(), 2), (("launcher", self.launcher), self.nodes)]
         return {pair for pair in found if not (idle and ("requeue", True) in pair and ("way", "run") not in pair)}
 
 
-LAUNCHERS = ("python", "torchrun", "srun", "accelerate", "deepspeed")
+SLOW_LAUNCHERS = ("torchrun", "accelerate", "deepspeed")
+LAUNCHERS = ("python", "srun", *SLOW_LAUNCHERS)
 STYLES = ("file", "hydra", "flags", "none")
 KINDS = ("single", "sweep", "pipeline")
 WAYS = ("run", "submit", "sbatch")
@@ -80,11 +87,13 @@ CASES = [Case(*values) for values in itertools.product(LAUNCHERS, STYLES, KINDS,
 
 
 def covering(cases):
-    """Greedily, the case that brings the most pairs not yet seen."""
+    """Greedily, the case that brings the most pairs not yet seen. A slow launcher runs only for pairs of its own."""
     pairs = {case: case.pairs() for case in cases}
     missing, chosen = set().union(*pairs.values()), []
     while missing:
-        chosen.append(max(cases, key=lambda case: len(pairs[case] & missing)))
+        slow = {pair for pair in missing if pair[0][1] in SLOW_LAUNCHERS}
+        worth = {case: (len(own & slow), -case.starts_of_pytorch, len(own & missing)) for case, own in pairs.items()}
+        chosen.append(max(cases, key=worth.get))
         missing -= pairs[chosen[-1]]
     return chosen
 
