@@ -73,6 +73,9 @@ def test_uma_on_the_lab(project, shared, monkeypatch, site_software, need, name)
 def test_mace_on_the_lab(project, shared, monkeypatch, site_software, need, file):
     need("torch")
     monkeypatch.setenv("LD_LIBRARY_PATH", "/kept")
+    if file != MACE[0] and shutil.which("micromamba"):  # they all name one environment, and conda takes seconds a job
+        monkeypatch.setenv("MAMBA_EXE", "micromamba")
+        monkeypatch.delenv("CONDA_EXE", raising=False)
     copy, source = copy_into(project, monkeypatch, site_software, file)
     launch = source["launch"]
     gpus = min(launch["num_gpus"], 2)
