@@ -182,7 +182,6 @@ def test_own_log_paths_are_honoured_and_linked(project):
     assert [path.read_text() for path in project.path.glob("100% odd 'dir'/x_*/log.err")] == ["err\n"] * 2
 
 
-@pytest.mark.each_slurm
 def test_stray_sbatch_variables_change_nothing(project, monkeypatch):
     write(project, slurm={"partition": "gpu"})
     for name, value in {"PARTITION": "debug", "ARRAY_INX": "0-3", "TIMELIMIT": "1"}.items():
@@ -212,7 +211,6 @@ def test_run_inside_salloc_uses_the_allocation(project):
     assert one in ("node2", "node3") and sorted(two) == ["node2", "node3"]
 
 
-@pytest.mark.each_slurm
 def test_the_executor_has_the_files_resources_and_environment(project):
     write(project, "mark", launch={"num_gpus": 2}, slurm={"partition": "debug", "cpus_per_task": 3, "time": "20m"})
     job = expcompile.load("x.yaml").executor().submit(lambda: dict(os.environ))
@@ -240,7 +238,6 @@ def test_following_and_watching_end_with_the_run(project):
     assert "COMPLETED" in project.cli("status", "--watch").stdout
 
 
-@pytest.mark.each_slurm
 def test_wait_takes_a_queued_script_for_the_latest_run_of_its_name(project):
     project.write("a.yaml", "launch: {command: [test, '${n}', '=', 1], num_gpus: 0}\nn: 1")
     earlier = project.sbatch("a.yaml", "slurm.hold=true")
