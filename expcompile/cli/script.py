@@ -6,7 +6,6 @@ import os
 import sys
 
 from expcompile.cli.file_options import add_experiment, load_experiment, load_shell_file
-from expcompile.permissions import close, closed_for
 
 _STDOUT = "/proc/self/fd/1"
 
@@ -31,6 +30,8 @@ def run(args: argparse.Namespace) -> int:
     experiment = experiment.without_checks() if args.no_preflight else experiment
     for problem in () if is_local else experiment.sbatch_warnings():
         print(problem, file=sys.stderr)
+    from expcompile.permissions import close, closed_for
+
     configs = [experiment.plan.config, *(one.config for one in experiment.plan.launch_plans)]
     if not args.output:
         if os.path.isfile(_STDOUT) and not os.path.getsize(_STDOUT):  # as after `> job.sh`
