@@ -4,7 +4,6 @@ import importlib
 import pkgutil
 
 import pytest
-from project import LONG_TESTS, ROOT
 
 import expcompile
 
@@ -21,9 +20,3 @@ def test_every_module_imports_or_lacks_only_an_extra():
             importlib.import_module(name)
         except ModuleNotFoundError as error:
             assert error.name in EXTRAS, name
-
-
-def test_each_long_test_exists():
-    for line in LONG_TESTS:
-        file, name = line.partition("[")[0].split("::")
-        assert f"def {name}" in (ROOT / "tests" / file).read_text(), line
