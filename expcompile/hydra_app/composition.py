@@ -171,12 +171,16 @@ def _load(app: HydraApp, scratch: str, name: str | None, overrides: list[str], p
     from hydra.core.config_search_path import SearchPathQuery
     from hydra.types import RunMode
 
+    from expcompile.hydra_app.repository import Repository
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         search_path = create_config_search_path(str(app.config_dir or scratch))
         search_path.prepend("expcompile", f"file://{scratch}", SearchPathQuery(provider="schema"))
         mode = RunMode.MULTIRUN if partly else RunMode.RUN
-        return ConfigLoaderImpl(search_path).load_configuration(name, overrides, mode, from_shell=False)
+        loader = ConfigLoaderImpl(search_path)
+        loader.repository = Repository(search_path)
+        return loader.load_configuration(name, overrides, mode, from_shell=False)
 
 
 def _missing_config(app: HydraApp, missing: str, content: Map | None, changes: Sequence[Change]) -> Exception:
