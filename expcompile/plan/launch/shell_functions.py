@@ -1,16 +1,18 @@
 """The shell functions of one launch: which of them run in a new bash, and what each of those needs."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from expcompile.plan.launch.environment import IMAGE_VARIABLES, Exports, names_in
+from expcompile.plan.launch.environment import Exports, names_in
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.plan import Plan
 from expcompile.resolve.config import ResolvedConfig, framework_of
-from expcompile.yaml.words import Expression, Word, folder_of, shown, word, words
+from expcompile.yaml.words import Word, shown, words
 
-_PYXIS_OPTIONS = word(Expression("${container_options[@]}"))
+if TYPE_CHECKING:
+    from expcompile.plan.launch.container_entry import Entry
+
 _SAMPLER = ("sample_usage", "_usage_loop", "_usage_sums")
 _INLINE_CHECKS = ("path", "script", "mount", "program", "runtime")  # the macro `check` writes these without a function
 
@@ -30,15 +32,6 @@ class Preflight(NamedTuple):
     call: Call | None  # None if the script's own shell runs it
 
 
-class Entry(NamedTuple):
-    """How the script gets into a container."""
-
-    function: str
-    paths: list[Word]  # to mount
-    variables: list[str]  # whose values on the host must win over the image's
-    set_up: str | None  # the function that runs first inside
-
-
 class Body(NamedTuple):
     launch_plan: LaunchPlan
     exports: Exports
@@ -46,7 +39,7 @@ class Body(NamedTuple):
     is_pinned: bool  # to GPUs that are chosen when it starts
     waits_for_gpus: bool  # itself, since no dispatcher has started it
     config_files: list[str]  # that it writes in its task's folder
-    entry: Entry | None
+    entry: "Entry | None"
     preflights: list[Preflight]
     task: Call | None  # None if the script's own shell starts the launcher
     requeue_signals: list[str]
@@ -126,7 +119,7 @@ def check_functions(checks: Iterable[Check]) -> list[str]:
     return [f"check_{kind}" for kind in dict.fromkeys(kinds)]
 
 
-def early_entry(plan: Plan, launch_plan: LaunchPlan, checks: list[Check]) -> Entry | None:
+def early_entry(plan: Plan, launch_plan: LaunchPlan, checks: list[Check]) -> "Entry | None":
     """For the checks before queueing, if the container needs no job, no download and no sweep's value to start."""
     container = launch_plan.container
     if container is None or container.family != "apptainer" or all(check.kind != "image" for check in checks):
@@ -135,28 +128,15 @@ def early_entry(plan: Plan, launch_plan: LaunchPlan, checks: list[Check]) -> Ent
     return _entry(plan, launch_plan) if set(launch_plan.variable_names).isdisjoint(names_in(mounted)) else None
 
 
-def _entry(plan: Plan, launch_plan: LaunchPlan) -> Entry | None:
-    container, environment = launch_plan.container, launch_plan.environment
-    if container is None:
+def _entry(plan: Plan, launch_plan: LaunchPlan) -> "Entry | None":
+    if launch_plan.container is None:
         return None
-    paths = [needed.path for needed in plan.config.paths] if launch_plan.stage else []
-    for stage in (other.stage for other in plan.launch_plans if launch_plan.stage and other.stage):
-        paths += [*stage.needs, *map(folder_of, stage.creates)]
+    from expcompile.plan.launch.container_entry import plan_entry
 
-    inner = [*(value for _, value in environment.inner_exports), *(item.value for item in environment.inner_set_up)]
-    checked = (value for check in launch_plan.checks for value in check.arguments)
-    read = names_in([*launch_plan.launch.logged, *inner, *checked])
-    names = [*(name for name, _ in environment.exports), *launch_plan.config.variables, *read, "PYTHONUNBUFFERED"]
-    if environment.mask == "HIP_VISIBLE_DEVICES":
-        names.append("ROCR_VISIBLE_DEVICES")
-    own = IMAGE_VARIABLES.union(name for name, _ in environment.inner_exports)
-    passed = [name for name in names if name not in own and not name.startswith(("EXPCOMPILE_", "MASTER_", "SLURM"))]
-    function = "describe_container" if launch_plan.layout.pyxis else "in_container"
-    set_up = "set_up_container" if inner else None
-    return Entry(function, container.automatic(paths), list(dict.fromkeys(passed)), set_up)
+    return plan_entry(plan, launch_plan, launch_plan.container)
 
 
-def _preflights(launch_plan: LaunchPlan, entry: Entry | None) -> list[Preflight]:
+def _preflights(launch_plan: LaunchPlan, entry: "Entry | None") -> list[Preflight]:
     nodes = launch_plan.layout.nodes
     every_node = words(f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1")
     every_node += words("--kill-on-bad-exit=0", "--wait=0", "--export=ALL")  # so that each node has its say
@@ -169,16 +149,10 @@ def _preflights(launch_plan: LaunchPlan, entry: Entry | None) -> list[Preflight]
     return found
 
 
-def _call(launch_plan: LaunchPlan, name: str, uses: list[str], srun: list[Word], entry: Entry | None) -> Call | None:
+def _call(launch_plan: LaunchPlan, name: str, uses: list[str], srun: list[Word], entry: "Entry | None") -> Call | None:
     functions = [name, *uses]
     if entry is None:
         return Call(name, functions, srun) if srun else None
-    if entry.set_up:
-        kinds = {item.kind for item in launch_plan.environment.inner_set_up}
-        functions += [entry.set_up, *(["fail"] if kinds else []), *(["activate_conda"] if "conda" in kinds else [])]
-    if launch_plan.layout.pyxis:
-        return Call(f"restore_variables; {name}", [*functions, "restore_variables"], [*srun, _PYXIS_OPTIONS])
-    assert launch_plan.container
-    functions += ["save_variables", "restore_variables"] if launch_plan.container.family == "shifter" else []
-    functions += [entry.function, f"{launch_plan.container.family}_options", *(["mount_paths"] if entry.paths else [])]
-    return Call(f"{entry.function} {name}", functions, srun)
+    from expcompile.plan.launch.container_entry import call_inside
+
+    return call_inside(launch_plan, entry, Call(name, functions, srun))
