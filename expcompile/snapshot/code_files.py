@@ -31,7 +31,9 @@ _CONFIG_FOLDER = re.compile(
 )
 _DATA_FOLDER = re.compile(r"(.*[_-])?(data|datasets?|out|outputs?|results?|cache|ckpts?|checkpoints?)([_-].*)?", re.I)
 _OUTPUT_FOLDER = re.compile(r"wandb|mlruns|lightning_logs|multirun|outputs|logs|runs|checkpoints|node_modules")
-_OUTPUT_FILE = re.compile(r"(.*[_.-])?(results?|metrics|scores|stats|meta|best|out|output|preds|vocab)([_.-].*)?\.json")
+_OUTPUT_FILE = re.compile(
+    r"(.*[_.-])?(results?|metrics|scores|stats|meta|best|out|output|preds|vocab|log(?=.*t$))([_.-].*)?\.(json|txt)"
+)
 _NOT_OURS = frozenset(("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".snapshots", "record.json"))
 _INSTALLED = re.compile(r"/(site|dist)-packages(/|$)|^/(usr/(local/)?)?(s?bin|lib\w*|share)(/|$)")
 # A search gives up on a folder after this many entries without code, so that data costs next to nothing.
@@ -184,7 +186,7 @@ class Survey:
 
     @cached_property
     def _programs(self) -> bytes:
-        files = (file for file in self.named if suffix(file) == "py" and os.access(file, os.R_OK))
+        files = (file for file in self.named if suffix(file) in SOURCE and os.access(file, os.R_OK))
         return b"\n".join(Path(file).read_bytes() for file in files)
 
     @cached_property
@@ -194,8 +196,10 @@ class Survey:
 
     @cached_property
     def _spelt_out(self) -> set[str]:
-        """The JSON files that they name, which are configs even among many others."""
-        return set(map(os.fsdecode, re.findall(rb"[\"'/]([\w.-]+\.json)[\"']", self._programs)))
+        """The JSON and text files that they name, which are configs even among many others, or without git."""
+        return set(
+            map(os.fsdecode, re.findall(rb"[\"'/ <=]([\w.-]+\.(?:json|txt|args|prompt|xml))(?![\w.])", self._programs))
+        )
 
     def _note_tracked(self, work_tree: str, names: Iterable[str]) -> None:
         for name in names:
@@ -279,6 +283,7 @@ class Survey:
             if not (code or folder in self.tree.roots or folder in self.code_folders):
                 is_output = configs and (is_data or any(_RESULT.fullmatch(entry.name) for entry in entries))
                 configs = [e for e in configs if not is_output and not (others and suffix(e.name) == "json")]
+            configs += [entry for entry in texts if not is_data and entry.name in self._spelt_out]
             configs = [entry for entry in configs if not _OUTPUT_FILE.fullmatch(entry.name)]
             configs += [entry for entry in tracked if not is_data or code or suffix(entry.name) in ("yaml", "yml")]
             if len(configs := list(set(configs))) > MAX_CONFIGS:

@@ -7,10 +7,9 @@ import shutil
 import struct
 import subprocess
 from collections.abc import Iterator
-from enum import IntEnum
 
 from expcompile.bundled import TEMPLATES
-from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, suffix
+from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Tree, suffix
 from expcompile.snapshot.compiled import COPIES, Kept, is_compiled
 
 LIBRARY = "expcompile_preload.so"
@@ -24,10 +23,7 @@ OPTIONS = (
 _COMPILERS = ("/usr/bin/gcc", "gcc", "clang", "cc")  # last, since a Cray's cc adds libraries of its own
 _HEADER, _ENTRY = struct.Struct("IIqq"), struct.Struct("IIIB11xqq")
 _CLOCK_MARGIN = 2  # seconds, for file systems with coarse times
-
-
-class Kind(IntEnum):
-    CONFIG, SOURCE, PROGRAM, LARGE_PROGRAM, FOLDER, NAME = range(6)
+_CONFIG, _SOURCE, _PROGRAM, _LARGE_PROGRAM, _FOLDER, _NAME = range(6)
 
 
 @contextlib.contextmanager
@@ -42,7 +38,7 @@ def building(own: str) -> Iterator[None]:
         shutil.copyfile(cached, library)
     elif program := next(filter(None, map(shutil.which, _COMPILERS)), None):
         env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "TMPDIR") if name in os.environ}
-        with open(f"{own}/compiler.log", "wb") as log:
+        with contextlib.suppress(OSError), open(f"{own}/compiler.log", "wb") as log:
             compiler = subprocess.Popen([program, *OPTIONS, "-o", library], env=env, stdout=log, stderr=log)
     try:
         yield
@@ -55,28 +51,31 @@ def building(own: str) -> Iterator[None]:
 
 def write_index(own: str, snapshot: Snapshot, kept: Kept) -> None:
     """files.h declares the layout."""
-    tree, root, programs = snapshot.tree, os.path.realpath(snapshot.copy), kept.programs
-    kinds = {folder: Kind.FOLDER for folder, is_whole in tree.folders.items() if is_whole}
-    for path in tree.files:
-        end = suffix(path)
-        is_source = end in SOURCE or not (end or os.path.basename(path).startswith("."))
-        kinds[path] = Kind.CONFIG if not is_source else Kind.PROGRAM if not end and is_compiled(path) else Kind.SOURCE
-    kinds |= {path: Kind.LARGE_PROGRAM if facts else Kind.PROGRAM for path, facts in programs.items()}
-    endings = {*CONFIG, *SOURCE, "R", "so"} | {suffix(path) for path in tree.files}
-    links = (*kept.links, *(path for path, real in tree.links.items() if real in tree.files))
-    names = {path.rpartition("/")[2] for path in links}
-    names |= {f".{ending}" for ending in endings if ending}
-    kinds |= dict.fromkeys(names, Kind.NAME)
-
-    listed = sorted((os.fsencode(path.rpartition("/")[2]), os.fsencode(path), path) for path in kinds)
+    root, kinds = os.path.realpath(snapshot.copy), _kinds(snapshot.tree, kept)
+    listed = sorted(((real := os.fsencode(path)).rpartition(b"/")[2], real, path) for path in kinds)
+    folders = os.fsencode(root), os.fsencode(f"{root}/.expcompile/{COPIES}")
     start = _HEADER.size + _ENTRY.size * len(listed)
-    entries, texts = [], bytearray(os.fsencode(root) + b"\0")
+    entries, texts = [], bytearray(folders[0] + b"\0")
     for name, real, path in listed:
         copy = start + len(texts)
-        texts += os.fsencode(f"{root}/.expcompile/{COPIES}" if path in programs else root) + real + b"\0"
-        end, facts = start + len(texts) - 1, programs.get(path)
+        texts += folders[path in kept.programs] + real + b"\0"
+        end, facts = start + len(texts) - 1, kept.programs.get(path)
         size, time = (facts.st_size, facts.st_mtime_ns) if facts else (0, 0)
         entries.append(_ENTRY.pack(end - len(name), end - len(real), copy, kinds[path], size, time))
     settled = int(os.path.getmtime(f"{own}/began")) - _CLOCK_MARGIN
     with open(f"{own}/offset") as offset, open(f"{own}/{LIBRARY}.index", "wb") as file:
         file.write(b"".join((_HEADER.pack(len(listed), start, settled, int(offset.read())), *entries, texts)))
+
+
+def _kinds(tree: Tree, kept: Kept) -> dict[str, int]:
+    kinds = {folder: _FOLDER for folder, is_whole in tree.folders.items() if is_whole}
+    endings = {*CONFIG, *SOURCE, "R", "so"}
+    for path in tree.files:
+        if ending := suffix(path):
+            kinds[path] = _SOURCE if ending in SOURCE else _CONFIG
+            endings.add(ending)
+        else:
+            kinds[path] = _PROGRAM if is_compiled(path) else _SOURCE
+    kinds |= {path: _LARGE_PROGRAM if facts else _PROGRAM for path, facts in kept.programs.items()}
+    links = (*kept.links, *(path for path, real in tree.links.items() if real in tree.files))
+    return kinds | dict.fromkeys((*map(os.path.basename, links), *(f".{ending}" for ending in endings)), _NAME)

@@ -199,7 +199,7 @@ if not _IS_IN_PLACE:
     sys.path_hooks.insert(0, _find_in_copy)
     sys.path_importer_cache.clear()
 if not _HAS_LIBRARY:
-    guard_commands((_CONTENTS - _FOLDERS) | _lines(_HERE + "/programs"))
+    guard_commands((_CONTENTS - _FOLDERS - set(map(os.path.dirname, _CONTENTS))) | _lines(_HERE + "/programs"))
 ExtensionFileLoader.create_module = _create_extension
 SourceFileLoader.__init__, SourceFileLoader.get_code = _load_from_copy, _get_code
 stand_in(io, "open")(_open_as_submitted)

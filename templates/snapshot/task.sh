@@ -40,7 +40,7 @@ list_changed() { # SNAPSHOT other|all
     local loses_hook='PYTHONPATH=|python[0-9.]*( -[a-zA-Z]+)* -[a-zBOS]*[IE]|env -i'
     while IFS= read -r path; do
         copy=$1$path
-        [[ -f $copy && ! -L $copy && $path != *.md && $path != */.git* ]] || continue
+        [[ -f $copy && ! -L $copy && $path != *.md && ${path##*/} != .git* ]] || continue
         [[ $path != *.sh && $path != *.bash && ${path##*/} == *.* ]] || scripts+=("$copy")
         [[ ! ($path -nt $copy || $path -ot $copy) ]] || cmp -s -- "$path" "$copy" || changed+=("$path")
     done <"$own/contents"

@@ -285,15 +285,16 @@ def test_it_bears_threads_signals_vfork_and_the_address_sanitizer(project):
 @pytest.mark.parametrize("output", ["outputs", "my outputs"])
 def test_a_whole_job_and_its_log(project, output):
     project.write("env.sh", "export WORD=old")
-    project.write("run.sh", 'echo "$WORD" "$(cat a.json 2>&1)"; echo job >b.json; cat b.json')
+    project.write("run.sh", 'echo "$WORD" "$(cat a.json 2>&1)" "$(<list.txt)"; echo job >b.json; cat b.json')
     project.write("a.json", "old")
     project.write("b.json", "old")
+    project.write("list.txt", "old")
     job = held({"command": ["bash", "run.sh"], "output_dir": output}, "source env.sh")
-    for name in ("env.sh", "run.sh", "a.json", "b.json"):
+    for name in ("env.sh", "run.sh", "a.json", "b.json", "list.txt"):
         project.write(name, "mine")
     project.write("go", "")
     job.result()
-    assert job.stdout() == "old old\njob\n"
+    assert job.stdout() == "old old old\njob\n"
     assert "a.json has changed; this run has read it as it was submitted" in job.stderr()
     assert (Path("b.json").read_text(), Path(job.stderr().rpartition(" is in ")[2].strip()).read_text()) == (
         "mine",
