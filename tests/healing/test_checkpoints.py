@@ -71,6 +71,7 @@ def test_only_a_later_start_gets_a_checkpoint_and_only_its_own(project):
 def test_points_that_share_a_folder_never_get_each_others_checkpoint(project):
     project.write("p.py", FAILS_ONCE)
     launch = "script: p.py, num_gpus: 0, sweep: {grid: {a: [1, 2]}}, local: {serial: true, constrain_total: false}"
+    launch += ", snapshot: false"  # in one, the second point is stopped before it saves
     project.write("x.yaml", f"a: 0\nlaunch: {{{launch}, resume: {{find: ck/*.ckpt, override: 'from={{}}'}}}}")
     project.cli("run", "x.yaml", code=1)
     first, second = sorted(project.runs()[0].glob("points/*"), key=lambda point: (point / "failed").stat().st_mtime)
