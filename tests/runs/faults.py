@@ -86,6 +86,10 @@ sys.exit(main())
 """
 
 
+def parent_of(pid):
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1]
+
+
 def lives(pid):
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
@@ -180,7 +184,7 @@ class Drill:
     def kill_shells(self, row, which):
         """Of the program in this row of the ledger: the task's own `script`, the `keeper` below it, or `both`."""
         keeper = row[-1]
-        script = Path(f"/proc/{keeper}/stat").read_text().rpartition(")")[2].split()[1]
+        script = parent_of(keeper)
         for pid in {"script": [script], "keeper": [keeper], "both": [script, keeper]}[which]:
             self.kill(pid)
         return script

@@ -8,10 +8,11 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from project import sh, until
-from runs.faults import NO_ACCOUNTING, SBATCH, SQUEUE, TASKS, Drill, lives
+from runs.faults import NO_ACCOUNTING, SBATCH, SQUEUE, TASKS, Drill, parent_of, lives
 
 cluster = pytest.mark.cluster
 HERE_AND_ON_SLURM = pytest.mark.parametrize("where", ["local", pytest.param("slurm", marks=cluster)])
@@ -142,7 +143,6 @@ def test_a_program_that_has_cleared_its_environment_outlives_its_shell(project, 
         ("sweep", "local", "c", []),
         ("pipeline", "local", "a", ["launch.local.constrain_total=false"]),
         ("pipeline", "local", "w0", ["launch.local.constrain_total=false"]),
-        pytest.param("single", "slurm", "a", [], marks=cluster),
         pytest.param("sweep", "slurm", "c", ["launch.sweep.pack=3"], marks=cluster),
     ],
 )
@@ -156,6 +156,19 @@ def test_a_program_whose_script_was_killed_finishes_and_is_not_run_again(project
     drill.tell(task)
     assert (drill.until_ended()["state"], drill.started()) == ("COMPLETED", TASKS[kind])
     assert "nothing to retry" in project.quick("retry", "--detach").stderr
+
+
+@cluster
+@pytest.mark.parametrize(("kind", "words", "count"), [("single", [], 1), ("sweep", ["launch.sweep.pack=3"], 3)])
+def test_a_killed_batch_script_leaves_no_program_on_a_cluster_without_cgroups(project, drill, kind, words, count):
+    drill.start(kind, "slurm", *words)
+    script = drill.until_running(count)[0][-1]
+    while "slurm_script" in Path(f"/proc/{(parent := parent_of(script))}/cmdline").read_text():
+        script = parent
+    drill.kill(script)
+    until(lambda: not drill.running(), 30)
+    assert (drill.until_ended()["state"], drill.ledger("done")) == ("FAILED", [])
+    until(lambda: not project.processes(), 30)
 
 
 @pytest.mark.parametrize(("then", "state", "exit_status"), [("fail", "FAILED", 1), ("cancel", "CANCELLED", 143)])
