@@ -8,7 +8,7 @@ from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
 from expcompile.plan.plan import Plan
 from expcompile.resolve.config import ResolvedConfig, framework_of
-from expcompile.yaml.words import Word, shown, words
+from expcompile.yaml.words import Word, shown, word, words
 
 if TYPE_CHECKING:
     from expcompile.plan.launch.container_entry import Entry
