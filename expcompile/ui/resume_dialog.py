@@ -33,15 +33,15 @@ def confirm_resume(run: Run, attempts: int) -> None:
     source = "its file as it is here" if run.host else run.source or "its own settings"
     st.text(printable(f"Resume {run.id} with {source}?"))
     typed = st.text_input("New overrides", key=key, placeholder="slurm.time=8h lr=1e-4")
+    with st.container(horizontal=True):  # above the summary, whose new lines would move it from under a click
+        done = st.button("Resume the run", type="primary", on_click=carry_out)
+        if st.button("Leave it") or done:
+            st.rerun()
     try:
         experiment = _compiled(run, typed)
         say("info", f"It compiles on {run.host}." if run.host else resume_summary(experiment))
     except (ExpcompileError, OSError) as error:
         say("error", str(error))
-    with st.container(horizontal=True):
-        done = st.button("Resume the run", type="primary", on_click=carry_out)
-        if st.button("Leave it") or done:
-            st.rerun()
 
 
 def _compiled(run: Run, typed: str) -> Experiment:
