@@ -11,6 +11,19 @@ def expect(locator):
     return expect(locator)
 
 
+def shows(locator, part):
+    """Given a list, Playwright does not describe the whole page at each try, which doubles the browser's work."""
+    expect(locator).to_contain_text([part])
+
+
+def reads(locator, text):
+    expect(locator).to_have_text([text])
+
+
+def appears(locator):
+    locator.wait_for()
+
+
 def one(locator):
     """While Streamlit redraws, a widget can be there twice, and Playwright fails at once rather than wait for one."""
     expect(locator).to_have_count(1)
@@ -30,6 +43,13 @@ def enter(page, label, text):
 def choose(page, label, option):
     one(page.get_by_role("combobox", name=label)).click()
     click(page, option, "option")
+
+
+def open_file(page, url, name):
+    page.goto(url)
+    click(page, "Project file", "tab")
+    choose(page, "File", name)
+    click(page, "Open the file")
 
 
 def editor(page):

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from browsing import CHROMIUM
-from project import Project
+from project import LAB, ROOT, Project
 
 # The browser can reach nothing but loopback, where the test's own server is.
 CHROMIUM_FLAGS = [
@@ -17,18 +17,27 @@ CHROMIUM_FLAGS = [
     "--no-proxy-server",
     "--disable-gpu",  # or a GPU is emulated, at great cost
     "--disable-software-rasterizer",
+    "--in-process-gpu",
+    "--num-raster-threads=1",
+    "--js-flags=--max-lazy --no-flush-bytecode --max-optimized-bytecode-size=0",  # no page lives to repay optimising
     "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
 ]
+STILL = """
+const sheet = new CSSStyleSheet();
+sheet.replaceSync("*, ::before, ::after { animation: none !important; caret-color: transparent !important }");
+document.adoptedStyleSheets = [sheet];
+"""
 PATIENCE_MS = int(os.environ.get("EXPCOMPILE_TEST_PATIENCE_MS", 90_000))  # only keeps a broken test from hanging
 
 
 class Server:
     """`expcompile ui`, as a process, on a free port."""
 
-    def __init__(self, project, *words):
+    def __init__(self, project, *words, env=None):
         self.log = project.path / ".server.log"
         with self.log.open("w") as log:
-            self.process = project.start("ui", *words, "--port", 0, stdout=subprocess.PIPE, stderr=log, text=True)
+            options = {"stdout": subprocess.PIPE, "stderr": log, "text": True, "env": env}
+            self.process = project.start("ui", *words, "--port", 0, **options)
         self.url = self.process.stdout.readline().strip()
         assert self.url, self.log.read_text()
         self.port, self.token = urlsplit(self.url).port, urlsplit(self.url).path.strip("/")
@@ -62,16 +71,23 @@ def serve(project, need):
 def kept():
     """What a file's tests share, since it is slow to start. The first to need it starts it, in its own environment."""
     with contextlib.ExitStack() as stack:
-        yield SimpleNamespace(stack=stack, browser=None, server=None, project=None)
+        yield SimpleNamespace(stack=stack, browser=None, server=None, project=None, asked=[], thrown=[])
 
 
 @pytest.fixture
 def served(kept, need, tmp_path_factory, monkeypatch):
-    """One server for a file's tests, and its project, which is the current folder and has no runs."""
+    """One server for a file's tests, and its project, which is the current folder and has no runs.
+
+    It has the lab, the dry start, the GPUs that gpus.txt lists, and settings of Streamlit's that it must not heed.
+    """
     need("streamlit")
     if not kept.server:
-        kept.project = Project(tmp_path_factory.mktemp("served"))
-        kept.server = Server(kept.project)
+        kept.project = project = Project(tmp_path_factory.mktemp("served"))
+        project.write(".streamlit/config.toml", '[server]\naddress = "127.0.0.2"\n[browser]\ngatherUsageStats = true\n')
+        env = os.environ | {"EXPCOMPILE_SKIP_CHECKS": "", "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
+        env |= {"PATH": f"{ROOT}/tests/stand_ins:{env['PATH']}", "STAND_IN_GPUS": str(project.write("gpus.txt", ""))}
+        env |= {"SLURM_CONF": str(LAB / "slurm.conf")} if (LAB / "slurm.conf").exists() else {}
+        kept.server = Server(project, env=env)
         kept.stack.callback(kept.server.stop)
     monkeypatch.chdir(kept.project.path)
     yield kept
@@ -82,7 +98,7 @@ def served(kept, need, tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
-def page(need, kept):
+def page(need, kept, tmp_path_factory):
     """A tab of a laptop's size. A test fails if its page throws, or asks any other host for anything."""
     need("playwright", CHROMIUM or "chromium")
     from playwright.sync_api import expect, sync_playwright
@@ -90,14 +106,24 @@ def page(need, kept):
     expect.set_options(timeout=PATIENCE_MS)
     if not kept.browser:
         chromium = kept.stack.enter_context(sync_playwright()).chromium
-        kept.browser = chromium.launch(executable_path=CHROMIUM, args=CHROMIUM_FLAGS)
+        # Only a browser with a profile keeps Streamlit's scripts compiled, which halves the cost of loading a page.
+        kept.browser = chromium.launch_persistent_context(
+            tmp_path_factory.mktemp("profile"),
+            executable_path=CHROMIUM,
+            args=CHROMIUM_FLAGS,
+            viewport={"width": 1366, "height": 768},
+            reduced_motion="reduce",
+        )
         kept.stack.callback(kept.browser.close)
-    context = kept.browser.new_context(viewport={"width": 1366, "height": 768}, reduced_motion="reduce")
-    context.set_default_timeout(PATIENCE_MS)
-    asked, thrown = [], []
-    context.on("request", lambda request: asked.append(request.url))
-    context.on("weberror", lambda event: thrown.append(event.error))
-    yield context.new_page()
-    context.close()
-    assert {urlsplit(url).hostname for url in asked if url.startswith("http")} <= {"127.0.0.1"}
-    assert not thrown
+        kept.browser.set_default_timeout(PATIENCE_MS)
+        kept.browser.add_init_script(STILL)
+        kept.browser.on("request", lambda request: kept.asked.append(request.url))
+        kept.browser.on("weberror", lambda event: kept.thrown.append(event.error))
+    kept.asked, kept.thrown = [], []
+    first = kept.browser.pages[0]  # whose process has Streamlit's scripts in memory
+    yield first
+    first.goto("about:blank")
+    for tab in kept.browser.pages[1:]:
+        tab.close()
+    assert {urlsplit(url).hostname for url in kept.asked if url.startswith("http")} <= {"127.0.0.1"}
+    assert not kept.thrown

@@ -4,7 +4,7 @@ import contextlib
 import os
 
 import pytest
-from browsing import box, choose, click, code, download, editor, enter, expect, one
+from browsing import appears, box, choose, click, code, download, editor, enter, expect, one, open_file, reads, shows
 from project import until
 
 import expcompile
@@ -35,54 +35,54 @@ def shot(page, name):
 def test_the_selection_follows_its_run_and_each_tab_has_its_own(served, page):
     older = start("older")
     page.goto(served.server.url + "runs")
-    expect(box(page, "info")).to_have_text("older: RUNNING")
+    reads(box(page, "info"), "older: RUNNING")
     click_row(page, 0)
     newer = start("newer")
-    expect(page.get_by_test_id("glide-cell-0-0")).to_have_text("newer")
+    reads(page.get_by_test_id("glide-cell-0-0"), "newer")
     second = page.context.new_page()
     second.goto(page.url)
-    expect(box(second, "info")).to_have_text("older: RUNNING")
+    reads(box(second, "info"), "older: RUNNING")
 
     click_row(page, 0)
-    expect(box(page, "info")).to_have_text("newer: RUNNING")
+    reads(box(page, "info"), "newer: RUNNING")
     page.locator('[class*="st-key-Cancel-"][class*="newer"] button').first.click()
-    expect(page.get_by_role("dialog")).to_contain_text(f"Cancel {newer.id} (RUNNING")
+    shows(page.get_by_role("dialog"), f"Cancel {newer.id} (RUNNING")
     shot(page, "cancel")
     click(page, "Cancel the run")
-    expect(box(page, "warning")).to_contain_text("newer: CANCELLED")
+    shows(box(page, "warning"), "newer: CANCELLED")
     assert [state(served, run) for run in (older, newer)] == ["RUNNING", "CANCELLED"]
-    expect(second.get_by_test_id("glide-cell-1-0")).to_have_text("CANCELLED")
-    expect(box(second, "info")).to_have_text("older: RUNNING")
+    reads(second.get_by_test_id("glide-cell-1-0"), "CANCELLED")
+    reads(box(second, "info"), "older: RUNNING")
     second.close()
     choose(page, "Run", older.id)
-    expect(box(page, "info")).to_have_text("older: RUNNING")
+    reads(box(page, "info"), "older: RUNNING")
     click_row(page, 0)
-    expect(box(page, "warning")).to_contain_text("newer: CANCELLED")
+    shows(box(page, "warning"), "newer: CANCELLED")
 
 
 def test_cancel_stops_a_run_that_was_retried_while_the_dialog_was_open(served, page):
     run = start("again")
     page.goto(served.server.url + "runs")
     click(page, "Cancel…")
-    expect(page.get_by_role("dialog")).to_be_visible()
+    appears(page.get_by_role("dialog"))
     run.cancel()
     run.wait()
     run.retry()
     until(lambda: state(served, run) == "RUNNING")
     click(page, "Cancel the run")
-    expect(box(page, "warning")).to_contain_text("again: CANCELLED")
+    shows(box(page, "warning"), "again: CANCELLED")
 
 
 def test_the_chosen_log_stays_while_others_appear(served, page):
     run = start("ranks", shell="echo whole; sleep 600")
     served.project.write(run.path / "ranks" / "1.out", "from rank one")
     page.goto(served.server.url + "runs")
-    expect(code(page)).to_contain_text("whole")
+    shows(code(page), "whole")
     choose(page, "Log", "ranks/1.out")
-    expect(code(page)).to_contain_text("from rank one")
+    shows(code(page), "from rank one")
     served.project.write(run.path / "ranks" / "0.out", "from rank zero")
     served.project.write(run.path / "ranks" / "1.out", "more from rank one")
-    expect(code(page)).to_contain_text("more from rank one")
+    shows(code(page), "more from rank one")
 
 
 def test_a_skipped_stage_is_shown_as_skipped_and_a_running_pipeline_offers_no_retry(served, page):
@@ -95,28 +95,25 @@ def test_a_skipped_stage_is_shown_as_skipped_and_a_running_pipeline_offers_no_re
     )
     page.goto(served.server.url + "runs")
     page.get_by_title("prepare: SKIPPED").click()
-    expect(page.get_by_text("prepare: SKIPPED: there is")).to_be_visible()
-    expect(page.get_by_test_id("glide-cell-6-0")).to_contain_text("1 skipped, 1 failed, 1 running")
+    appears(page.get_by_text("prepare: SKIPPED: there is"))
+    shows(page.get_by_test_id("glide-cell-6-0"), "1 skipped, 1 failed, 1 running")
     expect(page.get_by_role("button", name="Retry…").first).to_be_disabled()
     shot(page, "skipped")
 
     click(page, "Cancel…")
-    expect(page.get_by_role("dialog")).to_be_visible()
+    appears(page.get_by_role("dialog"))
     run.cancel()
     run.wait()
     click(page, "Cancel the run")
-    expect(page.get_by_text("There was nothing to cancel")).to_be_visible()
+    appears(page.get_by_text("There was nothing to cancel"))
     run.retry()
     expect(page.get_by_text("There was nothing to cancel")).to_have_count(0)
 
 
 def test_a_download_holds_the_value_that_was_only_typed(served, page):
     served.project.write("a.yaml", "launch: {num_gpus: 0}\nlr: 1\n")
-    page.goto(served.server.url)
-    click(page, "Project file", "tab")
-    choose(page, "File", "a.yaml")
-    click(page, "Open the file")
-    expect(code(page)).to_contain_text("#SBATCH")
+    open_file(page, served.server.url, "a.yaml")
+    shows(code(page), "#SBATCH")
     one(page.get_by_label("Time limit", exact=True)).fill("1:30")
     assert "#SBATCH --time=1:30\n" in download(page, "submit.sh").read_text()
     one(page.get_by_label("Nodes", exact=True)).fill("3")
@@ -128,18 +125,18 @@ def test_a_download_holds_the_value_that_was_only_typed(served, page):
 
     enter(page, "Nodes", "1")
     enter(page, "Add a key to sweep", "lr=[1e-3 1e-2]")
-    expect(page.get_by_text("2 points")).to_be_visible()
+    appears(page.get_by_text("2 points"))
     click(page, "Share a machine", "link")
     one(page.get_by_label("min_free_mb", exact=True)).fill("1234")
     assert "=1234" in download(page, "script.sh").read_text()
 
     click(page, "A block script", "radio")
     one(page.get_by_role("textbox", name="Block script")).fill("for a in 1 2; do\n  python train.py\ndone\n")
-    expect(box(page, "error")).to_contain_text("blocks.sh:1:")
-    expect(code(page)).to_contain_text("##### main")
+    shows(box(page, "error"), "blocks.sh:1:")
+    shows(code(page), "##### main")
     shot(page, "share")
     one(page.get_by_role("textbox", name="Block script")).fill(BLOCKS)
-    expect(code(page)).to_contain_text("echo $a")
+    shows(code(page), "echo $a")
     one(page.get_by_role("textbox", name="Block script")).fill(BLOCKS.replace("echo $a", "echo typed $a"))
     assert "echo typed $a" in download(page, "script.sh").read_text()
 
@@ -147,6 +144,7 @@ def test_a_download_holds_the_value_that_was_only_typed(served, page):
 def test_a_tab_from_before_a_restart_is_told_to_open_the_new_address(served, page):
     """After a restart the tab's token is a stale one, so its requests are sent on with such a token."""
     token, sockets, is_stale = served.server.token, [], False
+    page = page.context.new_page()  # a route lasts as long as its tab
 
     def connect(socket):
         sockets.append(socket)
@@ -154,12 +152,12 @@ def test_a_tab_from_before_a_restart_is_told_to_open_the_new_address(served, pag
 
     page.route_web_socket("**/_stcore/stream", connect)
     page.goto(served.server.url)
-    expect(page.get_by_text("Start from")).to_be_visible()
+    appears(page.get_by_text("Start from"))
     is_stale = True
     page.route("**/_stcore/*", lambda route: route.continue_(url=route.request.url.replace(token, token[::-1])))
     with contextlib.suppress(Exception):
         sockets[0].close()
-    expect(page.get_by_role("dialog")).to_contain_text("Open the whole address that `expcompile ui` printed")
+    shows(page.get_by_role("dialog"), "Open the whole address that `expcompile ui` printed")
     shot(page, "restart")
 
 
@@ -169,17 +167,20 @@ def test_resume_keeps_the_runs_overrides_under_those_that_are_typed(served, page
     run.wait()
     page.goto(served.server.url + "runs")
     click(page, "Resume…")
-    expect(page.get_by_role("dialog")).to_contain_text("already finished")
+    shows(page.get_by_role("dialog"), "already finished")
     one(page.get_by_label("New overrides")).fill("'b=x y'")  # with no Enter
-    one(page.get_by_role("button", name="Resume the run")).click(delay=100)
+    button = one(page.get_by_role("button", name="Resume the run"))
+    summary = page.get_by_role("dialog").get_by_text("already finished")
+    assert button.bounding_box()["y"] < summary.bounding_box()["y"], "or a new summary moves it from under the click"
+    button.click(delay=100)
     until(lambda: (served.project.path / "ran").read_text() == "2 1\n2 x y\n")
-    expect(page.get_by_text("keeps its overrides: a=2").first).to_be_visible()
+    appears(page.get_by_text("keeps its overrides: a=2").first)
     shot(page, "resumed")
 
 
 def test_a_failed_run_says_why(served, page):
     start("full", shell="echo 'Disk quota exceeded' >&2; exit 1").wait()
     page.goto(served.server.url + "runs")
-    expect(box(page, "error")).to_have_text("full: FAILED: exit status 1: Disk quota exceeded")
+    reads(box(page, "error"), "full: FAILED: exit status 1: Disk quota exceeded")
     page.get_by_text("Why it failed").click()
-    expect(page.get_by_test_id("stExpander")).to_contain_text("Cause: a full disk or quota")
+    shows(page.get_by_test_id("stExpander"), "Cause: a full disk or quota")

@@ -1,11 +1,10 @@
 """The page as a user meets it: a real server, and a real browser."""
 
 import http.client
-import os
 import zipfile
 
 import pytest
-from browsing import box, choose, click, code, download, editor, enter, expect, one
+from browsing import appears, box, choose, click, code, download, editor, enter, expect, one, open_file, reads, shows
 from project import ROOT, sh, until
 
 pytestmark = pytest.mark.browser
@@ -36,27 +35,28 @@ done
 MARKUP = "<img src=x onerror=alert(1)> **b** [l](x) ![i](y) :red[r]"
 
 
-def test_an_edited_demo_downloads_as_the_bytes_that_the_command_line_prints(project, serve, page):
-    page.goto(serve().url)
+def test_an_edited_demo_downloads_as_the_bytes_that_the_command_line_prints(served, page):
+    project = served.project
+    page.goto(served.server.url)
     choose(page, "Demo", "two_nodes.yaml")
     click(page, "Open the demo")
-    expect(code(page)).to_contain_text("#SBATCH --nodes=2")
+    shows(code(page), "#SBATCH --nodes=2")
 
     editor(page).press("Control+End")
     editor(page).press_sequentially("extra: 7 # données")  # and the editor keeps the focus
-    expect(code(page)).to_contain_text("extra: 7")
+    shows(code(page), "extra: 7")
     enter(page, "Nodes", "3")
-    expect(code(page)).to_contain_text("#SBATCH --nodes=3")
+    shows(code(page), "#SBATCH --nodes=3")
     choose(page, "Launcher", "srun")
-    expect(code(page)).to_contain_text("#SBATCH --ntasks-per-node=2")
+    shows(code(page), "#SBATCH --ntasks-per-node=2")
     editor(page).fill(editor(page).input_value().replace("time: 5m", "time: 2h"))
     expect(page.get_by_label("Time limit", exact=True).first).to_have_value("2h")
-    expect(code(page)).to_contain_text("#SBATCH --time=02:00:00")
+    shows(code(page), "#SBATCH --time=02:00:00")
 
     click(page, "Save…")
     (project.path / "demo_configs" / "two_nodes.yaml").write_text("changed: elsewhere\n")
     click(page, "Save")
-    expect(page.get_by_role("dialog")).to_contain_text("has changed on disk")
+    shows(page.get_by_role("dialog"), "has changed on disk")
     click(page, "Overwrite")
     saved = project.path / "demo_configs" / "two_nodes.yaml"
     until(lambda: "# données" in saved.read_text())
@@ -65,50 +65,52 @@ def test_an_edited_demo_downloads_as_the_bytes_that_the_command_line_prints(proj
     assert download(page, "submit.sh").read_bytes() == printed.encode()
 
 
-def test_broken_yaml_shows_its_error_and_keeps_what_was_typed(project, serve, page):
+def test_broken_yaml_shows_its_error_and_keeps_what_was_typed(served, page):
+    project = served.project
     good = project.write("a.yaml", FILE).read_text()
-    page.goto(serve("a.yaml").url)
+    open_file(page, served.server.url, "a.yaml")
+    shows(code(page), "--job-name=mine")
     click(page, "Config", "tab")
     broken = good.replace("num_gpus: 0", "num_gpus: a: 0")
     editor(page).fill(broken)
-    expect(box(page, "error")).to_contain_text("a.yaml:5:")
-    expect(page.locator(".line.error")).to_contain_text("num_gpus: a: 0")
+    shows(box(page, "error"), "a.yaml:5:")
+    shows(page.locator(".line.error"), "num_gpus: a: 0")
     expect(page.get_by_role("button", name="Run here…").first).to_be_disabled()
     editor(page).fill(good.replace("1E-3", "0.25"))
-    expect(code(page)).to_have_text("lr: 0.25")
+    reads(code(page), "lr: 0.25")
 
     editor(page).fill(broken)
-    expect(box(page, "error")).to_be_visible()
+    appears(box(page, "error"))
     click(page, "Runs", "link")
-    expect(box(page, "info")).to_contain_text("No run")
+    shows(box(page, "info"), "No run")
     page.reload()
     click(page, "Compose", "link")
     expect(editor(page)).to_have_value(broken)
     assert (project.path / "a.yaml").read_text() == good
 
 
-def test_a_pasted_block_script_downloads_as_two_files_that_run(project, serve, page, monkeypatch):
-    monkeypatch.setenv("STAND_IN_GPUS", str(project.write("gpus.txt", "0 12345 16000 37\n")))
-    monkeypatch.setenv("PATH", f"{ROOT}/tests/stand_ins{os.pathsep}{os.environ['PATH']}")
-    page.goto(serve().url)
+def test_a_pasted_block_script_downloads_as_two_files_that_run(served, page):
+    project = served.project
+    project.write("gpus.txt", "0 12345 16000 37\n")
+    page.goto(served.server.url)
     click(page, "Block script", "tab")
     one(page.get_by_label("Paste a block script")).fill(BLOCKS)
     click(page, "Use the block script")
-    expect(page.get_by_text("12,345 MB free")).to_be_visible()
+    appears(page.get_by_text("12,345 MB free"))
     project.write("gpus.txt", "0 9000 16000 37\n")
-    expect(page.get_by_text("9,000 MB free")).to_be_visible()
+    appears(page.get_by_text("9,000 MB free"))
 
     page.get_by_text("constrain_total", exact=True).click()
-    expect(code(page)).to_contain_text("local_constrain_total=false")
+    shows(code(page), "local_constrain_total=false")
     enter(page, "settle_seconds", "0")
-    expect(code(page)).to_contain_text("local_settle_seconds=0")
+    shows(code(page), "local_settle_seconds=0")
     page.get_by_text("serial", exact=True).click()
-    expect(code(page)).to_contain_text("local_serial=true")
+    shows(code(page), "local_serial=true")
     files = {name: download(page, name).read_bytes() for name in ("script.sh", "gpu_utility.sh")}
     with zipfile.ZipFile(download(page, "both as a zip")) as archive:
         assert {name: archive.read(name) for name in archive.namelist()} == files
     expect(page.get_by_role("textbox", name="Block script").first).to_have_value(BLOCKS)
-    expect(code(page)).to_contain_text("local_serial=true")
+    shows(code(page), "local_serial=true")
 
     for name, data in files.items():
         project.write(f"downloads/{name}", data)
@@ -116,8 +118,8 @@ def test_a_pasted_block_script_downloads_as_two_files_that_run(project, serve, p
     assert [(project.path / f"made_{seed}.txt").read_text() for seed in "123"] == ["héllo #1\n"] * 3
 
 
-def test_an_upload_and_a_pasted_sbatch_script_become_experiments(project, serve, page):
-    page.goto(serve().url)
+def test_an_upload_and_a_pasted_sbatch_script_become_experiments(served, page):
+    page.goto(served.server.url)
     click(page, "Upload", "tab")
     pipeline = (ROOT / "demo_configs" / "pipeline.yaml").read_bytes()
     page.locator("input[type=file]").set_input_files({"name": "p.yaml", "mimeType": "text/yaml", "buffer": pipeline})
@@ -133,44 +135,45 @@ def test_an_upload_and_a_pasted_sbatch_script_become_experiments(project, serve,
     expect(page.get_by_label("GPUs a node", exact=True).first).to_have_value("2")
     enter(page, "Add a key to sweep", "launch.args.seed=range(0, 5)")
     click(page, "Points", "tab")
-    expect(page.get_by_role("tabpanel", name="Points")).to_contain_text("5 points, at most 30 GPU-hours")
+    shows(page.get_by_role("tabpanel", name="Points"), "5 points, at most 30 GPU-hours")
 
 
 @pytest.mark.cluster
-def test_submit_watch_read_the_log_and_cancel_another(project, serve, page):
+def test_submit_watch_read_the_log_and_cancel_another(served, page):
+    project = served.project
     project.write(
         "train.py", "import sys, time\nprint('the answer is', 6 * 7, flush=True)\ntime.sleep(int(sys.argv[1]))"
     )
     text = project.write("a.yaml", "name: short\nlaunch: {script: train.py, num_gpus: 0, args: [0]}\n").read_text()
-    page.goto(serve("a.yaml").url)
+    open_file(page, served.server.url, "a.yaml")
     click(page, "Submit…")
     page.get_by_text("Rehearse first").click()
     expect(page.get_by_role("checkbox", name="Rehearse first")).to_be_checked()
     one(page.get_by_role("button", name="Submit to Slurm")).dblclick()
     until(project.runs)
     page.reload()
-    expect(page.get_by_text("Started short_").or_(page.get_by_test_id("stDataFrame")).first).to_be_visible()
+    appears(page.get_by_text("Started short_").or_(page.get_by_test_id("stDataFrame")).first)
     click(page, "Runs", "link")
-    expect(box(page, "success")).to_have_text("short: COMPLETED")
-    expect(code(page)).to_contain_text("the answer is 42")
+    reads(box(page, "success"), "short: COMPLETED")
+    shows(code(page), "the answer is 42")
     assert len(project.runs()) == 1
     assert "the answer is 42" in project.cli("logs", "--rehearsal").stdout
 
     click(page, "Compose", "link")
     editor(page).fill(text.replace("short", "long").replace("[0]", "[600]"))
-    expect(code(page)).to_contain_text("--job-name=long")
+    shows(code(page), "--job-name=long")
     click(page, "Submit…")
     click(page, "Submit to Slurm")
-    expect(box(page, "info")).to_have_text("long: RUNNING")
+    reads(box(page, "info"), "long: RUNNING")
     click(page, "Cancel…")
     click(page, "Cancel the run")
-    expect(box(page, "warning")).to_have_text("long: CANCELLED")
+    reads(box(page, "warning"), "long: CANCELLED")
     job = project.status("long")["job"]
     assert sh("squeue", "-h", "-j", job, "-t", "RUNNING,PENDING", check=False).stdout == ""
 
     click(page, "Compare configs", "tab")
-    expect(code(page)).to_contain_text("-name: short")
-    expect(code(page)).to_contain_text("+name: long")
+    shows(code(page), "-name: short")
+    shows(code(page), "+name: long")
     assert len(project.runs()) == 2
 
 
@@ -188,25 +191,25 @@ def test_a_failed_point_shows_its_cause_as_text_and_is_retried_by_a_job_that_out
     server = serve("a.yaml")
     page.goto(server.url)
     click(page, "Run here…")
-    expect(page.get_by_role("dialog")).to_contain_text(f"{MARKUP}: 2 points")
+    shows(page.get_by_role("dialog"), f"{MARKUP}: 2 points")
     assert project.runs() == []
     click(page, "Run now")
 
-    expect(box(page, "error")).to_have_text(f"{MARKUP}: FAILED: seed=2: ValueError: {MARKUP}")
-    expect(page.get_by_test_id("glide-cell-0-0")).to_have_text(MARKUP)
-    expect(code(page)).to_contain_text(f"ValueError: {MARKUP}")
+    reads(box(page, "error"), f"{MARKUP}: FAILED: seed=2: ValueError: {MARKUP}")
+    reads(page.get_by_test_id("glide-cell-0-0"), MARKUP)
+    shows(code(page), f"ValueError: {MARKUP}")
     expect(page.get_by_title("seed=2: FAILED")).to_have_css("background-color", "rgb(207, 52, 52)")
     page.get_by_title("seed=1: COMPLETED").click()
-    expect(box(page, "success")).to_have_text("seed=1: COMPLETED")
+    reads(box(page, "success"), "seed=1: COMPLETED")
     click(page, "Timeline", "tab")
-    expect(page.get_by_test_id("stVegaLiteChart")).to_contain_text("seed=2")
+    shows(page.get_by_test_id("stVegaLiteChart"), "seed=2")
     assert page.locator('img, a[href="x"], strong').count() == 0
 
     mended = project.write("mended", "")
     try:
         click(page, "Retry…")
         click(page, "Retry the run")
-        expect(page.get_by_title("seed=2: RUNNING")).to_be_visible()
+        appears(page.get_by_title("seed=2: RUNNING"))
         server.stop()
         assert project.status()["state"] == "RUNNING"
     finally:
@@ -225,37 +228,37 @@ def test_previewing_runs_none_of_the_users_code_and_writes_nothing(project, serv
     text = project.write("a.yaml", f"launch: {{{launch}}}\nlr: 2\n").read_text()
     sh("git", "init", "-q")
     page.goto(serve("a.yaml").url)
-    expect(code(page)).to_contain_text("#SBATCH")
+    shows(code(page), "#SBATCH")
     click(page, "Checks", "tab")
-    expect(box(page, "success")).to_be_visible()
+    appears(box(page, "success"))
     editor(page).fill(text + "env: {setup: [touch ran], vars: {A: $(touch ran)}}\n")
     for tab, shown in {"Environment": "touch ran", "Command": "--config-dir", "Config": "lr: 2"}.items():
         click(page, tab, "tab")
-        expect(code(page)).to_contain_text(shown)
+        shows(code(page), shown)
     click(page, "Share a machine", "link")
-    expect(code(page)).to_contain_text("touch ran")
+    shows(code(page), "touch ran")
     assert not (project.path / "ran").exists()
     assert not (project.path / "outputs").exists()
 
 
 @pytest.mark.cluster
-def test_submitting_makes_the_dry_start(project, dry_start, serve, page):
+def test_submitting_makes_the_dry_start(served, page):
+    project = served.project
     project.write("train.py", "import absent\nif __name__ == '__main__':\n    pass\n")
     project.write("a.yaml", "launch: {num_gpus: 0}")
-    page.goto(serve("a.yaml").url)
+    open_file(page, served.server.url, "a.yaml")
     click(page, "Submit…")
     click(page, "Submit to Slurm")
-    expect(box(page, "error")).to_contain_text("there is no module `absent`")
+    shows(box(page, "error"), "there is no module `absent`")
     assert not project.runs()
 
 
-def test_without_the_token_there_is_nothing(project, serve, page):
-    project.write("a.yaml", FILE)
-    project.write(".streamlit/config.toml", '[server]\naddress = "127.0.0.2"\n[browser]\ngatherUsageStats = true\n')
-    server = serve("a.yaml")
+def test_without_the_token_there_is_nothing(served, page):
+    project = served.project
+    server = served.server
     assert f"ssh -N -L {server.port}:127.0.0.1:{server.port} " in server.log.read_text()
     page.goto(server.url)
-    expect(code(page)).to_contain_text("--job-name=mine")
+    appears(page.get_by_text("Start from"))
 
     assert page.goto(server.root).status == 403
     assert page.locator("body").inner_text().startswith("Open the whole address")

@@ -1,7 +1,7 @@
 """The Results view and the offline page, in a real browser."""
 
 import pytest
-from browsing import choose, download, expect, one
+from browsing import choose, download, expect, one, reads
 
 from expcompile import read_results
 
@@ -54,10 +54,10 @@ def test_the_offline_page_draws_bands_and_dots(project, page):
 def test_the_view_has_the_numbers_of_the_command(project, serve, page):
     sweep(project)
     page.goto(f"{serve().url}results")
-    expect(one(page.locator(".st-key-winner code"))).to_have_text("lr=0.25 seed=0")
+    reads(one(page.locator(".st-key-winner code")), "lr=0.25 seed=0")
     choose(page, "Average over", "seed")
     page.keyboard.press("Escape")
-    expect(page.locator(".st-key-winner code").last).to_have_text("lr=0.25")
+    reads(page.locator(".st-key-winner code").last, "lr=0.25")
     results = read_results(metric=["loss", NAME], goal="min", over="seed")
     expect(page.locator("canvas td")).to_have_text([cell for row in results.texts()[1:] for cell in row])
     expect(page.get_by_test_id("stVegaLiteChart")).to_have_count(2)
