@@ -276,7 +276,7 @@ def wait(run: RunFolder, each_time: Callable[[], None] = lambda: None, timeout: 
 
 def poll_interval(waited: float) -> float:
     """Short jobs are noticed quickly, and long ones do not burden the controller."""
-    return min(30, max(0.25, waited / 20))
+    return min(30, 0.2 + waited / 8)
 
 
 def dependencies(run: RunFolder) -> list[str]:
