@@ -23,7 +23,8 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Tests that share the lab go first. Those that need it alone are spread among the ones that do not need it."""
     for item in items:
-        if item.get_closest_marker("browser"):  # one worker takes the whole file, and starts its browser once
+        # One worker takes the whole file, and starts its browser, or installs on its SSH host, once.
+        if item.get_closest_marker("browser") or "laptop" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=lambda item: not item.get_closest_marker("slow"))  # so that no long test is the last to start
     alone = [item for item in items if item.get_closest_marker("disruptive")]
@@ -120,6 +121,7 @@ def site_software(project, monkeypatch, need):
     need(program="conda")
     need(program="modulecmd")
     monkeypatch.setenv("CONDA_ENVS_PATH", str(project.path / "envs"))
+    monkeypatch.setenv("CONDA_AUTO_ACTIVATE", "false")  # activating `base` first is one more start of conda
     monkeypatch.setenv("MODULEPATH", str(project.path / "modules"))
     for name in [
         name for name in os.environ if name.startswith(("BASH_FUNC_", "CONDA_PREFIX", "CONDA_SHLVL", "MAMBA_"))

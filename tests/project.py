@@ -2,7 +2,9 @@
 
 import contextlib
 import fcntl
+import functools
 import gc
+import importlib
 import io
 import json
 import os
@@ -121,7 +123,16 @@ class Project:
         return found
 
 
+@functools.cache
+def _import_what_commands_need():
+    """Commands import lazily, so each fork would do it again."""
+    for package in ("cli", "api", "diagnosis", "lint", "plan", "remote", "runs", "schedulers", "script", "snapshot"):
+        for path in (ROOT / "expcompile" / package).rglob("[!_]*.py"):
+            importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
+
+
 def _forked(words, folder):
+    _import_what_commands_need()
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of xdist's thread, which the child does not need

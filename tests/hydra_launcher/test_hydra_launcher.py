@@ -70,15 +70,15 @@ def test_other_apps_do_not_pay_for_the_plug_in():
 
 
 def test_jobs_get_the_configs_and_folders_that_hydra_s_own_launcher_gives(project, app):
-    words = ["model=glob(*)", "lr=1e-3", "+note='a=b, it\\'s \\${x}',${lr}", "hydra.sweep.dir=out/it"]
+    words = ["model=glob(*)", "lr=1e-3", "+note='a=b, it\\'s \\${x}'", "+copy=${lr}", "hydra.sweep.dir=out/it"]
     sh(sys.executable, "app.py", "-m", *words)
     theirs = project.calls()
     app(*words, *LOCAL, "+hydra.launcher.env.vars.MINE=yes")
-    ours = sorted(project.calls()[4:], key=lambda call: call["output_dir"])
+    ours = sorted(project.calls()[2:], key=lambda call: call["output_dir"])
     assert [(c["config"], c["output_dir"]) for c in ours] == [(c["config"], c["output_dir"]) for c in theirs]
     assert {call["env"]["MINE"] for call in ours} == {"yes"}
     status = project.status()
-    assert (status["name"], status["counts"]) == ("app", {"COMPLETED": 4})
+    assert (status["name"], status["counts"]) == ("app", {"COMPLETED": 2})
     assert status["units"][0]["label"].startswith("#0 model=big lr=0.001")
 
 

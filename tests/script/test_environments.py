@@ -13,13 +13,16 @@ WHICH = "launch: {command: [bash, -c, 'command -v python'], num_gpus: 0}\n"
 
 @pytest.mark.parametrize("active", ["base", "chem"])
 @pytest.mark.slow
-def test_the_named_conda_environment_beats_a_venv_on_top_of_an_active_one(project, site_software, active):
+def test_the_named_conda_environment_beats_a_venv_on_top_of_an_active_one(project, site_software, monkeypatch, active):
     site_software(["chem"])
+    monkeypatch.setenv("CONDA_AUTO_ACTIVATE", str(active == "base"))  # conda's hook activates it by default
     python = project.write("envs/chem/bin/python", "#!/bin/sh\n", executable=True)
     sh(sys.executable, "-m", "venv", "--without-pip", "on_top")
     project.write("e.yaml", WHICH + "env: {conda_env: chem}")
     project.write("job.sh", project.quick("script", "e.yaml").stdout.encode())
-    shell = f'eval "$(conda shell.bash hook)"; conda activate {active}; source on_top/bin/activate; bash job.sh'
+    choose = "" if active == "base" else f"conda activate {active};"
+    shell = f'eval "$(conda shell.bash hook)"; {choose} [[ $CONDA_DEFAULT_ENV == {active} ]]\n'
+    shell += "source on_top/bin/activate; bash job.sh"
     assert sh("bash", "-ec", shell).stdout == f"{python}\n"
 
 

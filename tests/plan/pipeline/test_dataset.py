@@ -84,7 +84,8 @@ def test_the_demo_merges_the_same_rows_everywhere(project, anywhere):
 
 
 def test_a_dry_run_creates_nothing_and_its_lines_can_be_pasted(project, dataset, monkeypatch):
-    monkeypatch.setenv("DATASET_ROOT", "it's $here; #1")
+    for name, value in {"DATASET_ROOT": "it's $here; #1", "NUM_WORKERS": "2", "GPU_IDS": "6,3"}.items():
+        monkeypatch.setenv(name, value)
     before = set(project.path.rglob("*"))
     words = ("dataset.yaml", "launch.stages.build.env.vars.SHARD=s${worker:id}", "launch.stages.merge.workdir=scripts")
     listed = project.quick("run", "--dry-run", *words).stdout
@@ -98,7 +99,7 @@ def test_a_dry_run_creates_nothing_and_its_lines_can_be_pasted(project, dataset,
     real = dataset()
     sh("bash", "-ec", listed)
     assert seen(project.calls()) == seen(real.values())
-    assert real["build3"]["env"]["SHARD"] == "s3"
+    assert real["build1"]["env"]["SHARD"] == "s1"
 
 
 def test_preflight_asks_for_the_inputs_and_the_interpreter_only(project, dataset):

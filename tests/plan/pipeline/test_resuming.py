@@ -54,8 +54,7 @@ def ran(project):
     ("words", "expected"),
     [
         ([], {"shard1", "last"}),
-        (["format=csv", "slurm.time=1h", "launch.stages.shards.max_parallel=1"], {"shard1", "last"}),
-        (["first=0"], {"shard1", "last"}),
+        (["format=csv", "slurm.time=1h", "launch.stages.shards.max_parallel=1", "first=0"], {"shard1", "last"}),
         (["size=11"], {*SHARDS, "last"}),
         (["workers=2"], {"shard0", "shard1", "last"}),
         (["seed=1"], {"first", *SHARDS, "last"}),

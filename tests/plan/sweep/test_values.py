@@ -79,18 +79,17 @@ def test_meta_values_keep_their_spelling(project):
 @pytest.mark.slow
 def test_a_hydra_app_gets_groups_and_values(project):
     project.add_recorder("app.py", "hydra_recorder.py")
-    project.write("conf/config.yaml", "defaults: [{model: small}, _self_]\nx: 0\nown: kept\n")
+    project.write("conf/config.yaml", "defaults: [{model: small}, _self_]\nx: 0\ny: 0\nz: 0\nown: kept\n")
     project.write("conf/model/small.yaml", "{width: 1, depth: 1}")
     project.write("conf/model/big.yaml", "{width: 2, depth: 2}")
-    values = ["epoch=9, données", "it's", "true", -2.5e-7, [1, "a b"]]
-    zipped = {"x": values, "model.depth": [5, 6, 7, 8, 9]}
+    zipped = {"x": ["epoch=9, données", -2.5e-7], "y": ["it's", [1, "a b"]], "z": ["true", 1], "model.depth": [5, 6]}
     file = {"launch": {**LOCAL, "script": "app.py", "sweep": {"zip": zipped, "grid": {"model": "glob(*)"}}}, "x": 1}
     project.write("s.yaml", json.dumps(file))
     project.cli("run", "s.yaml", "+extra=3")
     expected = [
-        {"model": {"width": width, "depth": depth}, "x": x, "own": "kept", "extra": 3}
+        {"model": {"width": width, "depth": depth}, "x": x, "y": y, "z": z, "own": "kept", "extra": 3}
         for width in (1, 2)
-        for depth, x in enumerate(values, 5)
+        for x, y, z, depth in zip(*zipped.values(), strict=True)
     ]
     calls = sorted(project.calls(), key=lambda c: (c["config"]["model"]["width"], c["config"]["model"]["depth"]))
     assert [c["config"] for c in calls] == expected
