@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import json
 import os
 import re
 import time
@@ -73,7 +75,7 @@ def _parts(saved, depth=2):
 def _holds(saved):
     """Nothing for data, which tasks may well share."""
     parts = list(_parts(saved))
-    keys = [key for part in parts for key, _ in zip(part, range(50)) if isinstance(key, str)]  # noqa: B905 (Python 3.8)
+    keys = [key for part in parts for key in itertools.islice(part, 50) if isinstance(key, str)]
     if "param_groups" in keys or (any(map(_STEP.fullmatch, keys)) and any(map(_MODEL.fullmatch, keys))):
         return checkpoints.PROGRESS
     has_weights = any(hasattr(part, "_metadata") for part in parts) or any(key.endswith(".weight") for key in keys)
@@ -151,33 +153,36 @@ def _check_ranks(trainer, joined, advice):
         task.stop("separate-trainings", message, *advice)
 
 
-def _note(text):
-    task.write(f"{task.folder()}/ranks/{task.rank()}.trainings", f"{task.restarts()} {text}\n", "a")
+def _note(**facts):
+    task.write(f"{task.folder()}/ranks/{task.rank()}.trainings", json.dumps([task.restarts(), facts]) + "\n", "a")
 
 
 def _notes(restarts):
     lines = task.read(f"{task.folder()}/ranks/{task.rank()}.trainings").splitlines()
-    return [line.split()[1:] for line in lines if line.startswith(f"{restarts} ")]
+    return [facts for start, facts in map(json.loads, lines) if start == restarts]
 
 
-def _begin(trainer, step, advice):
-    """A job that has used up its time limit within one training must not begin that where it began before."""
+def _begin(trainer, step, folders, advice):
+    """A job that has used up its time limit on one training must not begin that where it began before."""
     if not warning.IS_ON:
         return
-    before, set_up = _notes(task.restarts() - 1), int(time.time()) - int(task.status(task.folder())["start"])
+    before, set_up = _notes(task.restarts() - 1), time.time() - int(task.status(task.folder())["start"])
     was_time_up = task.read(task.folder() + "/ranks/time_up").strip() == str(task.restarts() - 1)
-    if was_time_up and len(before) == 1 and not _notes(task.restarts()):
-        has_more_time = int(before[0][1]) > 2 * set_up + 60  # the last start went on preparing data
-        if step == int(before[0][0]) and not has_more_time and (step or not checkpoints.has_loaded_its_own):
+    if was_time_up and before and not _notes(task.restarts()):
+        first, *later = before
+        # If that one has ended, this may be the next, as with folds. Then it has another folder.
+        is_same = not later or (later == [{"ended": True}] and folders and first["folders"] == folders)
+        has_more_time = first["set_up"] > 2 * set_up + 60  # the last start went on preparing data
+        if is_same and step == first["step"] and not has_more_time and (step or not checkpoints.has_loaded_its_own):
             message = f"after the time limit, {trainer} begins at step {step} again, so the job would never end"
             task.stop("no-resume", message, *advice)
-    _note(f"{step} {set_up}")
+    _note(step=step, set_up=set_up, folders=folders)
 
 
 def _end(token, is_early):
     if warning.IS_ON and not (is_early and warning.signal_taken()):
         warning.unfinished.discard(token)
-        _note("end")
+        _note(ended=True)
 
 
 def _deciding():
@@ -220,7 +225,7 @@ def _lightning_begins(trainer, named):
     for saver in savers:
         if id(saver) in named and (saver.save_top_k or saver.save_last):
             checkpoints.saving(f"{saver.dirpath}/{saver.filename or ''}*.ckpt")
-    _begin("Lightning", trainer.global_step, _LIGHTNING_RESUMES)
+    _begin("Lightning", trainer.global_step, [str(saver.dirpath) for saver in savers], _LIGHTNING_RESUMES)
 
 
 def watch_fabric(module):
@@ -244,7 +249,7 @@ def watch_transformers(module):
             checkpoints.going_on_from(f"{args.output_dir}/checkpoint-{state.global_step}")
         if args.save_strategy != "no" or getattr(args, "enable_jit_checkpoint", False):
             checkpoints.saving(f"{args.output_dir}/checkpoint-*")
-        yield _begin("the Trainer", state.global_step, _TRAINER_RESUMES)
+        yield _begin("the Trainer", state.global_step, [str(args.output_dir)], _TRAINER_RESUMES)
 
     @_around(module.CallbackHandler, "on_train_end")
     def _(self, args, state, *_, **__):

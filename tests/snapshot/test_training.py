@@ -139,5 +139,8 @@ def test_a_training_that_the_time_limit_has_cut_short_must_go_on(train, how):
 def test_a_training_that_has_reached_its_end_does_not_start_again(train):
     assert (train("with_transformers", "a", "out=@/a", "warn_at=2"), train.starts_again) == ("1 2", False)
     assert (train("with_lightning", "b", "out=@/b", "warn_at=test"), train.starts_again) == ("1 2 test", False)
+    # Had it been cut short afterwards, it would have to go on from its checkpoint, or to the next fold.
+    assert train("with_transformers", "a", "out=@/a", "afresh=1", restarts=1) == "no-resume"
+    assert train("with_transformers", "a", "out=@/fold", "afresh=1", restarts=1) == "1 2"
     # The program's own handler may have made it skip what follows.
     assert (train("with_transformers", "c", "out=@/c", "warn_at=2", "own_handler=1"), train.starts_again)[1]
