@@ -218,6 +218,8 @@ def test_a_rebuild_does_not_reach_the_job(project):
     assert task("./linked; ./opens") == "old"  # dlopen still searches its caller's folders
     build("new")
     assert task("./small; bin/large; PATH=bin:$PATH env large") == "old old old"
+    unseen = 'import ctypes; ctypes.CDLL("libc.so.6").execl(b"./small", b"small", None)'  # as slurmstepd starts it
+    assert task(f"python -Sc '{unseen}'") == "old"
     call = 'from ctypes import *; word = CDLL("lib/libword.so").word; word.restype = c_char_p; print(word())'
     assert task(f"python -Sc '{call}'") == "b'old'"
     loads = "python -Sc 'import ctypes; ctypes.CDLL(\"./a.so\")'"

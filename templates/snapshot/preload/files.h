@@ -311,7 +311,7 @@ static const char *for_reading(struct entry *e, enum state state, enum use use) 
         if (use >= READ) stop_for(e);
         return NULL;
     }
-    if (use >= READ && !e->was_said) {
+    if ((use >= READ || state == DELETED) && !e->was_said) {
         e->was_said = true;
         /* A script may be capturing another program's stderr, so that is told when the task ends. */
         if (is_python) SAY(real, " has changed; reading it as it was submitted");

@@ -162,7 +162,8 @@ WRAP(int, renameat2, (int a, const char *old, int b, const char *new, unsigned f
 /* AddressSanitizer would refuse to run after another library. */
 PUBLIC const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
-__attribute__((constructor)) static void begin(void) {
+__attribute__((constructor)) static void begin(int count, char **words) {
+    (void)count;
     char path[PATH_MAX];
     struct stat facts;
     Dl_info own;
@@ -183,6 +184,7 @@ __attribute__((constructor)) static void begin(void) {
     is_touch = !strcmp(name, "touch");
     is_shell = is_among(name, " sh bash dash zsh ksh R ");
     keeps_python_hook = strstr(value_in(environ, "PYTHONPATH="), "/.expcompile");
+    if (is_on) restart_if_rebuilt(words);
     if (is_on) dl_iterate_phdr(require_submitted, "new");
     errno = error;
 }

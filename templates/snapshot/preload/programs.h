@@ -142,6 +142,17 @@ WRAP(int, execvp, (const char *path, WORDS words)) { return own_execvpe(path, wo
 SPAWN(posix_spawn, false)
 SPAWN(posix_spawnp, true)
 
+/* What srun starts has not been through `start`, so it may be a rebuilt program. Only glibc says what its words are. */
+SLOW void restart_if_rebuilt(char **words) {
+    char real[PATH_MAX] = {0};
+    syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", real, sizeof real - 1);
+    struct entry *e = entry_of(real);
+    const char *copy = e ? path_for(real, RUN) : real;
+    if (copy == real) return;
+    if (dlsym(RTLD_DEFAULT, "gnu_get_libc_version")) syscall(SYS_execve, copy, words, environ);
+    stop_for(e);
+}
+
 /* The loader opens the libraries that a program is linked to by itself. So all that can be done is to stop. */
 SLOW int require_submitted(struct dl_phdr_info *loaded, size_t size, void *is_new) {
     char real[PATH_MAX];
