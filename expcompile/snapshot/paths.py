@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from expcompile.hydra_app.detection import module_source
+from expcompile.plan.launch.containers import ContainerPlan
 from expcompile.plan.launch.environment import SetUp
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
@@ -40,6 +41,7 @@ def sources_of(plan: Plan) -> Sources:
         sources.workdirs.append(workdir)
         sources.files.extend([*main, *named])
         sources.folders.extend(os.path.dirname(place) for path in code for place in (path, os.path.realpath(path)))
+        sources.folders.extend([workdir] if launch.command and not code else [])  # as for `make` or `bash -c`
         # Not a site's software, nor the snapshot of a job that submits another.
         folders = [folder for folder in folders if os.path.isdir(folder) and "/.snapshots/" not in folder]
         sources.folders.extend(folder for folder in folders if os.stat(folder).st_uid == os.getuid())
@@ -126,6 +128,14 @@ def _copied_words(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> Iterator[t
                 yield item, word(flag + equals, *copy)
 
 
+def _moved_folders(container: ContainerPlan, tree: Tree) -> list[tuple[str, Word]]:
+    """Tells the preloaded library where else the container shows the project."""
+    pairs = {(os.path.normpath(expanded(m.inside)), os.path.realpath(expanded(m.host))) for m in container.mounts}
+    pairs = {(inside, host) for inside, host in pairs if inside != host and host in tree.folders}
+    text = "".join(f"{inside}:{host}:" for inside, host in sorted(pairs, reverse=True))  # the innermost first
+    return [("EXPCOMPILE_MOUNTS", word(text))] if text else []
+
+
 def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
     moved = dict(_copied_words(plan, launch_plan, tree))
 
@@ -138,6 +148,7 @@ def _in_copy(plan: Plan, launch_plan: LaunchPlan, tree: Tree) -> LaunchPlan:
     environment, container, launch = launch_plan.environment, launch_plan.container, launch_plan.launch
     if container:
         environment = environment._replace(
+            exports=[*environment.exports, *_moved_folders(container, tree)],
             inner_set_up=[SetUp("code", _JOIN), *environment.inner_set_up],
             inner_exports=[*environment.inner_exports, ("PYTHONPATH", _PYTHON_PATH)],
         )

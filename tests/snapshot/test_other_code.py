@@ -50,7 +50,8 @@ def released(project, job):
     ],
     ids=["python", "shell", "command"],
 )
-def test_a_script_is_the_submitted_one_however_it_is_called(project, launch, said):
+def test_a_script_is_the_submitted_one_however_it_is_called(project, monkeypatch, tmp_path_factory, launch, said):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path_factory.mktemp("elsewhere")))
     project.write("caller.py", CALLER)
     project.write("detours.sh", DETOURS)
     project.write("inner.py", "print('old-inner')")

@@ -349,8 +349,8 @@ def test_a_function_starts_the_submitted_script(project):
 def test_in_a_container_on_two_nodes(project, image):  # noqa: F811
     project.write("a.json", b"old\n")
     project.write("run.sh", 'echo "$FROM_IMAGE $SLURM_NODEID $(cat a.json)"')
-    launch = {"command": ["bash", "-c", "source run.sh"], "launcher": "srun", "num_gpus": 0, "num_nodes": 2}
-    env = {"container": {"image": str(image), "args": ["--cleanenv"]}}
+    launch = {"command": ["bash", "-c", "cd /opt; source run.sh"], "launcher": "srun", "num_gpus": 0, "num_nodes": 2}
+    env = {"container": {"image": str(image), "args": ["--cleanenv"], "mounts": [".:/opt"]}}
     job = expcompile.load({"launch": launch, "env": env, "slurm": {"hold": True}}).submit()
     for name in ("a.json", "run.sh"):
         project.write(name, "echo new")

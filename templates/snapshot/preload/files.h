@@ -20,6 +20,7 @@ static struct {
 } *snapshot;
 
 static bool is_on, is_python, is_shell, is_git, is_make, is_touch, has_read_script;
+static const char *mounts = ""; /* INSIDE:HOST: for each folder of the project that a container shows elsewhere */
 static int open_count; /* of the entries with may_be_written */
 
 #define TEXT(offset) ((const char *)snapshot + (offset))
@@ -88,10 +89,20 @@ static struct entry *find(const char *name, const char *real) { /* any entry of 
 
 static struct entry *entry_of(const char *real) { return find(base_name(real), real); }
 
+static void as_on_host(char real[PATH_MAX]) {
+    for (const char *inside = mounts, *host, *next; (host = strchr(inside, ':')) && (next = strchr(host + 1, ':')); inside = next + 1) {
+        size_t old = host++ - inside, new = next - host;
+        if (strncmp(real, inside, old) || (real[old] && real[old] != '/') || strlen(real) + new >= PATH_MAX) continue;
+        memmove(real + new, real + old, strlen(real + old) + 1);
+        memcpy(real, host, new);
+        return;
+    }
+}
+
 static bool path_of(int file, char real[PATH_MAX]) {
     char link[48], number[21];
     long length = syscall(SYS_readlinkat, AT_FDCWD, JOIN(link, "/proc/self/fd/", digits(number, file)), real, PATH_MAX - 1);
-    if (length > 0) real[length] = 0;
+    if (length > 0) real[length] = 0, as_on_host(real);
     return length > 0;
 }
 

@@ -183,6 +183,8 @@ __attribute__((constructor)) static void begin(int count, char **words) {
     is_make = is_among(name, " make gmake ninja ");
     is_touch = !strcmp(name, "touch");
     is_shell = is_among(name, " sh bash dash zsh ksh R ");
+    static char own_mounts[PATH_MAX]; /* since a program may write over its environment */
+    mounts = JOIN(own_mounts, value_in(environ, "EXPCOMPILE_MOUNTS="));
     keeps_python_hook = strstr(value_in(environ, "PYTHONPATH="), "/.expcompile");
     if (is_on) restart_if_rebuilt(words);
     if (is_on) dl_iterate_phdr(require_submitted, "new");

@@ -146,8 +146,8 @@ SPAWN(posix_spawnp, true)
 SLOW void restart_if_rebuilt(char **words) {
     char real[PATH_MAX] = {0};
     syscall(SYS_readlinkat, AT_FDCWD, "/proc/self/exe", real, sizeof real - 1);
-    struct entry *e = entry_of(real);
-    const char *copy = e ? path_for(real, RUN) : real;
+    struct entry *e = find(base_name(real), NULL);
+    const char *copy = path_for(real, RUN);
     if (copy == real) return;
     if (dlsym(RTLD_DEFAULT, "gnu_get_libc_version")) syscall(SYS_execve, copy, words, environ);
     stop_for(e);
