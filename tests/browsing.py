@@ -1,5 +1,6 @@
 """Using the web page through Playwright."""
 
+import re
 import shutil
 
 CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")  # the first draws no browser window
@@ -30,18 +31,28 @@ def one(locator):
     return locator
 
 
+def named(page, name, role="button"):
+    """Playwright's get_by_role and get_by_label examine each of a script's thousands of coloured words."""
+    tag = {"button": "button", "link": "a"}.get(role, f"[role={role}]")
+    return page.locator(tag).filter(has_text=re.compile(rf"^\s*{re.escape(name)}\s*$"), visible=True)
+
+
+def field(page, label):
+    return one(page.locator(f':is(input, textarea)[aria-label="{label}"]'))
+
+
 def click(page, name, role="button"):
-    one(page.get_by_role(role, name=name, exact=True)).click()
+    one(named(page, name, role)).click()
 
 
 def enter(page, label, text):
-    box = one(page.get_by_label(label, exact=True))
+    box = field(page, label)
     box.fill(text)
     box.press("Enter")
 
 
 def choose(page, label, option):
-    one(page.get_by_role("combobox", name=label)).click()
+    one(page.locator(f'[role=combobox][aria-label*="{label}"]')).click()
     click(page, option, "option")
 
 
@@ -53,7 +64,11 @@ def open_file(page, url, name):
 
 
 def editor(page):
-    return one(page.get_by_role("textbox", name="Experiment file"))
+    return field(page, "Experiment file")
+
+
+def dialog(page):
+    return page.locator("[role=dialog]")
 
 
 def code(page):
@@ -66,5 +81,5 @@ def box(page, tone):
 
 def download(page, name):
     with page.expect_download() as event:
-        page.get_by_role("button", name=f"Download {name}", exact=True).click(delay=100)  # as a hand does
+        named(page, f"Download {name}").click(delay=100)  # as a hand does
     return event.value.path()

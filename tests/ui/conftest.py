@@ -19,7 +19,8 @@ CHROMIUM_FLAGS = [
     "--disable-software-rasterizer",
     "--in-process-gpu",
     "--num-raster-threads=1",
-    "--js-flags=--max-lazy --no-flush-bytecode --max-optimized-bytecode-size=0",  # no page lives to repay optimising
+    # No page lives long enough to repay optimising its code or collecting its garbage.
+    "--js-flags=--no-turbofan --no-maglev --no-flush-bytecode --min-semi-space-size=128 --initial-heap-size=1024",
     "--host-resolver-rules=MAP * ~NOTFOUND , EXCLUDE 127.0.0.1",
 ]
 STILL = """

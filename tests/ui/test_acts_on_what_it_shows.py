@@ -4,7 +4,24 @@ import contextlib
 import os
 
 import pytest
-from browsing import appears, box, choose, click, code, download, editor, enter, expect, one, open_file, reads, shows
+from browsing import (
+    appears,
+    box,
+    choose,
+    click,
+    code,
+    dialog,
+    download,
+    editor,
+    enter,
+    expect,
+    field,
+    named,
+    one,
+    open_file,
+    reads,
+    shows,
+)
 from project import until
 
 import expcompile
@@ -46,7 +63,7 @@ def test_the_selection_follows_its_run_and_each_tab_has_its_own(served, page):
     click_row(page, 0)
     reads(box(page, "info"), "newer: RUNNING")
     page.locator('[class*="st-key-Cancel-"][class*="newer"] button').first.click()
-    shows(page.get_by_role("dialog"), f"Cancel {newer.id} (RUNNING")
+    shows(dialog(page), f"Cancel {newer.id} (RUNNING")
     shot(page, "cancel")
     click(page, "Cancel the run")
     shows(box(page, "warning"), "newer: CANCELLED")
@@ -64,7 +81,7 @@ def test_cancel_stops_a_run_that_was_retried_while_the_dialog_was_open(served, p
     run = start("again")
     page.goto(served.server.url + "runs")
     click(page, "Cancel…")
-    appears(page.get_by_role("dialog"))
+    appears(dialog(page))
     run.cancel()
     run.wait()
     run.retry()
@@ -97,11 +114,11 @@ def test_a_skipped_stage_is_shown_as_skipped_and_a_running_pipeline_offers_no_re
     page.get_by_title("prepare: SKIPPED").click()
     appears(page.get_by_text("prepare: SKIPPED: there is"))
     shows(page.get_by_test_id("glide-cell-6-0"), "1 skipped, 1 failed, 1 running")
-    expect(page.get_by_role("button", name="Retry…").first).to_be_disabled()
+    expect(named(page, "Retry…").first).to_be_disabled()
     shot(page, "skipped")
 
     click(page, "Cancel…")
-    appears(page.get_by_role("dialog"))
+    appears(dialog(page))
     run.cancel()
     run.wait()
     click(page, "Cancel the run")
@@ -114,30 +131,30 @@ def test_a_download_holds_the_value_that_was_only_typed(served, page):
     served.project.write("a.yaml", "launch: {num_gpus: 0}\nlr: 1\n")
     open_file(page, served.server.url, "a.yaml")
     shows(code(page), "#SBATCH")
-    one(page.get_by_label("Time limit", exact=True)).fill("1:30")
+    field(page, "Time limit").fill("1:30")
     assert "#SBATCH --time=1:30\n" in download(page, "submit.sh").read_text()
-    one(page.get_by_label("Nodes", exact=True)).fill("3")
+    field(page, "Nodes").fill("3")
     assert "#SBATCH --nodes=3\n" in download(page, "submit.sh").read_text()
     editor(page).fill(editor(page).input_value().replace("num_nodes: 3", "num_nodes: 4"))
     assert "#SBATCH --nodes=4\n" in download(page, "submit.sh").read_text()
-    expect(page.get_by_label("Nodes", exact=True).first).to_have_value("4")
+    expect(field(page, "Nodes")).to_have_value("4")
     shot(page, "compose")
 
     enter(page, "Nodes", "1")
     enter(page, "Add a key to sweep", "lr=[1e-3 1e-2]")
     appears(page.get_by_text("2 points"))
     click(page, "Share a machine", "link")
-    one(page.get_by_label("min_free_mb", exact=True)).fill("1234")
+    field(page, "min_free_mb").fill("1234")
     assert "=1234" in download(page, "script.sh").read_text()
 
     click(page, "A block script", "radio")
-    one(page.get_by_role("textbox", name="Block script")).fill("for a in 1 2; do\n  python train.py\ndone\n")
+    field(page, "Block script").fill("for a in 1 2; do\n  python train.py\ndone\n")
     shows(box(page, "error"), "blocks.sh:1:")
     shows(code(page), "##### main")
     shot(page, "share")
-    one(page.get_by_role("textbox", name="Block script")).fill(BLOCKS)
+    field(page, "Block script").fill(BLOCKS)
     shows(code(page), "echo $a")
-    one(page.get_by_role("textbox", name="Block script")).fill(BLOCKS.replace("echo $a", "echo typed $a"))
+    field(page, "Block script").fill(BLOCKS.replace("echo $a", "echo typed $a"))
     assert "echo typed $a" in download(page, "script.sh").read_text()
 
 
@@ -157,7 +174,7 @@ def test_a_tab_from_before_a_restart_is_told_to_open_the_new_address(served, pag
     page.route("**/_stcore/*", lambda route: route.continue_(url=route.request.url.replace(token, token[::-1])))
     with contextlib.suppress(Exception):
         sockets[0].close()
-    shows(page.get_by_role("dialog"), "Open the whole address that `expcompile ui` printed")
+    shows(dialog(page), "Open the whole address that `expcompile ui` printed")
     shot(page, "restart")
 
 
@@ -167,10 +184,10 @@ def test_resume_keeps_the_runs_overrides_under_those_that_are_typed(served, page
     run.wait()
     page.goto(served.server.url + "runs")
     click(page, "Resume…")
-    shows(page.get_by_role("dialog"), "already finished")
-    one(page.get_by_label("New overrides")).fill("'b=x y'")  # with no Enter
-    button = one(page.get_by_role("button", name="Resume the run"))
-    summary = page.get_by_role("dialog").get_by_text("already finished")
+    shows(dialog(page), "already finished")
+    field(page, "New overrides").fill("'b=x y'")  # with no Enter
+    button = one(named(page, "Resume the run"))
+    summary = dialog(page).get_by_text("already finished")
     assert button.bounding_box()["y"] < summary.bounding_box()["y"], "or a new summary moves it from under the click"
     button.click(delay=100)
     until(lambda: (served.project.path / "ran").read_text() == "2 1\n2 x y\n")

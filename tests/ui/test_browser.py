@@ -4,7 +4,24 @@ import http.client
 import zipfile
 
 import pytest
-from browsing import appears, box, choose, click, code, download, editor, enter, expect, one, open_file, reads, shows
+from browsing import (
+    appears,
+    box,
+    choose,
+    click,
+    code,
+    dialog,
+    download,
+    editor,
+    enter,
+    expect,
+    field,
+    named,
+    one,
+    open_file,
+    reads,
+    shows,
+)
 from project import ROOT, sh, until
 
 pytestmark = pytest.mark.browser
@@ -50,13 +67,13 @@ def test_an_edited_demo_downloads_as_the_bytes_that_the_command_line_prints(serv
     choose(page, "Launcher", "srun")
     shows(code(page), "#SBATCH --ntasks-per-node=2")
     editor(page).fill(editor(page).input_value().replace("time: 5m", "time: 2h"))
-    expect(page.get_by_label("Time limit", exact=True).first).to_have_value("2h")
+    expect(field(page, "Time limit")).to_have_value("2h")
     shows(code(page), "#SBATCH --time=02:00:00")
 
     click(page, "Save…")
     (project.path / "demo_configs" / "two_nodes.yaml").write_text("changed: elsewhere\n")
     click(page, "Save")
-    shows(page.get_by_role("dialog"), "has changed on disk")
+    shows(dialog(page), "has changed on disk")
     click(page, "Overwrite")
     saved = project.path / "demo_configs" / "two_nodes.yaml"
     until(lambda: "# données" in saved.read_text())
@@ -75,7 +92,7 @@ def test_broken_yaml_shows_its_error_and_keeps_what_was_typed(served, page):
     editor(page).fill(broken)
     shows(box(page, "error"), "a.yaml:5:")
     shows(page.locator(".line.error"), "num_gpus: a: 0")
-    expect(page.get_by_role("button", name="Run here…").first).to_be_disabled()
+    expect(named(page, "Run here…").first).to_be_disabled()
     editor(page).fill(good.replace("1E-3", "0.25"))
     reads(code(page), "lr: 0.25")
 
@@ -94,7 +111,7 @@ def test_a_pasted_block_script_downloads_as_two_files_that_run(served, page):
     project.write("gpus.txt", "0 12345 16000 37\n")
     page.goto(served.server.url)
     click(page, "Block script", "tab")
-    one(page.get_by_label("Paste a block script")).fill(BLOCKS)
+    field(page, "Paste a block script").fill(BLOCKS)
     click(page, "Use the block script")
     appears(page.get_by_text("12,345 MB free"))
     project.write("gpus.txt", "0 9000 16000 37\n")
@@ -130,9 +147,9 @@ def test_an_upload_and_a_pasted_sbatch_script_become_experiments(served, page):
     click(page, "Open…")
     click(page, "sbatch script", "tab")
     script = "#!/bin/bash\n#SBATCH --gres=gpu:2\n#SBATCH --time=03:00:00\ntorchrun --nproc_per_node=2 train.py --lr 1\n"
-    one(page.get_by_label("Paste an sbatch script")).fill(script)
+    field(page, "Paste an sbatch script").fill(script)
     click(page, "Import the script")
-    expect(page.get_by_label("GPUs a node", exact=True).first).to_have_value("2")
+    expect(field(page, "GPUs a node")).to_have_value("2")
     enter(page, "Add a key to sweep", "launch.args.seed=range(0, 5)")
     click(page, "Points", "tab")
     shows(page.get_by_role("tabpanel", name="Points"), "5 points, at most 30 GPU-hours")
@@ -149,7 +166,7 @@ def test_submit_watch_read_the_log_and_cancel_another(served, page):
     click(page, "Submit…")
     page.get_by_text("Rehearse first").click()
     expect(page.get_by_role("checkbox", name="Rehearse first")).to_be_checked()
-    one(page.get_by_role("button", name="Submit to Slurm")).dblclick()
+    one(named(page, "Submit to Slurm")).dblclick()
     until(project.runs)
     page.reload()
     appears(page.get_by_text("Started short_").or_(page.get_by_test_id("stDataFrame")).first)
@@ -191,7 +208,7 @@ def test_a_failed_point_shows_its_cause_as_text_and_is_retried_by_a_job_that_out
     server = serve("a.yaml")
     page.goto(server.url)
     click(page, "Run here…")
-    shows(page.get_by_role("dialog"), f"{MARKUP}: 2 points")
+    shows(dialog(page), f"{MARKUP}: 2 points")
     assert project.runs() == []
     click(page, "Run now")
 
