@@ -39,6 +39,20 @@ request = SlurmBatchRequest(
 )
 print(request.materialize())
 """
+HYDRA_APP = """
+import hydra
+@hydra.main(config_path="conf", config_name="config", version_base=None)
+def main(config): ...
+"""
+SMALL_FILES = {
+    "train.py": "print('done')\n",
+    "two-line.yaml": "name: small\nlaunch: {script: train.py}\n",
+    "app.py": HYDRA_APP,
+    "conf/config.yaml": "defaults: [model: small, _self_]\nlr: 0.1\n",
+    "conf/model/small.yaml": "width: 64\n",
+    "hydra-app.yaml": "name: app\nlaunch: {script: app.py}\nlr: 0.2\n",
+}
+ROUNDS = 40
 
 file = UMA if UMA.exists() else ROOT / "demo_configs/two_nodes.yaml"
 commands = {
@@ -60,8 +74,15 @@ with tempfile.TemporaryDirectory() as scratch:
     start = Path(scratch, "start.py")
     start.write_text("from expcompile.cli import run_and_exit\nrun_and_exit()\n")
     commands["last release"] = [sys.executable, start, "sbatch", file]
-    costs = side_by_side(commands, 40, cwd=scratch)
-print(f"One sbatch script ({file.name}), median of 40")
+    for name, text in SMALL_FILES.items():
+        path = Path(scratch, "project", name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    for name in ("two-line.yaml", "hydra-app.yaml"):
+        for version in ("expcompile", "last release"):
+            commands[f"{version}, {name}"] = [*commands[version][:-1], name]
+    costs = side_by_side(commands, ROUNDS, cwd=Path(scratch, "project"))
+print(f"One sbatch script ({file.name}, unless another is named), median of {ROUNDS}")
 for name, cost in costs.items():
     ratio = cost.seconds / costs["submitit"].seconds
-    print(f"  {name:14}{cost.seconds * 1000:6.0f} ms  {ratio:5.2f} x submitit  {cost.megabytes:4.0f} MB")
+    print(f"  {name:30}{cost.seconds * 1000:6.0f} ms  {ratio:5.2f} x submitit  {cost.megabytes:4.0f} MB")
