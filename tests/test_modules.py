@@ -2,8 +2,10 @@
 
 import importlib
 import pkgutil
+import sys
 
 import pytest
+from project import ROOT, sh
 
 import expcompile
 
@@ -20,3 +22,11 @@ def test_every_module_imports_or_lacks_only_an_extra():
             importlib.import_module(name)
         except ModuleNotFoundError as error:
             assert error.name in EXTRAS, name
+
+
+@pytest.mark.each_python
+def test_so_does_every_module_of_a_snapshot():
+    """Some load only in a program that imports PyTorch, which CI has for one Python."""
+    folder = ROOT / "templates/snapshot"
+    names = [path.stem for path in folder.glob("expcompile_*.py")]
+    sh(sys.executable, "-B", "-W", "error", "-c", f"import {', '.join(names)}", cwd=folder)

@@ -10,8 +10,6 @@ from project import DEMOS, sh
 
 import expcompile
 
-pytestmark = pytest.mark.each_python
-
 RENDEZVOUS = "--rdzv_id=${SLURM_JOB_ID} --master_addr=${MASTER_ADDR} --master_port=${MASTER_PORT}"
 
 
@@ -39,6 +37,7 @@ def test_the_launcher_follows_the_counts(project, launch, start):
     assert project.quick("command", "x.yaml", "--hydra-config", "/given.yaml").stdout == expected
 
 
+@pytest.mark.each_python
 def test_the_printed_command_runs_as_it_is(project):
     project.write("x.yaml", "lr: 1e-3\nlaunch: {args: {note: two words}}")
     sh("bash", "-c", project.quick("command", "x.yaml", "lr=2e-3").stdout)
@@ -57,6 +56,7 @@ def test_the_default_program_is_two_folders_up_and_then_the_nearest(project):
         assert project.quick("command", "a/b/c/x.yaml").stdout == f"python {project.path}/{place}/train.py\n"
 
 
+@pytest.mark.each_python
 def test_arguments(project):
     project.write(
         "x.yaml",
@@ -191,6 +191,7 @@ def test_content_keeps_its_order_and_text_and_stands_alone(project, monkeypatch)
     assert [resolved["env_var"], resolved["key"], resolved["own"]] == ["/j/x", 3, "${mine:${oc.env:FROM_JOB},4}"]
 
 
+@pytest.mark.each_python
 @pytest.mark.parametrize("text", ["3.10", "010", "off", "2024-01-05", "695e0514", "1_000", "[a]"])
 def test_meta_text_is_read_as_typed(project, text):
     project.write("x.yaml", f"name: {text!r}" if "[" in text else f"name: {text}\nslurm: {{account: {text}}}")
@@ -243,6 +244,7 @@ def test_slurm_options(project):
     assert [option for option in own_request if "gpu" in option] == ["--gpus-per-node=a100:1"]
 
 
+@pytest.mark.each_python
 def test_overrides_follow_hydra(project):
     project.write("x.yaml", "a: 1\nb: {c: 2, d: [1, 2]}\ne: 5")
     overrides = ["a=1e-3", "+f='x y'", "++b.c=null", "++g=[1,{h:i}]", "~e", "b.d.1=3", "b={c:4}"]
@@ -267,6 +269,7 @@ def test_the_wrapper_leaves_the_apps_own_keys_alone(project):
     assert "under a top-level `expcompile:`" in project.quick("name", "y.yaml", code=2).stderr
 
 
+@pytest.mark.each_python
 def test_a_template_or_one_block_can_be_replaced(project):
     project.write("x.yaml", "name: x")
     block = (

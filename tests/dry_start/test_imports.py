@@ -4,12 +4,11 @@ import pytest
 
 from expcompile import load
 
-pytestmark = pytest.mark.each_python
-
 FILE = "launch: {script: train.py}"
 GUARD = "\nif __name__ == '__main__':\n    main()\n"
 
 
+@pytest.mark.each_python
 @pytest.mark.parametrize("guard", [GUARD, "\nmain()\n"], ids=["run", "read"])
 def test_every_mistake_comes_at_once_with_its_line(project, trial, guard):
     project.write(
@@ -35,12 +34,14 @@ def test_every_mistake_comes_at_once_with_its_line(project, trial, guard):
     assert trial.is_silent(FILE)
 
 
+@pytest.mark.each_python
 @pytest.mark.parametrize("guard", [GUARD, ""], ids=["run", "read"])
 def test_a_name_that_an_installed_package_lacks(project, trial, guard):
     project.write("train.py", f"from fractions import Fractoin\n{guard}")
     trial.refuses(FILE, missing_import=[("train.py:1", "Did you mean `Fraction`?")])
 
 
+@pytest.mark.each_python
 def test_a_module_is_started_as_python_would(project, trial):
     project.write("app/__init__.py", "")
     project.write("app/train.py", f"from . import nets\n{GUARD}")
@@ -71,6 +72,7 @@ def test_what_only_the_job_can_tell_is_a_note(project, trial, code, words):
     trial.only_notes(FILE, words)
 
 
+@pytest.mark.each_python
 @pytest.mark.parametrize("guard", [GUARD, "\nmain()\n"], ids=["run", "read"])
 @pytest.mark.parametrize(
     "code",
@@ -90,6 +92,7 @@ def test_a_sound_program_passes_in_silence(project, trial, code, guard):
     assert trial.is_silent(FILE)
 
 
+@pytest.mark.each_python
 def test_a_fault_in_a_parent_package_is_not_called_a_missing_module(project, trial):
     project.write("lib/__init__.py", "import nmupy")
     project.write("lib/fit.py", "")

@@ -11,8 +11,6 @@ import pandas as pd
 
 from expcompile import experts
 
-pytestmark = pytest.mark.each_python
-
 KEEP = {"routing": [[0, 1]]}
 
 

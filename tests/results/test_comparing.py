@@ -17,7 +17,6 @@ import expcompile
 from expcompile import UsageError, read_results
 from expcompile.results.metrics import Sources
 
-pytestmark = pytest.mark.each_python
 OK = "COMPLETED"
 
 
@@ -161,6 +160,7 @@ def test_there_may_be_no_winner(project, finished):
     assert "no winner" in project.quick("results", "--metric", "loss", "--min", "--best", code=2).stderr
 
 
+@pytest.mark.each_python
 def test_the_last_values_of_long_tables(finished):
     rows = "".join(f"{step},1,{step / 7}\n" for step in range(1, 5000))
     tables = [f"step,a,b\n{rows}", f"step,a,b\n0,5,\n{rows.replace(',1,', ',,')}", f"step,a,b\n0,0,0\nstep,b,a\n{rows}"]
@@ -186,6 +186,7 @@ def test_a_second_call_reads_only_what_has_changed(sweep, monkeypatch):
         assert read_results().rows[0].metrics["loss"] == 0.5
 
 
+@pytest.mark.each_python
 @pytest.mark.parametrize("fault", ["pass", "os.getpid() == parent or os._exit(1)"])
 def test_several_processes_give_the_same_rows(sweep, fault):
     """In a new Python, since pytest's workers have threads. If a process dies, its share is read after all."""
@@ -222,6 +223,7 @@ def hostile(finished):
     return read_results()
 
 
+@pytest.mark.each_python
 def test_csv_and_json_keep_text_and_numbers_apart(hostile):
     heading, *rows = csv.reader(io.StringIO(hostile.to_csv(), newline=""))
     assert heading[-1] == "'=<i>\\x_{|" and [row[1] for row in rows[:3]] == ["'=1+1", "'@x", "'-a"]

@@ -174,7 +174,6 @@ def test_a_module_is_a_program(project):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-@pytest.mark.each_python
 def test_a_signal_ends_the_whole_tree(project, number):
     write(project, SPAWN_AND_HANG)
     process = project.start("run", "x.yaml")
@@ -253,7 +252,6 @@ def test_slurms_notice_of_an_out_of_memory_kill_is_the_cause(project):
     assert "FAILED: out of memory" in project.cli("run", "x.yaml", code=1).stderr
 
 
-@pytest.mark.each_python
 def test_retry_runs_what_was_recorded(project):
     write(project, "assert os.path.exists('fixed'), 'not yet'", lr=1)
     report = project.cli("run", "x.yaml", code=1).stderr.partition("\nNext:")[0]
@@ -340,7 +338,6 @@ def test_local_jobs_tell_the_truth(project):
     assert (job.state, job.done(), project.processes()) == ("CANCELLED", True, [])
 
 
-@pytest.mark.each_python
 def test_the_local_executor_has_the_files_environment(project, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3")
     executor = expcompile.load({"env": {"vars": {"A": "it's"}, "setup": "export B=2"}}).executor("local")

@@ -8,8 +8,6 @@ from omegaconf import OmegaConf
 
 from expcompile.advice.check import check
 
-pytestmark = pytest.mark.each_python
-
 PLAIN = "import lightning as L\ntrainer = L.Trainer({})\ntrainer.fit(model{})"
 ARGPARSE = """
 import argparse
@@ -116,6 +114,7 @@ MENDED_ELSEWHERE = {
 }
 
 
+@pytest.mark.each_python
 @pytest.mark.parametrize("case", MENDED_ELSEWHERE)
 def test_a_refusal_says_what_to_change_in_the_program_or_its_arguments(project, case):
     *given, advice = MENDED_ELSEWHERE[case]
@@ -143,11 +142,13 @@ RIGHT = {
 }
 
 
+@pytest.mark.each_python
 @pytest.mark.parametrize("case", RIGHT)
 def test_a_file_that_is_right_is_not_refused(project, case):
     assert errors(project, *RIGHT[case]) == []
 
 
+@pytest.mark.each_python
 def test_a_job_id_does_not_tell_apart_the_points_of_one_job(project):
     assert errors(project, *RIGHT["job-each"]) == []
     for words in (["sbatch", "e.yaml", "launch.sweep.pack=2"], ["run", "e.yaml", "--no-preflight"]):
@@ -155,6 +156,7 @@ def test_a_job_id_does_not_tell_apart_the_points_of_one_job(project):
     assert project.runs() == []
 
 
+@pytest.mark.each_python
 def test_gpus_that_lightning_is_told_to_leave_idle_are_pointed_out(project):
     assert errors(project, APP, "trainer: {accelerator: cpu}\nlaunch: {num_gpus: 1}", []) == []
     assert [(problem.code, problem.at.line) for problem in check("e.yaml")] == [("idle-resources", 2)]

@@ -6,8 +6,6 @@ import pytest
 
 import expcompile
 
-pytestmark = pytest.mark.each_python
-
 CLEAN = """\
 name: démo
 launch:

@@ -8,8 +8,6 @@ import pytest
 import expcompile
 from expcompile.script.record_comment import read_record_comment
 
-pytestmark = pytest.mark.each_python
-
 CONTENT = "lr: 0.5\nseed: 9\nopt: {name: sgd}\nrates: [1, 2]\n"
 
 
