@@ -59,6 +59,7 @@ def close(path: str, closed: int) -> None:
 
 def closed_for(experiments: Sequence[ResolvedConfig], place: str) -> int:
     """The same for what is compiled from these."""
+    experiments = list({id(one): one for one in experiments}.values())  # a single run's launch has the plan's own
     if private_values(experiments):
         return OWNER_ONLY
     sources: set[str] = set()
