@@ -9,6 +9,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+# First, and not ten imports deep: there Python 3.11 maps and unmaps its stack hundreds of times, which takes 5 ms.
+import yaml  # noqa: F401
+
 from expcompile.errors import ConfigError, OverLimitError, PreflightError, Problem, UsageError, warning
 from expcompile.lint.skipping import kept
 from expcompile.plan.launch.environment import plan_environment

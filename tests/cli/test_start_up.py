@@ -1,5 +1,7 @@
 """What a command must not import. Loading code is most of its time; benchmarks/startup.py measures that."""
 
+import re
+
 import pytest
 from project import DEMOS, sh
 
@@ -23,3 +25,15 @@ def imported(libraries, ours, *words):
 @pytest.mark.parametrize("demo", ["finetune_dcu.yaml", "two_nodes.yaml"])
 def test_sbatch(project, demo):
     assert imported("subprocess shlex signal socket", NOT_FOR_PRINTING, "sbatch", DEMOS / demo) == []
+
+
+def test_run_and_status(project):
+    project.write("x.yaml", "launch: {command: [echo], num_gpus: 0}")
+    assert imported("", "dry_start schedulers.slurm diagnosis.kinds", "run", "x.yaml") == []
+    assert imported("yaml jinja2", "resolve script snapshot lint diagnosis.kinds", "status") == []
+
+
+def test_yaml_is_imported_before_the_modules_that_nest_deeply(project):
+    report = sh("python", "-X", "importtime", "-m", "expcompile", "sbatch", DEMOS / "two_nodes.yaml").stderr
+    (indent,) = re.findall(r"(?m)\|( +)yaml$", report)
+    assert len(indent) <= 3  # two spaces a level; api/experiment.py says why
