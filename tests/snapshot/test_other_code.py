@@ -122,3 +122,14 @@ def test_an_extension_that_was_built_from_later_sources_stops_the_job(project, i
         project.quick("retry", "--detach")
     project.quick("wait")
     assert job.stdout() == "ran\n"
+
+
+def test_an_extension_that_was_there_at_submission_outlasts_a_rebuild(project, need):
+    need(program="gcc")
+    project.write("own/kernel.c", "old")
+    extension = shutil.copy(importlib.util.find_spec("yaml._yaml").origin, "own")
+    project.write("train.py", "import own._yaml; print('ran')")
+    job = held({"script": "train.py"})
+    project.write("own/kernel.c", "new")
+    os.replace(project.write("draft", "half built"), extension)
+    assert released(project, job) == ["ran"]
