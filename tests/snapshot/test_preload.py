@@ -119,6 +119,7 @@ WRITERS = [
 ]
 
 
+@pytest.mark.each_python
 def test_a_job_reads_what_it_has_written_and_no_edit_is_lost(project):
     cases = [
         (code.replace("f.json", name := f"{n}{kind}.json") + f"; cat {name}", name, kind)
@@ -307,6 +308,7 @@ def test_a_whole_job_and_its_log(project, output):
 STARTS = "import subprocess; print(open('a.json').read(), flush=True); subprocess.run(['bash', 'run.sh'])"
 
 
+@pytest.mark.each_python
 @pytest.mark.parametrize(
     ("launch", "edited", "said", "cause"),
     [

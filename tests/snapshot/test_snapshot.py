@@ -108,6 +108,7 @@ def test_the_program_is_frozen_however_it_is_started(project, library, program):
     assert released(project, job) == "old submitted more data 2\n"
 
 
+@pytest.mark.each_python
 @pytest.mark.parametrize("way", ["finder", "PYTHONPATH", "sys.path"])
 def test_no_way_of_importing_beats_the_copy(project, library, monkeypatch, way):
     (library / "lib.pth").write_text("import finder\n" if way == "finder" else "")
@@ -318,6 +319,7 @@ def test_what_a_killed_task_wrote_is_there_for_its_retry(project):
     assert Path("ckpt").is_dir() and not Path("ckpt").is_symlink()
 
 
+@pytest.mark.each_python
 def test_a_module_that_the_job_writes_anew_is_imported_as_written(project):
     project.write("train.py", "with open('made.py', 'w') as file: file.write('print(\"fresh\")')\nimport made")
     project.write("made.py", "print('stale')")
@@ -361,6 +363,7 @@ HOUSEKEEPER = """
 """
 
 
+@pytest.mark.each_python
 def test_a_program_does_to_its_data_what_it_would_do_in_place(project):
     def outcome(place, snapshot):
         for name in ("data/prepare.py", "data/cats/deep/a.jpg", "data/b.jpg", "plots/old.png", "stale.ckpt"):
