@@ -26,6 +26,7 @@ def rehearse(project, monkeypatch, code):
     } == REAL
 
 
+@pytest.mark.each_python
 def test_files_and_folders_that_exist_already(project, monkeypatch):
     code = """
         import os, pathlib, shutil, sqlite3
