@@ -10,7 +10,7 @@ import yaml
 from project import sh, until
 
 HERE = Path(__file__).parent
-pytestmark = [pytest.mark.cluster, pytest.mark.slow]
+pytestmark = [pytest.mark.cluster, pytest.mark.slow, pytest.mark.usefixtures("dry_start")]
 
 
 @pytest.fixture(autouse=True)
