@@ -67,6 +67,7 @@ def test_a_quiet_job_that_writes_checkpoints_is_left_alone_until_it_stops(projec
     assert (project.path / "trained").exists() and project.status()["state"] == "FAILED" and not project.processes()
 
 
+@pytest.mark.each_python
 def test_a_watched_program_keeps_its_exit_status_and_its_own_sitecustomize(project, monkeypatch):
     project.write("site/sitecustomize.py", "import builtins; builtins.marked = 7")
     monkeypatch.setenv("PYTHONPATH", str(project.path / "site"))
