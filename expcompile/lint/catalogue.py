@@ -50,9 +50,9 @@ GROUPS: dict[str, dict[str, CatalogueRow]] = {
         "count-mismatch": _warning("A count of nodes, GPUs or ranks in the content differs from `launch`."),
     },
     "Lightning and the Transformers Trainer": {
-        "separate-trainings": _error("Lightning's `devices` or `num_nodes` differs from what is launched."),
+        "separate-trainings": _error("A trainer would not join all the ranks that are launched."),
         "no-resume": _error("With `launch.requeue`, each restart would begin where the first start did."),
-        "shared-checkpoints": _error("Two points, stages or workers would keep their checkpoints in one folder."),
+        "shared-checkpoints": _error("Tasks would share a checkpoint folder, or go on from other work's."),
     },
     "The request": {
         "conflict": _error("Two settings contradict each other, such as `slurm.gres` and `launch.num_gpus`."),
