@@ -33,7 +33,6 @@ def got(project):
     return yaml.safe_load((project.path / "got.json").read_text())
 
 
-@pytest.mark.each_python
 def test_an_argparse_program_gets_flags_and_its_required_ones_are_asked_for(project):
     options = """
 parser.add_argument("data")
@@ -55,7 +54,6 @@ def test_a_program_with_a_config_option_gets_a_file(project):
     assert got(project)["config"].endswith("hydra_config.yaml")
 
 
-@pytest.mark.each_python
 def test_a_file_with_relative_imports_is_run_as_a_module(project):
     (project.path / "train.py").unlink()
     project.write("pkg/__init__.py", "")
@@ -66,7 +64,6 @@ def test_a_file_with_relative_imports_is_run_as_a_module(project):
     assert got(project) == {}
 
 
-@pytest.mark.hydra
 def test_a_hydra_apps_hints_are_valid_once_uncommented(project):
     (project.path / "train.py").unlink()
     project.add_recorder("src/main.py", "hydra_recorder.py")
@@ -86,7 +83,6 @@ def test_a_hydra_apps_hints_are_valid_once_uncommented(project):
     assert (composed["model"], float(composed["lr"])) == ({"width": 2}, 1e-3)
 
 
-@pytest.mark.each_python
 def test_the_environment_is_the_one_in_use_or_else_one_that_exists(project, monkeypatch):
     project.write("environment.yml", "name: own_of_this_test\ndependencies: [pytorch]")
     assert ("env" in started(project), started(project)["launch"]["num_gpus"]) == (False, 1)
@@ -148,7 +144,6 @@ def test_no_file_is_replaced_without_force(project):
 
 
 @pytest.mark.parametrize("demo", sorted(path.stem for path in DEMOS.glob("*.yaml")))
-@pytest.mark.each_python
 def test_a_demo_is_copied_with_all_that_it_needs(project, demo):
     assert f"\n{demo} " in "\n" + project.quick("init", "--list").stdout
     project.quick("init", "--demo", demo, "copy")
