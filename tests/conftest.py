@@ -23,8 +23,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """Tests that share the lab go first. Those that need it alone are spread among the ones that do not need it."""
     for item in items:
-        # One worker takes the whole file, and starts its browser, or installs on its SSH host, once.
-        if item.get_closest_marker("browser") or "laptop" in item.fixturenames:
+        if item.get_closest_marker("browser"):  # one worker takes the whole file, and starts its browser once
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
     items.sort(key=lambda item: not item.get_closest_marker("slow"))  # so that no long test is the last to start
     alone = [item for item in items if item.get_closest_marker("disruptive")]
