@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from project import sh, until
-from runs.faults import NO_ACCOUNTING, SBATCH, SQUEUE, TASKS, Drill, parent_of, lives
+from runs.faults import NO_ACCOUNTING, SBATCH, SQUEUE, TASKS, Drill, lives, parent_of
 
 cluster = pytest.mark.cluster
 HERE_AND_ON_SLURM = pytest.mark.parametrize("where", ["local", pytest.param("slurm", marks=cluster)])
