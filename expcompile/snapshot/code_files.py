@@ -18,6 +18,7 @@ SOURCE = frozenset(
 )
 CONFIG = frozenset("yaml yml json json5 jsonnet libsonnet toml ini cfg conf gin nml env j2 jinja jinja2".split())  # noqa: SIM905
 MAX_CONFIG_BYTES = 1 << 20
+MAX_SOURCE_BYTES = 16 << 20  # also for a config that the experiment names
 MAX_CONFIGS = 200  # in a folder that is not named for configs; more are a data set
 SENT = ".expcompile-sent"  # in a host's copy of a project, it stands in for git: it lists the files, and the commit
 
@@ -39,7 +40,6 @@ _INSTALLED = re.compile(r"/(site|dist)-packages(/|$)|^/(usr/(local/)?)?(s?bin|li
 # A search gives up on a folder after this many entries without code, so that data costs next to nothing.
 _PATIENCE = 5000
 _PATIENCE_FOLDERS = 12
-_MAX_SOURCE_BYTES = 16 << 20
 _MAX_NEIGHBOURS = 500
 _MAX_CLONES = 3  # a plain folder with more git repositories in it is a store of projects
 
@@ -263,7 +263,7 @@ class Survey:
         for entry in entries:
             end = suffix(entry.name)
             if end in SOURCE or entry.path in self.named or (entry.name in _BUILD_FILES and not is_data):
-                code.update([entry.path] if is_small_file(entry.path, _MAX_SOURCE_BYTES) else [])
+                code.update([entry.path] if is_small_file(entry.path, MAX_SOURCE_BYTES) else [])
             elif end in CONFIG:
                 configs.append(entry)
             elif end in _TEXT:

@@ -11,7 +11,16 @@ from expcompile.plan.launch.environment import SetUp
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Sources, Tree, is_small_file, suffix
+from expcompile.snapshot.code_files import (
+    CONFIG,
+    MAX_SOURCE_BYTES,
+    SOURCE,
+    Snapshot,
+    Sources,
+    Tree,
+    is_small_file,
+    suffix,
+)
 from expcompile.yaml.nodes import strings
 from expcompile.yaml.words import Expression, Var, Word, expanded, filled, literal, shown, word
 
@@ -33,7 +42,7 @@ def sources_of(plan: Plan) -> Sources:
         program_file = os.path.join(workdir, expanded(program.script, known)) if program.script else str(module or "")
         main = [program_file] if os.path.isfile(program_file) else []
         named = [os.path.join(workdir, os.path.expanduser(text)) for text in set(_file_names(config, swept))]
-        named = list(filter(is_small_file, named))
+        named = [path for path in named if is_small_file(path, MAX_SOURCE_BYTES)]
         commanded = [os.path.join(workdir, expanded(item)) for item in launch.command]
         code = [*main, *(path for path in commanded if path in named and suffix(path) in SOURCE)]
         imports = [known.get("PYTHONPATH", ""), os.environ.get("PYTHONPATH", "")]

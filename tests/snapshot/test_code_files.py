@@ -48,11 +48,13 @@ def test_data_is_neither_copied_nor_a_reason_to_refuse(project):
     for number in range(201):
         project.write(f"annotations/{number}.json", "{}")
         project.write(f"code_data/{number}.py", "")
-    for name, size in (("weights.bin", 300 << 20), ("corpus.json", 2 << 20)):
+    for name, size in (("weights.bin", 300 << 20), ("corpus.json", 17 << 20), ("table.json", 2 << 20)):
         with open(name, "wb") as file:
             file.truncate(size)
     copy = copy_of(project, "script: train.py, args: [corpus.json]")
     assert all((copy / name).is_symlink() for name in ("annotations", "code_data", "weights.bin", "corpus.json"))
+    assert not is_copied(copy, "table.json")
+    assert is_copied(copy_of(project, "script: train.py, args: [table.json]"), "table.json")
 
 
 def test_a_config_that_the_program_names_is_copied_from_among_many_json_files(project):
