@@ -7,6 +7,7 @@ import shutil
 import struct
 import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 
 from expcompile.bundled import TEMPLATES
 from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Tree, suffix
@@ -34,8 +35,8 @@ def building(own: str) -> Iterator[None]:
     cache = (os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) + "/expcompile/preload"
     cached, library = f"{cache}/{os.uname().machine}-{key.hexdigest()[:16]}.so", f"{own}/{LIBRARY}"
     compiler = None
-    if os.path.isfile(cached):
-        shutil.copyfile(cached, library)
+    if code := _read_whole(cached):
+        Path(library).write_bytes(code)
     elif program := next(filter(None, map(shutil.which, _COMPILERS)), None):
         env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH", "TMPDIR") if name in os.environ}
         with contextlib.suppress(OSError), open(f"{own}/compiler.log", "wb") as log:
@@ -43,10 +44,22 @@ def building(own: str) -> Iterator[None]:
     try:
         yield
     finally:
-        if compiler and compiler.wait() == 0:
-            with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):
+            if compiler and compiler.wait():
+                os.unlink(library)
+            elif compiler:
                 os.makedirs(cache, exist_ok=True)
-                os.replace(shutil.copyfile(library, f"{cached}.{os.urandom(4).hex()}"), cached)
+                code = Path(library).read_bytes()
+                Path(cached).write_bytes(code + hashlib.sha256(code).digest())
+
+
+def _read_whole(cached: str) -> bytes:
+    """The file ends in its own hash, since loading a library that is cut short kills the job's shell."""
+    try:
+        data = Path(cached).read_bytes()
+    except OSError:
+        return b""
+    return data[:-32] if hashlib.sha256(data[:-32]).digest() == data[-32:] else b""
 
 
 def write_index(own: str, snapshot: Snapshot, kept: Kept) -> None:

@@ -153,6 +153,59 @@ def test_what_the_job_removes_or_adds_stays_so(project):
     assert task("cat in.json") == "old"
 
 
+def test_what_a_task_moves_or_links_into_place_is_listed_by_the_next(project):
+    project.write("configs/a.yaml", "")
+    task = Task(project)
+    task("mkdir new; : >new/b.yaml; mv configs old; mv new configs; : >draft; ln draft c.yaml")
+    while os.path.getctime("c.yaml") >= project.write("tick", "").stat().st_mtime:
+        pass
+    assert task("echo configs/* c*.yaml") == "configs/b.yaml c.yaml"
+
+
+def test_a_write_to_a_file_that_is_still_open_or_never_closed_is_the_jobs_own(project):
+    project.write("a.json", "old")
+    project.write("b.json", "old")
+    gcc('#include <stdio.h>\nint main() { fputs("job", fopen("b.json", "r+")); }', "-o", "unclosed")
+    still_open = """perl -e 'open F, "+<a.json"; syswrite F, "job"; system "cat a.json"; kill 9, $$' || :"""
+    assert Task(project)(f"{still_open}; cat a.json; ./unclosed; cat b.json") == "jobjobjob"
+
+
+def test_a_job_may_touch_a_large_program(project):
+    os.truncate(shutil.copy("/bin/echo", "large"), 5 << 20)
+    assert Task(project)("touch -d tomorrow large; ./large ran") == "ran"
+
+
+def test_a_large_file_is_known_by_its_time_but_an_edit_is_seen(project):
+    project.write("a.json", b"old" * 30000)
+    task = Task(project)
+    project.write("a.json", b"new" * 30000)
+    assert task("head -c3 a.json") == "old"
+
+
+@pytest.mark.parametrize("mine", [("", ""), ("libm.so.6:", ":/x/.expcompile2")])
+def test_sbatch_does_not_hand_the_snapshot_to_another_job(project, mine):
+    task = Task(project)
+    given = f"LD_PRELOAD={mine[0]} PYTHONPATH={task.copy}/.expcompile{mine[1]}"
+    shown = task(f"{given} exec -a sbatch env | grep -E '^(LD_PRELOAD|PYTHONPATH)=' | sort")
+    assert shown == f"LD_PRELOAD={mine[0][:-1]} PYTHONPATH={mine[1][1:]}"
+
+
+def test_a_cached_library_that_is_cut_short_is_built_again(project, monkeypatch):
+    built = f"{Task(project).copy}/.expcompile/{preload.LIBRARY}"  # compiling again would take a second
+    compiler = project.write("cc", f'#!/bin/bash\ncp "{built}" "${{@: -1}}"', executable=True)
+    monkeypatch.setattr(preload, "_COMPILERS", (str(compiler),))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(project.path / ".cache"))
+    project.write("a.json", "old")
+    Task(project)
+    (cached,) = Path(".cache/expcompile/preload").iterdir()
+    os.truncate(cached, 9000)
+    rebuilt = Task(project)
+    monkeypatch.setattr(preload, "_COMPILERS", ())
+    from_cache = Task(project)
+    project.write("a.json", "new")
+    assert rebuilt("cat a.json") == from_cache("cat a.json") == "old"
+
+
 def test_a_later_snapshot_follows_a_job_that_goes_on_writing(project):
     project.write("made.sh", "echo old")
     first = Task(project)
@@ -275,6 +328,34 @@ int main(void) {
     _exit(0);
 }
 """
+
+
+SMALL_STACK = r"""
+#include <dirent.h>
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+static void *work(void *unused) {
+    volatile char used[2048] = {0};
+    for (DIR *dir = opendir("."); readdir(dir);) {}
+    return open("a.json", O_RDWR) < 0 || creat("b.json", 0600) < 0 || rename("b.json", "c.json") || used[0] ? "" : NULL;
+}
+int main(void) {
+    pthread_t thread;
+    pthread_attr_t small;
+    void *failed;
+    pthread_attr_init(&small), pthread_attr_setstacksize(&small, 16384);
+    return pthread_create(&thread, &small, work, NULL) || pthread_join(thread, &failed) || failed;
+}
+"""
+
+
+def test_it_fits_the_smallest_stack_of_a_thread(project):
+    project.write("a.json", "old")
+    gcc(SMALL_STACK, "-pthread", "-o", "small")
+    task = Task(project)
+    project.write("a.json", "new")
+    task("./small")
 
 
 def test_it_bears_threads_signals_vfork_and_the_address_sanitizer(project):

@@ -25,9 +25,12 @@ static int open_count; /* of the entries with may_be_written */
 
 #define TEXT(offset) ((const char *)snapshot + (offset))
 #define EACH(e) for (struct entry *e = snapshot->entries; e < snapshot->entries + snapshot->count; e++)
-#define JOIN(buffer, ...) join(buffer, sizeof buffer, (const char *[]){__VA_ARGS__, NULL})
-#define OWN(buffer, ...) JOIN(buffer, TEXT(snapshot->root), "/.expcompile/", __VA_ARGS__)
-#define SAY(...) say((const char *[]){"expcompile: ", __VA_ARGS__, "\n", NULL})
+/* One string on the caller's stack, no longer than it must be: a thread may have only 16 KiB. */
+#define JOIN(...) ({ const char *parts[] = {__VA_ARGS__, NULL}; join(__builtin_alloca(size_of(parts)), parts); })
+#define OWN(...) JOIN(TEXT(snapshot->root), "/.expcompile/", __VA_ARGS__)
+#define DIGITS(number) digits((char[21]){0}, number)
+#define DRAFT(path) JOIN(path, ".", DIGITS(syscall(SYS_gettid)), ".tmp")
+#define SAY(...) put(2, JOIN("expcompile: ", __VA_ARGS__, "\n"))
 #define SLOW __attribute__((noinline)) static /* its buffers stay off the stack of an ordinary call */
 
 static int open_at(int dir, const char *path, int flags, int mode) {
@@ -38,6 +41,7 @@ static int stat_of(const char *path, struct stat *facts) {
 }
 static bool exists(const char *path) { return !stat_of(path, &(struct stat){0}); }
 static void shut(int file) { syscall(SYS_close, file); }
+static void put(int file, const char *text) { syscall(SYS_write, file, text, strlen(text)); }
 static int64_t mtime_of(const struct stat *facts) { return facts->st_mtim.tv_sec * 1000000000 + facts->st_mtim.tv_nsec; }
 static const char *base_name(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
 
@@ -52,11 +56,14 @@ static bool is_among(const char *word, const char *words) { /* each of which has
     return false;
 }
 
-SLOW char *join(char *buffer, size_t size, const char **parts) { /* empty if they do not fit */
-    for (size_t used = *buffer = 0; *parts; used += strlen(*parts++)) {
-        if (used + strlen(*parts) >= size) return *buffer = 0, buffer;
-        strcpy(buffer + used, *parts);
-    }
+SLOW size_t size_of(const char **parts) {
+    size_t size = 1;
+    while (*parts) size += strlen(*parts++);
+    return size;
+}
+
+SLOW char *join(char *buffer, const char **parts) {
+    for (char *end = buffer; *parts;) end = stpcpy(end, *parts++);
     return buffer;
 }
 
@@ -65,11 +72,6 @@ static char *digits(char buffer[21], uint64_t number) {
     do *--buffer = '0' + number % 10;
     while (number /= 10);
     return buffer;
-}
-
-SLOW void say(const char **parts) {
-    char line[PATH_MAX];
-    syscall(SYS_write, 2, line, strlen(join(line, sizeof line, parts)));
 }
 
 /* ---- Finding a path in the index ---- */
@@ -100,16 +102,16 @@ static void as_on_host(char real[PATH_MAX]) {
 }
 
 static bool path_of(int file, char real[PATH_MAX]) {
-    char link[48], number[21];
-    long length = syscall(SYS_readlinkat, AT_FDCWD, JOIN(link, "/proc/self/fd/", digits(number, file)), real, PATH_MAX - 1);
+    long length = syscall(SYS_readlinkat, AT_FDCWD, JOIN("/proc/self/fd/", DIGITS(file)), real, PATH_MAX - 1);
     if (length > 0) real[length] = 0, as_on_host(real);
     return length > 0;
 }
 
 /* Like realpath, for a path whose last parts need not exist. */
 SLOW bool resolve(int dir, const char *path, bool follow, char real[PATH_MAX]) {
-    size_t cut = strlen(JOIN(*(char(*)[PATH_MAX])real, path));
-    int file = open_at(dir, real, O_PATH | (follow ? 0 : O_NOFOLLOW), 0);
+    size_t cut = strlen(path);
+    if (cut >= PATH_MAX) return false;
+    int file = open_at(dir, strcpy(real, path), O_PATH | (follow ? 0 : O_NOFOLLOW), 0);
     while (file < 0 && errno == ENOENT && cut) {
         while (cut && path[--cut] != '/') {}
         strcpy(real + cut, cut ? "" : *path == '/' ? "/" : ".");
@@ -128,31 +130,28 @@ SLOW bool resolve(int dir, const char *path, bool follow, char real[PATH_MAX]) {
 
 /* ---- What the job's processes tell each other ---- */
 
-/* A file in .expcompile/marks. task.sh prints those that end in .log; .own says that the job has written to a copy. */
-static char *mark_of(char (*mark)[PATH_MAX], const char *real, const char *ending) {
-    uint64_t hash = 14695981039346656037u; /* FNV-1a */
-    for (char number[21];; hash = (hash ^ (uint8_t)*real++) * 1099511628211u)
-        if (!*real) return OWN(*mark, "marks/", digits(number, hash), ending);
+/* A file in .expcompile/marks. task.sh prints those that end in .log. With .own, the job has written to the copy.
+ * With .open, it has the project's file open both ways, so a change is its own. */
+#define MARK(real, ending) OWN("marks/", DIGITS(hash_of(real)), ending)
+
+static uint64_t hash_of(const char *text) { /* FNV-1a */
+    uint64_t hash = 14695981039346656037u;
+    while (*text) hash = (hash ^ (uint8_t)*text++) * 1099511628211u;
+    return hash;
 }
 
-SLOW bool has_mark(const char *real, const char *ending) {
-    char mark[PATH_MAX];
-    return exists(mark_of(&mark, real, ending));
-}
+SLOW bool has_mark(const char *real, const char *ending) { return exists(MARK(real, ending)); }
 
 SLOW void set_mark(const char *real, const char *ending, const char *text) {
-    char buffer[PATH_MAX];
-    int file = open_at(AT_FDCWD, mark_of(&buffer, real, ending), O_WRONLY | O_CREAT | O_EXCL, 0600);
-    if (file < 0) return;
-    syscall(SYS_write, file, buffer, strlen(JOIN(buffer, "expcompile: ", real, text, "\n")));
-    shut(file);
+    int file = open_at(AT_FDCWD, MARK(real, ending), O_WRONLY | O_CREAT | O_EXCL, 0600);
+    if (file >= 0) put(file, JOIN("expcompile: ", real, text, "\n")), shut(file);
 }
 
 /* Whether a job has written it since the snapshot was taken. All snapshots of an output folder share the list, and
  * each begins with an empty line. */
 SLOW bool is_written(const char *real, bool since_latest) {
-    char buffer[PATH_MAX];
-    int file = open_at(AT_FDCWD, OWN(buffer, "written"), O_RDONLY, 0);
+    char buffer[2048];
+    int file = open_at(AT_FDCWD, OWN("written"), O_RDONLY, 0);
     const char *rest = real; /* of the line; NULL once it differs */
     bool is_found = false;
     for (long at = snapshot->written_from, count; (count = syscall(SYS_pread64, file, buffer, sizeof buffer, at)) > 0; at += count)
@@ -164,42 +163,32 @@ SLOW bool is_written(const char *real, bool since_latest) {
     return is_found;
 }
 
-static const char *draft_for(char (*draft)[PATH_MAX], const char *path) {
-    char number[21];
-    return JOIN(*draft, path, ".", digits(number, syscall(SYS_gettid)), ".tmp");
-}
-
-static int put_in_place(const char *draft, int dir, const char *path) {
-    return syscall(SYS_renameat, AT_FDCWD, draft, dir, path);
-}
-
 /* From now on the file is output, and a link to it takes the place of its copy. */
 SLOW void note_written(const char *real, const char *copy) {
-    char buffer[PATH_MAX];
-    int file = strchr(real, '\n') ? -1 : open_at(AT_FDCWD, OWN(buffer, "written"), O_WRONLY | O_APPEND, 0);
+    int file = strchr(real, '\n') ? -1 : open_at(AT_FDCWD, OWN("written"), O_WRONLY | O_APPEND, 0);
     if (file < 0) return;
-    syscall(SYS_write, file, buffer, strlen(JOIN(buffer, real, "\n")));
-    shut(file);
-    if (!syscall(SYS_symlinkat, real, AT_FDCWD, draft_for(&buffer, copy))) put_in_place(buffer, AT_FDCWD, copy);
+    put(file, JOIN(real, "\n")), shut(file);
+    const char *draft = copy ? DRAFT(copy) : NULL;
+    if (draft && !syscall(SYS_symlinkat, real, AT_FDCWD, draft)) syscall(SYS_renameat, AT_FDCWD, draft, AT_FDCWD, copy);
 }
 
 SLOW void note_if_new(char *real) {
-    char copy[PATH_MAX], *slash = strrchr(real, '/');
+    char *copy = JOIN(TEXT(snapshot->root), real), *slash = strrchr(real, '/');
     if (!slash) return;
     *slash = 0;
     struct entry *folder = entry_of(real);
     *slash = '/';
-    if (folder && folder->kind == FOLDER && !exists(JOIN(copy, TEXT(snapshot->root), real))) note_written(real, copy);
+    if (folder && folder->kind == FOLDER && !exists(copy)) note_written(real, copy);
 }
 
 /* Makes `to` a new file, with the contents of `from`. Gives 0, or -1 and errno. */
 SLOW int copy_over(int from_dir, const char *from, int to_dir, const char *to) {
-    char draft[PATH_MAX];
+    const char *draft = DRAFT(to);
     struct stat facts;
     long count = -1;
     int in = open_at(from_dir, from, O_RDONLY, 0), out = -1;
     if (in >= 0 && !syscall(SYS_newfstatat, in, "", &facts, AT_EMPTY_PATH))
-        out = open_at(to_dir, draft_for(&draft, to), O_WRONLY | O_CREAT | O_TRUNC, facts.st_mode & 0777);
+        out = open_at(to_dir, draft, O_WRONLY | O_CREAT | O_TRUNC, facts.st_mode & 0777);
     while (out >= 0 && (count = syscall(SYS_sendfile, out, in, NULL, 1 << 30)) > 0) {}
     if (in >= 0) shut(in);
     if (out >= 0) shut(out);
@@ -215,7 +204,7 @@ static bool make_own(const struct entry *e) {
 /* ---- What has become of a file ---- */
 
 SLOW bool differ(const char *one, const char *other) { /* not if either cannot be read */
-    char ours[2048], theirs[sizeof ours];
+    char ours[1024], theirs[sizeof ours];
     int a = open_at(AT_FDCWD, one, O_RDONLY, 0), b = open_at(AT_FDCWD, other, O_RDONLY, 0);
     bool is_different = false;
     for (long count = 1; a >= 0 && b >= 0 && count > 0 && !is_different;) {
@@ -239,6 +228,10 @@ SLOW enum state state_of(const struct entry *e, enum use use) {
     if (!has_copy && e->kind != LARGE_PROGRAM && !has_mark(real, ".own")) return SAME; /* the snapshot is gone */
     if (stat_of(real, &live)) return errno != ENOENT ? SAME : is_written(real, false) ? WRITTEN : DELETED;
     if (!S_ISREG(live.st_mode)) return SAME;
+    if (use >= READ && live.st_size > 1 << 16) { /* too large to compare at every read */
+        int file = open_at(AT_FDCWD, real, O_RDONLY, 0);
+        if (file >= 0) syscall(SYS_newfstatat, file, "", &live, AT_EMPTY_PATH), shut(file), use = LOOK;
+    }
     if (e->kind == LARGE_PROGRAM) {
         if (is_as_listed(e, &live)) return SAME;
     } else if (has_copy && (live.st_size == copy.st_size || use >= READ)) {
@@ -246,6 +239,7 @@ SLOW enum state state_of(const struct entry *e, enum use use) {
         bool is_old = use < READ && mtime_of(&live) == mtime_of(&copy) && live.st_ctime < snapshot->settled;
         if (is_old || !differ(real, TEXT(e->copy))) return SAME;
     }
+    if (has_mark(real, ".open")) note_written(real, TEXT(e->copy));
     if (is_written(real, false)) return WRITTEN;
     if (has_copy && live.st_mode & ~copy.st_mode & S_IXUSR) /* the job may have run chmod before the edit */
         syscall(SYS_fchmodat, AT_FDCWD, TEXT(e->copy), copy.st_mode | S_IXUSR);
@@ -276,13 +270,13 @@ static void stop_for(const struct entry *e) {
 #define AS_SUBMITTED " has changed; this run has read it as it was submitted"
 
 /* To make, an edited source must look newer than whatever has been built from the edit. So it sees a mark's time. */
-static const char *for_make(struct entry *e, enum use use) {
+SLOW const char *for_make(struct entry *e, enum use use) {
     static char mark[PATH_MAX]; /* make has one thread */
     const char *real = TEXT(e->real);
     if (!is_make || use != STAT || e->kind > SOURCE || state_of(e, use) != EDITED || has_mark(real, ".own")) return NULL;
     e->seen_by_make = true;
     set_mark(real, ".time", "");
-    return exists(mark_of(&mark, real, ".time")) ? mark : NULL;
+    return has_mark(real, ".time") ? strcpy(mark, MARK(real, ".time")) : NULL;
 }
 
 static const char *for_path_in_copy(struct entry *e, enum use use) {
@@ -294,9 +288,10 @@ static const char *for_path_in_copy(struct entry *e, enum use use) {
 
 static const char *for_writing(struct entry *e, enum state state, enum use use) {
     const char *real = TEXT(e->real), *copy = TEXT(e->copy);
-    if (state == SAME && use == CREATE) return NULL;
+    if (state == SAME && use == CREATE && e->kind != LARGE_PROGRAM) return NULL; /* that is known by its time */
     if (state == SAME && use == MAY_WRITE && !is_python && !is_shell) { /* Fortran and C++ open their input so */
         if (!__sync_lock_test_and_set(&e->may_be_written, 1)) __sync_fetch_and_add(&open_count, 1);
+        set_mark(real, ".open", "");
         return NULL;
     }
     if (state == SAME || state == WRITTEN || is_git || (state == DELETED && (use == WRITE || !exists(copy)))) {
@@ -372,12 +367,14 @@ SLOW const char *path_at(int dir, const char *path, enum use use, bool follow) {
 
 static const char *path_for(const char *path, enum use use) { return path_at(AT_FDCWD, path, use, true); }
 
-/* For the files that this process has open both ways, when it closes one, starts a program or ends. */
-static void note_finished_writes(struct entry *closed) {
-    if (!is_on || !open_count) return;
+/* For a file that this process has open both ways, when it closes that or ends. */
+SLOW void note_if_changed(struct entry *e, bool is_closed) {
     int error = errno;
-    EACH(e) if (e->may_be_written && state_of(e, READ) >= EDITED) note_written(TEXT(e->real), TEXT(e->copy));
-    if (closed && __sync_lock_test_and_set(&closed->may_be_written, 0)) __sync_fetch_and_sub(&open_count, 1);
+    if (state_of(e, READ) >= EDITED) note_written(TEXT(e->real), TEXT(e->copy));
+    if (is_closed && __sync_lock_test_and_set(&e->may_be_written, 0)) {
+        __sync_fetch_and_sub(&open_count, 1);
+        syscall(SYS_unlinkat, AT_FDCWD, MARK(TEXT(e->real), ".open"), 0);
+    }
     errno = error;
 }
 
@@ -387,10 +384,4 @@ SLOW struct entry *open_as(int file) {
     struct entry *e = path_of(file, real) ? entry_of(real) : NULL;
     errno = error;
     return e && e->may_be_written ? e : NULL;
-}
-
-/* Or the next `make` in the project would take what this one has built for up to date. */
-static void keep_edits_newer(void) {
-    if (is_on && is_make)
-        EACH(e) if (e->seen_by_make) syscall(SYS_utimensat, AT_FDCWD, TEXT(e->real), NULL, 0);
 }

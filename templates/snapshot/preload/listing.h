@@ -31,13 +31,14 @@ SLOW DIR *watched(DIR *dir) {
 
 /* Code that someone added while the task waited. */
 SLOW bool is_late(const struct entry *folder, const char *name) {
-    char real[PATH_MAX], other[PATH_MAX];
     struct stat facts, started;
     const char *ending = strrchr(name, '.');
     if (!ending || !is_among(ending, " .py .sh .bash .R .jl .pl .c .cc .cpp .cu .yaml .yml .toml ")) return false;
-    if (entry_of(JOIN(real, TEXT(folder->real), "/", name)) || exists(JOIN(other, TEXT(folder->copy), "/", name))) return false;
-    if (stat_of(real, &facts) || !S_ISREG(facts.st_mode) || stat_of(OWN(other, "joined"), &started)) return false;
-    if (facts.st_ctim.tv_sec * 1000000000 + facts.st_ctim.tv_nsec >= mtime_of(&started) || is_written(real, false)) return false;
+    const char *real = JOIN(TEXT(folder->real), "/", name);
+    if (entry_of(real) || exists(JOIN(TEXT(folder->copy), "/", name))) return false;
+    if (stat_of(real, &facts) || !S_ISREG(facts.st_mode) || stat_of(OWN("joined"), &started)) return false;
+    if (facts.st_ctim.tv_sec * 1000000000 + facts.st_ctim.tv_nsec >= mtime_of(&started)) return false;
+    if (is_written(real, false) || is_written(TEXT(folder->real), false)) return false;
     set_mark(real, ".log", " is newer than the job, and was left out of its folder's listing");
     return true;
 }
@@ -54,7 +55,7 @@ SLOW struct dirent64 *next_in(DIR *dir, struct dirent64 *(*read)(DIR *)) {
         if (!is_in(listing->folder, e) || !(e->kind == FOLDER ? has_lost_code(TEXT(e->real)) : is_missed(e))) continue;
         found = &listing->deleted;
         found->d_ino = 1, found->d_reclen = sizeof *found, found->d_type = e->kind == FOLDER ? DT_DIR : DT_REG;
-        JOIN(found->d_name, TEXT(e->name));
+        strcpy(found->d_name, TEXT(e->name));
     }
     errno = error ? error : before;
     return found;

@@ -86,7 +86,7 @@ OPENS(64)
 #define CLOSE(file, call) \
     struct entry *closed = open_count ? open_as(file) : NULL; \
     int result = call; \
-    if (closed) note_finished_writes(closed); \
+    if (closed) note_if_changed(closed, true); \
     return result;
 WRAP(int, close, (int file)) { CLOSE(file, wrapper_close.next ? NEXT(close)(file) : syscall(SYS_close, file)) }
 WRAP(int, fclose, (FILE *file)) { CLOSE(fileno(file), NEXT(fclose)(file)) }
@@ -127,19 +127,24 @@ LOOKS(chmod)
 LOOKS_AT(faccessat)
 LOOKS_AT(fchmodat)
 
-/* ---- Removing and renaming ---- */
+/* ---- Removing, linking and renaming ---- */
 
 WRAP(int, unlink, (const char *path)) { return NEXT(unlink)(path_at(AT_FDCWD, path, REMOVE, false)); }
 WRAP(int, remove, (const char *path)) { return NEXT(remove)(path_at(AT_FDCWD, path, REMOVE, false)); }
 WRAP(int, unlinkat, (int dir, const char *path, int flags)) { return NEXT(unlinkat)(dir, path_at(dir, path, REMOVE, false), flags); }
 
-/* The job has moved a folder away, so the files in it have not been deleted behind its back. */
+WRAP(int, link, (const char *old, const char *new)) { return NEXT(link)(old, path_at(AT_FDCWD, new, CREATE, false)); }
+WRAP(int, linkat, (int a, const char *old, int b, const char *new, int flags)) {
+    return NEXT(linkat)(a, old, b, path_at(b, new, CREATE, false), flags);
+}
+
+/* The job has moved a folder away, or into place. So no file in it has been deleted or added behind its back. */
 SLOW void note_moved(int dir, const char *path) {
     char real[PATH_MAX];
     int error = errno;
     struct entry *folder = may_be_listed(path, false) && resolve(dir, path, false, real) ? entry_of(real) : NULL;
     if (folder && folder->kind == FOLDER)
-        EACH(e) if (e->kind < FOLDER && below(real, TEXT(e->real))) note_written(TEXT(e->real), TEXT(e->copy));
+        EACH(e) if (e == folder || below(real, TEXT(e->real))) note_written(TEXT(e->real), e->kind < FOLDER ? TEXT(e->copy) : NULL);
     errno = error;
 }
 
@@ -148,7 +153,7 @@ SLOW void note_moved(int dir, const char *path) {
     int result = call; \
     if (result && errno == EXDEV && !flags && (from != old || to != new)) /* the copy is on another file system */ \
         result = copy_over(from_dir, from, to_dir, to) ? -1 : syscall(SYS_unlinkat, from_dir, from, 0); \
-    if (!result) note_moved(from_dir, old); \
+    if (!result) note_moved(from_dir, old), note_moved(to_dir, new); \
     return result;
 WRAP(int, rename, (const char *old, const char *new)) { RENAME(AT_FDCWD, AT_FDCWD, 0, NEXT(rename)(from, to)) }
 WRAP(int, renameat, (int a, const char *old, int b, const char *new)) { RENAME(a, b, 0, NEXT(renameat)(a, from, b, to)) }
@@ -164,14 +169,13 @@ PUBLIC const char *__asan_default_options(void) { return "verify_asan_link_order
 
 __attribute__((constructor)) static void begin(int count, char **words) {
     (void)count;
-    char path[PATH_MAX];
     struct stat facts;
     Dl_info own;
     int error = errno;
     for (struct wrapper *wrapper = __start_wrappers; wrapper < __stop_wrappers; wrapper++) next_of(wrapper);
     dlerror();
     library = dladdr(&library, &own) ? own.dli_fname : "";
-    int file = open_at(AT_FDCWD, JOIN(path, library, ".index"), O_RDONLY, 0);
+    int file = open_at(AT_FDCWD, JOIN(library, ".index"), O_RDONLY, 0);
     if (file >= 0 && !syscall(SYS_newfstatat, file, "", &facts, AT_EMPTY_PATH)) {
         snapshot = (void *)syscall(SYS_mmap, NULL, facts.st_size, PROT_READ | PROT_WRITE, MAP_PRIVATE, file, 0L);
         is_on = snapshot != MAP_FAILED;
@@ -184,14 +188,25 @@ __attribute__((constructor)) static void begin(int count, char **words) {
     is_touch = !strcmp(name, "touch");
     is_shell = is_among(name, " sh bash dash zsh ksh R ");
     static char own_mounts[PATH_MAX]; /* since a program may write over its environment */
-    mounts = JOIN(own_mounts, value_in(environ, "EXPCOMPILE_MOUNTS="));
+    mounts = strncpy(own_mounts, value_in(environ, "EXPCOMPILE_MOUNTS="), sizeof own_mounts - 1);
+    if (!strcmp(name, "sbatch")) { /* its job is another one, and may outlast this snapshot */
+        drop_from("LD_PRELOAD=", "/expcompile_preload.so"), drop_from("PYTHONPATH=", "/.expcompile");
+        is_on = false;
+    }
     keeps_python_hook = strstr(value_in(environ, "PYTHONPATH="), "/.expcompile");
     if (is_on) restart_if_rebuilt(words);
     if (is_on) dl_iterate_phdr(require_submitted, "new");
     errno = error;
 }
 
-__attribute__((destructor)) static void end(void) { note_finished_writes(NULL), keep_edits_newer(); }
+__attribute__((destructor)) static void end(void) {
+    if (!is_on || !(open_count || is_make)) return;
+    EACH(e) {
+        if (e->may_be_written) note_if_changed(e, false);
+        /* Or the next `make` in the project would take what this one has built for up to date. */
+        if (e->seen_by_make) syscall(SYS_utimensat, AT_FDCWD, TEXT(e->real), NULL, 0);
+    }
+}
 
 /* The job's own shell was running before it knew its snapshot, and runs `env.setup`. It loads this library with
  * `enable -f`. Its table of the C library's functions is then filled in again, as LD_PRELOAD would have done. */

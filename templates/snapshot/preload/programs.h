@@ -22,6 +22,18 @@ static const char *value_in(char *const *env, const char *name) { /* NAME= */
     return "";
 }
 
+/* Takes the entries that end so out of a variable's list, in place. */
+static void drop_from(const char *name, const char *ending) {
+    char *list = (char *)value_in(environ, name);
+    for (char *end; (end = strstr(list, ending));) {
+        char *start = end;
+        while (start > list && start[-1] != ':') start--;
+        end += strlen(ending);
+        if (*end && *end != ':') list = end;
+        else memmove(start - (!*end && start > list), end + !!*end, strlen(end + !!*end) + 1);
+    }
+}
+
 static size_t length_of(char *const *words) {
     size_t count = 0;
     while (words && words[count]) count++;
@@ -100,16 +112,14 @@ static int call(const struct start *how, const char *path, char *const *words, c
 
 SLOW int start(const struct start *how, const char *path, char *const *words, char *const *env) {
     if (!is_on || !path) return call(how, path, words, env);
-    note_finished_writes(NULL);
     const char *preloads = value_in(env, "LD_PRELOAD="), *imports = value_in(env, "PYTHONPATH=");
-    const char *root = TEXT(snapshot->root);
     bool has_lost_hook = keeps_python_hook && *imports && !strstr(imports, "/.expcompile");
-    char hook[strlen(root) + 16], preload_line[strlen(preloads) + strlen(library) + 16];
-    char python_line[has_lost_hook ? strlen(imports) + sizeof hook + 16 : 1], *new_env[length_of(env) + 3], **end = new_env;
+    char *hook = JOIN(TEXT(snapshot->root), "/.expcompile"), preload_line[strlen(preloads) + strlen(library) + 16];
+    char python_line[has_lost_hook ? strlen(imports) + strlen(hook) + 16 : 1], *new_env[length_of(env) + 3], **end = new_env;
     for (; env && *env; env++)
         if (strncmp(*env, "LD_PRELOAD=", 11) && !(has_lost_hook && !strncmp(*env, "PYTHONPATH=", 11))) *end++ = *env;
     *end++ = with_own(preload_line, "LD_PRELOAD=", preloads, library, false);
-    if (has_lost_hook) *end++ = with_own(python_line, "PYTHONPATH=", imports, JOIN(hook, root, "/.expcompile"), true);
+    if (has_lost_hook) *end++ = with_own(python_line, "PYTHONPATH=", imports, hook, true);
     *end = NULL;
 
     size_t count = length_of(words), named = 0; /* the arguments that may be files of the snapshot */
