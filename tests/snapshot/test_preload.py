@@ -140,6 +140,21 @@ def test_a_job_reads_what_it_has_written_and_no_edit_is_lost(project):
         assert waiting(f"cat {name}") == ("old" if kind == "edited" else " ".join(in_place[name][1].split())), code
 
 
+def test_a_rehearsal_writes_to_files_of_its_own(project, monkeypatch):
+    cases = {code.replace("f.json", f"{n}.csv") + f"; cat {n}.csv": f"{n}.csv" for n, code in enumerate(WRITERS)}
+    cases["echo job | tee -a log.csv; sort -o log.csv log.csv; cat log.csv"] = "log.csv"
+    in_place = []
+    for code, name in cases.items():
+        project.write(name, b"old\n")
+        in_place += sh("bash", "-ec", code).stdout.split()
+        project.write(name, b"old\n")
+    sh("rm", "new", "kept")
+    task = Task(project)
+    monkeypatch.setenv("EXPCOMPILE_REHEARSAL", "output")
+    assert task(f"cd {task.copy}$PWD; " + "; echo; ".join(cases)).split() == in_place
+    assert {Path(name).read_text() for name in cases.values()} == {"old\n"}
+
+
 def test_what_the_job_removes_or_adds_stays_so(project):
     for name in ("one/a.sh", "two/a.sh", "three/a.sh", "in.json"):
         project.write(name, "old")

@@ -19,7 +19,7 @@ static struct {
     struct entry entries[];        /* sorted by name */
 } *snapshot;
 
-static bool is_on, is_python, is_shell, is_git, is_make, is_touch, has_read_script;
+static bool is_on, is_python, is_shell, is_git, is_make, is_touch, is_rehearsal, has_read_script;
 static const char *mounts = ""; /* INSIDE:HOST: for each folder of the project that a container shows elsewhere */
 static int open_count; /* of the entries with may_be_written */
 
@@ -181,15 +181,15 @@ SLOW void note_if_new(char *real) {
     if (folder && folder->kind == FOLDER && !exists(copy)) note_written(real, copy);
 }
 
-/* Makes `to` a new file, with the contents of `from`. Gives 0, or -1 and errno. */
-SLOW int copy_over(int from_dir, const char *from, int to_dir, const char *to) {
+/* Makes `to` a new file, with the mode of `from` and perhaps its contents. Gives 0, or -1 and errno. */
+SLOW int copy_over(int from_dir, const char *from, int to_dir, const char *to, bool is_empty) {
     const char *draft = DRAFT(to);
     struct stat facts;
     long count = -1;
     int in = open_at(from_dir, from, O_RDONLY, 0), out = -1;
     if (in >= 0 && !syscall(SYS_newfstatat, in, "", &facts, AT_EMPTY_PATH))
         out = open_at(to_dir, draft, O_WRONLY | O_CREAT | O_TRUNC, facts.st_mode & 0777);
-    while (out >= 0 && (count = syscall(SYS_sendfile, out, in, NULL, 1 << 30)) > 0) {}
+    while (out >= 0 && (count = syscall(SYS_sendfile, out, in, NULL, is_empty ? 0L : 1L << 30)) > 0) {}
     if (in >= 0) shut(in);
     if (out >= 0) shut(out);
     return count ? -1 : syscall(SYS_renameat, to_dir, draft, to_dir, to);
@@ -198,7 +198,20 @@ SLOW int copy_over(int from_dir, const char *from, int to_dir, const char *to) {
 /* Before a write to a copy, which other snapshots or the project may share. If it fails, so must the write. */
 static bool make_own(const struct entry *e) {
     struct stat facts;
-    return stat_of(TEXT(e->copy), &facts) || facts.st_nlink == 1 || !copy_over(AT_FDCWD, TEXT(e->copy), AT_FDCWD, TEXT(e->copy));
+    return stat_of(TEXT(e->copy), &facts) || facts.st_nlink == 1 || !copy_over(AT_FDCWD, TEXT(e->copy), AT_FDCWD, TEXT(e->copy), false);
+}
+
+/* Before a rehearsal writes through a link to a file of the project, a file of its own takes the link's place. */
+SLOW bool make_own_link(int dir, const char *path, bool is_empty) {
+    char real[PATH_MAX];
+    struct stat facts;
+    int error = errno;
+    bool is_link = !syscall(SYS_newfstatat, dir, path, &facts, AT_SYMLINK_NOFOLLOW) && S_ISLNK(facts.st_mode);
+    bool is_ours = is_link && resolve(dir, path, false, real) && below(TEXT(snapshot->root), real);
+    bool leads_out = is_ours && resolve(dir, path, true, real) && !below(TEXT(snapshot->root), real);
+    bool has_failed = leads_out && !stat_of(real, &facts) && S_ISREG(facts.st_mode) && copy_over(dir, path, dir, path, is_empty);
+    errno = error;
+    return !has_failed;
 }
 
 /* ---- What has become of a file ---- */

@@ -52,11 +52,14 @@ static const char *to_open(int dir, const char *path, int flags) {
     bool writes = (flags & O_ACCMODE) != O_RDONLY && (flags & O_TMPFILE) != O_TMPFILE;
     bool may_only_read = (flags & (O_ACCMODE | O_TRUNC | O_APPEND)) == O_RDWR;
     enum use use = flags & O_EXCL || is_touch ? CREATE : may_only_read ? MAY_WRITE : WRITE;
+    bool spoils = is_rehearsal && is_on && writes && !(flags & (O_EXCL | O_NOFOLLOW));
+    if (spoils && !make_own_link(dir, path, flags & O_TRUNC)) return "";
     return path_at(dir, path, flags & O_PATH ? LOOK : writes ? use : READ, !(flags & O_NOFOLLOW));
 }
 
 static const char *to_fopen(const char *path, const char *mode) {
-    return path_for(path, *mode != 'r' ? WRITE : strchr(mode, '+') ? MAY_WRITE : READ);
+    int flags = *mode == 'w' ? O_WRONLY | O_TRUNC : *mode == 'a' ? O_WRONLY : strchr(mode, '+') ? O_RDWR : O_RDONLY;
+    return to_open(AT_FDCWD, path, flags);
 }
 
 /* A malloc that is starting up may open files before this library has. dlsym would then call it again. */
@@ -75,7 +78,7 @@ static const char *to_fopen(const char *path, const char *mode) {
     WRAP(int, __open##bits##_2, (const char *path, int flags)) { return own_open##bits(path, flags, 0); } \
     WRAP(int, __openat##bits##_2, (int dir, const char *path, int flags)) { return own_openat##bits(dir, path, flags, 0); } \
     WRAP(int, creat##bits, (const char *path, int mode)) { return own_open##bits(path, O_WRONLY | O_CREAT | O_TRUNC, mode); } \
-    WRAP(int, truncate##bits, (const char *path, long size)) { return NEXT(truncate##bits)(path_for(path, WRITE), size); } \
+    WRAP(int, truncate##bits, (const char *path, long size)) { return NEXT(truncate##bits)(to_open(AT_FDCWD, path, O_WRONLY), size); } \
     WRAP(void *, fopen##bits, (const char *path, const char *mode)) { return NEXT(fopen##bits)(to_fopen(path, mode), mode); } \
     WRAP(void *, freopen##bits, (const char *path, const char *mode, void *file)) { \
         return NEXT(freopen##bits)(to_fopen(path, mode), mode, file); \
@@ -152,7 +155,7 @@ SLOW void note_moved(int dir, const char *path) {
     const char *from = path_at(from_dir, old, REMOVE, false), *to = path_at(to_dir, new, flags & 1 ? CREATE : WRITE, false); \
     int result = call; \
     if (result && errno == EXDEV && !flags && (from != old || to != new)) /* the copy is on another file system */ \
-        result = copy_over(from_dir, from, to_dir, to) ? -1 : syscall(SYS_unlinkat, from_dir, from, 0); \
+        result = copy_over(from_dir, from, to_dir, to, false) ? -1 : syscall(SYS_unlinkat, from_dir, from, 0); \
     if (!result) note_moved(from_dir, old), note_moved(to_dir, new); \
     return result;
 WRAP(int, rename, (const char *old, const char *new)) { RENAME(AT_FDCWD, AT_FDCWD, 0, NEXT(rename)(from, to)) }
@@ -186,6 +189,7 @@ __attribute__((constructor)) static void begin(int count, char **words) {
     is_git = !strcmp(name, "git"); /* it must see the work tree that its commits describe */
     is_make = is_among(name, " make gmake ninja ");
     is_touch = !strcmp(name, "touch");
+    is_rehearsal = *value_in(environ, "EXPCOMPILE_REHEARSAL=");
     is_shell = is_among(name, " sh bash dash zsh ksh R ");
     static char own_mounts[PATH_MAX]; /* since a program may write over its environment */
     mounts = strncpy(own_mounts, value_in(environ, "EXPCOMPILE_MOUNTS="), sizeof own_mounts - 1);
