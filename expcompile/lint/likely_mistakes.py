@@ -27,6 +27,7 @@ _SECTION_KEYS = {
     WRAPPER: set(Settings.fields),
 }
 _WORDS = ("launcher", "launches", "environment", "envs", "venv", "sbatch")
+_LIBRARIES = ("ccl", "rccl", "hccl", "xccl")
 _SKIP_NEAR_MISS = "add `--skip-check near-miss`."
 _NODE_COUNTS = {"num_nodes", "nnodes", "n_nodes"}
 _LOCAL_COUNTS = {"gpus_per_node", "num_gpus_per_node", "ranks_per_node", "nproc_per_node", "procs_per_node"}
@@ -57,7 +58,9 @@ def near_misses(document: Document) -> Iterator[Problem]:
 
 
 def _may_be_its_own(document: Document, key: str, node: Map, meant: str) -> bool:
-    """A real word, beside the meta section itself or with keys that are not ours."""
+    """A longer name such as `x-slurm`, or a real word beside the meta section itself or with keys that are not ours."""
+    if key in _LIBRARIES or (meant in key and not key.isalpha()):
+        return True
     return key in _WORDS and (meant in document.meta.entries or not node.entries.keys() <= _SECTION_KEYS[meant])
 
 

@@ -181,6 +181,8 @@ def test_a_faulty_override_is_named(project, code, override):
         ("near-miss", "environment: {modules: [cuda]}", True),
         ("near-miss", "launch: {num_gpus: 2}\nlauncher: {num_gpus: 2}", False),
         ("near-miss", "environment: {container: box, gravity: 9.8}", False),
+        ("near-miss", "ccl: {debug: 1}", False),
+        ("near-miss", "x-slurm: &short {time: 1h}\nslurm: *short", False),
         ("duplicate-key", "slurm: {mem: 1G}\nslurm: {time: 1h}", True),
         ("duplicate-key", "model: {head: {width: 1}}\nmodel: {head: {depth: 1}}", True),
         ("duplicate-key", "model: {width: 1}\nmodel:", True),
