@@ -103,10 +103,15 @@ class ProgramArguments(Arguments):
         takes_words = option is not None and option.on == (option.flag, "true") and not isinstance(node.value, bool)
         if truth is None or takes_words or not (self.is_switch(node) or (option and option.is_switch)):
             return with_values(flag, [value])
-        return self.switch(node, name, flag, truth, may_leave_out=not self.shown.library)
+        return self.switch(node, name, flag, truth)
 
-    def switch(self, node: Node, name: str, flag: str, truth: bool, may_leave_out: bool) -> list[Word]:
-        """With `may_leave_out`, a false for a flag that the source does not show is left to the dry start."""
+    def _can_be_asked(self) -> bool:
+        """A parser shows the dry start, or the watch in the job, even the flags that a loop declares."""
+        main = read_module(self.program.app.source)
+        return not self.shown.library or not ((main and not main.nodes) or self.shown.may_leave_flags())
+
+    def switch(self, node: Node, name: str, flag: str, truth: bool, may_leave_out: bool = False) -> list[Word]:
+        """A false for a flag that the source does not show is left to the dry start, where that can tell."""
         if (spelling := self._spelling(flag, truth)) is not None:
             return words(*spelling)
         if option := self.option(flag):
@@ -114,7 +119,7 @@ class ProgramArguments(Arguments):
             fix = f"To give the bare flag, write `{{when: true}}`; to leave it out, null. {_NAME_THE_PARSER}"
             raise bad_input("unknown-switch", message, node.at, fix)
         message = f"`{name}` is false, but the program's source does not show how `{flag}` is turned off"
-        if not may_leave_out:
+        if not (may_leave_out or self._can_be_asked()):
             if (main := read_module(self.program.app.source)) and not main.nodes:
                 message = f"{main.path} has a syntax error, or needs a newer Python, so `{flag}` cannot be looked up"
                 raise bad_input("unknown-switch", message, node.at, f"`expcompile check` shows it. {_NAME_THE_PARSER}")

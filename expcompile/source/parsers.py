@@ -57,6 +57,10 @@ class Parser:
         """Empty if there is no sign of one."""
         return self._named or next(filter(None, map(_library, self._modules())), "")
 
+    def may_leave_flags(self) -> bool:
+        """Whether the program may take flags that its parser does not declare."""
+        return any(re.search("parse_known|ignore_unknown_options", module.text) for module in self._modules())
+
     def options(self) -> list[Option]:
         """Those that surely are the program's own: a dataclass counts only if it is handed to the parser."""
         modules = list(self._modules()) if self.library else []

@@ -97,7 +97,7 @@ def _watch(module):
         result = real(*arguments, **options)
         try:  # noqa: SIM105
             look(result, *arguments, **options)
-        except (AttributeError, TypeError):  # another release of the library
+        except Exception:  # another release of the library
             pass
         return result
 

@@ -221,10 +221,10 @@ def test_a_subcommand_comes_before_its_flags(project):
     "source",
     [
         'parser.add_argument("--amp", action="store_true", default=True)',
-        'parser = argparse.ArgumentParser()\nfor key in defaults: parser.add_argument(f"--{key}", type=str2bool)',
+        "parser = argparse.ArgumentParser()\nargs, rest = parser.parse_known_args()",
         '@click.option("--amp", is_flag=True, default=True)\ndef main(amp): ...',
     ],
-    ids=["always-true", "computed", "click"],
+    ids=["always-true", "left-over", "click"],
 )
 def test_a_false_that_may_not_arrive_is_refused_until_the_parser_is_named(project, source):
     project.write("train.py", source)
