@@ -5,6 +5,7 @@ task's folder, `.snapshots/.owners-UID/` says which work wrote it, and the task'
 leaves with the task's old output when it starts clean. Paths in the project are given from the output folder.
 """
 
+import atexit
 import hashlib
 import json
 import os
@@ -35,6 +36,8 @@ _MOST = 10_000  # more models than this are a data set
 _CODE = "shared-checkpoints"
 _saved = {}  # by this process: each checkpoint, by its name
 _unasked = {}  # the checkpoints of other work that this process has loaded, though no value asks for them
+_doubtful = []  # those of them that it may be going on from, each with its owner
+_trained = set()  # not empty once an optimizer has taken a step since
 has_loaded_its_own = []
 trainers = []  # those at work. They know their own folders, and so what is a warm start.
 
@@ -48,14 +51,16 @@ class Checkpoint:
         self.is_outside = not (self.path + "/").startswith(os.path.realpath(task.folder()) + "/")
         self._entry = f"{os.path.dirname(REAL_COPY)}/.owners-{os.getuid()}/{_digest(self.name, _disk(self.name))}"
 
+    def writer(self):
+        return json.loads((self.is_outside and task.read(self._entry)) or "{}")
+
     def other_owner(self):
         """The work that wrote it, unless that is this task or an earlier run of the very same."""
-        owner = self.is_outside and json.loads(task.read(self._entry) or "null")
+        owner = self.writer()
         if not owner or not (os.path.exists(self.path) or "*" in self.path):
             return None
         folder = os.path.join(_output(), owner["task"])
-        has_ended = task.status(folder).get("end") and "*" not in self.path
-        if has_ended and os.path.getmtime(self.path) > os.path.getmtime(folder + "/status.txt"):
+        if "*" not in self.path and os.path.getmtime(self.path) > _end_of(owner["task"]):
             return None  # something else has replaced it since
         if owner["run"] != _run():
             return None if owner["work"] == _work() else {**owner, "is": "another run"}
@@ -74,14 +79,17 @@ class Checkpoint:
         is_same = owner["is"] == "another run" and owner["values"] == _digest(values.apart_from_lengths(_run()))
         return is_longer and owner["program"] == _program() and (is_same or owner["is"] == "another stage")
 
-    def own(self):
-        asks = values.asking_for(self.name)
+    def own(self, holds, over):
+        """`over` is the task beside this one whose file it replaces."""
+        asks, before = values.asking_for(self.name), self.writer()
+        if before.get("task") == _task():
+            holds, over = holds or before["holds"], over or before["over"]
         if self.name not in _saved:
             _list(self.name + "".join(f"\t{key}" for key, _ in asks))
         _saved[self.name] = self
         owner = {"run": _run(), "task": _task(), "work": _work(), "program": _program(), "asks": _digest(asks)}
         owner.update(lengths=values.lengths(), values=_digest(values.apart_from_lengths(_run())))
-        owner.update(words=_digest(values.apart_from_numbers(_run())), by_trainer=bool(trainers))
+        owner.update(words=_digest(values.apart_from_numbers(_run())), by_trainer=bool(trainers), holds=holds, over=over)
         os.makedirs(os.path.dirname(self._entry), 0o700, exist_ok=True)
         draft = f"{self._entry}.{os.urandom(4).hex()}"
         task.write(draft, json.dumps(owner))
@@ -97,11 +105,12 @@ class Checkpoint:
         whose = {
             "old": f"{owner['task']} wrote before it started clean",
             "another run": f"{owner['task']} wrote with other values",
+            "mixed": f"both {owner['over']} and {owner['task']} have saved to",
         }.get(owner["is"], f"belongs to {owner['task']}")
         path = os.path.normpath(os.path.join(_output(), self.name))
         folder = "${EXPCOMPILE_UNIT_DIR}/checkpoints"
         advice = [f"Give each task a checkpoint folder of its own, such as `{folder}`."]
-        if owner["is"] != "beside":
+        if owner["is"] not in ("beside", "mixed"):
             advice.append("Or move that checkpoint away. To start from it on purpose, pass its path to the program.")
         task.stop(_CODE, f"this would {verb} {path}, which {whose}", *advice)
 
@@ -124,6 +133,11 @@ def _run():
 
 def _task():
     return os.path.relpath(os.path.realpath(task.folder()), _output())
+
+
+def _end_of(name):
+    folder = os.path.join(_output(), name)
+    return os.path.getmtime(folder + "/status.txt") if task.status(folder).get("end") else float("inf")
 
 
 def _stage(name):
@@ -180,14 +194,38 @@ def _is_input():
     return bool(frame)
 
 
-def loading(path, holds=PROGRESS):
+def _doubt(checkpoint, owner):
+    """A warm start trains, and saves under another name. Whatever else loads this takes it for its own."""
+    register = getattr(sys.modules.get("torch.optim.optimizer"), "register_optimizer_step_post_hook", None)
+    if not (register and owner["holds"]):
+        checkpoint.refuse("go on from", owner)
+    elif not _doubtful:
+        register(lambda *_: _trained.add(True))
+        atexit.register(lambda: _trained or hasattr(sys, "last_value") or checkpoint.refuse("go on from", owner))
+    _doubtful.append((checkpoint, owner))
+
+
+def _refuse_if_mixed(checkpoint, owner):
+    """Tasks may all save to one file that nothing reads. Each may read it back if they take turns."""
+    writer = checkpoint.writer()
+    if writer.get("over") and writer["run"] == _run():
+        is_raced = writer["task"] == _task() and _end_of(writer["over"]) > os.path.getmtime(checkpoint.path)
+        if is_raced or (owner and owner["is"] == "another stage"):
+            checkpoint.refuse("read", {**writer, "is": "mixed"})
+
+
+def loading(path, holds=None):
     """Stops a task that surely goes on by accident. If that is still open, gives the checkpoint and its owner."""
     checkpoint = Checkpoint(path)
     owner = checkpoint.other_owner()
+    _refuse_if_mixed(checkpoint, owner)
     if not owner:
         if not checkpoint.is_outside or checkpoint.name in _listed(task.folder()):
             has_loaded_its_own[:] = [True]
         return None
+    found = os.environ.get("EXPCOMPILE_CHECKPOINT")  # by `launch.resume`, which is to find only the task's own
+    if found and (checkpoint.path + "/").startswith(os.path.realpath(found) + "/"):
+        checkpoint.refuse("go on from", owner)
     is_meant, follows = checkpoint.is_meant(owner), f"from {owner['task']}"
     if checkpoint.name in _listed(task.folder()) or (owner["task"] == _task() and not is_meant):
         checkpoint.refuse("go on from", owner)  # it takes this for its own
@@ -195,10 +233,10 @@ def loading(path, holds=PROGRESS):
         _list(follows)
     if is_meant:
         return None
-    is_own_program = owner["program"] == _program()
+    is_own_program, holds = owner["program"] == _program(), holds or owner["holds"] or PROGRESS
     is_alike = not owner["by_trainer"] and owner["words"] == _digest(values.apart_from_numbers(_run()))
     if is_own_program and holds == PROGRESS and (is_alike or owner["is"] in ("old", "beside")):
-        checkpoint.refuse("go on from", owner)
+        _doubt(checkpoint, owner)
     may_update = not is_own_program or (holds == WEIGHTS and owner["is"] == "another stage")
     _unasked[checkpoint.path] = checkpoint, owner, may_update
     return (checkpoint, owner) if is_own_program else None
@@ -211,7 +249,7 @@ def going_on_from(path):
         checkpoint.refuse("go on from", owner)
 
 
-def saving(path):
+def saving(path, holds=None):
     """A path with `*` stands for all that a trainer will save there."""
     checkpoint = Checkpoint(path)
     if not checkpoint.is_outside or _is_input() or len(_saved) > _MOST:
@@ -219,12 +257,21 @@ def saving(path):
     for loaded, owner, may_update in list(_unasked.values()):
         if not may_update and _series(loaded.name) == _series(checkpoint.name):
             loaded.refuse("go on from", owner)
-    owner = checkpoint.other_owner()
+    for loaded, owner in _doubtful:
+        if re.sub(r"\d+", "", loaded.name) == re.sub(r"\d+", "", checkpoint.name):
+            loaded.refuse("go on from", owner)
+    owner, over = checkpoint.other_owner(), None
     if owner and owner["is"] in ("beside", "another stage") and f"from {owner['task']}" not in _listed(task.folder()):
-        checkpoint.refuse("write over", owner)
+        if owner["is"] == "beside" and not trainers and os.path.isfile(checkpoint.path):
+            over = owner["task"]
+        else:
+            checkpoint.refuse("write over", owner)
+    if over and checkpoint.name not in _saved:
+        said = f"expcompile: writing over {checkpoint.path} of {over}."
+        print(said, "To keep each task's, save it in ${EXPCOMPILE_UNIT_DIR}.", file=sys.stderr)
     for earlier in list(_saved.values())[-21:-1]:  # programs keep only their last few
         earlier.forget_if_gone()
-    checkpoint.own()
+    checkpoint.own(holds, over)
     if os.fspath(path).endswith((".json", ".txt")):  # or a later snapshot would keep it, as a config
         task.write(REAL_COPY + "/.expcompile/written", os.path.realpath(path) + "\n", "a")
 
@@ -241,8 +288,8 @@ def opening(file, mode):
 def renaming(source, target):
     """Programs save under another name first."""
     source, target = (os.path.realpath(os.fsdecode(path)) for path in (source, target))
-    moved = [one.path for one in _saved.values() if (one.path + "/").startswith(source + "/")]
-    for path in moved:
-        saving(target + path[len(source) :])
+    moved = [one for one in _saved.values() if (one.path + "/").startswith(source + "/")]
+    for one in moved:
+        saving(target + one.path[len(source) :], one.writer().get("holds"))
     if not moved and _BY_NAME.search(target):
         saving(target)

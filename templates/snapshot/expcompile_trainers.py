@@ -76,9 +76,11 @@ def _holds(saved):
     """Nothing for data, which tasks may well share."""
     parts = list(_parts(saved))
     keys = [key for part in parts for key in itertools.islice(part, 50) if isinstance(key, str)]
-    if "param_groups" in keys or (any(map(_STEP.fullmatch, keys)) and any(map(_MODEL.fullmatch, keys))):
-        return checkpoints.PROGRESS
     has_weights = any(hasattr(part, "_metadata") for part in parts) or any(key.endswith(".weight") for key in keys)
+    # Without weights, `steps` or `epochs` is more likely a setting that the data were made with.
+    has_step = any(_STEP.fullmatch(key) and (has_weights or not key.endswith("s")) for key in keys)
+    if "param_groups" in keys or (has_step and any(map(_MODEL.fullmatch, keys))):
+        return checkpoints.PROGRESS
     return checkpoints.WEIGHTS if has_weights or hasattr(type(saved), "load_state_dict") else None
 
 
@@ -89,7 +91,7 @@ def _path(file):
 
 def _saving(saved, file):
     if _path(file) and _holds(saved):
-        checkpoints.saving(_path(file))
+        checkpoints.saving(_path(file), _holds(saved))
     elif _path(file):
         checkpoints.opening(_path(file), "w")
 

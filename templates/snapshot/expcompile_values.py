@@ -59,7 +59,7 @@ def asking_for(path):
         last = value.rstrip("/").rpartition("/")[2].replace("\\", "")
         is_named = last in names and not re.fullmatch(r"[\d.e-]{1,4}", last)
         is_asked = re.fullmatch(_ASKS, key) or ("/" not in value and re.fullmatch(_ASKS, value) and "split" not in key)
-        if is_named or (is_asked and value.lower() not in _UNSET):
+        if is_named or (is_asked and value.lower() not in _UNSET) or (value == "0" and re.fullmatch(_LENGTH, key)):
             found.add((key, last))
     return sorted(found)
 

@@ -14,6 +14,7 @@ from expcompile.script.jinja import render
 
 FAILS_ONCE = """
     import os, sys, time
+    [open(word[5:]).close() for word in sys.argv if word.startswith("from=")]
     print("got", sys.argv[1:])
     if not os.path.exists(mark := os.environ["EXPCOMPILE_UNIT_DIR"] + "/failed"):
         time.sleep(0.02)
@@ -91,6 +92,15 @@ def test_a_retry_does_not_go_on_from_a_later_runs_checkpoint(project):
     done = project.cli("retry", "early", code=1)
     assert "may be the checkpoint of late_" in done.stderr and "got" not in done.stdout
     assert f"from={project.path}/ck/" in project.cli("retry", "late").stdout  # the other had ended by then
+
+
+def test_nor_from_that_of_a_run_without_launch_resume(project):
+    project.write("p.py", FAILS_ONCE)
+    project.write("x.yaml", "a: 0\nlaunch: {script: p.py, num_gpus: 0, resume: {find: ck/*.ckpt, override: 'from={}'}}")
+    project.cli("run", "x.yaml", "name=early", code=1)
+    project.cli("run", "x.yaml", "name=late", "a=1", "launch.resume=null", code=1)
+    done = project.cli("retry", "early", code=1)
+    assert "which late_" in done.stderr and "got" not in done.stdout
 
 
 def test_a_stage_finds_its_checkpoint_in_the_run_folder(project):

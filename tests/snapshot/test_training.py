@@ -40,7 +40,7 @@ def train(server):
     """Runs a task, such as `a/points/1` of the run `a`. Gives the steps that it took, or the check that stopped it."""
     (root, process), case = server, next(_NUMBERS)
 
-    def train(how, task, *words, restarts=0, **variables):
+    def train(how, task, *words, restarts=0, goes_on=False, **variables):
         unit, log = root / f"outputs/{case}{task}", root / f"{next(_NUMBERS)}.log"
         unit.mkdir(parents=True, exist_ok=True)
         status = f"fingerprint={words}\nstart={int(unit.stat().st_mtime)}\n"
@@ -50,10 +50,10 @@ def train(server):
         request = [command, variables | {"SLURM_RESTART_COUNT": str(restarts)}, str(log)]
         print(json.dumps(request), file=process.stdin, flush=True)
         ending, said = int(process.stdout.readline()), log.read_text()
-        (unit / "status.txt").write_text(status + "end=1\n")
+        (unit / "status.txt").write_text(status + "end=1\n" * (not goes_on))
         assert ending in (0, 3), said
         train.starts_again = any(path.read_text() for path in unit.glob("ranks/*.warned"))
-        train.folder = root / f"saved{case}"
+        train.folder, train.said = root / f"saved{case}", said
         found = re.findall(r"(?m)^step (\w+)$" if ending == 0 else r"expcompile: error: .* \[(.*)\]", said)
         return " ".join(found)
 
@@ -93,12 +93,38 @@ def test_a_later_stage_goes_on_only_to_train_for_longer(train, how):
     assert train(how, "a/stages/more", "out=@", "steps=3", "lr=2") == "3"
 
 
-@pytest.mark.parametrize(("how", "word"), [("by_hand", "start=none"), *((how, "afresh=1") for how in TRAINERS)])
-def test_a_task_does_not_write_over_the_checkpoints_of_another_of_its_run(train, how, word):
+@pytest.mark.parametrize(("how", "word"), [(how, "afresh=1") for how in TRAINERS])
+def test_a_trainer_does_not_write_over_the_checkpoints_of_another_of_its_run(train, how, word):
     train(how, "a/stages/s/worker_0", "out=@", word)
     assert train(how, "a/stages/s/worker_1", "out=@", word) == "shared-checkpoints"
     assert train(how, "a/stages/t", "out=@", word) == "shared-checkpoints"
     assert train(how, "b", "out=@", word, "lr=2") == "1 2"
+
+
+def test_points_may_save_to_one_file_as_long_as_none_gets_another_s_model(train):
+    how = "with_early_stopping"
+    assert train(how, "a/points/1/stages/s", "out=@", "reload=1") == "1"
+    assert train("testing", "a/points/1/stages/t", "out=@") == "test"
+    assert train(how, "a/points/2/stages/s", "out=@", "reload=1") == "1", "one after the other"
+    assert "writing over" in train.said
+    assert train("testing", "a/points/1/stages/t", "out=@") == "shared-checkpoints"
+    assert train(how, "a/stages/other", "out=@") == "shared-checkpoints"
+    assert train(how, "b/points/1", "out=@", goes_on=True) == "1"
+    assert train(how, "b/points/2", "out=@", "reload=1") == "shared-checkpoints", "the two may have written at once"
+    assert train(how, "b/points/3", "out=@", goes_on=True) == "1"
+    assert train(how, "b/points/4", "out=@") == "1"
+
+
+def test_a_warm_start_needs_no_value_that_names_it(train):
+    assert train("with_a_warm_start", "a", "out=@", "lr=1") == "1 2"
+    assert train("with_a_warm_start", "b", "out=@", "lr=2") == "1 2"
+    assert train("with_a_warm_start", "a/points/1", "out=@", "lr=3") == "1 2"
+    assert train("with_a_warm_start", "c", "out=@", "lr=1", "steps=0") == "", "it only evaluates"
+
+
+def test_weights_are_no_progress_whatever_their_name(train):
+    train("with_early_stopping", "a/points/1", "out=@")
+    assert train("with_early_stopping", "a/points/2", "out=@", "teacher=1", "reload=1") == "1"
 
 
 def test_a_loop_may_share_data_learn_from_and_evaluate_the_work_of_others(train):

@@ -29,7 +29,7 @@ def by_hand():
     model, first = torch.nn.Linear(1, 1), 0
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     if not (out / "data.pt").exists():
-        torch.save({"x": torch.ones(2)}, out / "data.pt")
+        torch.save({"x": torch.ones(2), "params": {"steps": 5}}, out / "data.pt")
     torch.load(out / "data.pt")
     if "teacher" in given:
         torch.load(Path(given["teacher"].removeprefix("of-"), "net.pt"))
@@ -39,11 +39,38 @@ def by_hand():
         if "optimizer" in saved:
             optimizer.load_state_dict(saved["optimizer"])
     for step in range(first + 1, steps + 1):
+        optimizer.step()
         take_step(step)
         more = {} if "no_optimizer" in given else {"optimizer": optimizer.state_dict()}
         saved = {"step": step, "model": model.state_dict(), **more}
         torch.save(saved["model"] if "only_weights" in given else saved, out / "draft")
         os.replace(out / "draft", out / "net.pt")
+
+
+def with_a_warm_start():
+    """Its first run trains the base. Later ones find that, and tune it."""
+    model, base = torch.nn.Linear(1, 1), out / "base.ckpt"
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    if is_warm := base.exists():
+        model.load_state_dict(torch.load(base)["model"])
+    for step in range(1, steps + 1):
+        optimizer.step()
+        take_step(step)
+        saved = {"step": step, "model": model.state_dict(), "optimizer": optimizer.state_dict()}
+        torch.save(saved, out / "tuned.ckpt" if is_warm else base)
+
+
+def with_early_stopping():
+    if "teacher" not in given:
+        torch.save(torch.nn.Linear(1, 1).state_dict(), out / "best.pt")
+    if "reload" in given:
+        torch.load(out / "best.pt")
+    take_step(1)
+
+
+def testing():
+    torch.load(out / "best.pt")
+    take_step("test")
 
 
 class Module(lightning.LightningModule):
