@@ -1,6 +1,6 @@
 """Part of a snapshot by expcompile: a module of the user's that it holds no copy of must not have been edited since.
 
-A job may bring or generate code of its own, and nothing says who wrote a file. So this goes by the time of the change.
+A job may bring or generate code of its own. The preloaded library lists those files; without it, this goes by the time.
 """
 
 import os
@@ -48,10 +48,13 @@ def refuse_if_edited(name, path):
 
 
 def _is_users(real):
-    """Not the copy, not installed, and not in a library's cache."""
+    """Not the copy, not installed, not a temporary file, and not in a library's cache."""
     if real.startswith(REAL_COPY + "/") or "-packages/" in real:
         return False
-    below = os.path.dirname(real)[len(os.path.commonpath([real, REAL_COPY]).rstrip("/")) :] + "/"
+    folder, name = os.path.split(real)
+    if folder == os.path.realpath(os.environ.get("TMPDIR") or "/tmp") or (name[:3], len(name)) == ("tmp", 14):
+        return False  # as `tempfile` names them
+    below = folder[len(os.path.commonpath([real, REAL_COPY]).rstrip("/")) :] + "/"
     named = (path for name, path in os.environ.items() if "CACHE" in name or name in ("HF_HOME", "TORCH_HOME"))
     caches = [os.path.realpath(path) + "/" for path in named if path.startswith("/")]
     is_named = any(real.startswith(path) and not REAL_COPY.startswith(path) for path in caches)
@@ -60,12 +63,14 @@ def _is_users(real):
 
 def _is_edited(real):
     file, began = os.stat(real), os.stat(_HERE + "/began")
-    if b"generated" in _bytes(real)[:200].lower() or real in _lines("written", int(_bytes(_HERE + "/offset") or 0)):
+    written = _lines("written", int(_bytes(_HERE + "/offset") or 0)) + _lines("generated")
+    if b"generated" in _bytes(real)[:200].lower() or real in written:
         return False
     skew = _SKEW * (file.st_dev != began.st_dev)
     if file.st_mtime < _time_of(_HERE + "/started") - skew:
         return True  # nothing of the run had started
-    if _time_of(os.environ.get("EXPCOMPILE_UNIT_DIR", "") + "/code.txt") - skew <= file.st_mtime <= _STARTED + skew:
+    task_start = _time_of(os.environ.get("EXPCOMPILE_UNIT_DIR", "") + "/code.txt")
+    if not HAS_LIBRARY and task_start - skew <= file.st_mtime <= _STARTED + skew:
         return False  # this task's set-up may have pulled it
     # What a job clones, unpacks or copies is new throughout.
     folder = os.path.dirname(real)
@@ -83,6 +88,9 @@ def _bytes(path):
             return file.read()
     except OSError:
         return b""
+
+
+HAS_LIBRARY = os.fsencode(REAL_COPY + "/.expcompile/expcompile_preload.so\n") in _bytes("/proc/self/maps")
 
 
 def _lines(name, start=0):

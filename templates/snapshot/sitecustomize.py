@@ -16,7 +16,7 @@ import expcompile_stacks  # noqa: F401
 from expcompile_commands import guard_commands
 from expcompile_links import COPY, REAL_COPY, is_link, stand_in
 from expcompile_metrics import note_opened, watch_mlflow
-from expcompile_outside import note_generated, refuse_if_edited
+from expcompile_outside import HAS_LIBRARY, note_generated, refuse_if_edited
 from expcompile_packages import note_packages
 from expcompile_training import before_open, before_rename, watch_training
 
@@ -42,7 +42,6 @@ def _lines(path):
 
 
 _CONTENTS, _FOLDERS = _lines(_HERE + "/contents"), _lines(_HERE + "/folders")
-_HAS_LIBRARY = os.fsencode(REAL_COPY + "/.expcompile/expcompile_preload.so\n") in (_bytes("/proc/self/maps") or b"")
 _ENDINGS = tuple({".py", ".json", ".yaml", ".yml"} | {p[p.rfind(".") :] for p in _CONTENTS if "." in p[-10:]})
 
 
@@ -64,7 +63,7 @@ def _is_new(real):
 def _note_written(path):
     real, draft = os.path.realpath(path), "." + os.urandom(4).hex()
     note_generated(real)
-    if _HAS_LIBRARY:  # which does the rest
+    if HAS_LIBRARY:  # which does the rest
         return
     if real.startswith(REAL_COPY + "/") and os.path.isfile(real) and os.stat(real).st_nlink > 1:
         import shutil
@@ -101,7 +100,7 @@ def _open_as_submitted(original, file, mode="r", *args, **options):
     if name and isinstance(mode, str) and not options.get("opener"):
         if mode.strip("rbtU"):
             _note_written(name)
-        elif not _HAS_LIBRARY and _as_submitted(name) is not name:
+        elif not HAS_LIBRARY and _as_submitted(name) is not name:
             file = COPY + os.path.realpath(name)
     before_open(file, mode)
     opened = original(file, mode, *args, **options)
@@ -149,7 +148,7 @@ def _create_extension(self, spec, original=ExtensionFileLoader.create_module):
     real = _in_snapshot(self.path)
     built = real and os.path.getmtime(real)
     is_new = built and built > os.path.getmtime(_HERE + "/began")
-    if is_new and not (_HAS_LIBRARY and real in _lines(_HERE + "/programs") | _written()):
+    if is_new and not (HAS_LIBRARY and real in _lines(_HERE + "/programs") | _written()):
         for path in sorted(path for path in _CONTENTS if path.endswith(_COMPILED)):
             now = _bytes(path)
             # The library shows the copy in place of an edited file.
@@ -198,7 +197,7 @@ if not _IS_IN_PLACE:
     sys.path[_at:_at] = sorted(_lines(_HERE + "/imports") - {"", *sys.path[:_at]})
     sys.path_hooks.insert(0, _find_in_copy)
     sys.path_importer_cache.clear()
-if not _HAS_LIBRARY:
+if not HAS_LIBRARY:
     guard_commands((_CONTENTS - _FOLDERS - set(map(os.path.dirname, _CONTENTS))) | _lines(_HERE + "/programs"))
 ExtensionFileLoader.create_module = _create_extension
 SourceFileLoader.__init__, SourceFileLoader.get_code = _load_from_copy, _get_code

@@ -75,6 +75,12 @@ def test_an_edit_to_any_other_stops_the_job_and_retry_copies_it(project, lib):
     assert (state, "new" in log.split()) == ("COMPLETED", True), log
 
 
+def test_an_edit_during_the_tasks_set_up_stops_it_too(project, lib):
+    project.write("train.py", HIDDEN)
+    state, log = ended(project, stages("true", GATE), edit=lib)
+    assert (state, f"{lib} has changed since the job was submitted" in log) == ("FAILED", True), log
+
+
 def test_mending_it_after_a_failure_needs_one_retry(project, lib):
     project.write("train.py", HIDDEN)
     lib.write_text("raise SystemExit(1)")
@@ -109,7 +115,15 @@ def test_a_file_that_the_survey_gave_up_on_is_watched_too(project, monkeypatch):
 def test_code_that_the_job_brings_or_generates_is_no_edit(project, lib):
     folders = "(os.environ['LIB'] + end for end in ('', '-copy', '/.cache'))"
     program = f"import os, sys\nsys.path += {folders}\nimport copied, cached, written, by_a_tool, lib"
-    project.write("train.py", program)
+    temporary = """
+import importlib.util, tempfile
+for options in ({"prefix": "__autograph_"}, {"dir": os.environ["LIB"]}):
+    with tempfile.NamedTemporaryFile(suffix=".py", **options) as file:
+        os.utime(file.name, (2e9, 2e9))
+        spec = importlib.util.spec_from_file_location("made", file.name)
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+"""
+    project.write("train.py", program + temporary)
     (lib.parent / ".cache").mkdir()
     (lib.parent / ".cache/old.py").write_text("")
     first = """cd "$LIB"; mkdir ../lib-copy; touch ../lib-copy/copied.py .cache/cached.py

@@ -179,6 +179,10 @@ SLOW void note_if_new(char *real) {
     struct entry *folder = entry_of(real);
     *slash = '/';
     if (folder && folder->kind == FOLDER && !exists(copy)) note_written(real, copy);
+    else if (!strcmp(strrchr(slash, '.') ?: "", ".py")) { /* for expcompile_outside.py */
+        int file = open_at(AT_FDCWD, OWN("generated"), O_WRONLY | O_APPEND | O_CREAT, 0600);
+        if (file >= 0) put(file, JOIN(real, "\n")), shut(file);
+    }
 }
 
 /* Makes `to` a new file, with the mode of `from` and perhaps its contents. Gives 0, or -1 and errno. */
