@@ -60,6 +60,7 @@ def watch_mlflow(loader):
     execute = loader.exec_module
 
     def exec_module(module):
+        import contextlib
         import functools
 
         execute(module)
@@ -68,7 +69,8 @@ def watch_mlflow(loader):
 
         def create_run(self, *args, **options):
             run = original(self, *args, **options)
-            _note_mlflow_run(str(getattr(self, "tracking_uri", "")), run.info)
+            with contextlib.suppress(Exception):  # another release of MLflow
+                _note_mlflow_run(str(getattr(self, "tracking_uri", "")), run.info)
             return run
 
         if original:

@@ -112,8 +112,8 @@ def _rename(rename, src, dst, **options):
 
 def _exec_module(self, module, original=SourceFileLoader.exec_module):
     original(self, module)
-    name, keyword = _SAVERS.get(module.__name__, ("", ""))
-    save = getattr(module, name, None)
+    name, keyword = _SAVERS.get(self.name, ("", ""))
+    save = name and getattr(module, name, None)
 
     def saving(*args, **options):
         _before_writing(args[1] if args[1:] else options.get(keyword))

@@ -50,6 +50,12 @@ def test_files_and_folders_that_exist_already(project, monkeypatch):
     rehearse(project, monkeypatch, code)
 
 
+def test_a_module_that_makes_its_attributes_on_demand_is_asked_for_none(project, monkeypatch, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    (folder / "lazy.py").write_text("def __getattr__(name):\n    return {}[name]")
+    rehearse(project, monkeypatch, f"import sys\nsys.path.append({str(folder)!r})\nimport lazy")
+
+
 @pytest.mark.slow
 def test_torch_save_which_opens_its_file_by_itself(project, monkeypatch, need):
     need("torch")
