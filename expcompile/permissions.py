@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from expcompile.plan.fingerprint import job_variables
 from expcompile.resolve.config import ResolvedConfig
-from expcompile.settings.secrets import holds_secret, is_plain, is_private, names_secret
+from expcompile.settings.secrets import holds_secret, is_plain, is_private, is_surely_secret, names_secret
 from expcompile.yaml.nodes import Scalar, walk
 
 OWNER_ONLY = 0o077
@@ -38,7 +38,7 @@ def private_values(experiments: Sequence[ResolvedConfig]) -> list[str]:
         nodes = (pair for tree in (document.meta, document.content) for pair in walk(tree))
         given += (f"{path[-1]}={node.text}" for path, node in nodes if isinstance(node, Scalar))
     names = {name for one in experiments for name in (*one.env_read, *job_variables(one))}
-    typed = " ".join(given)
+    typed, values = " ".join(given), {text.partition("=")[2] for text in given}
     for name, value in os.environ.items() if given else ():
         if len(value) > 3 and value in typed and (len(value) > 7 or names_secret(name)):  # `train` may be chance
             names.update(name for text in given if value in text and not is_plain(text.partition("=")[2]))
@@ -49,6 +49,7 @@ def private_values(experiments: Sequence[ResolvedConfig]) -> list[str]:
         for name in names
         if is_private(name, value := os.environ.get(name, "")) and not any(value in str(text) for text in public)
     }
+    found.update(f"${name}" for name, value in os.environ.items() if value in values and is_surely_secret(name))
     return [*sorted(found), *["a password or token that was typed"] * holds_secret(typed)]
 
 

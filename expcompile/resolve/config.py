@@ -18,10 +18,17 @@ from expcompile.settings.experiment_file import Document, override_location
 from expcompile.settings.field_types import Reader, Text
 from expcompile.settings.interpolation import Interpolator
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER, Settings
-from expcompile.settings.secrets import SecretOverride, left_to_hydra
+from expcompile.settings.secrets import (
+    SecretOverride,
+    is_secret_key,
+    is_surely_secret,
+    is_unique,
+    is_written_secret,
+    left_to_hydra,
+)
 from expcompile.sites.profiles import SiteProfile
 from expcompile.source.frameworks import recognise
-from expcompile.yaml.nodes import Map, dotted
+from expcompile.yaml.nodes import Map, dotted, strings
 from expcompile.yaml.words import Word, expanded, variables
 
 if TYPE_CHECKING:
@@ -103,6 +110,7 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
     reader.problems += [] if hydra else layers.problems
     settings, flags = read_settings(reader, layers, program, content, warnings, unsure)
     reader.raise_problems()
+    _refuse_public_secrets(settings, root, document)
     if more := skipped_by_the_shell():
         settings = settings.replace(launch=settings.launch.replace(skip_checks=(*settings.launch.skip_checks, *more)))
     if old_form:
@@ -165,6 +173,22 @@ def _refuse_written_secrets(document: Document, program: FoundProgram) -> None:
                 f"If the program reads its config with OmegaConf, write '{override}'."
             )
             raise bad_input("secret", message, override_location(override), fix)
+
+
+def _refuse_public_secrets(settings: Settings, root: Map, document: Document) -> None:
+    """Another variable or key, or the shell, may have brought a secret's value there."""
+    texts = {"name": settings.name, "launch.output_dir": settings.launch.output_dir}
+    texts |= {f"slurm.{key}": str(value) for key, value in settings.slurm.items()}
+    public = "\n".join(texts.values())
+    secrets = {n: v for n, v in os.environ.items() if v in public and is_unique(v) and is_surely_secret(n)}
+    for path, node in strings(root):
+        if node.text in public and is_secret_key(key := str(path[-1])) and is_written_secret(key, node.text):
+            secrets[dotted(path)] = node.text
+    for name, secret in secrets.items():
+        for key in (key for key, text in texts.items() if secret in text):
+            message = f"`{key}` holds the value of `{name}`, which looks like a secret, and anyone could see it there"
+            fix = f"Leave it out. If it is no secret, rename `{name}`."
+            raise bad_input("secret", message, Location(document.file), fix)  # its own line may show the value
 
 
 def _output_dir(settings: Settings, workdir: Word, origins: dict[str, Location]) -> str:

@@ -21,7 +21,7 @@ _VALUE = (
 )
 _RANDOM = r"(?<![A-Za-z0-9])(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{20}"
 _HARMLESS = r".{0,7}|[-+0-9.,e ]{8,15}|(~|\.{0,2})/.*"  # a short word, numbers or a path
-_SHORTEST_UNIQUE = 12  # a shorter secret, such as `postgres`, may be in a text by chance
+_SHORTEST_UNIQUE = 12
 _SWITCHES = ("true", "false", "yes", "no", "on", "off", "none", "null")
 _PUBLIC = ("USER", "LOGNAME", "HOST", "HOSTNAME", "LANG", "TERM", "CONDA_DEFAULT_ENV")
 _OF_SLURM = ("SLURM_JOB", "SLURM_CLUSTER", "SLURM_NODE", "SLURM_SUBMIT", "SLURMD_", "SBATCH_")
@@ -78,6 +78,12 @@ def is_plain(value: str) -> bool:
     return is_path and not re.search(_RANDOM, value) and not re.search(_VALUE, value)  # base64 has `/` too
 
 
+def is_unique(secret: str) -> bool:
+    """Whether a text that holds it can hardly do so by chance. `postgres` and `123456` can be there by chance."""
+    has_digit = any(map(str.isdigit, secret))
+    return len(secret) >= _SHORTEST_UNIQUE or (len(secret) > 5 and has_digit and not is_plain(secret))
+
+
 def is_private(name: str, value: str | None) -> bool:
     """Only its owner can read a process's environment. So that is everything, but for what others know anyway."""
     return not (not value or name in _PUBLIC or name.startswith(_OF_SLURM) or is_plain(value))
@@ -123,7 +129,7 @@ def by_reference(override: str) -> str:
         if secret not in value or len(secret) <= 3 or not name.isidentifier():
             continue
         is_whole = secret == value and is_secret_key(key) and is_secret(name, suspect=True)
-        if is_whole or (len(secret) >= _SHORTEST_UNIQUE and is_surely_secret(name)):
+        if is_whole or (is_unique(secret) and is_surely_secret(name)):
             if re.search(
                 r"(^|[+.])env\.setup(\.|$)", key
             ):  # it is shell code, whose quotes may keep a name from working

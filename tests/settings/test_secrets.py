@@ -217,3 +217,29 @@ def test_an_argument_in_which_hydra_would_save_a_secret_is_refused(project):
     project.write("x.yaml", 'launch:\n  script: app.py\n  args:\n    - password=${oc.env:HF_TOKEN,"it\'s"}')
     said = project.quick("sbatch", "x.yaml", code=2).stderr
     assert ("Hydra would save the secret HF_TOKEN" in said, leaked(said)) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("text", "overrides"),
+    [
+        ("", ["name=hunter2"]),
+        ("", ["slurm.comment=for-hunter2"]),
+        ("name: ${oc.env:RUN_LABEL}", []),
+        ("slurm: {comment: '${tag}'}\ntag: x", ["tag=hunter2"]),
+        ("name: run-${api_key}\napi_key: hunter3-typed", []),
+        ("api_key: x", ["api_key=hunter3-typed", "launch.output_dir=out/${api_key}"]),
+    ],
+)
+def test_a_secret_gets_into_nothing_public_by_another_way(project, monkeypatch, text, overrides):
+    monkeypatch.setenv("DB_PASSWORD", "hunter2"), monkeypatch.setenv("RUN_LABEL", "a-hunter2")
+    project.write("p.yaml", f"launch: {{script: train.py, config_style: flags}}\n{text}")
+    said = project.quick("sbatch", "p.yaml", *overrides, code=2).stderr
+    assert "looks like a secret" in said and "hunter" not in said
+
+
+@pytest.mark.parametrize(("secret", "mode"), [("1234", 0o700), ("abc", 0o700), ("p", 0o755)])
+def test_a_secret_that_may_be_in_an_override_by_chance_closes_the_script(project, monkeypatch, secret, mode):
+    monkeypatch.setenv("DB_PASSWORD", secret)
+    project.write("p.yaml", "launch: {script: train.py, config_style: flags}\na: 0\nb: 0").chmod(0o644)
+    project.quick("sbatch", "p.yaml", "a=1234", "b=abc", "-o", ".")
+    assert (project.path / "submit.sh").stat().st_mode & 0o755 == mode
