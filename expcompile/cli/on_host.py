@@ -7,6 +7,7 @@ Its words go to the host as they are, so a new command or option needs nothing h
 import argparse
 import contextlib
 import os
+import stat
 import sys
 
 from expcompile import HostUnreachableError, Run, UsageError, find_run
@@ -44,6 +45,8 @@ def route(parser: argparse.ArgumentParser, args: argparse.Namespace, words: list
         return _start(args, words, given, send, hosts[0] if len(hosts) == 1 else _choose(args, words, given, send))
     statuses, needs_project = [], not {"run", "runs"} & vars(args).keys()
     outputs = [path for name in ("output", "html") if (path := getattr(args, name, None))]
+    if args.command in ("sbatch", "script") and not outputs:
+        _close_new_file()
     for host in hosts:
         try:
             if hosts[1:]:
@@ -53,6 +56,13 @@ def route(parser: argparse.ArgumentParser, args: argparse.Namespace, words: list
             say(f"error: {error}")
             statuses.append(error.exit_code)
     return next(filter(None, statuses), 0)
+
+
+def _close_new_file() -> None:
+    """As after `> job.sh`. Neither machine alone can tell whether the script holds something private."""
+    with contextlib.suppress(OSError):
+        if stat.S_ISREG((facts := os.fstat(out := sys.stdout.fileno())).st_mode) and not facts.st_size:
+            os.fchmod(out, facts.st_mode & 0o700)
 
 
 def _runs_meant(args: argparse.Namespace, on: str | None) -> dict[str, Run]:

@@ -80,6 +80,10 @@ class Actions:
     def __init__(self, client: Wire, journal: Journal) -> None:
         self._client, self._journal = client, journal
 
+    def _note_printing(self, name: str) -> None:
+        if name.startswith(("sbatch", "script")) and not self._journal.has_printed():
+            self._journal.note("", printed=True)
+
     def command(self, words: list[str], given: str, outputs: list[str]) -> int:
         """`outputs` are the files or folders that it may write. What it puts in them goes to the client."""
 
@@ -87,6 +91,7 @@ class Actions:
             inside = ((n, [Path(path), *Path(path).glob("*")]) for n, path in enumerate(outputs))
             return {(n, str(path)): path.stat().st_mtime_ns for n, paths in inside for path in paths if path.is_file()}
 
+        self._note_printing(words[0])
         before, status = times(), 0
         sys.argv, sys.stdin = ["expcompile", *words], io.TextIOWrapper(io.BytesIO(os.fsencode(given)))
         try:
@@ -102,6 +107,7 @@ class Actions:
         """Each step is a member's name, with its arguments if it is a method. With `read`, gives those members."""
         value = _reach(target)
         for name, *given in steps:
+            self._note_printing(name)
             value = getattr(value, name)(*given[0], **given[1]) if given else getattr(value, name)
         if read:
             return {name: getattr(value, name) for name in read}

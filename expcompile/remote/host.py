@@ -157,6 +157,13 @@ class Host:
 
         packages = own_packages(self.root, self.memory.environments())
         files = ProjectFiles(self.root, self.folder, sending.named, self.memory.asked(sending.asked), packages)
+        if files.compiled:
+            lines = " ".join(shlex.quote(f"!{name}") for name in files.compiled)
+            raise UsageError(
+                f"your package {' and '.join(files.compiled)} has compiled code, so it cannot be sent, and the job "
+                f"would use another copy. Nothing was started.\nInstall your version on {self.name}, and again after "
+                f"each edit. Then type `printf '%s\\n' {lines} >> {shlex.quote(self.memory.send_list())}`."
+            )
         self.memory.note_environments(one.environment for one in files.packages)
         for note in () if sending.is_quiet else files.notes(self.name):
             self.notify(f"expcompile: {note}")

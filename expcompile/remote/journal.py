@@ -46,3 +46,7 @@ class Journal:
 
     def has_succeeded(self, request: str) -> bool:
         return {"request": request, "succeeded": True} in self.entries()
+
+    def has_printed(self) -> bool:
+        """Whether the user has been given a script, and so may start a job by hand."""
+        return any("printed" in entry for entry in self.entries())

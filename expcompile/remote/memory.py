@@ -58,6 +58,11 @@ class Memory:
                     kept = {folder: entry for folder, entry in self.runs().items() if folder not in gone}
                     write_atomic(f"{self.folder}/runs.json", json.dumps(kept | new))
 
+    def send_list(self) -> str:
+        """The file to which the user can add lines."""
+        self._create()
+        return f"{self.folder}/send.txt"
+
     def asked(self, more: Iterable[str]) -> list[str]:
         """What `--send` has named, now or earlier."""
         earlier = (read_text(f"{self.folder}/send.txt") or "").splitlines()
@@ -69,8 +74,7 @@ class Memory:
                 raise UsageError(f"--send {given}: there is no such file or folder within the project, {self.root}")
             names[path[len(self.root) + 1 :]] = None
         if list(names) != earlier:
-            self._create()
-            write_atomic(f"{self.folder}/send.txt", "".join(f"{name}\n" for name in names))
+            write_atomic(self.send_list(), "".join(f"{name}\n" for name in names))
         return list(names)
 
     def environments(self) -> list[str]:

@@ -88,7 +88,7 @@ class ProjectFiles:
             for one in [one for one in left if one.is_named_in(text)]:
                 left.remove(one)
                 if one.is_compiled():
-                    self.compiled.append(one.name)
+                    self.compiled += [one.name] * ("-packages" not in one.folder)  # or nobody edits it, as PyTorch
                     continue
                 self.packages.append(one)
                 for path in one.files() if self._place_of(one) == PACKAGES else ():
@@ -167,8 +167,6 @@ class ProjectFiles:
     def notes(self, host: str) -> Iterator[str]:
         for one in (one for one in self.packages if self._place_of(one) == PACKAGES):
             yield f"the package {one.name} goes to {host} too, from {one_line(one.folder)}"
-        for name in self.compiled:
-            yield f"the package {name} has compiled code, so the job uses the one that is installed on {host}"
         for reason in sorted(set(self.left.values())):
             names = sorted(one_line(name) for name, why in self.left.items() if why == reason)
             listed = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if names[8:] else "")

@@ -113,7 +113,7 @@ def _answer(client: Wire, request: dict[str, Any]) -> dict[str, Any]:
                 return {"started": actions.about(earlier), "again": True, "succeeded": journal.has_succeeded(id)}
             mirror.offer(client)
             importlib.import_module("expcompile.api.experiment")  # while the client's reply is on its way
-            mirror.update(client, request["seconds"], Readers(journal).refuse_change)
+            mirror.update(client, request["seconds"], Readers(journal, mirror.folder).refuse_change)
             mirror.refuse_two_profiles()
         mirror.enter()
         with contextlib.suppress(OSError):

@@ -319,6 +319,37 @@ def test_what_a_waiting_job_reads_in_the_copy_is_not_replaced(laptop):
     assert "second" in (laptop.copy() / "words.py").read_text()
 
 
+def test_a_job_that_was_started_by_hand_keeps_what_it_reads_too(laptop):
+    def by_hand(*overrides):
+        words = ["sbatch", "x.yaml", "slurm.hold=true", *overrides, "--on", "lab", "--send", "data"]
+        (script := laptop.write("job.txt", "")).chmod(0o644)
+        sh("bash", "-c", '"$@" >job.txt', "-", sys.executable, "-m", "expcompile", *words)
+        assert script.stat().st_mode & 0o777 == 0o600
+        laptop.server.write("job.sh", script.read_text())
+        return sh("ssh", "lab", "bash -lc 'sbatch --parsable job.sh'", input="").stdout.split()[-1]
+
+    laptop.write("data/a.csv", "first")
+    job = by_hand()
+    laptop.set_words("second"), laptop.cli("name", "x.yaml", "--on", "lab")  # it has a snapshot of that
+    laptop.write("data/a.csv", "second")
+    assert f"`scancel {job}`" in laptop.cli("name", "x.yaml", "--on", "lab", code=2).stderr
+    assert (laptop.copy() / "data/a.csv").read_text() == "first"
+    sh("scancel", job)
+    job = by_hand("launch.snapshot=false")
+    laptop.set_words("third")
+    assert f"`scancel {job}`" in laptop.cli("name", "x.yaml", "--on", "lab", code=2).stderr
+
+
+def test_a_package_with_compiled_code_is_refused_until_the_hosts_is_chosen(laptop, monkeypatch):
+    laptop.write("../library/fast/__init__.py", ""), laptop.write("../library/fast/_C.so", "")
+    monkeypatch.setenv("PYTHONPATH", str(laptop.path.parent / "library"))
+    laptop.write("train.py", "import fast")
+    said = laptop.cli("submit", "x.yaml", "--on", "lab", code=2).stderr
+    assert "fast has compiled code" in said and not laptop.jobs()
+    sh("bash", "-c", re.search("`(printf .*)`", said)[1])
+    laptop.cli("name", "x.yaml", "--on", "lab")
+
+
 def test_why_rerun_and_diff_of_a_file_with_a_base(laptop):
     laptop.write("y.yaml", "launch: {extends: x.yaml}\nlr: 0.5")
     laptop.set_words("first", broken="0.5")
