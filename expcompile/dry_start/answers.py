@@ -1,7 +1,8 @@
 """Asking a program what its source does not show, so that the experiment can be compiled again with the answers.
 
 A parser tells its `parser` library and its `switches`. A Hydra app tells which `keys` of ours its config has, and
-Hydra's `mode`, `params` and `sweeper`. What is still `unsure` then is watched in the job, by lib/value_guard.py.
+Hydra's `mode`, `params` and `sweeper`. What it holds of the job's `request` must agree with the file.
+What is still `unsure` then is watched in the job, by lib/value_guard.py.
 """
 
 from typing import Any
@@ -10,6 +11,7 @@ from expcompile.dry_start.requests import is_unsure
 from expcompile.dry_start.start import dry_start
 from expcompile.errors import bad_input
 from expcompile.plan.plan import Plan
+from expcompile.yaml.nodes import map_of
 
 Answers = dict[str, dict[str, Any]]
 
@@ -22,6 +24,10 @@ def ask(plan: Plan, is_asked: bool = False) -> Answers:
     for launch_plan, told in dry_start(plan, tasks, is_asked=is_asked).answers:
         config = launch_plan.config
         answer = new.setdefault(config.program.key, {})
+        if request := told.get("request"):
+            from expcompile.resolve.hydra_request import refuse_disagreements
+
+            refuse_disagreements(map_of(request, config.at("launch")), config.root, config.document.wrapped)
         if "switches" in told:  # a program may have several parsers
             answer["parser"] = told["parser"] or answer.get("parser", "")
             answer["switches"] = answer.get("switches", {}) | told["switches"]

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 from expcompile.errors import ConfigError, Location, bad_input
 from expcompile.hydra_app.arguments import HydraArguments, as_override, key_of, sort_arguments
 from expcompile.hydra_app.composition import CannotCompose, Composed, compose, is_choice
+from expcompile.hydra_app.config_store import Store
 from expcompile.hydra_app.defaults_list import as_overlay, entries, group_of, with_primary
 from expcompile.hydra_app.detection import SWEEPER_PARAMS, HydraApp, primary_config
 from expcompile.hydra_app.overrides import Change, apply_change, first_missing, hydra_value, parse_override, read_change
-from expcompile.resolve.hydra_request import referenced, refuse_disagreements
+from expcompile.resolve.hydra_request import names_request, referenced, refuse_disagreements
 from expcompile.resolve.layers import Layers
 from expcompile.resolve.program import FoundProgram
 from expcompile.resolve.required_paths import PLACEHOLDERS
@@ -131,7 +132,7 @@ def hand_over(layers: Layers, program: FoundProgram, partly: bool = False) -> Hy
     if has_defaults and (whole or not app.store):
         content = merged(content.only("defaults"), merged(shared, content))
     hydra, seen = _composed(hydra._replace(content=content))
-    refuse_disagreements(seen, layers)
+    refuse_disagreements(seen, layers.root(seen.only()), document.wrapped)
 
     keys = set(seen.entries)
     if hydra.composed is None:
@@ -140,11 +141,17 @@ def hand_over(layers: Layers, program: FoundProgram, partly: bool = False) -> Hy
     typed = () if document.wrapped else tuple(_shared_overrides(document, keys, is_unknown))
     given = {*keys, *(change.key for change in (*hydra.overrides, *typed))}
     unsure = [key for key in shared.entries if is_unknown and key not in given]
-    if is_unknown or (hydra.composed is None and app.store and any("hydra" in code for code in app.store.source)):
+    if is_unknown or (hydra.composed is None and app.store and _may_set_more_than_content(app.store)):
         unsure.append(SWEEPER_PARAMS)
     keys |= {key for key in unsure if key in hydra.answer.get("keys", ())}
     hydra = hydra._replace(unsure=() if "keys" in hydra.answer else tuple(unsure))
     return _recomposed(hydra, content=merged(content, shared.only(*keys)), changes=(*hydra.changes, *typed))
+
+
+def _may_set_more_than_content(store: Store) -> bool:
+    """Hydra's own settings, or the job's request. Only the app can tell their values."""
+    keys = [*(store.keys or ()), *(path.partition("/")[0] for path in store.paths)]
+    return names_request(keys) or any("hydra" in code for code in store.source)
 
 
 def _shows_its_keys(app: HydraApp) -> bool:
@@ -175,7 +182,7 @@ def completed(hydra: HydraContent, layers: Layers, args: Sequence[Word], filler:
     content = hydra.content.without(*_option_names(hydra.content) & {choice.key for choice in group_choices(hydra)})
     hydra = _recomposed(hydra, content=content)
     if hydra.composed:
-        refuse_disagreements(hydra.composed, layers)
+        refuse_disagreements(hydra.composed, layers.root(hydra.composed.only()), layers.document.wrapped)
         for path, node in referenced(hydra.composed, filler):
             content = with_value(content, path, node)
     return _recomposed(hydra, content=content)

@@ -1,11 +1,10 @@
 """Where a Hydra app's own config files name the meta keys: the job's request and the program must agree."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from expcompile.errors import ConfigError, Problem
 from expcompile.hydra_app.overrides import hydra_value
-from expcompile.resolve.layers import Layers
 from expcompile.resolve.standalone_content import Filler
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER, Env, Launch
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, dotted, find, is_null, strings, to_python, undotted, walk
@@ -15,12 +14,15 @@ _SECTIONS = {"launch": Launch.fields, "env": Env.fields, "slurm": None, "nccl": 
 _KEY = re.compile(r"(?s)(oc\.select:\s*)?(\w[\w.]*)\s*(,.*)?")
 
 
-def refuse_disagreements(composed: Map, layers: Layers) -> None:
+def names_request(keys: Iterable[str]) -> bool:
+    return not {*_SECTIONS, WRAPPER}.isdisjoint(keys)
+
+
+def refuse_disagreements(composed: Map, request: Map, is_wrapped: bool) -> None:
     """Settings that the app's config holds, but that the job does not have."""
-    request = layers.root(composed.only())
-    if layers.document.wrapped:
+    if is_wrapped:
         composed, request = composed.section(WRAPPER), request.section(WRAPPER)
-    at, problems = layers.meta.section("launch").at, []
+    at, problems = request.section("launch").at, []
     for section, known in _SECTIONS.items():
         for path, node in walk(composed.section(section), (section,)):
             is_setting = path[1:] and (known is None or path[1] in known) and not any(type(k) is int for k in path)

@@ -81,6 +81,18 @@ def test_a_false_is_spelt_as_an_installed_parser_takes_it(project, install, dry_
     assert "`--typo` is turned off" in project.quick("run", "e.yaml", "~stuck", "+typo=false", "--dry-run").stderr
 
 
+def test_flags_that_a_loop_declares_are_asked_for_too(project, dry_start):
+    loop = "for name, default in dict(amp=True, ema=False).items():\n"
+    loop += "    parser.add_argument('--' + name, action=argparse.BooleanOptionalAction, default=default)\n"
+    program = f"import argparse\nparser = argparse.ArgumentParser()\n{loop}{GUARD}parser.parse_args()"
+    project.write("train.py", program)
+    assert load(project, f"{FLAGS}amp: false").dry_run("local").data["commands"][0].endswith("--no-amp")
+    assert "`amp` is false in the experiment file" in printed(project, f"{FLAGS}amp: false")[1]
+    project.write("train.py", program.replace("parse_args", "parse_known_args"))
+    with pytest.raises(expcompile.ConfigError, match="`--other` is turned off"):
+        load(project, f"{FLAGS}other: false")
+
+
 @pytest.mark.parametrize("library", sample(["click", "typer", "tyro", "jsonargparse"], 2))
 def test_other_parsers_are_asked_too(project, install, dry_start, need, library):
     need(library)
@@ -158,3 +170,33 @@ def test_an_app_that_was_not_asked_is_stopped(project, install, text, overrides,
     run = load(project, HYDRA + text, *overrides, multirun=bool(overrides)).start("local")
     assert got(run) == []
     assert any(fix in path.read_text() for path in run.path.rglob("log.*"))
+
+
+@pytest.mark.hydra
+def test_a_structured_configs_own_launch_must_agree_with_the_request(project, dry_start):
+    app = """
+        import hydra
+        from dataclasses import dataclass, field
+        from hydra.core.config_store import ConfigStore
+
+        @dataclass
+        class Launch:
+            omp_num_threads: int = 4
+
+        @dataclass
+        class Config:
+            launch: Launch = field(default_factory=Launch)
+
+        ConfigStore.instance().store(name="config", node=Config)
+
+        @hydra.main(None, "config", None)
+        def main(config):
+            print("threads", config.launch.omp_num_threads)
+
+        if __name__ == "__main__":
+            main()
+    """
+    project.write("app.py", app)
+    project.write("e.yaml", "launch: {script: app.py, num_gpus: 0, omp_num_threads: 1}")
+    assert "sets `launch.omp_num_threads` to 4, but the job has 1" in project.cli("run", "e.yaml", code=2).stderr
+    assert "threads 4" in project.cli("run", "e.yaml", "launch.omp_num_threads=4").stdout

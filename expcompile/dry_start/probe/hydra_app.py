@@ -71,10 +71,13 @@ def _answer(config: Any, case: Case) -> bool:
 
     own: Any = OmegaConf.to_container(config.hydra, resolve=False, enum_to_str=True)
     params = own["sweeper"].get("params")
+    plain: Any = OmegaConf.to_container(config, resolve=False, enum_to_str=True)
+    request = {key: plain[key] for key in ("launch", "env", "slurm", "nccl", "expcompile") if key in plain}
     report.send(
         "answer",
         case=case.number,
         keys=[key for key in ("name", "description") if key in config.keys()],  # noqa: SIM118 (`in` leaves out a `???`)
+        request=request,
         mode="MULTIRUN" if own.get("mode") == "MULTIRUN" else None,
         params=OmegaConf.to_container(config.hydra.sweeper.params, resolve=True) if params else {},
         sweeper=own["runtime"]["choices"].get("hydra/sweeper"),
