@@ -1,5 +1,6 @@
 """The environment that the file names is the one that runs, whatever was active at submission."""
 
+import json
 import os
 import shutil
 import sys
@@ -89,3 +90,16 @@ def test_an_error_in_an_expansion_ends_the_job_on_any_line_of_the_set_up(project
     done = sh("bash", project.write("job.sh", project.quick(command, "e.yaml").stdout.encode()), check=False)
     assert (done.returncode, done.stdout) == (1, "")
     assert project.status()["detail"].startswith("env.setup failed")
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        ["X=1", "shopt -s nullglob", "echo ran"],
+        ["shopt -s extglob", "case a in @(a|b)) echo ran ;; esac"],
+    ],
+)
+def test_an_error_in_an_expansion_ends_a_block_that_sets_options_too(project, lines):
+    project.write("e.yaml", f"{WHICH}env: {{setup: {json.dumps(chr(10).join([*lines, 'N=$((8 / 0))', 'LAST=1']))}}}")
+    done = sh("bash", project.write("job.sh", project.quick("script", "e.yaml").stdout.encode()), check=False)
+    assert (done.returncode, done.stdout) == (1, "ran\n")

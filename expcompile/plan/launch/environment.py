@@ -41,9 +41,10 @@ class SetUp(NamedTuple):
     def code(self) -> Word:
         """For `eval`. After an error in an expansion bash goes on with the next line, but not within braces."""
         text = shown(self.value)
-        changes_parsing = "shopt" in text or "alias" in text  # braces are parsed before any of their lines has run
+        # Braces are parsed before any of their lines has run. So extglob must come first, and an alias would not work.
+        opening = "shopt -s extglob\n{ :\n" if "extglob" in text else "{ :\n"
         may_go_on = "\n" in text and any(start in text for start in ("${", "$((", "$[", "]="))
-        return word("{ :\n", *self.value, "\n}") if may_go_on and not changes_parsing else self.value
+        return word(opening, *self.value, "\n}") if may_go_on and "alias" not in text else self.value
 
 
 class Environment(NamedTuple):
