@@ -71,4 +71,6 @@ def _starts_with_subcommand(config: ResolvedConfig) -> bool:
     from expcompile.source.parsers import Parser
 
     parser = Parser(modules_of(config.program, launch.command), launch.parser)
+    if not parser.library and first in ("fit", "validate", "test", "predict"):  # an installed one shows no source
+        return any(config.content.section(key).entries for key in ("trainer", "model", "data"))
     return parser.library in ("jsonargparse", "fire", "typer", "tyro", "transformers")

@@ -245,3 +245,11 @@ def test_a_helper_that_no_script_would_use_is_refused(project):
     project.write("e.yaml", "launch: {script: train.py}")
     project.write("own/lib/unit.sh", "")
     assert "has no lib/unit.sh" in project.quick("script", "e.yaml", "--templates", "own", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "words"), [("trainer: {max_epochs: 2}", "fit --trainer.max_epochs 2"), ("lr: 2", "--lr 2 fit")]
+)
+def test_an_installed_lightning_cli_gets_its_subcommand_first(project, content, words):
+    project.write("e.yaml", f"launch: {{command: [terratorch], config_style: flags, args: [fit]}}\n{content}")
+    assert project.quick("command", "e.yaml").stdout == f"terratorch {words}\n"
