@@ -41,6 +41,12 @@ def test_code_run_folder_and_checked_paths_are_mounted_and_nothing_else(project,
     assert set(seen) == {"code", 'a,b: "c"', "shards", "linked", "out"}
 
 
+def test_a_write_to_the_image_fails_and_is_not_lost(project, image):
+    project.write("train.py", "open('/opt/model.pt', 'w')")
+    write(project, image)
+    assert "Read-only file system: '/opt/model.pt'" in project.cli("run", "e.yaml", code=1).stderr
+
+
 def test_output_outside_the_project_outlives_the_container(project, image, elsewhere, monkeypatch):
     """With `--containall`, /tmp can be written and is thrown away, as any folder of a writable container is."""
     monkeypatch.setenv("STORE", str(elsewhere))
