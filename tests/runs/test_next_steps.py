@@ -7,11 +7,11 @@ import pytest
 from project import sh, until
 
 ODD = "it's a $dir! (x=1)"
-TRAIN = 'echo "$*" >>ran; echo "said $1"; [[ -e mended ]]'
+TRAIN = 'echo "$1" >>ran; echo "said $1"; [[ -e mended ]]'
 LAUNCH = "launch:\n  num_gpus: 0\n  command: [bash, train.sh]\n  local: {constrain_total: false}\n"
 FILES = {
     "single": "  args: ['${text}']",
-    "sweep": "  args: ['${text}']\n  sweep: {grid: {seed: [1]}}",
+    "sweep": "  args: ['${text}', '${seed}']\n  sweep: {grid: {seed: [1]}}",
     "pipeline": "  stages: [{name: v1.0, workers: 1, args: ['${text}'], slurm: {time: 2m}}]",
 }
 CONTENT = "\ntext: ${oc.env:TEXT,none}\nseed: 0\nslurm: {time: 2m}"

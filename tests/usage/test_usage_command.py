@@ -116,9 +116,8 @@ def clock(text):
 @pytest.mark.each_slurm
 def test_two_nodes_are_sampled_and_usage_agrees_with_sacct(held, fake_command):
     slurm = "slurm: {time: 1h, mem: 8G, cpus_per_task: 8, acctg_freq: task=1}"
-    launch = (
-        "launch: {command: [python, hold.py, 2, 2, 0, '${steps}'], launcher: srun, num_nodes: 2, procs_per_node: 1}"
-    )
+    command = "[python, hold.py, 2, 2, 0, '${steps}', '${lr}']"
+    launch = f"launch: {{command: {command}, launcher: srun, num_nodes: 2, procs_per_node: 1}}"
     held.write("x.yaml", f"{launch}\n{slurm}\nsteps: 1000\nlr: 0.1")
     held.cli("submit", "x.yaml", "--wait")
     found = settled(held)
