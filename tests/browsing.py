@@ -41,6 +41,12 @@ def field(page, label):
     return one(page.locator(f':is(input, textarea)[aria-label="{label}"]'))
 
 
+def holds(page, label, value):
+    """Waits out a redraw that has not begun yet, which `field` cannot."""
+    one(page.locator(f'input[aria-label="{label}"][value="{value}"]'))
+    field(page, label)
+
+
 def click(page, name, role="button"):
     one(named(page, name, role)).click()
 

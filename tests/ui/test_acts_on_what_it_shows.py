@@ -16,6 +16,7 @@ from browsing import (
     enter,
     expect,
     field,
+    holds,
     named,
     one,
     open_file,
@@ -137,7 +138,7 @@ def test_a_download_holds_the_value_that_was_only_typed(served, page):
     assert "#SBATCH --nodes=3\n" in download(page, "submit.sh").read_text()
     editor(page).fill(editor(page).input_value().replace("num_nodes: 3", "num_nodes: 4"))
     assert "#SBATCH --nodes=4\n" in download(page, "submit.sh").read_text()
-    expect(field(page, "Nodes")).to_have_value("4")
+    holds(page, "Nodes", "4")
     shot(page, "compose")
 
     enter(page, "Nodes", "1")

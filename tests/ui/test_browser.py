@@ -16,6 +16,7 @@ from browsing import (
     enter,
     expect,
     field,
+    holds,
     named,
     one,
     open_file,
@@ -67,7 +68,7 @@ def test_an_edited_demo_downloads_as_the_bytes_that_the_command_line_prints(serv
     choose(page, "Launcher", "srun")
     shows(code(page), "#SBATCH --ntasks-per-node=2")
     editor(page).fill(editor(page).input_value().replace("time: 5m", "time: 2h"))
-    expect(field(page, "Time limit")).to_have_value("2h")
+    holds(page, "Time limit", "2h")
     shows(code(page), "#SBATCH --time=02:00:00")
 
     click(page, "Save…")
@@ -149,7 +150,7 @@ def test_an_upload_and_a_pasted_sbatch_script_become_experiments(served, page):
     script = "#!/bin/bash\n#SBATCH --gres=gpu:2\n#SBATCH --time=03:00:00\ntorchrun --nproc_per_node=2 train.py --lr 1\n"
     field(page, "Paste an sbatch script").fill(script)
     click(page, "Import the script")
-    expect(field(page, "GPUs a node")).to_have_value("2")
+    holds(page, "GPUs a node", "2")
     enter(page, "Add a key to sweep", "launch.args.seed=range(0, 5)")
     click(page, "Points", "tab")
     shows(page.get_by_role("tabpanel", name="Points"), "5 points, at most 30 GPU-hours")
