@@ -29,8 +29,8 @@ def once(command, **options):
     return Cost(time.perf_counter() - started, usage.ru_maxrss / 1024)
 
 
-def side_by_side(commands, rounds, **options):
-    """Each command's median time and peak memory. One round warms the caches first.
+def rounds_of(commands, rounds, **options):
+    """What each command cost in each round. One more round warms the caches first.
 
     They take turns in a shuffled order, since each leaves the caches colder or warmer for the next.
     """
@@ -38,7 +38,12 @@ def side_by_side(commands, rounds, **options):
     for _ in range(rounds + 1):
         for name, command in chance.sample(list(commands.items()), len(commands)):
             costs[name].append(once(command, **options))
+    return {name: found[1:] for name, found in costs.items()}
+
+
+def side_by_side(commands, rounds, **options):
+    """Each command's median time and peak memory."""
     return {
-        name: Cost(statistics.median(cost.seconds for cost in found[1:]), max(cost.megabytes for cost in found))
-        for name, found in costs.items()
+        name: Cost(statistics.median(cost.seconds for cost in found), max(cost.megabytes for cost in found))
+        for name, found in rounds_of(commands, rounds, **options).items()
     }

@@ -1,13 +1,19 @@
-"""`expcompile sbatch` beside other ways to get one sbatch script, as whole processes."""
+"""`expcompile sbatch` beside other ways to get one sbatch script, as whole processes.
+
+This checkout and the last release are each copied to a folder and started alike, since the place on `sys.path` alone
+makes a difference of 1%. A ratio is the median over the rounds, each of which runs every command once.
+"""
 
 import compileall
 import importlib.util
+import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from measuring import side_by_side
+from measuring import rounds_of
 
 ROOT = Path(__file__).resolve().parent.parent
 UMA = ROOT.parent / "shared/configs/uma/demo/configs/oc20_ef_16dcu.yaml"
@@ -44,6 +50,8 @@ import hydra
 @hydra.main(config_path="conf", config_name="config", version_base=None)
 def main(config): ...
 """
+# The release ends with os._exit, which skips Python's clean-up. This ends it as the checkout ends.
+ORDINARY_EXIT = "import gc\nfrom expcompile.cli import main\nmain()\ngc.freeze()\n"
 SMALL_FILES = {
     "train.py": "print('done')\n",
     "two-line.yaml": "name: small\nlaunch: {script: train.py}\n",
@@ -52,12 +60,11 @@ SMALL_FILES = {
     "conf/model/small.yaml": "width: 64\n",
     "hydra-app.yaml": "name: app\nlaunch: {script: app.py}\nlr: 0.2\n",
 }
-ROUNDS = 40
+ROUNDS = 100
 
 file = UMA if UMA.exists() else ROOT / "demo_configs/two_nodes.yaml"
 commands = {
     "submitit": [sys.executable, "-c", SUBMITIT],
-    "expcompile": [Path(sys.executable).with_name("expcompile"), "sbatch", file],
     "bare Python": [sys.executable, "-c", "pass"],
 }
 for peer, module, code in (("simple-slurm", "simple_slurm", SIMPLE_SLURM), ("NeMo-Run", "nemo_run", NEMO_RUN)):
@@ -66,23 +73,35 @@ for peer, module, code in (("simple-slurm", "simple_slurm", SIMPLE_SLURM), ("NeM
     else:
         print(f"{peer} is not installed, so it is not measured")
 with tempfile.TemporaryDirectory() as scratch:
-    # As the installed command starts, but from the last release's files.
-    subprocess.run(
-        f"git -C '{ROOT}' archive {RELEASE} expcompile templates | tar -x", shell=True, cwd=scratch, check=True
-    )
+    ours, release, project = (Path(scratch, name) for name in ("checkout", "release", "project"))
+    for name in ("expcompile", "templates"):
+        shutil.copytree(ROOT / name, ours / name)
+    release.mkdir()
+    archive = f"git -C '{ROOT}' archive {RELEASE} expcompile templates | tar -x"
+    subprocess.run(archive, shell=True, cwd=release, check=True)
     compileall.compile_dir(scratch, quiet=1)
-    start = Path(scratch, "start.py")
-    start.write_text("from expcompile.cli import run_and_exit\nrun_and_exit()\n")
-    commands["last release"] = [sys.executable, start, "sbatch", file]
     for name, text in SMALL_FILES.items():
-        path = Path(scratch, "project", name)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    for name in ("two-line.yaml", "hydra-app.yaml"):
-        for version in ("expcompile", "last release"):
-            commands[f"{version}, {name}"] = [*commands[version][:-1], name]
-    costs = side_by_side(commands, ROUNDS, cwd=Path(scratch, "project"))
-print(f"One sbatch script ({file.name}, unless another is named), median of {ROUNDS}")
-for name, cost in costs.items():
-    ratio = cost.seconds / costs["submitit"].seconds
-    print(f"  {name:30}{cost.seconds * 1000:6.0f} ms  {ratio:5.2f} x submitit  {cost.megabytes:4.0f} MB")
+        (project / name).parent.mkdir(parents=True, exist_ok=True)
+        (project / name).write_text(text)
+    files = {file.name: file, "two-line.yaml": "two-line.yaml", "hydra-app.yaml": "hydra-app.yaml"}
+    for folder in (ours, release):
+        (folder / "start.py").write_text("from expcompile.cli import run_and_exit\nrun_and_exit()\n")
+        for name, path in files.items():
+            commands[f"{folder.name}, {name}"] = [sys.executable, folder / "start.py", "sbatch", path]
+    (release / "exit.py").write_text(ORDINARY_EXIT)
+    for name, path in files.items():
+        commands[f"release, ordinary exit, {name}"] = [sys.executable, release / "exit.py", "sbatch", path]
+    costs = rounds_of(commands, ROUNDS, cwd=project)
+
+
+def ratio(name, peer):
+    return statistics.median(one.seconds / other.seconds for one, other in zip(costs[name], costs[peer], strict=True))
+
+
+print(f"One sbatch script, median of {ROUNDS}")
+for name, found in costs.items():
+    seconds, megabytes = statistics.median(cost.seconds for cost in found), max(cost.megabytes for cost in found)
+    line = f"  {name:44}{seconds * 1000:6.0f} ms  {megabytes:4.0f} MB  {ratio(name, 'submitit'):5.2f} x submitit"
+    for peer in ("release", "release, ordinary exit") if name.startswith("checkout") else ():
+        line += f"  {ratio(name, name.replace('checkout', peer)):5.2f} x {peer}"
+    print(line)
