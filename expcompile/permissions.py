@@ -39,7 +39,8 @@ def private_values(experiments: Sequence[ResolvedConfig]) -> list[str]:
         given += (f"{path[-1]}={node.text}" for path, node in nodes if isinstance(node, Scalar))
     names = {name for one in experiments for name in (*one.env_read, *job_variables(one))}
     typed, values = " ".join(given), {text.partition("=")[2] for text in given}
-    for name, value in os.environ.items() if given else ():
+    exported = dict(os.environ) if given else {}
+    for name, value in exported.items():
         if len(value) > 3 and value in typed and (len(value) > 7 or names_secret(name)):  # `train` may be chance
             names.update(name for text in given if value in text and not is_plain(text.partition("=")[2]))
     # Anyone can see these in the queue, or in the run's path.
@@ -49,7 +50,7 @@ def private_values(experiments: Sequence[ResolvedConfig]) -> list[str]:
         for name in names
         if is_private(name, value := os.environ.get(name, "")) and not any(value in str(text) for text in public)
     }
-    found.update(f"${name}" for name, value in os.environ.items() if value in values and is_surely_secret(name))
+    found.update(f"${name}" for name, value in exported.items() if value in values and is_surely_secret(name))
     return [*sorted(found), *["a password or token that was typed"] * holds_secret(typed)]
 
 

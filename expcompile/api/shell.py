@@ -16,7 +16,7 @@ from expcompile.permissions import closed_for
 from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.launch.environment import SetUp
 from expcompile.plan.launch.launch_plan import LaunchPlan
-from expcompile.plan.launch.shell_functions import plan_body
+from expcompile.plan.launch.shell_functions import Body
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.rehearsal.one_node import on_one_node
 from expcompile.runs.preflight import build_environments
@@ -58,7 +58,7 @@ def open_shell(experiment: Experiment, alloc: bool = False, stage: str | None = 
     if chosen.stage and chosen.stage.workers:
         values = {"EXPCOMPILE_WORKER_ID": "0", "EXPCOMPILE_WORKER_COUNT": str(chosen.stage.workers)}
         values["EXPCOMPILE_WORKER_GPU"] = ",".join(map(str, range(chosen.gpus)))
-    body = plan_body(plan, launch_plan, False, False, None)
+    body = Body(plan, launch_plan, False, False, None)
     folder = _new_folder(plan)
     variables = values | {f"EXPCOMPILE_{name}_DIR": folder for name in ("RUN", "UNIT", "SWEEP")}
     script = render(

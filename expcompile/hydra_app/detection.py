@@ -66,14 +66,15 @@ def inspect_source(source: Path | None, workdir: Path | None = None) -> HydraApp
         return None
     workdir = workdir or Path.cwd()
     speaks_of_hydra = (re.search("hydra|config_name", other.text) for other in program_modules(source, workdir))
-    if len(module.text) > _SHORT and not any(speaks_of_hydra):
+    if "import" not in module.text or (len(module.text) > _SHORT and not any(speaks_of_hydra)):
         return None
-    from expcompile.hydra_app.config_store import read_store
     from expcompile.hydra_app.decorator import find_decorator
 
     decorator = find_decorator(module, [source.parent, *import_places("", workdir), source.parent.parent])
     if decorator is None:
         return None
+    from expcompile.hydra_app.config_store import read_store
+
     given, task_file, call_file = decorator
     path, name = _strings(given.get("config_path")), _strings(given.get("config_name"))
     if "config_path" not in given and "version_base" not in given:

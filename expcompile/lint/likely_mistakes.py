@@ -144,7 +144,7 @@ def _accelerator(section: Node | None) -> str | None:
 
 def _count_keys(content: Map, layout: ProcessLayout) -> Iterator[tuple[KeyPath, Node]]:
     for path, section in walk(content.without("hydra")):
-        if not (isinstance(section, Map) and (keys := _COUNTS & section.entries.keys())):
+        if not (isinstance(section, Map) and (keys := _COUNTS.intersection(section.entries))):
             continue
         if path and not (path[-1] in _ABOUT_LAUNCHING or str(path[-1]).startswith(("distributed", "pl_trainer"))):
             continue

@@ -12,7 +12,6 @@ from expcompile.resolve.layers import file_layers, stack
 from expcompile.resolve.program import FoundProgram, find_program, modules_of
 from expcompile.resolve.required_paths import NeededPath, needed_paths, placeholders
 from expcompile.resolve.standalone_content import Filler
-from expcompile.settings import train_args
 from expcompile.settings.check_names import skipped_by_the_shell
 from expcompile.settings.experiment_file import Document, override_location
 from expcompile.settings.field_types import Reader, Text
@@ -27,7 +26,6 @@ from expcompile.settings.secrets import (
     left_to_hydra,
 )
 from expcompile.sites.profiles import SiteProfile
-from expcompile.source.frameworks import recognise
 from expcompile.yaml.nodes import Map, dotted, strings
 from expcompile.yaml.words import Word, expanded, variables
 
@@ -78,6 +76,8 @@ def resolve(document: Document, provided: Mapping[str, Word] | None = None) -> R
 
 def framework_of(config: ResolvedConfig) -> str:
     """`lightning`, `fabric`, `transformers`, or nothing. It reads files, so ask only where the answer matters."""
+    from expcompile.source.frameworks import recognise
+
     composed = config.hydra.composed if config.hydra else None
     return recognise(modules_of(config.program, config.settings.launch.command), composed)
 
@@ -85,7 +85,9 @@ def framework_of(config: ResolvedConfig) -> str:
 def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
     warnings = list(given.warnings)
     document = given
-    if old_form := train_args.applies(given):  # its content stands for meta keys
+    if old_form := given.has_train_args_form:
+        from expcompile.settings import train_args
+
         own = file_layers(given, provided)
         if own.problems:
             raise ConfigError(*own.problems)
@@ -195,10 +197,11 @@ def _output_dir(settings: Settings, workdir: Word, origins: dict[str, Location])
     if not settings.name.strip():
         raise bad_input("bad-value", "`name` is empty", origins.get("name"), "Give a name, or remove the key.")
     given = os.path.expanduser(settings.launch.output_dir)
-    if not os.path.isabs(given) and (unset := re.search(r"\$\{(\w+)\}", expanded(workdir))):
+    folder = expanded(workdir)
+    if not os.path.isabs(given) and "${" in folder and (unset := re.search(r"\$\{(\w+)\}", folder)):
         message = f"`{unset[1]}` is not set, and the output folder is relative to `workdir`"
         raise bad_input("unset-variable", message, origins.get("launch.workdir"), "Export it, or set `output_dir`.")
-    return os.path.abspath(os.path.join(expanded(workdir), given))
+    return os.path.abspath(os.path.join(folder, given))
 
 
 def _with_wrapper_hint(problem: Problem, document: Document) -> Problem:

@@ -10,7 +10,7 @@ from expcompile.permissions import closed_for
 from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.preflight_checks import Check
-from expcompile.plan.launch.shell_functions import early_entry, plan_body
+from expcompile.plan.launch.shell_functions import Body, early_entry
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.planner import local_job_script, slurm_job_scripts
 from expcompile.plan.tasks import Task, array_range, arrays_of, table
@@ -91,7 +91,7 @@ def _layout(
     for one in each:
         shared = view.shared_exports if (view := stages.get(one.id)) else None
         is_pinned = shared is not None or (dispatches and plan.is_swept) if view else dispatches or job.pack > 1
-        bodies.append(plan_body(plan, view.launch_plan if view else one, dispatches, is_pinned, shared, samples))
+        bodies.append(Body(plan, view.launch_plan if view else one, dispatches, is_pinned, shared, samples))
     # A user's blocks may count on being in a function, and on the full bookkeeping.
     can_be_flat = not (plan.table_rows or templates or dispatches)
     recovers = any(one.config.settings.launch.recovers for one in each)

@@ -46,6 +46,13 @@ class Document(NamedTuple):
         """Where the meta keys stand, as interpolations and overrides name them."""
         return (WRAPPER,) if self.wrapped else ()
 
+    @property
+    def has_train_args_form(self) -> bool:
+        """Then its content stands for meta keys, and train_args.py translates it."""
+        keys = self.content.entries.keys()
+        is_only = bool(keys) and keys <= {"train_args", "entrypoint", "extra_env", "preflight_files"}
+        return is_only and "config_style" not in self.meta.section("launch").entries
+
     def folder_of(self, at: Location) -> Path:
         """Where a relative path written at `at` starts. A site's default or an override speaks for this file."""
         is_other_file = at.origin == "file" and at.line and at.file != self.file

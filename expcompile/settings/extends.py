@@ -107,7 +107,7 @@ def _as_one_file(document: Document, written: str) -> bytes:
         is_name = "site" in dotted(path).split(".")[-2:] and not re.search(r"/|\.ya?ml$", node.text)
         if re.fullmatch(_FROM_THE_FILE, dotted(path)) and not is_name:
             meta = with_value(meta, path, _from_folder(document.folder, document.folder_of(node.at), node))
-    if (script := find(content, ("entrypoint", "script"))) and train_args.applies(document):
+    if (script := find(content, ("entrypoint", "script"))) and document.has_train_args_form:
         content = with_value(
             content,
             ("entrypoint", "script"),

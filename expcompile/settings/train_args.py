@@ -24,14 +24,8 @@ from expcompile.yaml.nodes import (
 )
 from expcompile.yaml.words import word
 
-KEYS = ("train_args", "entrypoint", "extra_env", "preflight_files")
 _PATH_ARGS = ("train_file", "valid_file", "test_file", "statistics_file", "foundation_model", "pt_train_file")
 _ENTRYPOINT_KEYS = ("script", "args", "data_files")
-
-
-def applies(document: Document) -> bool:
-    keys = document.content.entries.keys()
-    return bool(keys) and keys <= set(KEYS) and "config_style" not in document.meta.section("launch").entries
 
 
 def translate(document: Document, content: Map, name: str, references: References) -> Map:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,7 +21,6 @@ from expcompile.yaml.reader import parse, parse_mapping
 
 BUNDLED = Path(__file__).parent
 PROJECT_FOLDER = ".expcompile"
-_MATCH_BLOCK = re.compile(r"(?m)^match:.*(?:\n(?:[ #].*)?$)*")
 _ADDED_UP = ("modules", "srun_options", "rank_srun_options")
 
 
@@ -100,7 +100,10 @@ def _with_ancestors(path: Path, start: Path, seen: tuple[Path, ...] = ()) -> Map
 
 
 def load_profile(name: str, start: Path, at: Location | None = None, reason: str = "") -> SiteProfile:
-    path = _locate(name, start, at)
+    return _load(_locate(name, start, at), start, reason)
+
+
+def _load(path: Path, start: Path, reason: str) -> SiteProfile:
     tree = _with_ancestors(path, start)
     return SiteProfile(path.stem, path, Reader(References()).checked(Record(Site), tree, "", ()), tree, reason)
 
@@ -120,20 +123,22 @@ def choose_profile(given: str | None, named: tuple[str, Location] | None, partit
                 raise bad_input("syntax", "expected `key: value` lines", Location(file), "Write `site: NAME`.")
             if isinstance(settings, Map) and (node := settings.entries.get("site")) and not is_null(node):
                 return load_profile(Text().scalar(node, "site").text, start, node.at, f"{file} names it")
-    for path in profile_files(start):
-        if reason := _why_it_matches(path, partition):
-            return load_profile(path.stem, start, reason=reason)
-    return load_profile("generic", start, reason="no other profile was named or matches")
+    files = list(profile_files(start))
+    reasons = ((path.stem.lower(), reason) for path in files if (reason := _why_it_matches(path, partition)))
+    name, reason = next(reasons, ("generic", "no other profile was named or matches"))
+    return _load(next(path for path in files if path.stem.lower() == name), start, reason)
 
 
 def _match_rule(path: Path) -> Match:
     """Every compile reads this of every profile, so the rest is parsed only where the rule cannot be cut out."""
     text = read_text(str(path))
-    block = _MATCH_BLOCK.search(text)
-    if not block and not re.search(r"match['\"]? *:", text):
+    before, key, after = f"\n{text}".partition("\nmatch:")
+    if not key and not ("match" in text and re.search(r"match['\"]? *:", text)):
         return Match()
+    first, *others = after.split("\n")
+    block = "\n".join([f"match:{first}", *takewhile(lambda line: line[:1] in " #", others)])
     try:
-        tree = _parse("\n" * text.count("\n", 0, block.start()) + block[0] if block else text, path)
+        tree = _parse("\n" * before.count("\n") + block if key else text, path)
     except ConfigError:
         tree = _parse(text, path)  # it may use an anchor from further up
     rule = tree.entries.get("match")

@@ -24,7 +24,7 @@ def recognise(modules: Iterable[Module], config: Map | None = None) -> str:
     A mere import counts only in the file that is started: a shared module may serve other programs too.
     """
     for index, module in enumerate(modules):
-        if re.search(r"Trainer|LightningCLI|Fabric", module.text):
+        if any(name in module.text for name in ("Trainer", "LightningCLI", "Fabric")):
             bases = [base for node in module.nodes if isinstance(node, ast.ClassDef) for base in node.bases]
             used = map(module.full_name, (*(call.func for call in module.calls), *bases))
             for name in (*used, *(() if index else module.imported.values())):

@@ -69,7 +69,7 @@ class Module:
     def import_names(self) -> list[str]:
         """Every module that an import line may name, with the dots of a relative one."""
         names: list[str] = []
-        for origin, bracketed, listed, plain in re.findall(_IMPORT, self.text):
+        for origin, bracketed, listed, plain in re.findall(_IMPORT, self.text) if "import" in self.text else ():
             items = re.findall(r"(?:^|,)\s*([\w.]+)", re.sub(r"#.*", "", bracketed or listed or plain))
             names += [origin, *(f"{origin.removesuffix('.')}.{item}" for item in items)] if origin else items
         return names
@@ -87,7 +87,7 @@ def read_module(path: Path | None) -> Module | None:
 
 @lru_cache(maxsize=4 * _MOST_MODULES)
 def _read(path: Path, *version: int) -> Module:
-    return Module(path, path.read_text(encoding="utf-8-sig", errors="replace"))
+    return Module(path, path.read_text(encoding="utf-8", errors="replace").removeprefix("\ufeff"))
 
 
 def program_modules(entry: Path | None, workdir: Path) -> Iterator[Module]:

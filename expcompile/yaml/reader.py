@@ -19,9 +19,8 @@ _TAG = "tag:yaml.org,2002:"
 _RESOLVER = yaml.resolver.Resolver()
 _CONSTRUCTOR = yaml.constructor.SafeConstructor()
 _LONGEST_NUMBER = 4000
-_DECIMAL = re.compile(r"-?(?:0|[1-9][0-9]*)(\.[0-9]+)?")
 # OmegaConf reads these as floats, though PyYAML wants a dot and a signed exponent.
-_EXPONENT = re.compile(r"[-+]?[0-9]+(_[0-9]+)*(\.[0-9_]*)?[eE][-+]?[0-9]+")
+_EXPONENT = r"[-+]?[0-9]+(_[0-9]+)*(\.[0-9_]*)?[eE][-+]?[0-9]+"
 # What an input method or a web page puts in place of `: ` after a key, or of indentation.
 _LOOKALIKE = r" *(?:- +)?(?:[\w.-]+ *(?:(：)|:([\xa0\u3000]))|([\xa0\u3000]))"
 _WITHOUT_COLON = r"(?!.*:(?: |$)) *(\w[\w./-]*).*"
@@ -33,11 +32,11 @@ def plain_value(text: str) -> Any:
     """The value of an unquoted scalar."""
     if len(text) > _LONGEST_NUMBER or text.endswith("\n") or text[:1] not in _RESOLVER.yaml_implicit_resolvers:
         return text
-    if match := _DECIMAL.fullmatch(text):
-        return float(text) if match[1] else int(text)
-    if _EXPONENT.fullmatch(text):
-        return float(text.replace("_", ""))
+    if text.isascii() and text.isdecimal() and text[0] != "0":  # as most numbers are
+        return int(text)
     kind = _RESOLVER.resolve(yaml.ScalarNode, text, (True, False)).removeprefix(_TAG)  # type: ignore[no-untyped-call]
+    if kind == "str" and text[-1:].isdecimal() and "e" in text.lower() and re.fullmatch(_EXPONENT, text):
+        return float(text.replace("_", ""))
     try:
         return _construct(kind, text) if kind in ("null", "bool", "int", "float") else text
     except ValueError:

@@ -3,6 +3,7 @@
 import base64
 import math
 import re
+import string
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ from expcompile.yaml.nodes import BOOLEAN_WORDS, KEYWORDS, Map, Node, Scalar, Se
 from expcompile.yaml.reader import plain_value
 from expcompile.yaml.words import Part, Word, word
 
-_PLAIN = re.compile(r"[A-Za-z_/][A-Za-z0-9_./-]*")
+_PLAIN_START = f"{string.ascii_letters}_/"
+_PLAIN = f"{_PLAIN_START}{string.digits}.-"
 _NEEDS_ESCAPE = '["\\\\\x00-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff\ud800-\udfff]'
 _ESCAPES = {'"': '\\"', "\\": "\\\\", "\n": "\\n", "\t": "\\t"}
 _LONGEST_SIMPLE_KEY = 1000
@@ -107,7 +109,8 @@ def scalar(value: Any, typed: str = "") -> str:
     """One value. A number keeps the spelling in `typed`, if that means the same in YAML."""
     if isinstance(value, str):
         # OmegaConf's own writer treats `y` and `n` as booleans.
-        is_plain = _PLAIN.fullmatch(value) and plain_value(value) == value and value not in "yYnN"
+        is_word = value not in "yYnN" and value[0] in _PLAIN_START and not value.strip(_PLAIN)
+        is_plain = is_word and plain_value(value) == value
         return value if is_plain else _quoted(value)
     if value is None or isinstance(value, bool):
         return KEYWORDS[value]

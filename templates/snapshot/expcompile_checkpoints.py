@@ -89,7 +89,9 @@ class Checkpoint:
         _saved[self.name] = self
         owner = {"run": _run(), "task": _task(), "work": _work(), "program": _program(), "asks": _digest(asks)}
         owner.update(lengths=values.lengths(), values=_digest(values.apart_from_lengths(_run())))
-        owner.update(words=_digest(values.apart_from_numbers(_run())), by_trainer=bool(trainers), holds=holds, over=over)
+        owner.update(
+            words=_digest(values.apart_from_numbers(_run())), by_trainer=bool(trainers), holds=holds, over=over
+        )
         os.makedirs(os.path.dirname(self._entry), 0o700, exist_ok=True)
         draft = f"{self._entry}.{os.urandom(4).hex()}"
         task.write(draft, json.dumps(owner))

@@ -40,20 +40,32 @@ class LaunchCommand(NamedTuple):
         return RANK_SCRIPT in (*self.logged, *(value for _, value in self.exports))
 
 
-class _Request(NamedTuple):
+class _Request:
     """The settings that shape the command, with the variables that differ between ranks written out."""
 
-    layout: ProcessLayout
-    program: ProgramCommand
-    python: Word
-    prefix: list[Word]
-    options: list[Word]  # the user's, for the launcher
-    wrapper: list[Word]
-    variables: dict[str, Word]  # set in each rank
-    mask: str | None
-    gpus: int
-    written: list[str]  # the variables that the file sets
-    resumes: bool  # the rank script may add arguments
+    def __init__(
+        self, config: ResolvedConfig, layout: ProcessLayout, program: ProgramCommand, environment: Environment
+    ) -> None:
+        launch = config.settings.launch
+        # Defaults, so that one file, with `${RANK}` in its wrapper, runs as one process too.
+        counts = {"LOCAL_WORLD_SIZE": layout.processes_per_node}  # which deepspeed does not set
+        counts |= {"RANK": 0, "LOCAL_RANK": 0, "WORLD_SIZE": 1} if layout.processes == 1 else {}
+        is_set = layout.launcher in ("srun", "torchrun")
+        known = {} if is_set else {name: word(Var(name, word(str(count)))) for name, count in counts.items()}
+        self.variables = {name: inlined(value, known) for name, value in environment.per_rank.items()}  # of each rank
+
+        def written_out(values: Iterable[Word]) -> list[Word]:
+            return [inlined(value, known | self.variables) for value in values]
+
+        self.layout, self.python, self.mask, self.gpus = layout, launch.python, environment.mask, launch.num_gpus
+        self.program = program._replace(target=written_out(program.target), arguments=written_out(program.arguments))
+        self.prefix, self.wrapper = written_out(launch.prefix), written_out(launch.wrapper)
+        self.options = written_out(launch.launcher_args)  # the user's, for the launcher
+        self.resumes = bool(launch.resume)  # the rank script may add arguments
+        self.written = [name for name, value in config.settings.env.vars.items() if value is not None]  # in the file
+        self.written += [f"NCCL_{key.upper().removeprefix('NCCL_')}" for key in config.settings.nccl]
+        if layout.nodes == 1 and layout.launcher in ("accelerate", "deepspeed") and "MASTER_ADDR" in self.written:
+            self.variables["MASTER_ADDR"] = word(_ADDRESS)  # they would give 127.0.0.1
 
     @property
     def rank(self) -> list[Word]:
@@ -89,34 +101,7 @@ def plan_launch(
     config: ResolvedConfig, layout: ProcessLayout, program: ProgramCommand, environment: Environment
 ) -> LaunchCommand:
     launch = config.settings.launch
-    # Defaults, so that one file, with `${RANK}` in its wrapper, runs as one process too.
-    counts = {"LOCAL_WORLD_SIZE": layout.processes_per_node}  # which deepspeed does not set
-    counts |= {"RANK": 0, "LOCAL_RANK": 0, "WORLD_SIZE": 1} if layout.processes == 1 else {}
-    is_set = layout.launcher in ("srun", "torchrun")
-    known = {} if is_set else {name: word(Var(name, word(str(count)))) for name, count in counts.items()}
-    variables = {name: inlined(value, known) for name, value in environment.per_rank.items()}
-    written = [name for name, value in config.settings.env.vars.items() if value is not None]
-    written += [f"NCCL_{key.upper().removeprefix('NCCL_')}" for key in config.settings.nccl]
-
-    def written_out(values: Iterable[Word]) -> list[Word]:
-        return [inlined(value, known | variables) for value in values]
-
-    request = _Request(
-        layout=layout,
-        program=program._replace(target=written_out(program.target), arguments=written_out(program.arguments)),
-        python=launch.python,
-        prefix=written_out(launch.prefix),
-        options=written_out(launch.launcher_args),
-        wrapper=written_out(launch.wrapper),
-        variables=variables,
-        mask=environment.mask,
-        gpus=launch.num_gpus,
-        written=written,
-        resumes=bool(launch.resume),
-    )
-    if layout.nodes == 1 and layout.launcher in ("accelerate", "deepspeed") and "MASTER_ADDR" in written:
-        request = request._replace(variables=variables | {"MASTER_ADDR": word(_ADDRESS)})  # they would give 127.0.0.1
-    planned = _LAUNCHERS[layout.launcher](request)
+    planned = _LAUNCHERS[layout.launcher](_Request(config, layout, program, environment))
     # The rank script passes on a warning or a checkpoint, and keeps each start's output apart.
     if (launch.requeue or launch.recovers) and not planned.logs_ranks:
         return planned._replace(logged=[RANK_SCRIPT, *planned.logged])
@@ -233,7 +218,7 @@ def _deepspeed(request: _Request) -> LaunchCommand:
         ]
     if request.mask:  # deepspeed replaces the mask with 0..n-1, which may be someone else's GPUs
         given = word(Var(request.mask, word(",".join(map(str, range(request.gpus))))))
-        request = request._replace(variables={request.mask: given} | request.variables)
+        request.variables = {request.mask: given} | request.variables
     # `--` would get past only the first of deepspeed's two parsers.
     hidden = [
         word(Expression("--"), str(item[0])[2:], *item[1:]) if _abbreviates(item, _DEEPSPEED_OPTIONS) else item

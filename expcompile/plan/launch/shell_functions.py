@@ -32,55 +32,42 @@ class Preflight(NamedTuple):
     call: Call | None  # None if the script's own shell runs it
 
 
-class Body(NamedTuple):
-    launch_plan: LaunchPlan
-    exports: Exports
-    worker_exports: Exports  # made after `exports`, by each of a stage's workers
-    is_pinned: bool  # to GPUs that are chosen when it starts
-    waits_for_gpus: bool  # itself, since no dispatcher has started it
-    config_files: list[str]  # that it writes in its task's folder
-    entry: "Entry | None"
-    preflights: list[Preflight]
-    task: Call | None  # None if the script's own shell starts the launcher
-    requeue_signals: list[str]
-    sampler: str  # the call that starts to sample its GPUs, if any; `task` makes it where there is an srun
-    recovery: list[tuple[str, list[Word]]]  # the calls for its watchdog and its checkpoint
+class Body:
+    """What the templates need of one launch. `shared_exports` is how many a stage makes once for all its workers."""
 
+    def __init__(
+        self,
+        plan: Plan,
+        launch_plan: LaunchPlan,
+        dispatches: bool,
+        is_pinned: bool,
+        shared_exports: int | None,
+        samples: bool = False,
+    ) -> None:
+        environment, stage = launch_plan.environment, launch_plan.stage
+        self.launch_plan = launch_plan
+        split = len(environment.exports) if shared_exports is None else shared_exports
+        unwanted = (environment.mask, environment.default_mask) if is_pinned else None
+        self.exports = [pair for pair in environment.exports[:split] if pair != unwanted]
+        self.exports += _for_the_hook(plan, launch_plan)
+        self.worker_exports = environment.exports[split:]  # made after `exports`, by each of a stage's workers
+        self.is_pinned = is_pinned and environment.mask is not None  # to GPUs that are chosen when it starts
+        # It waits by itself where no dispatcher has started it.
+        self.waits_for_gpus = dispatches and not (plan.is_swept or launch_plan.srun or (stage and stage.workers))
+        self.config_files = ["hydra_config.yaml"] if launch_plan.config_text else []  # written in its task's folder
+        self.config_files += [f"conf/{launch_plan.hydra_file}"] if launch_plan.hydra_file else []
+        self.entry = _entry(plan, launch_plan)
+        self.preflights = _preflights(launch_plan, self.entry)
+        self.requeue_signals = _requeue_signals(launch_plan.config)
+        self.recovery = _recovery_calls(launch_plan)  # for its watchdog and its checkpoint
 
-def plan_body(
-    plan: Plan,
-    launch_plan: LaunchPlan,
-    dispatches: bool,
-    is_pinned: bool,
-    shared_exports: int | None,
-    samples: bool = False,
-) -> Body:
-    """`shared_exports` is how many of the exports a stage makes once for all its workers."""
-    environment, stage = launch_plan.environment, launch_plan.stage
-    split = len(environment.exports) if shared_exports is None else shared_exports
-    unwanted = (environment.mask, environment.default_mask) if is_pinned else None
-    entry = _entry(plan, launch_plan)
-    files = ["hydra_config.yaml"] if launch_plan.config_text else []
-    set_up = list(map(shown, (launch_plan.launch.set_up or [])[:1]))
-    task = _call(launch_plan, "task", set_up, launch_plan.srun, entry)
-    device = launch_plan.config.settings.launch.device
-    sampler = f"sample_usage {device} {launch_plan.gpus}" if samples and environment.mask else ""
-    if sampler and task and task.srun:
-        task = task._replace(code=f"{sampler} srun; {task.code}", functions=[*task.functions, *_SAMPLER])
-    return Body(
-        launch_plan=launch_plan,
-        exports=[pair for pair in environment.exports[:split] if pair != unwanted] + _for_the_hook(plan, launch_plan),
-        worker_exports=environment.exports[split:],
-        is_pinned=is_pinned and environment.mask is not None,
-        waits_for_gpus=dispatches and not (plan.is_swept or launch_plan.srun or (stage and stage.workers)),
-        config_files=[*files, f"conf/{launch_plan.hydra_file}"] if launch_plan.hydra_file else files,
-        entry=entry,
-        preflights=_preflights(launch_plan, entry),
-        task=task,
-        requeue_signals=_requeue_signals(launch_plan.config),
-        sampler=sampler,
-        recovery=_recovery_calls(launch_plan),
-    )
+        set_up = list(map(shown, (launch_plan.launch.set_up or [])[:1]))
+        task = _call(launch_plan, "task", set_up, launch_plan.srun, self.entry)
+        device = launch_plan.config.settings.launch.device
+        self.sampler = f"sample_usage {device} {launch_plan.gpus}" if samples and environment.mask else ""
+        if self.sampler and task and task.srun:
+            task = task._replace(code=f"{self.sampler} srun; {task.code}", functions=[*task.functions, *_SAMPLER])
+        self.task = task  # None if the script's own shell starts the launcher
 
 
 def _for_the_hook(plan: Plan, launch_plan: LaunchPlan) -> Exports:
