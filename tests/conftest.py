@@ -13,8 +13,8 @@ from project import LAB, ROOT, SHARED, Project
 
 def pytest_configure(config):
     gc.set_threshold(100_000)  # Hydra makes many small objects, and each full collection visits all of pytest's
-    # Under nohup or `&` these are ignored. Children inherit that, but not a handler.
-    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    # Under nohup, `&` or perf these are ignored. Children inherit that, but not a handler.
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGUSR2):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, lambda *_: None)
 

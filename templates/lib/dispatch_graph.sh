@@ -41,21 +41,23 @@ _graph_add() { # ROW: the table lists a task after those that it waits for
 }
 
 _graph_note_ends() {
-    local pid folder function fingerprint stage number followers
-    for pid in "${!_started[@]}"; do
-        [[ -z ${_run_name[pid]+set} ]] || continue
-        IFS=$'\t' read -r folder function fingerprint _ <<<"${_rows[_started[pid]]}"
-        stage=${_stages[_started[pid]]} _busy[$function]=$((${_busy[$function]} - 1))
-        unset '_started[pid]'
-        is_done "$EXPCOMPILE_RUN_DIR/$folder" "$fingerprint" || continue
-        _open[$stage]=$((${_open[$stage]} - 1))
-        [[ ${_open[$stage]} == 0 ]] || continue
-        IFS=' ' read -ra followers <<<"${_followers[$stage]-}"
-        for ((number = ${#followers[@]} - 1; number >= 0; number--)); do
-            ((--_waits[followers[number]])) || _next+=("${followers[number]}")
-        done
-    done
+    local pid
+    for pid in "${!_started[@]}"; do [[ ${_run_name[pid]+set} ]] || _graph_note_end "$pid"; done
     _run_why=''
+}
+
+_graph_note_end() { # PID
+    local pid=$1 folder function fingerprint stage number followers
+    IFS=$'\t' read -r folder function fingerprint _ <<<"${_rows[_started[pid]]}"
+    stage=${_stages[_started[pid]]} _busy[$function]=$((${_busy[$function]} - 1))
+    unset '_started[pid]'
+    is_done "$EXPCOMPILE_RUN_DIR/$folder" "$fingerprint" || return 0
+    _open[$stage]=$((${_open[$stage]} - 1))
+    [[ ${_open[$stage]} == 0 ]] || return 0
+    IFS=' ' read -ra followers <<<"${_followers[$stage]-}"
+    for ((number = ${#followers[@]} - 1; number >= 0; number--)); do
+        ((--_waits[followers[number]])) || _next+=("${followers[number]}")
+    done
 }
 
 _graph_has_news() { _graph_note_ends; ((${#_next[@]} || _first < ${#_ready[@]} || ${#_started[@]} == 0)); }

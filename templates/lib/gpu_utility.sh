@@ -5,6 +5,8 @@
 #   dispatch_finish                         wait for every point and sum up; 1 if any failed
 #   dispatch_stop [SECONDS]                 TERM the running points, and KILL what is left after 15 s
 #   gpu_readings                            INDEX FREE_MB TOTAL_MB UTIL for each GPU; N/A where unknown
+#
+# No loop here has `break` or `continue`: bash drops a trapped signal that comes during either, such as a cancel's.
 
 declare -F fail >/dev/null || fail() { printf 'error: %s\n' "$2" >&2; exit "$1"; }
 
@@ -52,17 +54,18 @@ _gpu_read() {
         if [[ $line =~ $row ]]; then
             id=${BASH_REMATCH[1]}
             _gpu_free[id]=${BASH_REMATCH[2]} _gpu_total[id]=${BASH_REMATCH[3]} _gpu_util[id]=${BASH_REMATCH[4]}
-            continue
+        elif [[ $line =~ $label ]]; then
+            id=${BASH_REMATCH[3]} && _gpu_free[id]=''
         fi
-        [[ $line =~ $label ]] && id=${BASH_REMATCH[3]} && _gpu_free[id]=''
-        [[ $id && ${line##*:} =~ $number ]] || continue
-        value=${BASH_REMATCH[1]}
-        [[ $line == *'(B):'* ]] && value=$((value >> 20))
-        case $line in
-            *'Total Memory ('* | *TOTAL_VRAM:*) _gpu_total[id]=$value ;;
-            *'Used Memory ('* | *USED_VRAM:*) used[id]=$value ;;
-            *'U use (%)'* | *GFX_ACTIVITY:*) _gpu_util[id]=$value ;;
-        esac
+        if [[ $id && ${line##*:} =~ $number ]]; then
+            value=${BASH_REMATCH[1]}
+            [[ $line == *'(B):'* ]] && value=$((value >> 20))
+            case $line in
+                *'Total Memory ('* | *TOTAL_VRAM:*) _gpu_total[id]=$value ;;
+                *'Used Memory ('* | *USED_VRAM:*) used[id]=$value ;;
+                *'U use (%)'* | *GFX_ACTIVITY:*) _gpu_util[id]=$value ;;
+            esac
+        fi
     done <<<"$text"
     for id in "${!used[@]}"; do _gpu_free[id]=${_gpu_total[id]:+$((_gpu_total[id] - used[id]))}; done
     ((${#_gpu_free[@]})) && return 0
@@ -109,10 +112,10 @@ _load_of_user() {
 
 # Use in hundredths of a percent. CPU use is counted since the last sample, so no point sleeps for it.
 _load_read() {
-    local key kb total=1 available=1 t ticks idle mine IFS=' '
+    local key='' kb total=1 available=1 t ticks idle mine IFS=' '
     [[ -r $_load_proc/stat && -r $_load_proc/meminfo ]] || return 0
-    while read -r key kb _; do
-        case $key in MemTotal:) total=$kb available=$kb ;; MemAvailable:) available=$kb && break ;; esac
+    while [[ $key != MemAvailable: ]] && read -r key kb _; do
+        case $key in MemTotal:) total=$kb available=$kb ;; MemAvailable:) available=$kb ;; esac
     done <"$_load_proc/meminfo"
     _ram_all=$((10000 * (total - available) / total))
     read -ra t <"$_load_proc/stat"
@@ -315,20 +318,22 @@ _run_progress() {
 }
 
 _run_reap() {
-    local pid id status IFS=,
-    for pid in "${!_run_name[@]}"; do
-        kill -0 "$pid" 2>/dev/null && continue
-        wait "$pid" && status=0 || status=$?
-        if ((status == 137)) && declare -F await_keeper >/dev/null; then # a point keeps its place while its program runs
-            outlives_script "${_run_log[pid]%/*}" && continue
-            await_keeper "${_run_log[pid]%/*}" 137 && status=0
-        fi
-        ((status == 0)) || _run_failed+=("${_run_name[pid]} failed with exit status $status; log: ${_run_log[pid]}")
-        for id in ${_run_gpus[pid]}; do _gpu_points[id]=$((_gpu_points[id] - 1)); done
-        unset '_run_name[pid]' '_run_log[pid]' '_run_gpus[pid]'
-        _run_done=$((_run_done + 1))
-    done
+    local pid
+    for pid in "${!_run_name[@]}"; do kill -0 "$pid" 2>/dev/null || _run_note_end "$pid"; done
     _run_progress
+}
+
+_run_note_end() { # PID
+    local pid=$1 id status IFS=,
+    wait "$pid" && status=0 || status=$?
+    if ((status == 137)) && declare -F await_keeper >/dev/null; then # a point keeps its place while its program runs
+        outlives_script "${_run_log[pid]%/*}" && return
+        await_keeper "${_run_log[pid]%/*}" 137 && status=0
+    fi
+    ((status == 0)) || _run_failed+=("${_run_name[pid]} failed with exit status $status; log: ${_run_log[pid]}")
+    for id in ${_run_gpus[pid]}; do _gpu_points[id]=$((_gpu_points[id] - 1)); done
+    unset '_run_name[pid]' '_run_log[pid]' '_run_gpus[pid]'
+    _run_done=$((_run_done + 1))
 }
 
 # Tries a check until it passes: quickly at first, so that short points are not paced by the poll.
@@ -436,13 +441,14 @@ _run_survey() {
     while ((known < ${#ours[@]})); do
         known=${#ours[@]} alive=() strays=()
         for file in /proc/[0-9]*/stat; do
-            read -r line <"$file" || continue
+            read -r line <"$file" || line=''
             # shellcheck disable=SC2086 # state, parent, group, ...
             set -- ${line##*) }
             pid=${line%% *}
-            [[ $# -gt 3 && $1 != Z && ${ours[pid]-}${ours[$2]-}${ours[$3]-} ]] || continue
-            ours[pid]=1 alive+=("$pid")
-            [[ ${_run_name[$3]+set} ]] || strays+=("$pid")
+            if [[ $# -gt 3 && $1 != Z && ${ours[pid]-}${ours[$2]-}${ours[$3]-} ]]; then
+                ours[pid]=1 alive+=("$pid")
+                [[ ${_run_name[$3]+set} ]] || strays+=("$pid")
+            fi
         done
     done
 }

@@ -486,6 +486,15 @@ def test_cpu_slots(machine, case):
     assert sweep.said.count("running on") == 1
 
 
+@pytest.mark.parametrize(
+    "name", ["gpu_utility", "dispatch_points", "dispatch_graph", "dispatch_workers", "lanes", "pack"]
+)
+def test_no_loop_that_waits_can_drop_a_signal(name):
+    """bash skips the trap of a signal that comes during `break` or `continue`. No test can aim at that moment."""
+    code = re.sub(r"(?m)^#.*|(?s:awk .*?'.*?')", "", LIBRARY.with_name(f"{name}.sh").read_text())
+    assert re.findall(r".*\b(?:break|continue)\b", code) == []
+
+
 def test_there_is_a_cpu_slot_for_each_core(machine):
     cores = len(os.sched_getaffinity(0))
     names = [f"p{n}" for n in range(cores + 1)]
