@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from project import LAB, ROOT, SHARED, Project
+from project import LAB, ROOT, SHARED, Project, new_cache
 
 
 def pytest_configure(config):
@@ -91,7 +91,7 @@ def project(tmp_path, monkeypatch):
 def dry_start(own_environment, monkeypatch, tmp_path_factory):
     """Leaves the dry start on, as it is for users."""
     monkeypatch.delenv("EXPCOMPILE_SKIP_CHECKS")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("XDG_CACHE_HOME", new_cache(tmp_path_factory))
 
 
 @pytest.fixture

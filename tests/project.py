@@ -38,6 +38,15 @@ def until(condition, seconds=120):
     return value
 
 
+def new_cache(tmp_path_factory):
+    """For XDG_CACHE_HOME. It shares only the preloaded library, which takes half a second to compile."""
+    folder, built = tmp_path_factory.mktemp("cache"), tmp_path_factory.getbasetemp() / "preload"
+    built.mkdir(exist_ok=True)
+    (folder / "expcompile").mkdir()
+    (folder / "expcompile/preload").symlink_to(built)
+    return str(folder)
+
+
 def sample(cases, step):
     """Every `step`th of many cases of one shape. EXPCOMPILE_TEST_ALL_CASES=1 gives them all."""
     return cases[:: 1 if os.environ.get("EXPCOMPILE_TEST_ALL_CASES") else step]

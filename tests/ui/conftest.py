@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import pytest
 from browsing import CHROMIUM
-from project import LAB, ROOT, Project
+from project import LAB, ROOT, Project, new_cache
 
 # The browser can reach nothing but loopback, where the test's own server is.
 CHROMIUM_FLAGS = [
@@ -85,7 +85,7 @@ def served(kept, need, tmp_path_factory, monkeypatch):
     if not kept.server:
         kept.project = project = Project(tmp_path_factory.mktemp("served"))
         project.write(".streamlit/config.toml", '[server]\naddress = "127.0.0.2"\n[browser]\ngatherUsageStats = true\n')
-        env = os.environ | {"EXPCOMPILE_SKIP_CHECKS": "", "XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache"))}
+        env = os.environ | {"EXPCOMPILE_SKIP_CHECKS": "", "XDG_CACHE_HOME": new_cache(tmp_path_factory)}
         env |= {"PATH": f"{ROOT}/tests/stand_ins:{env['PATH']}", "STAND_IN_GPUS": str(project.write("gpus.txt", ""))}
         env |= {"SLURM_CONF": str(LAB / "slurm.conf")} if (LAB / "slurm.conf").exists() else {}
         kept.server = Server(project, env=env)
