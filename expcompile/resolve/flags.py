@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 from expcompile.errors import Problem, bad_input, warning
@@ -13,9 +14,10 @@ from expcompile.settings.field_types import JobText, Reader, References
 from expcompile.settings.interpolation import NeedsValue
 from expcompile.settings.meta_keys import Launch
 from expcompile.source.modules import read_module
+from expcompile.source.own_parsing import other_program, python_that_reads_argv
 from expcompile.source.parsers import Option, Parser, Words, bare_flag
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, children, dotted, is_null, to_python
-from expcompile.yaml.words import Part, Var, Word, literal, word, words
+from expcompile.yaml.words import Part, Var, Word, expanded, literal, word, words
 
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 _LISTS = {"jsonargparse": "json", "fire": "python", "typer": "repeated", "absl": "commas"}
@@ -28,6 +30,7 @@ _NAME_THE_PARSER = (
     "If the program's default is false, set `launch.parser: plain`. "
     "If its switches take `true` or `false`, set `launch.parser: values`."
 )
+_OR_ITS_LIBRARY = "If it hands them to a Python parser, name that library there, such as `argparse`."
 
 
 class ProgramArguments(Arguments):
@@ -36,7 +39,7 @@ class ProgramArguments(Arguments):
     def __init__(
         self, program: FoundProgram, launch: Launch, answer: dict[str, Any], warnings: list[Problem], unsure: list[str]
     ) -> None:
-        self.program, self.warnings, self.unsure = program, warnings, unsure
+        self.program, self.command, self.warnings, self.unsure = program, launch.command, warnings, unsure
         self.parser = self.shown = Parser(modules_of(program, launch.command), launch.parser)
         self.switches = answer.get("switches", {}) if not launch.parser else {}
         if answer.get("parser") and not self.shown.library:
@@ -110,6 +113,13 @@ class ProgramArguments(Arguments):
         main = read_module(self.program.app.source)
         return not self.shown.library or not ((main and not main.nodes) or self.shown.may_leave_flags())
 
+    def _read_by_hand_in(self, flag: str) -> Path | None:
+        if self.parser.library:
+            return None
+        if modules := list(modules_of(self.program, self.command)):
+            return python_that_reads_argv(modules)
+        return other_program([*map(expanded, self.command)], Path(expanded(self.program.workdir)), flag)
+
     def switch(self, node: Node, name: str, flag: str, truth: bool, may_leave_out: bool = False) -> list[Word]:
         """A false for a flag that the source does not show is left to the dry start, where that can tell."""
         if (spelling := self._spelling(flag, truth)) is not None:
@@ -124,6 +134,9 @@ class ProgramArguments(Arguments):
                 message = f"{main.path} has a syntax error, or needs a newer Python, so `{flag}` cannot be looked up"
                 raise bad_input("unknown-switch", message, node.at, f"`expcompile check` shows it. {_NAME_THE_PARSER}")
             raise bad_input("unknown-switch", message, node.at, _NAME_THE_PARSER)
+        if not may_leave_out and (file := self._read_by_hand_in(flag)):
+            message = f"`{name}` is false, but {file.name} reads its arguments itself, so nothing shows how to say so"
+            raise bad_input("unknown-switch", message, node.at, f"{_NAME_THE_PARSER}\n{_OR_ITS_LIBRARY}")
         self.warnings.append(warning("unknown-switch", f"{message}, so it is left out", node.at, _NAME_THE_PARSER))
         self.unsure.append(flag)
         return []

@@ -244,7 +244,39 @@ def test_a_list_that_would_arrive_changed_is_refused(project, value, said):
     assert [(p.at.line, said in p.message) for p in check("e.yaml")] == [(3, True)]
 
 
+BY_HAND = {
+    "train.py": (
+        "python",
+        "import sys\nprint(sys.argv[2] if '--amp' in sys.argv else 'true')",
+    ),
+    "own.sh": ("bash", 'amp=true; [[ $1 != --amp ]] || amp=$2; echo "$amp"'),
+    "both.sh": ("bash", 'amp=true; case $1 in --amp) amp=$2; shift 2 ;; esac; python -c "print(\'$amp\')" "$@"'),
+    "own.pl": ("perl", 'print $ARGV[1] // "true", "\\n";'),
+}
+
+
+@pytest.mark.parametrize("name", BY_HAND)
+def test_a_false_for_a_program_that_reads_its_own_arguments_is_refused_until_it_is_spelt(project, name):
+    """Its default is true, so both points would run with true."""
+    runner, text = BY_HAND[name]
+    project.write(name, text)
+    project.write("e.yaml", f"launch: {{command: [{runner}, {name}], config_style: flags, num_gpus: 0}}\namp: true")
+    said = project.quick("run", "e.yaml", "-m", "amp=true,false", code=2).stderr
+    assert (f"{name} reads its arguments itself" in said, project.runs()) == (True, [])
+    assert project.cli("run", "e.yaml", "amp=false", "launch.parser=values").stdout == "false\n"
+
+
+def test_a_shell_script_that_hands_its_arguments_to_python_is_watched(project):
+    project.write("go.sh", '# --amp) is its own\nsrun python -m installed --amp-level 2 "$@"')
+    project.write("tool.sh", 'installed-train "$@"')
+    project.write("e.yaml", "launch: {command: [bash, go.sh], args: {amp: false}}")
+    for overrides in ([], ["launch.command=[bash,tool.sh]", "launch.parser=argparse"]):
+        assert "EXPCOMPILE_UNSURE=--amp" in project.quick("script", "e.yaml", *overrides).stdout
+
+
 def test_a_false_for_a_program_that_shows_no_parser_is_left_out_with_a_warning(project):
+    project.write("train.py", "import sys, installed, tool\nprint(sys.argv[0])\ninstalled.main(sys.argv[1:])")
+    project.write("tool.py", "import sys\nif __name__ == '__main__':\n    print(sys.argv[1])")
     assert arguments(project, "launch: {args: {amp: false, fast: true}}") == ["--fast"]
     assert [(p.code, p.severity) for p in check("e.yaml")] == [("unknown-switch", "warning")]
 
