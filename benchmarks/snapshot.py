@@ -1,4 +1,7 @@
-"""What the copy of the code adds to `submit`, in a project of source files beside many more data files."""
+"""What the copy of the code adds to `submit`, in a project of source files beside many more data files.
+
+The first copy is timed once, with an empty cache, so it includes compiling the preloaded library.
+"""
 
 import os
 import shutil
@@ -44,7 +47,8 @@ if not shutil.which("sbatch"):
     sys.exit("this needs the Slurm lab")
 for scale, rounds in ((1, 9), (10, 3)):
     print(f"{2000 * scale:,} source files beside {100_000 * scale:,} data files, median of {rounds}", flush=True)
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, tempfile.TemporaryDirectory() as cache:
+        os.environ["XDG_CACHE_HOME"] = cache
         try:
             make_project(Path(scratch), 2000 * scale, 100_000 * scale)
             measure(Path(scratch), rounds)
