@@ -66,7 +66,7 @@ def _trainers_folders(run: RunFolder, plan: Plan, clean: Collection[str], saved:
     They are given from the run folder. One that holds more than those tasks' own files is refused.
     """
     found, others = {}, {os.path.realpath(run.folder), os.path.realpath(expanded(plan.config.program.workdir))}
-    tasks: dict[str, list[Task]] = {}
+    tasks: dict[str, list[Task]] = {launch.id: [] for launch in plan.launch_plans}  # a search's may have no trial
     for task in plan.tasks:
         tasks.setdefault(task.launch_id, []).append(task)
     known = {name: value for name, value in os.environ.items() if not name.startswith("EXPCOMPILE_")}

@@ -105,6 +105,12 @@ def test_a_wrong_metric_stops_it_and_a_resume_with_the_right_one_loses_nothing(p
     assert [trial.value for trial in study_of(optuna, project.runs()[1]).trials] == [float(row[1]) for row in rows]
 
 
+def test_it_resumes_with_fewer_trials_than_kinds_of_value(project, started):
+    project.cli("run", "s.yaml", f"{KEY}.trials=1", f"{KEY}.space.y=[true, false, a]")
+    project.cli("run", "--resume", f"{KEY}.trials=2")
+    assert [row[0] for row in started()] == ["0001", "0002"]
+
+
 def test_a_losing_trial_is_stopped_and_is_not_run_again(project, started, optuna):
     project.write("do/0002", 'echo 1,50 >>"$metrics"; sleep 300')
     overrides = [f"{KEY}.trials=2", f"{KEY}.parallel=1", f"{KEY}.prune={{after_trials: 1, every: 0.1}}"]
