@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from expcompile.api.experiment import load
 from expcompile.api.rerun import plan_of
+from expcompile.diagnosis.safe_text import without_secrets
 from expcompile.files import read_text
 from expcompile.plan.plan import Plan
 from expcompile.runs import packages
@@ -117,4 +118,5 @@ def _patch(old: dict[str, str], new: dict[str, str]) -> Iterator[str]:
             yield f"changed: {name}"
         else:
             before, after = old[name].split("\n"), new[name].split("\n")
-            yield from difflib.unified_diff(before, after, fromfile=f"a/{name}", tofile=f"b/{name}", lineterm="")
+            lines = difflib.unified_diff(before, after, fromfile=f"a/{name}", tofile=f"b/{name}", lineterm="")
+            yield from (without_secrets(line, None) for line in lines)

@@ -13,7 +13,7 @@ from expcompile.settings.secrets import after_secret_keys, hide_secrets, is_priv
 _SECRET = (
     r"\b(?:hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|AKIA|eyJ)(?=[\w.-]{0,200}[A-Z0-9])[\w.-]{16,}"
     r"|(?<=://)[^/:@\s]*:[^@/\s]+(?=@)|(?<=://hooks\.)\S+|(?<=/webhooks/)\S+|(?<=Bearer )[\w.~+/=-]{12,}"
-    r"|(?i:(?<=token|ecret|sword|i_key|i-key|ature)|(?<=[?&]sig|[?&]key))(['\"]?(?:=|: )['\"]?)"
+    r"|(?i:(?<=token|ecret|sword|i_key|i-key|ature)|(?<=[?&]sig|[?&]key))(['\"]?(?:=|: )['\"]?| = ['\"])"
     r"(?=[\w.~+/%=-]{0,200}\d)(?!-?\d+\.\d+(?:e[-+]\d+)?\b)[\w.~+/%=-]{8,}"
 )
 _LONGEST_SECRET = 4096
