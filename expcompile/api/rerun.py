@@ -8,7 +8,6 @@ from expcompile.api.run import Run
 from expcompile.errors import Problem, UsageError
 from expcompile.permissions import closed_for
 from expcompile.plan.plan import Plan
-from expcompile.plan.planner import make_plan
 from expcompile.runs import packages, resume_plan
 from expcompile.runs.folder import RunFolder
 from expcompile.settings.experiment_file import from_bytes
@@ -35,13 +34,7 @@ def plan_of(run: RunFolder, overrides: Sequence[str] = (), multirun: bool = Fals
     code = record.snapshot if os.path.isdir(record.snapshot or "") else None
     document = resume_plan.in_its_folder(run, document)._replace(code=code or "")
     document = document._replace(site=resume_plan.site_of(run, document, overrides))
-    if record.sweeps[1:]:  # --resume added points
-        plan, resume = resume_plan.resumed_plan(run, (), document, overrides, multirun, None, None, False)
-        tasks = [task for task in plan.tasks if resume.chosen is None or task.folder in resume.chosen]
-        ids = {task.launch_id for task in tasks}
-        return plan._replace(tasks=tasks, launch_plans=[one for one in plan.launch_plans if one.id in ids])
-    everything = resume_plan.layered(record.overrides, overrides)
-    return make_plan(document, everything, multirun or bool(record.multirun), record.from_stage, record.only_stage)
+    return resume_plan.repeated_plan(run, document, overrides, multirun)
 
 
 def again(run: Run, overrides: Sequence[str] = (), multirun: bool = False) -> tuple[Experiment, list[str]]:

@@ -137,7 +137,7 @@ def resumed_plan(
 
         plan = continued(run, plan)
     notes = [f"{run.id} keeps its overrides: {' '.join(map(quote, kept))}"] if kept else []
-    plan = plan._replace(remembered={**plan.remembered, "overrides": everything})
+    plan = plan._replace(remembered={"overrides": everything, **plan.remembered})
     if record.format_1_scripts or record.format_1_fingerprints:
         from expcompile.runs.format_1 import with_stored_fingerprints
 
@@ -145,9 +145,18 @@ def resumed_plan(
     return plan, Resume(run, chosen, (*notes, *changed_variables(run, plan)), record.overrides)
 
 
+def repeated_plan(run: RunFolder, document: Document, overrides: Sequence[str], multirun: bool) -> Plan:
+    """For a new run. A value for a swept key takes the place of the run's points, and does not add to them."""
+    record = run.record
+    stages, is_swept = (record.from_stage, record.only_stage), multirun or record.kind in ("sweep", "study")
+    if is_swept and not record.search:
+        return _sweep(run, (), document, record.overrides, overrides, multirun, False, stages, adds=False)[0]
+    return make_plan(document, layered(record.overrides, overrides), multirun, *stages)
+
+
 def own_overrides(run: RunFolder, forget: Collection[str]) -> list[str]:
     own = run.record.overrides
-    keys = list(map(_key, own))
+    keys = [_key(override) for one in (own, *run.record.sweeps) for override in one]
     for key in (key for key in forget if _key(key) not in keys):
         hint = did_you_mean(key, keys, f"Its overrides are: {' '.join(map(quote, own)) or 'none'}.")
         raise UsageError(f"{run.id} has no override of `{key}` to forget. {hint}")
@@ -163,8 +172,13 @@ def layered(own: Sequence[str], new: Sequence[str]) -> list[str]:
         if old is None or (adds and override != old):
             result.append(override)  # Hydra merges a mapping into what is there, and skipped checks add up
             continue
-        result = _without(result, [_key(override)])
         was, now = (text.removesuffix(bare(text)) for text in (old, override))
+        if list(map(_key, new)).count(_key(override)) > 1:
+            result = _without(result, [_key(override)])
+            was = now
+        else:  # only the key's last override goes: `d=[1]` may need the `d=null` before it
+            del result[max(index for index, text in enumerate(result) if text == old)]
+            now = was if now == "+" and _key(override) in map(_key, result) else now
         if now == "~" and was == "+":
             continue  # the file has no such key to delete
         result.append((now if now in ("~", "++") else was.strip("~") or now * (was != "~")) + bare(override))
@@ -202,13 +216,13 @@ def _sweep(
     multirun: bool,
     force: bool,
     stages: tuple[str | None, str | None],
+    adds: bool = True,
 ) -> tuple[Plan, frozenset[str] | None]:
-    """The run's points, and those that the new overrides add. The record keeps each set of swept overrides."""
-    record, tasks = run.record, run.tasks()
-    values: dict[str, set[str]] = {}
-    for task in tasks:
-        for cell in re.split(r" (?=[^\s=]+=)", task.label):
-            values.setdefault(_key(cell), set()).add(cell)
+    """The run's points, and those that the new overrides add.
+
+    The record keeps each set of swept overrides. Its `overrides` say what a set gets for a key that only others have.
+    """
+    record, tasks, values = run.record, run.tasks(), swept_values(run)
     sweep = document.meta.section("launch").section("sweep")
     in_file = [".".join(bare(str(key)) for key in path) for path, _ in walk(sweep.without("max_parallel", "pack"))]
     was_multirun = not sweep.entries or any(_key(override) in values for override in own)  # if the record does not say
@@ -222,34 +236,54 @@ def _sweep(
 
     def is_swept(override: str) -> bool:
         key = _key(override)
-        return key in values or has_several(override) or any(path.endswith(f".{key}") for path in in_file)
+        return key in values or any(path.endswith(f".{key}") for path in in_file)
 
     def adds_points(override: str) -> bool:
         """One value takes the place of another that all points share."""
         is_varied = len(values.get(_key(override), ())) > 1 or (multirun and len(tasks) == 1)
-        return is_varied or has_several(override)
+        is_partial = _key(override) in values and len({_key(override) in map(_key, one) for one in record.sweeps}) > 1
+        return is_varied or is_partial or has_several(override)
 
-    swept = [override for override in new if is_swept(override)]
+    added = {_key(text) for one in (own, *record.sweeps) for text in one if re.match(r"\+[^+]", text)}
+    swept = [override for override in new if is_swept(override) or has_several(override)]
+    swept = ["+" * (_key(text) in added and text == bare(text)) + text for text in swept]  # the file lacks these keys
     shared = [override for override in swept if not adds_points(override)]
+    # The run's own `slurm.exclude=a,b` stays one value, though -m may be given now.
     earlier = record.sweeps or [list(filter(is_swept, own))]
     earlier = [layered(_without(one, map(_key, forget)), shared) for one in earlier]
     asked = [layered(one, swept) for one in earlier]
-    keys = {_key(override) for one in asked for override in one}
-    base = document.with_overrides(_without(layered(own, new), keys))._replace(overrides=())
-    sets = {frozenset(one): one for one in (*earlier, *asked)}
-    plans = [make_plan(base, one, is_multirun, *stages, force) for one in sets.values()]
+    sets = {frozenset(one): one for one in (*earlier * adds, *asked)}
+    in_all = _common_keys(earlier) | _common_keys(sets)
+    in_some = {_key(override) for one in sets for override in one} - in_all
+    overrides = layered(own, _without(new, in_some))
+    fixed = _without(overrides, in_all)
+
+    def planned(one: list[str]) -> Plan:
+        base = _without(fixed, map(_key, one))
+        if record.kind == "study":  # all of whose points are compiled from one document
+            base, present = fixed, {_key(text) for text in fixed if not text.startswith("~")}
+            one = [text.lstrip("+") if _key(text) in present else text for text in one]
+        return make_plan(document.with_overrides(base)._replace(overrides=()), one, is_multirun, *stages, force)
+
+    def recorded(plan: Plan) -> Plan:
+        """The document names all overrides, since they decide who may read the run."""
+        whole = plan.config.document._replace(overrides=tuple(layered(own, new)))
+        remembered = plan.remembered | {"overrides": overrides, "sweeps": list(sets.values()) * plan.is_swept}
+        return plan._replace(config=plan.config._replace(document=whole), remembered=remembered)
+
+    plans = list(map(planned, sets.values()))
     if any(not plan.is_swept for plan in plans):
-        return plans[-1], None
+        overrides = layered(own, new)
+        return recorded(plans[-1]), None
     if plans[-1].study:  # all that has changed runs again, since a stage may gather it
         from expcompile.plan.pipeline.study import joined
 
-        plan = joined(plans)
-        return plan._replace(remembered={**plan.remembered, "sweeps": list(sets.values())}), None
+        return recorded(joined(plans)), None
     plan, folders = union(plans, {task.folder for task in tasks})
-    for problem in shared_checkpoints(plan, shares_a_job=False):
+    for problem in shared_checkpoints(plan, shares_a_job=False) if adds else ():
         raise ConfigError(problem)
     named = [own for key, own in zip(sets, folders, strict=True) if key in map(frozenset, asked)]
-    plan = plan._replace(remembered={**plan.remembered, "sweeps": list(sets.values())})
+    plan = recorded(plan)
     if elsewhere := _points_elsewhere(run, {task.folder for task in tasks}):
         here = [task for task in plan.tasks if task.folder not in elsewhere]
         if not (launch_ids := {task.launch_id for task in here}):
@@ -260,6 +294,20 @@ def _sweep(
         remembered = plan.remembered | {"points_elsewhere": sorted(elsewhere)}
         plan = plan._replace(tasks=here, launch_plans=kept, remembered=remembered)
     return plan, frozenset().union(*named) if swept else None
+
+
+def swept_values(run: RunFolder) -> dict[str, set[str]]:
+    """Each key that names the run's points, with its cells, such as `lr=0.1`."""
+    values: dict[str, set[str]] = {}
+    for task in run.tasks():
+        for cell in re.split(r" (?=[^\s=]+=)", task.label) if task.folder else ():
+            if "=" in cell:  # and not a stage's name
+                values.setdefault(_key(cell), set()).add(cell)
+    return values
+
+
+def _common_keys(sets: Iterable[Iterable[str]]) -> set[str]:
+    return set.intersection(*(set(map(_key, one)) for one in sets))
 
 
 def _points_elsewhere(run: RunFolder, own: set[str]) -> set[str]:

@@ -59,3 +59,23 @@ def test_submit_says_what_has_already_finished(project):
     [first] = project.runs()
     assert f"already finished in {first.name}" in project.cli("submit", "x.yaml", "slurm.hold=true").stderr
     assert "already finished" not in project.cli("submit", "x.yaml", "slurm.hold=true", "x=2").stderr
+
+
+@pytest.mark.parametrize("stages", ["", ", stages: [{name: only}]"], ids=["sweep", "study"])
+def test_a_value_takes_the_place_of_all_points_also_of_those_that_a_resume_added(project, stages):
+    launch = "command: [echo], args: ['${x}'], num_gpus: 0, local: {constrain_total: false}"
+    project.write("x.yaml", f"launch: {{{launch}{stages}}}\nx: 1")
+    project.cli("run", "x.yaml", "-m", "x=1,2")
+    project.cli("run", "--resume", "x=3")
+    project.cli("rerun", "x", "x=9")
+    assert "already finished" in project.quick("run", "--resume").stderr
+    assert project.status()["counts"] == {"COMPLETED": 1}
+
+
+def test_diff_hides_a_secret_in_the_code(project):
+    project.write("main.py", "api_key = 'Zq8vLm3xTk9pWr5y'\n")
+    project.write("x.yaml", "launch: {script: main.py, num_gpus: 0}")
+    project.cli("run", "x.yaml")
+    project.write("main.py", "api_key = 'Zq8vLm3xTk9pWr5y'\nnew = 1\n")
+    shown = project.quick("diff", "x", "x.yaml").stdout
+    assert "+new = 1" in shown and "Zq8v" not in shown

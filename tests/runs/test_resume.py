@@ -84,6 +84,9 @@ def test_the_api_resumes_from_the_runs_own_overrides(project, run):
         (["~a"], ["+a=2"], "a: 2\nd:\n  p: 1\n"),
         (["+x=1", "a=5"], ["+x=2"], "a: 5\nd:\n  p: 1\nx: 2\n"),
         (["++d={q:2}"], ["++d={r:3}"], "a: 1\nd:\n  p: 1\n  q: 2\n  r: 3\n"),
+        (["d={p:2}", "++d={q:3}"], ["++d={q:3}"], "a: 1\nd:\n  p: 2\n  q: 3\n"),
+        (["d=null", "d=[1]"], ["d=[2]"], "a: 1\nd:\n  - 2\n"),
+        (["~d", "+d=3"], ["d=4"], "a: 1\nd: 4\n"),
     ],
 )
 def test_new_overrides_go_on_top(project, own, new, config):
@@ -400,3 +403,24 @@ def test_changed_work_does_not_find_its_checkpoint_in_a_folder_outside_the_run(p
     assert run("o.yaml", "lr=2", "--resume", "--skip-check", "shared-checkpoints") == ["1", "2"]
     os.utime("saved/last.pt", (1, 1))  # so it is an input
     assert run("o.yaml", "lr=3", "--resume", "--forget", "launch.skip_checks") == ["2", "3"]
+
+
+@pytest.mark.parametrize(("key", "own"), [("lr", "lr=0.5"), ("x", "+x=0.5")])
+def test_sweeping_a_key_leaves_the_earlier_points_the_override_that_they_had(project, run, key, own):
+    project.write("e.yaml", SINGLE.replace("${lr}", f"${{{key}}}") + "  sweep: {grid: {seed: [1]}}")
+    run("e.yaml", own)
+    assert run("--resume", "-m", f"{key}=0.5,0.7") == ["seed1 0.7"]
+    assert run("--resume", f"{key}=0.9") == ["seed1 0.9"]
+    assert run("--resume", "--force") == ["seed1 0.5", "seed1 0.7", "seed1 0.9"]
+
+
+def test_a_list_in_the_runs_own_override_is_not_swept_later(project, run):
+    project.write("e.yaml", SINGLE + "  sweep: {grid: {seed: [1]}}")
+    run("e.yaml", "env.vars.GPUS=0,1")
+    assert run("--resume", "-m", "seed=2") == ["seed2 0.1"]
+
+
+def test_a_password_that_a_resume_adds_to_a_sweep_closes_the_run(project, run):
+    run("e.yaml", "-m", "seed=1,2")
+    run("--resume", "env.vars.DB_PASSWORD=correct-horse")
+    assert project.runs()[0].stat().st_mode & 0o077 == 0

@@ -7,6 +7,7 @@ reaches runs in `stages/NAME`. As in any sweep, tasks that differ only in plain 
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location, bad_input
@@ -22,12 +23,13 @@ from expcompile.plan.pipeline.references import in_run_folder
 from expcompile.plan.pipeline.stages import Stage, read_stages
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.sweep import planner as sweeps
-from expcompile.plan.sweep.points import MAX_POINTS, Point, bare, point_id
+from expcompile.plan.sweep.points import MAX_POINTS, Cell, Point, bare, point_id
+from expcompile.plan.sweep.points import cell as cell_of
 from expcompile.plan.tasks import Task
 from expcompile.resolve.config import ResolvedConfig, resolve
 from expcompile.settings.experiment_file import Document
 from expcompile.settings.interpolation import NeedsValue
-from expcompile.yaml.nodes import Node, strings
+from expcompile.yaml.nodes import Node, find, strings
 from expcompile.yaml.words import Var, filled, shown, word
 
 _OF_THE_WORKER = ("EXPCOMPILE_WORKER_COUNT", "EXPCOMPILE_WORKER_ID")
@@ -94,7 +96,18 @@ def joined(plans: Sequence[Plan]) -> Plan:
     studies = [plan.study for plan in plans if plan.study]
     if len(studies) == 1:
         return plans[-1]
-    points = {id: point for study in studies for id, point in study.points.items()}
+    # If only a later sweep varies `lr`, its `seed=1 lr=0.1` is the earlier `seed=1` of a file with that `lr`.
+    first = plans[0].config
+    varied = {bare(cell.key) for point in studies[0].points.values() for cell in point}
+
+    def is_as_before(own: Cell) -> bool:
+        meta = first.document.meta_key(key := bare(own.key))
+        node = studies[0].document.meta if meta else first.content
+        found = None if key in varied else find(node, meta or key.split("."))
+        return bool(found and cell_of(key, found).identity == own.identity)
+
+    all_points = (point for study in studies for point in study.points.values())
+    points = {point_id(point): point for point in (tuple(filterfalse(is_as_before, one)) for one in all_points)}
     plan = _planned(studies[-1]._replace(points=points, compiled=set().union(*(one.compiled for one in studies))))
     return plan._replace(config=plans[-1].config, remembered=plans[-1].remembered)
 
@@ -205,9 +218,10 @@ class _Planner:
         def folder_of(other: str) -> str | None:
             if not (its := self.reach[other].keys) <= keys:
                 return None
-            if its == keys:
+            named = {bare(cell.key) for cell in cells}  # so that a key which only later points have changes nothing
+            if named <= its:
                 return in_run_folder(other)
-            if not its:
+            if named.isdisjoint(its):
                 return f"${{EXPCOMPILE_SWEEP_DIR}}/stages/{other}"
             placed[other] = f"EXPCOMPILE_PLACE_OF_STAGE_{list(self.reach).index(other) + 1}"
             return f"${{EXPCOMPILE_SWEEP_DIR}}/${{{placed[other]}}}/stages/{other}"

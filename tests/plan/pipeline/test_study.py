@@ -110,6 +110,13 @@ def test_a_failure_stops_one_chain_and_retry_and_resume_run_only_what_is_missing
     assert not study.runs()
 
 
+def test_a_key_that_a_resume_begins_to_sweep_keeps_the_work_that_is_done(study):
+    study.cli("run", "study.yaml", "seed=1", "split=8")
+    started(study)
+    study.cli("run", "--resume", "-m", "split=8,9")
+    assert started(study) == ["evaluate 9", "table"]
+
+
 @pytest.mark.cluster
 def test_the_same_on_slurm_with_training_on_two_nodes(study):
     fail_one_and_retry(study, "submit", "launch.stages.train.num_nodes=2", "launch.stages.train.launcher=srun")
