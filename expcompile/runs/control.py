@@ -139,7 +139,7 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False, overrides: Seq
     asked = read_overrides(run, overrides)
 
     def ask_anew(change: FolderChange) -> None:
-        change_request(change, asked, overrides)
+        change_request(change, asked)
 
     with run.lock() as lock:
         status = settled_status(run)

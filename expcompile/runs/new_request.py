@@ -1,17 +1,21 @@
 """`retry` with `slurm.*` overrides: the saved scripts run as they are, but ask Slurm for something else."""
 
+import contextlib
 import re
 import shlex
 from collections.abc import Sequence
 
-from expcompile.errors import Location, UsageError
+from expcompile.errors import ConfigError, Location, UsageError
 from expcompile.runs.change import FolderChange
 from expcompile.runs.folder import RunFolder
+from expcompile.runs.resume_plan import layered, swept_values
 from expcompile.schedulers import scheduler_of
 from expcompile.script.quoting import directive
+from expcompile.settings.experiment_file import from_file, from_mapping
 from expcompile.settings.field_types import Reader, References
 from expcompile.settings.sbatch_options import Options, SbatchOptions
-from expcompile.yaml.nodes import from_python
+from expcompile.settings.secrets import by_reference
+from expcompile.yaml.nodes import Map, Seq, find, from_python
 
 _MEMORY = ("mem", "mem-per-cpu", "mem-per-gpu")
 # Any other option may be written into the launch command too, or be one on which the run's own bookkeeping depends.
@@ -25,6 +29,8 @@ _OUTSIDE_THE_SCRIPT = (
 def read_overrides(run: RunFolder, overrides: Sequence[str]) -> Options:
     values: dict[str, str | bool | None] = {}
     for override in overrides:
+        if by_reference(override) != override:
+            raise UsageError(f"`{override.partition('=')[0]}` would hold a secret, and anyone can see a job's options")
         found = re.fullmatch(r"(?s)\+*(?:expcompile\.)?slurm\.([\w-]+)=(['\"]?)(.*)\2", override)
         if not found or found[1].replace("_", "-") not in _OUTSIDE_THE_SCRIPT or "${" in override:
             resume = shlex.join(["expcompile", scheduler_of(run).command, "--resume", run.folder, *overrides])
@@ -44,7 +50,7 @@ def read_overrides(run: RunFolder, overrides: Sequence[str]) -> Options:
     return dict.fromkeys(_MEMORY if memory else ()) | options
 
 
-def change_request(change: FolderChange, options: Options, overrides: Sequence[str]) -> None:
+def change_request(change: FolderChange, options: Options) -> None:
     """In the scripts and in the record, so that it lasts."""
     if not options:
         return
@@ -58,4 +64,27 @@ def change_request(change: FolderChange, options: Options, overrides: Sequence[s
         kept = re.sub(rf"(?m)^#SBATCH --({'|'.join(options)})(=.*)?\n", "", header[0])
         change.write(script.file, kept + lines + text[header.end() :])
         scripts.append(script._replace(options={k: v for k, v in (script.options | options).items() if v}))
-    run.record = run.record._replace(scripts=scripts, overrides=[*run.record.overrides, *overrides])
+    run.record = run.record._replace(scripts=scripts, overrides=layered(run.record.overrides, _same(run, options)))
+
+
+def _same(run: RunFolder, options: Options) -> list[str]:
+    """The overrides with which `--resume` and `rerun` ask for the same. A swept key stays: it names the points."""
+    document = from_mapping({})
+    with contextlib.suppress(ConfigError):  # a shell file's run has no such file
+        document = from_file(f"{run.folder}/config.yaml")
+        document = document.with_overrides(run.record.overrides)
+    places = {"slurm": document.meta.section("slurm")}
+    stages = find(document.meta, ("launch", "stages"))
+    for index, stage in enumerate(stages.items if isinstance(stages, Seq) else ()):
+        if isinstance(stage, Map):
+            name = getattr(stage.entries.get("name"), "text", None) or "."
+            places[f"launch.stages.{index if '.' in name else name}.slurm"] = stage.section("slurm")
+    found: dict[str, object] = {}
+    for place, written in places.items():
+        spelt = {str(key).replace("_", "-"): key for key in written.entries}
+        for option, value in options.items():
+            if option in spelt or (place == "slurm" and (value or option not in _MEMORY)):
+                key = ".".join(map(str, (*document.meta_path, place, spelt.get(option, option.replace("-", "_")))))
+                found[key] = "true" if value is True else value or "null"
+    swept = swept_values(run)
+    return [f"{key}={value}" for key, value in found.items() if key.replace("-", "_") not in swept]

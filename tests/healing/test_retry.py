@@ -208,3 +208,17 @@ def test_lightning_ends_on_other_nodes_from_its_checkpoint_when_a_node_goes_down
     assert [int(step) for step, _ in steps] == [0, 1, 2, 3, 4, 5, 4, 5, 6, 7]
     assert node not in sh("scontrol", "show", "hostnames", steps[-1][1]).stdout.split()
     assert f"{node} failed; Slurm requeued it" in run.status().notes()[-1]
+
+
+def test_a_resume_asks_for_what_retry_asked_for(project, monkeypatch):
+    stages = "[{name: a, slurm: {time: 2m}}]"
+    sweep = "{grid: {expcompile.slurm.comment: [x, y]}}"
+    launch = f"{{command: ['false'], num_gpus: 0, stages: {stages}, sweep: {sweep}}}"
+    project.write("x.yaml", f"expcompile: {{launch: {launch}, slurm: {{mem: 200M}}}}")
+    project.cli("submit", "x.yaml", "--wait", code=1)
+    monkeypatch.setenv("MY_TOKEN", "Zq8vLm3xTk9pWr5y")
+    assert "secret" in project.quick("retry", "slurm.comment=Zq8vLm3xTk9pWr5y", code=2).stderr
+    project.cli("retry", "slurm.time=9m", "slurm.mem_per_cpu=100M", "slurm.comment=z", "--wait", code=1)
+    plan = expcompile.load(None, resume=True).plan
+    asked = [[one.directives.get(key) for key in ("time", "mem", "mem-per-cpu", "comment")] for one in plan.stages]
+    assert asked == [["00:09:00", None, "100M", comment] for comment in "xy"]
