@@ -11,10 +11,22 @@ from expcompile.settings import train_args
 from expcompile.settings.experiment_file import Document, merge_layers, split
 from expcompile.settings.meta_keys import META_KEYS, WRAPPER
 from expcompile.yaml.files import decode, read_bytes
-from expcompile.yaml.nodes import Map, Scalar, Seq, dotted, find, from_python, is_null, merged, strings, with_value
+from expcompile.yaml.nodes import (
+    Map,
+    Node,
+    Scalar,
+    Seq,
+    dotted,
+    find,
+    from_python,
+    is_null,
+    merged,
+    strings,
+    with_value,
+)
 from expcompile.yaml.reader import parse_mapping
 from expcompile.yaml.references import escape
-from expcompile.yaml.writer import to_yaml
+from expcompile.yaml.writer import inline, to_yaml
 
 MAX_FILES = 100
 _KEY = ("launch", "extends")
@@ -36,10 +48,27 @@ def extended(top: Document, root: Map) -> Document:
             raise bad_input("conflict", message, own.where(next(iter(own.entries))), "Write both in the same way.")
         written = (tree.section(WRAPPER) if document.wrapped else tree).only(*META_KEYS)
         removed = (key for key, node in written.entries.items() if is_null(node))
-        meta, content = merge_layers([meta.without(*removed), own]), merged(content, document.content)
+        meta, content = merge_layers([meta.without(*removed), own]), _merged_content(content, document.content)
     warnings = tuple(problem for document, _ in files for problem in document.warnings)
     whole = top._replace(meta=meta, content=content, warnings=warnings, bases=tuple(d.file for d, _ in files[:-1]))
     return whole._replace(data=top.data and _as_one_file(whole, decode(top.data, top.file)))
+
+
+def _merged_content(under: Map, over: Map) -> Map:
+    """A `defaults` list is a choice for each group, so it merges as a mapping does."""
+    old, new, content = under.entries.get("defaults"), over.entries.get("defaults"), merged(under, over)
+    if not (isinstance(old, Seq) and isinstance(new, Seq) and new.items):
+        return content
+    chosen = set(map(_group, new.items))
+    end = [*map(_group, old.items), "_self_"].index("_self_")  # which goes on winning over the groups
+    before, after = ([one for one in part if _group(one) not in chosen] for part in (old.items[:end], old.items[end:]))
+    return with_value(content, ["defaults"], Seq([*before, *new.items, *after], new.at))
+
+
+def _group(entry: Node) -> str:
+    if isinstance(entry, Map) and len(entry.entries) == 1:
+        return re.sub(r"^((override|optional) +)*/?", "group ", str(next(iter(entry.entries))))
+    return entry.text or inline(entry)
 
 
 def _lowest_first(top: Document, root: Map) -> list[tuple[Document, Map]]:

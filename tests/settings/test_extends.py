@@ -98,3 +98,12 @@ def test_resume_sees_an_edited_base(study):
     study.write("shared/base.yaml", BASE.replace("depth: 2", "depth: 3"))
     study.cli("run", "--resume", run)
     assert [call["config"]["model"]["depth"] for call in study.calls()] == [2, 3]
+
+
+def test_a_defaults_list_keeps_the_groups_that_only_its_base_chooses(project):
+    for name in ("model/big", "data/a", "data/b", "loss/l1"):
+        project.write(f"conf/{name}.yaml", f"kind: {name}")
+    launch = "launch: {command: [echo], config_style: file, compose: conf}"
+    project.write("base.yaml", launch + "\ndefaults: [{model: big}, {data: a}, {loss: l1}, _self_]")
+    project.write("x.yaml", "launch: {extends: base.yaml}\ndefaults: [{data: b}, {loss: null}, _self_]")
+    assert expcompile.load("x.yaml").hydra_config() == "model:\n  kind: model/big\ndata:\n  kind: data/b\n"
