@@ -148,8 +148,8 @@ def resumed_plan(
 def repeated_plan(run: RunFolder, document: Document, overrides: Sequence[str], multirun: bool) -> Plan:
     """For a new run. A value for a swept key takes the place of the run's points, and does not add to them."""
     record = run.record
-    stages, is_swept = (record.from_stage, record.only_stage), multirun or record.kind in ("sweep", "study")
-    if is_swept and not record.search:
+    stages = (None, record.only_stage) if record.only_stage else (record.from_stage, None)
+    if (multirun or record.kind in ("sweep", "study")) and not record.search:
         return _sweep(run, (), document, record.overrides, overrides, multirun, False, stages, adds=False)[0]
     return make_plan(document, layered(record.overrides, overrides), multirun, *stages)
 

@@ -79,3 +79,10 @@ def test_diff_hides_a_secret_in_the_code(project):
     project.write("main.py", "api_key = 'Zq8vLm3xTk9pWr5y'\nnew = 1\n")
     shown = project.quick("diff", "x", "x.yaml").stdout
     assert "+new = 1" in shown and "Zq8v" not in shown
+
+
+def test_a_run_of_one_stage_runs_again(project):
+    project.write("x.yaml", "launch: {command: ['true'], num_gpus: 0, stages: [{name: a}, {name: b}, {name: c}]}")
+    project.cli("run", "x.yaml", "--only", "b")
+    project.cli("rerun", "x")
+    assert [unit["label"] for unit in project.status()["units"]] == ["b"]
