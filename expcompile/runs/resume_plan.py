@@ -12,7 +12,7 @@ from expcompile.hydra_app.overrides import parse_override
 from expcompile.lint.shared_checkpoints import shared_checkpoints
 from expcompile.plan.plan import Plan
 from expcompile.plan.planner import make_plan
-from expcompile.plan.sweep.overrides import may_sweep
+from expcompile.plan.sweep.overrides import keys_set_by, may_sweep
 from expcompile.plan.sweep.points import bare
 from expcompile.plan.sweep.union import union
 from expcompile.runs.folder import RunFolder
@@ -225,6 +225,7 @@ def _sweep(
     record, tasks, values = run.record, run.tasks(), swept_values(run)
     sweep = document.meta.section("launch").section("sweep")
     in_file = [".".join(bare(str(key)) for key in path) for path, _ in walk(sweep.without("max_parallel", "pack"))]
+    mappings = tuple(f"{key}." for key, cells in values.items() if any("={" in cell for cell in cells))
     was_multirun = not sweep.entries or any(_key(override) in values for override in own)  # if the record does not say
     is_multirun = multirun or (was_multirun if record.multirun is None else record.multirun)
 
@@ -235,8 +236,10 @@ def _sweep(
             return False
 
     def is_swept(override: str) -> bool:
-        key = _key(override)
-        return key in values or any(path.endswith(f".{key}") for path in in_file)
+        keys = {_key(override), *keys_set_by(override)}
+        if _key(override).startswith(mappings) or not keys.isdisjoint(values):
+            return True
+        return any(path.endswith(f".{key}") for path in in_file for key in keys)
 
     def adds_points(override: str) -> bool:
         """One value takes the place of another that all points share."""

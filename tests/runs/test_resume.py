@@ -424,3 +424,18 @@ def test_a_password_that_a_resume_adds_to_a_sweep_closes_the_run(project, run):
     run("e.yaml", "-m", "seed=1,2")
     run("--resume", "env.vars.DB_PASSWORD=correct-horse")
     assert project.runs()[0].stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize(
+    ("grid", "override"),
+    [("d: [{p: 1, q: 1}, {p: 2, q: 2}]", "d.p=7"), ("d.p: [3, 4], d.q: [1, 2]", "d={p:7}")],
+    ids=["within a swept mapping", "around a swept key"],
+)
+def test_an_override_wins_over_a_grid_however_the_key_is_spelt(project, run, grid, override):
+    project.write(
+        "e.yaml", f"d: {{p: 0, q: 0}}\n{LAUNCH}  args: ['q${{d.q}}', '${{d.p}}']\n  sweep:\n    grid: {{{grid}}}"
+    )
+    assert run("e.yaml", override) == ["q1 7", "q2 7"]
+    assert "already finished" in project.quick("run", "--resume").stderr
+    run("e.yaml")
+    assert run("--resume", override) == ["q1 7", "q2 7"]

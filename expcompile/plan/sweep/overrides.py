@@ -8,7 +8,7 @@ from expcompile.hydra_app.overrides import apply_change, read_change
 from expcompile.plan.sweep.axes import AxisReader, listed_axis
 from expcompile.plan.sweep.points import Axis, bare
 from expcompile.settings.experiment_file import Document, override_location, override_value
-from expcompile.yaml.nodes import Map, Node, Scalar, Seq, find, from_python, is_null, with_value
+from expcompile.yaml.nodes import Map, Node, Scalar, Seq, dotted, find, from_python, is_null, walk, with_value
 from expcompile.yaml.references import escape
 
 FILLED_META = (["launch", "args"], ["env", "vars"])
@@ -27,13 +27,13 @@ def is_fixed(meta: list[str] | None) -> bool:
 
 
 def read_overrides(
-    document: Document, overrides: Sequence[str], multirun: bool, reader: AxisReader, own_keys: Iterable[str]
+    document: Document, overrides: Sequence[str], multirun: bool, reader: AxisReader, own: Sequence[Axis]
 ) -> tuple[list[Axis], list[str]]:
     """The axes among the overrides, and the others.
 
     One value is an axis too, where more may follow, so that its point keeps its id when the sweep is widened.
     """
-    spellings = {bare(key): key for key in own_keys}
+    spellings = {bare(key): key for axis in own for key in axis.keys}
     axes: dict[str, Axis] = {}
     fixed = []
     for override in overrides:
@@ -47,6 +47,7 @@ def read_overrides(
                 if not meta or error.problems[0].code != "bad-override":  # a meta value need not be in Hydra's grammar
                     raise
         may_grow = bare(key) in spellings or (multirun and (not meta or meta[:2] in FILLED_META))
+        may_grow = may_grow or _is_within_a_mapping(bare(key), own)  # as the later axis, it wins
         if not axis and may_grow and equals and not key.startswith("~"):
             value = override_value(text, at) if meta else read_change(override).value
             axis = listed_axis(key, [value] if value else [], at)
@@ -56,6 +57,21 @@ def read_overrides(
             axes.pop(bare(key), None)
             fixed.append(override)
     return list(axes.values()), fixed
+
+
+def _is_within_a_mapping(key: str, axes: Sequence[Axis]) -> bool:
+    above = {name for axis in axes for name in axis.keys if key.startswith(f"{bare(name)}.")}
+    rows = (row for axis in axes if not above.isdisjoint(axis.keys) for row in axis.rows())
+    return any(cell.key in above and isinstance(cell.node, Map) for row in rows for cell in row)
+
+
+def keys_set_by(override: str) -> set[str]:
+    """`d={a: 1}` sets `d.a` too."""
+    key, _, text = bare(override).partition("=")
+    if not text.startswith("{"):
+        return {key}
+    value = override_value(re.sub(r"([{,] *[\w.-]+):", r"\1: ", text), override_location(override))  # as YAML has it
+    return {key, *(f"{key}.{dotted(path)}" for path, node in walk(value) if path and not isinstance(node, Map))}
 
 
 def restated(document: Document, named: set[str], given: Iterable[Axis], is_hydra: bool) -> Document:

@@ -26,7 +26,7 @@ from expcompile.plan.sweep.hydra_sweep import (
     numbered,
     sweeper_axes,
 )
-from expcompile.plan.sweep.overrides import FILLED_META, is_fixed, may_sweep, read_overrides, restated
+from expcompile.plan.sweep.overrides import FILLED_META, is_fixed, keys_set_by, may_sweep, read_overrides, restated
 from expcompile.plan.sweep.points import Axis, Point, bare, combinations, point_id
 from expcompile.plan.tasks import Task
 from expcompile.resolve.config import ResolvedConfig, resolve
@@ -63,9 +63,9 @@ def plan_sweep(
 
     own = reader.of_file(sweep)
     own_keys = swept_keys(own)
-    given, fixed = read_overrides(base, overrides, multirun, reader, own_keys)
+    given, fixed = read_overrides(base, overrides, multirun, reader, own)
     # An override takes its key out of the file's axes.
-    named = {bare(override.partition("=")[0]) for override in overrides}
+    named = {key for override in overrides for key in keys_set_by(override)}
     axes = [*(rest for axis in own if (rest := axis.without(named)).keys), *given]
     document = written = base.with_overrides(fixed)._replace(overrides=tuple(overrides))
     space = None
