@@ -6,6 +6,8 @@ import re
 import pytest
 from project import sh, until
 
+import expcompile
+
 ODD = "it's a $dir! (x=1)"
 TRAIN = 'echo "$1" >>ran; echo "said $1"; [[ -e mended ]]'
 LAUNCH = "launch:\n  num_gpus: 0\n  command: [bash, train.sh]\n  local: {constrain_total: false}\n"
@@ -133,3 +135,13 @@ def test_a_missing_point_leads_to_the_list_of_points(project, odd, monkeypatch):
     monkeypatch.chdir(project.path)
     said = project.quick("logs", run, "--point", "seed=9", code=2).stderr
     assert "seed=1" in paste(suggested(said), project.path).stdout
+
+
+@pytest.mark.cluster
+def test_more_time_for_a_rerun_keeps_its_code(project):
+    project.write("e.yaml", "launch: {command: ['true'], num_gpus: 0}\nslurm: {time: 2m}")
+    project.cli("submit", "e.yaml", "--wait")
+    project.cli("rerun", "e", "--wait")
+    status = expcompile.find_run().status()
+    status.overall = status.overall._replace(state="TIMEOUT")
+    assert re.fullmatch(r"Next: expcompile retry \S+ slurm.time=00:04:00", status.next_steps()[0])
