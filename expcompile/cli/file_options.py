@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import os
 import sys
 from typing import TYPE_CHECKING
 
@@ -11,6 +13,9 @@ from expcompile import UsageError
 
 if TYPE_CHECKING:
     from expcompile import Experiment
+
+_STDOUT = "/proc/self/fd/1"
+_PRINT_VALUES = ("command", "env", "env-args", "explain", "hydra-config")
 
 
 def add_experiment(parser: argparse.ArgumentParser, json_too: bool = False, resumes: bool = False) -> None:
@@ -68,7 +73,24 @@ def load_experiment(
         is_told_later = problem.code == "unknown-switch" and args.command in ("run", "submit")  # if it still holds
         if problem not in left_out and not is_told_later:
             print(problem, file=sys.stderr)
+    if args.command in _PRINT_VALUES:
+        close_new_file(experiment)
     return experiment
+
+
+def closed_bits(experiment: Experiment, place: str) -> int:
+    from expcompile.permissions import closed_for
+
+    return closed_for([experiment.plan.config, *(one.config for one in experiment.plan.launch_plans)], place)
+
+
+def close_new_file(experiment: Experiment) -> None:
+    """As after `> job.sh`."""
+    if os.path.isfile(_STDOUT) and not os.path.getsize(_STDOUT):
+        from expcompile.permissions import close
+
+        with contextlib.suppress(OSError):
+            close(_STDOUT, closed_bits(experiment, os.path.dirname(os.path.realpath(_STDOUT))))
 
 
 def load_shell_file(args: argparse.Namespace) -> Experiment:

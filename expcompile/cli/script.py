@@ -1,13 +1,10 @@
 """`expcompile sbatch` and `expcompile script`"""
 
 import argparse
-import contextlib
 import os
 import sys
 
-from expcompile.cli.file_options import add_experiment, load_experiment, load_shell_file
-
-_STDOUT = "/proc/self/fd/1"
+from expcompile.cli.file_options import add_experiment, close_new_file, closed_bits, load_experiment, load_shell_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,18 +27,13 @@ def run(args: argparse.Namespace) -> int:
     experiment = experiment.without_checks() if args.no_preflight else experiment
     for problem in () if is_local else experiment.sbatch_warnings():
         print(problem, file=sys.stderr)
-    from expcompile.permissions import close, closed_for
-
-    configs = [experiment.plan.config, *(one.config for one in experiment.plan.launch_plans)]
     if not args.output:
-        if os.path.isfile(_STDOUT) and not os.path.getsize(_STDOUT):  # as after `> job.sh`
-            with contextlib.suppress(OSError):
-                close(_STDOUT, closed_for(configs, os.path.dirname(os.path.realpath(_STDOUT))))
+        close_new_file(experiment)
         sys.stdout.write(experiment.script() if is_local else experiment.sbatch())
         return 0
     from expcompile.api.files import write_derived
 
-    mode = 0o777 & ~closed_for(configs, args.output)
+    mode = 0o777 & ~closed_bits(experiment, args.output)
     for name, text in (experiment.script_files() if is_local else experiment.sbatch_files()).items():
         write_derived(path := os.path.join(args.output, name), text, args.file, mode)
         print(path)

@@ -107,3 +107,10 @@ def test_no_end_of_a_log_shows_a_secret_and_no_message_a_private_value(project, 
     assert f"x = {WORD}" not in (run.path / "submit.sh").read_text()  # Slurm's log may lie in an open folder
     for size in range(1, log.stat().st_size):
         assert "hrase" not in safe_tail(str(log), size)
+
+
+@pytest.mark.parametrize("command", ["hydra-config", "env", "command", "explain"])
+def test_what_is_printed_into_a_new_file_is_no_more_open_than_its_source(project, command):
+    project.write("x.yaml", "launch: {command: [echo, '${api_key}']}\napi_key: abc").chmod(0o600)
+    sh("bash", "-ec", f"umask 022; expcompile {command} x.yaml >printed")
+    assert (project.path / "printed").stat().st_mode & 0o077 == 0
