@@ -94,9 +94,9 @@ def continued(run: RunFolder, plan: Plan) -> Plan:
     # A trial outside today's space cannot be compiled, so the launches of the whole search speak for it.
     known = {record.fingerprint for record in records.values()}
     today = {launch.fingerprint for launch in search.launches}
-    is_same = bool(known & today) and all(
-        one.fingerprint == records[f].fingerprint for f, one in launches.items() if one
-    )
+    keys = {one.key for one in search.space}
+    is_same = bool(known & today) and all(record.params.keys() == keys for record in records.values())
+    is_same = is_same and all(one.fingerprint == records[f].fingerprint for f, one in launches.items() if one)
 
     def again(task: Task) -> Task:
         if not (old := listed.get(task.folder)):

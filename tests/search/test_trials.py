@@ -111,6 +111,13 @@ def test_it_resumes_with_fewer_trials_than_kinds_of_value(project, started):
     assert [row[0] for row in started()] == ["0001", "0002"]
 
 
+def test_a_key_that_leaves_the_search_starts_every_trial_clean(project, started):
+    project.cli("run", "s.yaml", f"{KEY}.trials=2", f"{KEY}.space.y=[true, false]")
+    started()
+    project.cli("run", "--resume", "y=false")
+    assert [row[2] for row in started()] == ["false", "false"]
+
+
 def test_a_losing_trial_is_stopped_and_is_not_run_again(project, started, optuna):
     project.write("do/0002", 'echo 1,50 >>"$metrics"; sleep 300')
     overrides = [f"{KEY}.trials=2", f"{KEY}.parallel=1", f"{KEY}.prune={{after_trials: 1, every: 0.1}}"]
