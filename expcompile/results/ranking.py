@@ -52,7 +52,8 @@ def _identity(value: Any) -> str:
 def differing_settings(entries: Sequence[Entry]) -> list[dict[str, Any]]:
     """For each entry. Within one run, only the swept values can differ."""
     runs = {entry.owners for entry in entries}
-    shared = {owners: owners.settings.values if len(runs) > 1 else {} for owners in runs}
+    is_uneven = len({frozenset(entry.params) for entry in entries if entry.params}) > 1  # some keep the run's value
+    shared = {owners: owners.settings.values if len(runs) > 1 or is_uneven else {} for owners in runs}
     swept = dict.fromkeys(key for entry in entries for key in entry.params)
     keys = swept | dict.fromkeys(
         key for entry in {entry.owners: entry for entry in entries}.values() for key in shared[entry.owners]

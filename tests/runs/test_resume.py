@@ -410,6 +410,7 @@ def test_sweeping_a_key_leaves_the_earlier_points_the_override_that_they_had(pro
     project.write("e.yaml", SINGLE.replace("${lr}", f"${{{key}}}") + "  sweep: {grid: {seed: [1]}}")
     run("e.yaml", own)
     assert run("--resume", "-m", f"{key}=0.5,0.7") == ["seed1 0.7"]
+    assert [row.settings[key] for row in expcompile.read_results().rows] == [0.5, 0.7]
     assert run("--resume", f"{key}=0.9") == ["seed1 0.9"]
     assert run("--resume", "--force") == ["seed1 0.5", "seed1 0.7", "seed1 0.9"]
 
