@@ -39,7 +39,7 @@ GROUPS: dict[str, dict[str, CatalogueRow]] = {
         "dangling-interpolation": _either("`${a.b}` names no key. A warning if it is in a Hydra app's own files."),
         "circular-interpolation": _either("Values refer to each other in a circle. A warning, likewise."),
         "bad-interpolation": _either("`${` is not closed, is the shell's `${A:-b}`, or has no value there. Likewise."),
-        "bad-override": _error("An override cannot be parsed or applied, or would not reach a `command`."),
+        "bad-override": _error("An override cannot be parsed or applied, or would not reach the program."),
         "unknown-override": _error("An override names a key that the config lacks."),
         "unknown-group": _error("A Hydra app has no such config group, or the group no such option."),
         "group-as-key": _either("`model: big` names an option of a Hydra app's group, which only `defaults` chooses."),

@@ -96,6 +96,7 @@ LAUNCH_CHECKS: tuple[Callable[[LaunchPlan], Iterable[Problem]], ...] = (
     lambda launch_plan: likely_mistakes.near_misses(launch_plan.config.document),
     lambda launch_plan: (problem for problem in launch_plan.config.warnings if problem.severity == "error"),
     likely_mistakes.unread_overrides,
+    likely_mistakes.undone_flags,
     likely_mistakes.content_counts,
     likely_mistakes.secrets,
     likely_mistakes.parents,

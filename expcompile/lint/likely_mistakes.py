@@ -9,6 +9,7 @@ from expcompile.errors import ConfigError, Problem, warning
 from expcompile.phrases import counted
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.process_layout import ProcessLayout
+from expcompile.plan.launch.program import starts_with_subcommand
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.resolve.program import modules_of
 from expcompile.settings.experiment_file import Document, from_file, override_location
@@ -106,6 +107,25 @@ def unread_overrides(launch_plan: LaunchPlan) -> Iterator[Problem]:
             message = f"`{name}` does not reach the program: a `command` gets only its `args`"
             fix = f'Add `args: {{{name}: "${{{name}}}"}}` under `launch`, or set `launch.config_style`.'
             yield Problem("bad-override", message, at or config.at("launch.command"), fix)
+
+
+def undone_flags(launch_plan: LaunchPlan) -> Iterator[Problem]:
+    """A parser takes the last of two flags, so `launch.args` would give every point of a sweep its own value."""
+    config, args = launch_plan.config, launch_plan.config.settings.launch.args
+    if config.program.style != "flags" or config.document.is_stage or not args or starts_with_subcommand(config):
+        return
+    given = {shown(argument).partition("=")[0].replace("-", "_") for argument in args}
+    written = " ".join(
+        node.text for _, node in strings(config.meta.section("launch").only("args")) if "${" in node.text
+    )
+    for override in config.document.content_overrides:
+        key, at = (override, override_location(override)) if isinstance(override, str) else (override.key, None)
+        name = key.partition("=")[0].lstrip("+")
+        is_ours = not at and key.startswith("++")  # a rehearsal's
+        is_one_value = isinstance(find(config.content, name.split(".")), Scalar)  # the flags of a list may add up
+        if f"--{name}".replace("-", "_") in given and is_one_value and not is_ours and f"${{{name}}}" not in written:
+            message = f"`{name}` does not reach the program: `launch.args` gives `--{name}` again, and that one counts"
+            yield Problem("bad-override", message, at or config.at("launch.args"), "Take it out of `launch.args`.")
 
 
 def content_counts(launch_plan: LaunchPlan) -> Iterator[Problem]:

@@ -58,11 +58,11 @@ def plan_program(
         from expcompile.plan.launch.hydra_command import hydra_arguments
 
         arguments, own = hydra_arguments(config, sweep_variables, processes, config_path), ()
-    is_first = own and arguments and _starts_with_subcommand(config)
+    is_first = own and arguments and starts_with_subcommand(config)
     return ProgramCommand(target, [*own, *arguments] if is_first else [*arguments, *own], not launch.command)
 
 
-def _starts_with_subcommand(config: ResolvedConfig) -> bool:
+def starts_with_subcommand(config: ResolvedConfig) -> bool:
     """Such as LightningCLI's `fit`, which must come before its flags, unless the config has a section for it."""
     launch = config.settings.launch
     first = literal(launch.args[0]) if launch.args else None

@@ -29,6 +29,10 @@ _OF_THE_JOB = re.compile(r"(SLURMD?|EXPCOMPILE|MASTER|point)_.*|TMPDIR|HOSTNAME"
 def plan_pipeline(document: Document, start: str | None, only: str | None, force: bool) -> Plan:
     whole = resolve(document)
     stages = read_stages(whole)
+    if document.overrides:
+        from expcompile.plan.pipeline.reach import refuse_unread
+
+        refuse_unread(whole, stages)
     chosen = chosen_stages(stages, start, only)
     planned = [(stage, one) for stage, one in _plan_stages(whole, stages) if stage.keys.name in chosen]
     launch_plans = with_checks(whole, planned, [stage for stage in stages if stage.keys.name in chosen])

@@ -1,16 +1,19 @@
 """Which of a sweep's keys reach each stage. A stage runs once for each combination of their values."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, bad_input, did_you_mean
 from expcompile.hydra_app.detection import HydraApp
 from expcompile.plan.pipeline.references import referred_to, settings_of
 from expcompile.plan.pipeline.stages import Stage, stage_document
+from expcompile.plan.sweep.overrides import FILLED_META
 from expcompile.plan.sweep.points import bare
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.resolve.layers import stack
 from expcompile.resolve.program import find_program
+from expcompile.settings.experiment_file import override_location
 from expcompile.settings.meta_keys import PROGRAM_KEYS
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, find, strings, undotted
 
@@ -49,6 +52,26 @@ def reach_of(whole: ResolvedConfig, stages: list[Stage], swept: Mapping[str, Seq
         keys = own.union(*(found[name].keys for name in stage.parents)) - gathered
         found[stage.keys.name] = Reach(frozenset(keys), frozenset(gathered & content), app)
     return found
+
+
+def refuse_unread(whole: ResolvedConfig, stages: list[Stage], swept: Collection[str] = ()) -> None:
+    """The banner would show such an override's value, and no program get it. An added key may be a mere tag."""
+    references = " ".join(node.text for _, node in strings(whole.root) if "${" in node.text)
+    for override in whole.document.overrides:
+        key = bare(override.partition("=")[0])
+        meta = whole.document.meta_key(key)
+        if key in swept or override.startswith("~") or (meta[:2] not in FILLED_META if meta else override[0] == "+"):
+            continue
+        if re.search(rf"[{{.:]\s*{re.escape(meta[1] if meta else key.partition('.')[0])}\b", references):
+            continue
+        if meta and not any(_inherits(whole, stage, key) for stage in stages):
+            within = ".".join(meta).removeprefix("launch.")
+            fix = f"Each stage has its own. Name the stage, as in `launch.stages.{stages[0].keys.name}.{within}`."
+        elif meta or "launch.config_style" in whole.origins or any(_program(whole, stage)[0] for stage in stages):
+            continue
+        else:
+            fix = f"A stage gets only its `args`, so write ${{{key}}} there. `launch.config_style: none` ignores it."
+        raise bad_input("bad-override", f"`{key}` reaches no stage", override_location(override), fix)
 
 
 def _gathered(stage: Stage, swept: Mapping[str, object]) -> set[str]:

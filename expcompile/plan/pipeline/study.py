@@ -18,7 +18,7 @@ from expcompile.plan.launch.program import SweepVariable
 from expcompile.plan.pipeline.allocation import stage_job_script
 from expcompile.plan.pipeline.banner import parameter_lines, stage_line
 from expcompile.plan.pipeline.planner import chosen_stages, plan_pipeline, plan_stage, stage_fingerprint, with_checks
-from expcompile.plan.pipeline.reach import Reach, reach_of
+from expcompile.plan.pipeline.reach import Reach, reach_of, refuse_unread
 from expcompile.plan.pipeline.references import in_run_folder
 from expcompile.plan.pipeline.stages import Stage, read_stages
 from expcompile.plan.plan import JobScript, Plan
@@ -137,6 +137,7 @@ def _planned(study: Study) -> Plan:
             message = f"`{key}` is swept, but no stage uses it"
             fix = f"A stage gets only its `args`, unless it has `config_style`. Write ${{{key}}} there."
             raise bad_input("bad-sweep", message, cell.node.at, fix)
+    refuse_unread(whole, stages, [key for key, count in counts.items() if count > 1])
     for app in filter(None, (one.app for one in reach.values())):
         study.compiled.update(key for key in names if bare(key).startswith("hydra.") or is_group(app, bare(key)))
     chosen = chosen_stages(stages, study.start, study.only)
