@@ -67,9 +67,9 @@ def _is_edited(real):
     if b"generated" in _bytes(real)[:200].lower() or real in written:
         return False
     skew = _SKEW * (file.st_dev != began.st_dev)
-    if file.st_mtime < _time_of(_HERE + "/started") - skew:
+    if file.st_mtime < time_of(_HERE + "/started") - skew:
         return True  # nothing of the run had started
-    task_start = _time_of(os.environ.get("EXPCOMPILE_UNIT_DIR", "") + "/code.txt")
+    task_start = time_of(os.environ.get("EXPCOMPILE_UNIT_DIR", "") + "/code.txt")
     if not HAS_LIBRARY and task_start - skew <= file.st_mtime <= _STARTED + skew:
         return False  # this task's set-up may have pulled it
     # What a job clones, unpacks or copies is new throughout.
@@ -77,7 +77,7 @@ def _is_edited(real):
     return any(os.lstat(f"{folder}/{name}").st_ctime < began.st_mtime - skew for name in os.listdir(folder))
 
 
-def _time_of(marker):
+def time_of(marker):
     """An executor's function has no script to leave these."""
     return os.path.getmtime(marker) if os.path.exists(marker) else _STARTED
 

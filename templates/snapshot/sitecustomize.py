@@ -10,13 +10,13 @@ import builtins
 import io
 import os
 import sys
-from importlib.machinery import ExtensionFileLoader, PathFinder, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, FileFinder, PathFinder, SourceFileLoader
 
 import expcompile_stacks  # noqa: F401
 from expcompile_commands import guard_commands
 from expcompile_links import COPY, REAL_COPY, is_link, stand_in
 from expcompile_metrics import note_opened, watch_mlflow
-from expcompile_outside import HAS_LIBRARY, note_generated, refuse_if_edited
+from expcompile_outside import HAS_LIBRARY, note_generated, refuse_if_edited, time_of
 from expcompile_packages import note_packages
 from expcompile_training import before_open, before_rename, watch_training
 
@@ -126,6 +126,24 @@ def _find_in_copy(entry):
     raise ImportError
 
 
+class _MadeByTheJob:
+    """The last place to look for a module: a folder that has come since the task began, as from `git clone`."""
+
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        for entry in sys.path if path is None else path:
+            if not isinstance(entry, str) or "-packages" in entry or entry.startswith(sys.base_prefix + "/lib"):
+                continue
+            try:
+                folder = os.path.realpath(entry).replace(REAL_COPY, "", 1)
+            except (OSError, ValueError):  # the working folder is gone
+                continue
+            real = f"{folder}/{name.rpartition('.')[2]}"
+            if _is_new(real) and os.path.isdir(real) and os.path.getctime(real) >= time_of(_HERE + "/started"):
+                return FileFinder(folder, (SourceFileLoader, [".py"])).find_spec(name)
+        return None
+
+
 def _load_from_copy(self, fullname, path, original=SourceFileLoader.__init__):
     """For editable installs that bring a finder of their own, and for modules that are loaded by their path."""
     real = _name(path) and _copied(path)
@@ -140,7 +158,10 @@ def _get_code(self, fullname, original=SourceFileLoader.get_code):
     submitted = getattr(self, "submitted", None)
     if not submitted:
         refuse_if_edited(fullname, os.fspath(self.path))
-    return original(SourceFileLoader(fullname, submitted) if submitted else self, fullname)
+        return original(self, fullname)
+    loader = object.__new__(type(self))  # a subclass may change the code, as those of typeguard and jaxtyping do
+    vars(loader).update(vars(self), name=fullname, path=submitted)
+    return original(loader, fullname)
 
 
 def _create_extension(self, spec, original=ExtensionFileLoader.create_module):
@@ -197,6 +218,7 @@ if not _IS_IN_PLACE:
     sys.path[_at:_at] = sorted(_lines(_HERE + "/imports") - {"", *sys.path[:_at]})
     sys.path_hooks.insert(0, _find_in_copy)
     sys.path_importer_cache.clear()
+    sys.meta_path.append(_MadeByTheJob)
 if not HAS_LIBRARY:
     guard_commands((_CONTENTS - _FOLDERS - set(map(os.path.dirname, _CONTENTS))) | _lines(_HERE + "/programs"))
 ExtensionFileLoader.create_module = _create_extension
@@ -207,6 +229,8 @@ stand_in(os, "rename")(_rename_and_note)
 stand_in(os, "replace")(_rename_and_note)
 if os.environ.get("EXPCOMPILE_REHEARSAL"):
     import expcompile_rehearsal  # noqa: F401
+elif HAS_LIBRARY and not _IS_IN_PLACE:
+    import expcompile_in_place  # noqa: F401
 if "EXPCOMPILE_UNSURE" in os.environ and "_expcompile_guard" not in sys.modules:  # a script has replaced PYTHONPATH
     sys.path.insert(0, os.environ.get("EXPCOMPILE_UNIT_DIR", "") + "/.guard")
 _run_the_hidden_sitecustomize()

@@ -231,6 +231,7 @@ def test_git_in_the_copy_names_the_submitted_commit(project):
         for folder in (os.path.dirname(__file__), os.environ["WANDB_GIT_ROOT"]):
             asked = "git rev-parse HEAD --abbrev-ref HEAD; git remote get-url origin; git status --porcelain"
             subprocess.run(asked, shell=True, cwd=folder)
+            subprocess.run(["git", "-C", folder, "rev-parse", "HEAD"])
     """
     project.write("train.py", program)
     project.write("edited.py", "")
@@ -241,7 +242,8 @@ def test_git_in_the_copy_names_the_submitted_commit(project):
     project.write("edited.py", "1")
     job = held(project, "script: train.py")
     assert commit() != submitted
-    assert released(project, job) == f"{submitted}\nwork\ngit@example.org:lab/project.git\n M edited.py\n" * 2
+    answers = f"{submitted}\nwork\ngit@example.org:lab/project.git\n M edited.py\n{submitted}\n"
+    assert released(project, job) == answers * 2
     assert record(project)["git"] == {"commit": submitted, "dirty": True}
 
 
@@ -256,7 +258,7 @@ def test_a_script_started_by_hand_records_the_commit(project):
 
 WRITER = """
     import pathlib, sys
-    here = pathlib.Path(__file__).parent
+    here = pathlib.Path(sys.argv[0]).parent
     count = here / "count.json"
     count.write_text(str(int(count.read_text()) + 1))
     (here / "logs/deep").mkdir(parents=True, exist_ok=True)
@@ -304,8 +306,8 @@ def test_stages_pass_files_on_whether_they_look_beside_their_code_or_in_the_work
 
 def test_what_a_killed_task_wrote_is_there_for_its_retry(project):
     program = """
-        import os, pathlib, signal
-        saved = pathlib.Path(__file__).with_name("ckpt")
+        import os, pathlib, signal, sys
+        saved = pathlib.Path(sys.argv[0]).with_name("ckpt")
         if not saved.exists():
             saved.mkdir()
             os.killpg(0, signal.SIGKILL)
@@ -347,8 +349,8 @@ def test_the_passes_of_a_shell_file_run_the_submitted_code(project):
 
 
 HOUSEKEEPER = """
-    import os, pathlib, pickle, shutil
-    here = pathlib.Path(__file__).resolve().parent
+    import os, pathlib, pickle, shutil, sys
+    here = pathlib.Path(sys.argv[0]).resolve().parent
     print(sorted(str(path.relative_to(here)) for path in (here / "data").rglob("*.jpg")))
     print(sorted(name for _, _, names in os.walk(here / "data") for name in names))
     print(len(list(pathlib.Path().rglob("*.jpg"))), sum(names.count("a.jpg") for _, _, names in os.walk("outputs")))
@@ -376,6 +378,68 @@ def test_a_program_does_to_its_data_what_it_would_do_in_place(project):
     in_place = outcome("plain", "false")
     shutil.rmtree("plain")
     assert outcome("copied", "null") == in_place
+
+
+TWO_WAYS = """
+    import inspect, multiprocessing, os, pathlib, shutil, sys, lib
+    here = pathlib.Path(__file__).resolve().parent
+    def places():
+        print(*map(os.path.relpath, (__file__, lib.__file__, *lib.__path__)), flush=True)
+    if __name__ == "__main__":
+        assert "/.snapshots/" in sys.argv[0]  # for MLflow
+        (here / "logs").mkdir()
+        open("logs/a", "w").write("a")
+        open("b", "w").write("b")
+        shutil.copytree(here, "kept", symlinks=True, ignore=shutil.ignore_patterns("outputs", "kept"))
+        print((here / "logs/a").read_text(), (here / "b").read_text(), os.path.islink("kept/data"))
+        print(lib.caller(), lib.own_caller(), "edited" in inspect.getsource(lib), (here / "ds.json").read_text())
+        places()
+        (worker := multiprocessing.get_context("spawn").Process(target=places)).start()
+        worker.join()
+"""
+
+
+@pytest.mark.each_python
+@pytest.mark.parametrize("program", ["script: main.py", "module: main"])
+def test_a_path_beside_the_code_and_a_relative_one_reach_the_same_file(project, program):
+    project.write("main.py", TWO_WAYS)
+    lib = "import inspect\ndef caller(): return inspect.getmodule(inspect.stack()[1].frame).__name__"
+    project.write("lib/__init__.py", lib + "\ndef own_caller(): return caller()")
+    project.write("data/x", "data")
+    project.write("ds.json", "2")
+    job = held(project, program)
+    for name in ("main.py", "lib/__init__.py", "ds.json"):
+        project.write(name, "edited")
+    assert released(project, job) == "a b False\n__main__ lib False 2\n" + "main.py lib/__init__.py lib\n" * 2
+
+
+def test_a_package_that_the_job_makes_is_imported(project):
+    project.write("train.py", "import os\nos.system('mkdir made && echo \"print(1)\" > made/x.py')\nimport made.x")
+    assert run(project, "script: train.py") == "1\n"
+
+
+def test_a_linked_package_stays_the_one_that_was_submitted(project):
+    for version in "12":
+        project.write(f"v{version}/__init__.py", "")
+        project.write(f"v{version}/inner.py", f"print({version})")
+    project.write("train.py", "import lib.inner")
+    Path("lib").symlink_to("v1")
+    job = held(project, "script: train.py")
+    sh("ln", "-sfT", "v2", "lib")
+    assert released(project, job) == "1\n"
+
+
+def test_import_hooks_work_on_the_project_s_modules(project):
+    program = """
+        import importlib.machinery, os
+        class Loader(importlib.machinery.SourceFileLoader):
+            def source_to_code(self, data, path): return compile(data + b"; print('hooked')", path, "exec")
+        exec(Loader("lib", "lib.py").get_code("lib"))
+        print(os.path.relpath(importlib.machinery.PathFinder.find_spec("lib").origin))  # as pytest finds its tests
+    """
+    project.write("train.py", program)
+    project.write("lib.py", "pass")
+    assert run(project, "script: train.py") == "hooked\nlib.py\n"
 
 
 def test_every_batch_of_a_hydra_sweep_runs_the_same_code(project):
