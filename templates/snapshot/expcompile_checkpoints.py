@@ -31,10 +31,12 @@ _NAMES = (
 )
 _BY_NAME = re.compile(f"(?i)/({'|'.join(_NAMES)})$")
 _FETCHING = re.compile(r"download|urlretrieve|^_?(fetch|extract_member|copyfile)$")
+_COPYING = {("shutil", "copyfile"), ("tarfile", "add"), ("zipfile", "write")}
 _NUMBERED_FOLDER = re.compile(r"(/(checkpoint[-_]|global_step)\d+)/[^/]+$")
 _MOST = 10_000  # more models than this are a data set
 _CODE = "shared-checkpoints"
 _saved = {}  # by this process: each checkpoint, by its name
+_copies = {}  # that it has made of checkpoints, each with its source
 _unasked = {}  # the checkpoints of other work that this process has loaded, though no value asks for them
 _doubtful = []  # those of them that it may be going on from, each with its owner
 _trained = set()  # not empty once an optimizer has taken a step since
@@ -196,6 +198,16 @@ def _is_input():
     return bool(frame)
 
 
+def _is_only_copied(path):
+    """A backup or an archive of a checkpoint loads nothing. Loading the copy is then loading the checkpoint."""
+    frame = sys._getframe()
+    while frame and (frame.f_globals.get("__name__"), frame.f_code.co_name) not in _COPYING:
+        frame = frame.f_back
+    if frame and "dst" in frame.f_locals:
+        _copies[os.path.realpath(frame.f_locals["dst"])] = path
+    return bool(frame)
+
+
 def _doubt(checkpoint, owner):
     """A warm start trains, and saves under another name. Whatever else loads this takes it for its own."""
     register = getattr(sys.modules.get("torch.optim.optimizer"), "register_optimizer_step_post_hook", None)
@@ -218,11 +230,11 @@ def _refuse_if_mixed(checkpoint, owner):
 
 def loading(path, holds=None):
     """Stops a task that surely goes on by accident. If that is still open, gives the checkpoint and its owner."""
-    checkpoint = Checkpoint(path)
+    checkpoint = Checkpoint(_copies.get(os.path.realpath(path), path))
     owner = checkpoint.other_owner()
     _refuse_if_mixed(checkpoint, owner)
     if not owner:
-        if not checkpoint.is_outside or checkpoint.name in _listed(task.folder()):
+        if not checkpoint.is_outside or checkpoint.name in _saved or checkpoint.name in _listed(task.folder()):
             has_loaded_its_own[:] = [True]
         return None
     found = os.environ.get("EXPCOMPILE_CHECKPOINT")  # by `launch.resume`, which is to find only the task's own
@@ -254,7 +266,10 @@ def going_on_from(path):
 def saving(path, holds=None):
     """A path with `*` stands for all that a trainer will save there."""
     checkpoint = Checkpoint(path)
-    if not checkpoint.is_outside or _is_input() or len(_saved) > _MOST:
+    if _is_input():
+        return
+    _copies.pop(os.path.realpath(path), None)
+    if not checkpoint.is_outside or len(_saved) > _MOST:
         return
     for loaded, owner, may_update in list(_unasked.values()):
         if not may_update and _series(loaded.name) == _series(checkpoint.name):
@@ -283,13 +298,14 @@ def opening(file, mode):
     if _BY_NAME.search(path) and "a" not in mode:
         if mode.strip("rbtU"):
             saving(path)
-        elif os.path.exists(path):
+        elif os.path.exists(path) and not _is_only_copied(path):
             loading(path)
 
 
 def renaming(source, target):
     """Programs save under another name first."""
     source, target = (os.path.realpath(os.fsdecode(path)) for path in (source, target))
+    _copies.pop(target, None)
     moved = [one for one in _saved.values() if (one.path + "/").startswith(source + "/")]
     for one in moved:
         saving(target + one.path[len(source) :], one.writer().get("holds"))

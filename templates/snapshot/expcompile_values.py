@@ -9,6 +9,7 @@ from expcompile_links import REAL_COPY
 
 _ASKS = r".*(resum|restore|continu).*|ckpt_path|mode|phase|stage"
 _ASKS += r"|(eval|evaluate|test|predict|inference|sample|generate)(_only)?"
+_TRAINS = r"(is_|do_)?train(ing)?"
 _LENGTH = r"(max_|num_|n_|total_)?(train_|training_)?(epochs?|steps?|iters?|iterations|updates)|until"
 _CONFIGS = (".yaml", ".yml", ".json", ".toml", ".ini", ".cfg", ".gin", ".py")
 _NUMBER = r"-?\d+(\.\d+)?([eE][-+]?\d+)?"
@@ -59,7 +60,8 @@ def asking_for(path):
         last = value.rstrip("/").rpartition("/")[2].replace("\\", "")
         is_named = last in names and not re.fullmatch(r"[\d.e-]{1,4}", last)
         is_asked = re.fullmatch(_ASKS, key) or ("/" not in value and re.fullmatch(_ASKS, value) and "split" not in key)
-        if is_named or (is_asked and value.lower() not in _UNSET) or (value == "0" and re.fullmatch(_LENGTH, key)):
+        is_idle = value == "0" and re.fullmatch(f"{_LENGTH}|{_TRAINS}", key)
+        if is_named or is_idle or (is_asked and value.lower() not in _UNSET):
             found.add((key, last))
     return sorted(found)
 

@@ -120,6 +120,19 @@ def test_a_warm_start_needs_no_value_that_names_it(train):
     assert train("with_a_warm_start", "b", "out=@", "lr=2") == "1 2"
     assert train("with_a_warm_start", "a/points/1", "out=@", "lr=3") == "1 2"
     assert train("with_a_warm_start", "c", "out=@", "lr=1", "steps=0") == "", "it only evaluates"
+    assert train("with_a_warm_start", "d", "out=@/d", "is_training=1") == "1 2"
+    assert train("with_a_warm_start", "e", "out=@/d", "is_training=0") == ""
+
+
+@pytest.mark.parametrize("archive", ["zip", "tar"])
+def test_keeping_a_copy_of_the_last_checkpoint_is_not_going_on_from_it(train, archive):
+    train("with_early_stopping", "a", "out=@")
+    assert train("with_early_stopping", "b", "out=@", f"backup={archive}") == "1"
+
+
+def test_going_on_from_a_copy_is_going_on_from_the_checkpoint(train):
+    train("by_hand", "a", "out=@", "copy=last.pt")
+    assert train("by_hand", "b", "out=@", "copy=last.pt", "lr=2") == "shared-checkpoints"
 
 
 def test_weights_are_no_progress_whatever_their_name(train):

@@ -1,6 +1,7 @@
 """Small trainings that go on from what they find in `out`. Each prints the steps that it takes."""
 
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -33,8 +34,9 @@ def by_hand():
     torch.load(out / "data.pt")
     if "teacher" in given:
         torch.load(Path(given["teacher"].removeprefix("of-"), "net.pt"))
-    if (start := Path(given.get("start", out / "net.pt"))).exists():
-        saved = torch.load(start)
+    file = out / given.get("copy", "net.pt")
+    if (start := Path(given.get("start", file))).exists():
+        saved = torch.load(shutil.copy(start, out / "scratch") if "copy" in given else start)
         first = saved.get("step", 0)
         if "optimizer" in saved:
             optimizer.load_state_dict(saved["optimizer"])
@@ -44,7 +46,7 @@ def by_hand():
         more = {} if "no_optimizer" in given else {"optimizer": optimizer.state_dict()}
         saved = {"step": step, "model": model.state_dict(), **more}
         torch.save(saved["model"] if "only_weights" in given else saved, out / "draft")
-        os.replace(out / "draft", out / "net.pt")
+        os.replace(out / "draft", file)
 
 
 def with_a_warm_start():
@@ -53,7 +55,7 @@ def with_a_warm_start():
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     if is_warm := base.exists():
         model.load_state_dict(torch.load(base)["model"])
-    for step in range(1, steps + 1):
+    for step in range(1, steps + 1) if given.get("is_training") != "0" else ():
         optimizer.step()
         take_step(step)
         saved = {"step": step, "model": model.state_dict(), "optimizer": optimizer.state_dict()}
@@ -61,6 +63,9 @@ def with_a_warm_start():
 
 
 def with_early_stopping():
+    if "backup" in given:
+        shutil.copy(out / "best.pt", out / "before")
+        shutil.make_archive(out.with_name(out.name + "-before"), given["backup"], out)
     if "teacher" not in given:
         torch.save(torch.nn.Linear(1, 1).state_dict(), out / "best.pt")
     if "reload" in given:
