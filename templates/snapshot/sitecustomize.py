@@ -26,6 +26,8 @@ _open, _replace = io.open, os.replace.__wrapped__
 _said, _noted = set(), set()
 # No script outlives an executor's function to fetch output from the copy, so there `__file__` stays in the project.
 _IS_IN_PLACE = os.path.normpath(os.environ.get("EXPCOMPILE_FUNCTION_CODE", "")) == COPY
+# The library lets code from the copy go by the project's file names. What a rehearsal writes must stay in the copy.
+_KEEPS_NAMES = HAS_LIBRARY and not os.environ.get("EXPCOMPILE_REHEARSAL")
 _COMPILED = (".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".pyx", ".pxd", ".rs")
 
 
@@ -187,17 +189,31 @@ def _in_snapshot(path):
     return real if real and os.path.dirname(real) in _FOLDERS else None
 
 
-def _restart_from_copy():
-    """A shell script has started `python train.py`."""
-    arguments = getattr(sys, "argv", None)
-    real = arguments and _copied(arguments[0])
-    if arguments and not real and arguments[0].endswith(".py"):
-        refuse_if_edited("__main__", arguments[0])
-    if real and real not in _written():
-        words = [os.fsdecode(word) for word in (_bytes("/proc/self/cmdline") or b"").split(b"\0")[:-1]]
-        if words[-len(arguments) :] == arguments and len(words) > len(arguments):
-            options = words[1 : -len(arguments)] if words[0] == getattr(sys, "orig_argv", words)[0] else []
-            os.execv(sys.executable, [sys.executable, *options, COPY + real, *arguments[1:]])
+def _restart_as(program):
+    arguments = sys.argv
+    words = [os.fsdecode(word) for word in (_bytes("/proc/self/cmdline") or b"").split(b"\0")[:-1]]
+    if words[-len(arguments) :] == arguments and len(words) > len(arguments):
+        options = words[1 : -len(arguments)] if words[0] == getattr(sys, "orig_argv", words)[0] else []
+        os.execv(sys.executable, [sys.executable, *options, program, *arguments[1:]])
+
+
+def _place_program(program):
+    """The job's command names the copy, and a shell script the project's file."""
+    real = _copied(program)
+    if not real and program.endswith(".py"):
+        refuse_if_edited("__main__", program)
+    is_submitted = real and real not in _written()
+    if not _KEEPS_NAMES:
+        if is_submitted:
+            _restart_as(COPY + real)
+        return
+    from expcompile_in_place import in_project
+
+    if in_project(program) != program:
+        _restart_as(in_project(program))
+    elif is_submitted:
+        named = os.path.join(os.path.realpath(os.path.dirname(program)), os.path.basename(program))
+        sys.argv[0] = COPY + (named if os.path.lexists(COPY + named) else real)
 
 
 def _run_the_hidden_sitecustomize():
@@ -210,8 +226,9 @@ def _run_the_hidden_sitecustomize():
         spec.loader.exec_module(module)
 
 
+SourceFileLoader.__init__, SourceFileLoader.get_code = _load_from_copy, _get_code
 if not _IS_IN_PLACE:
-    _restart_from_copy()
+    _place_program((getattr(sys, "argv", None) or [""])[0])
     note_packages()
     # Packages that `--on` sent come before those that the host has installed, whatever became of PYTHONPATH.
     _at = next((n for n, entry in enumerate(sys.path) if entry.endswith("-packages")), len(sys.path))
@@ -222,15 +239,12 @@ if not _IS_IN_PLACE:
 if not HAS_LIBRARY:
     guard_commands((_CONTENTS - _FOLDERS - set(map(os.path.dirname, _CONTENTS))) | _lines(_HERE + "/programs"))
 ExtensionFileLoader.create_module = _create_extension
-SourceFileLoader.__init__, SourceFileLoader.get_code = _load_from_copy, _get_code
 stand_in(io, "open")(_open_as_submitted)
 builtins.open = io.open
 stand_in(os, "rename")(_rename_and_note)
 stand_in(os, "replace")(_rename_and_note)
 if os.environ.get("EXPCOMPILE_REHEARSAL"):
     import expcompile_rehearsal  # noqa: F401
-elif HAS_LIBRARY and not _IS_IN_PLACE:
-    import expcompile_in_place  # noqa: F401
 if "EXPCOMPILE_UNSURE" in os.environ and "_expcompile_guard" not in sys.modules:  # a script has replaced PYTHONPATH
     sys.path.insert(0, os.environ.get("EXPCOMPILE_UNIT_DIR", "") + "/.guard")
 _run_the_hidden_sitecustomize()

@@ -155,7 +155,7 @@ def test_a_shared_copy_stays_and_so_does_one_that_a_damaged_run_names(project):
 
 
 def test_a_copy_stays_if_it_holds_what_a_program_wrote(project):
-    write = "import sys; open(sys.path[0] + '/model.pt', 'w').write('new')\n"
+    write = "import pathlib, sys; pathlib.Path(sys.argv[0]).with_name('model.pt').write_text('new')\n"
     project.write("save.py", write + "import os; os.path.exists('mine') and open('model.pt', 'w').write('mine')")
     moved = start("moved", "python", "save.py")
     assert set(clean(project, "moved", "--yes").values()) == {True}

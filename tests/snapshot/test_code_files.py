@@ -129,7 +129,7 @@ def test_a_program_elsewhere_brings_its_project_and_reaches_the_data_beside_it(p
 
 
 def test_copies_share_unchanged_files_but_never_a_rewrite(project):
-    project.write("train.py", "import sys; open(sys.path[0] + '/version.py', 'w').write('rewritten')")
+    project.write("train.py", "import sys; open(sys.argv[0].replace('train.py', 'version.py'), 'w').write('rewritten')")
     project.write("version.py", "first")
     first, second = copy_of(project), copy_of(project)
     assert (first / "version.py").samefile(second / "version.py")

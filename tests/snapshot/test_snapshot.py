@@ -384,7 +384,7 @@ TWO_WAYS = """
     import inspect, multiprocessing, os, pathlib, shutil, sys, lib
     here = pathlib.Path(__file__).resolve().parent
     def places():
-        print(*map(os.path.relpath, (__file__, lib.__file__, *lib.__path__)), flush=True)
+        print(*map(os.path.relpath, (__file__, inspect.getfile(places), lib.__file__, *lib.__path__)), flush=True)
     if __name__ == "__main__":
         assert "/.snapshots/" in sys.argv[0]  # for MLflow
         (here / "logs").mkdir()
@@ -410,7 +410,8 @@ def test_a_path_beside_the_code_and_a_relative_one_reach_the_same_file(project, 
     job = held(project, program)
     for name in ("main.py", "lib/__init__.py", "ds.json"):
         project.write(name, "edited")
-    assert released(project, job) == "a b False\n__main__ lib False 2\n" + "main.py lib/__init__.py lib\n" * 2
+    places = "main.py main.py lib/__init__.py lib\n"  # joblib and Numba keep their caches by these
+    assert released(project, job) == "a b False\n__main__ lib False 2\n" + places * 2
 
 
 def test_a_package_that_the_job_makes_is_imported(project):

@@ -334,7 +334,8 @@ static const char *for_reading(struct entry *e, enum state state, enum use use) 
         if (use >= READ) stop_for(e);
         return NULL;
     }
-    if ((use >= READ || state == DELETED) && !e->was_said) {
+    bool is_module = is_python && !strcmp(strrchr(real, '.') ?: "", ".py"); /* also read for each traceback */
+    if ((use >= READ || state == DELETED) && !e->was_said && !is_module) {
         e->was_said = true;
         /* A script may be capturing another program's stderr, so that is told when the task ends. */
         if (is_python) SAY(real, " has changed; reading it as it was submitted");
