@@ -419,6 +419,21 @@ def test_a_package_that_the_job_makes_is_imported(project):
     assert run(project, "script: train.py") == "1\n"
 
 
+def test_an_optional_config_that_is_added_beside_the_code_is_not_found(project):
+    program = """
+        import pathlib
+        here = pathlib.Path(__file__).parent
+        pathlib.Path("own.yaml").touch()
+        print(*(name for name in ("local.yaml", "own.yaml", "data.json") if (here / name).exists()))
+    """
+    project.write("train.py", program)
+    project.write("x.yaml", "launch: {num_gpus: 0, script: train.py, snapshot: true}")
+    script = project.quick("script", "x.yaml").stdout
+    for name in ("local.yaml", "data.json"):
+        project.write(name, "")
+    assert sh("bash", "-c", script).stdout == "own.yaml data.json\n"
+
+
 def test_a_linked_package_stays_the_one_that_was_submitted(project):
     for version in "12":
         project.write(f"v{version}/__init__.py", "")

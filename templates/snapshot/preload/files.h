@@ -344,6 +344,34 @@ static const char *for_reading(struct entry *e, enum state state, enum use use) 
     return for_make(e, use) ?: copy;
 }
 
+/* Code that someone added while the task waited. */
+SLOW bool is_late(const struct entry *folder, const char *name) {
+    struct stat facts, started;
+    const char *ending = strrchr(name, '.');
+    if (!ending || !is_among(ending, " .py .sh .bash .R .jl .pl .c .cc .cpp .cu .yaml .yml .toml ")) return false;
+    const char *real = JOIN(TEXT(folder->real), "/", name);
+    if (entry_of(real) || exists(JOIN(TEXT(folder->copy), "/", name))) return false;
+    if (stat_of(real, &facts) || !S_ISREG(facts.st_mode) || stat_of(OWN("joined"), &started)) return false;
+    if (facts.st_ctim.tv_sec * 1000000000 + facts.st_ctim.tv_nsec >= mtime_of(&started)) return false;
+    if (is_written(real, false) || is_written(TEXT(folder->real), false)) return false;
+    set_mark(real, ".log", " is newer than the job, and was left out of its folder's listing");
+    return true;
+}
+
+/* Python asks so whether there is an optional config beside `__file__`. A program that needs the file just opens it. */
+static bool asks_for_config(const char *path, enum use use) {
+    return is_python && use <= LOOK && path && *path == '/' && is_among(strrchr(path, '.') ?: "", " .yaml .yml .toml ");
+}
+
+SLOW bool is_late_file(char *real) {
+    char *slash = strrchr(real, '/');
+    if (!slash) return false;
+    *slash = 0;
+    struct entry *folder = entry_of(real);
+    *slash = '/';
+    return folder && folder->kind == FOLDER && is_late(folder, slash + 1);
+}
+
 /* The path to use instead, or NULL. */
 SLOW const char *instead_of(int dir, const char *path, enum use use, bool follow) {
     char real[PATH_MAX];
@@ -351,6 +379,7 @@ SLOW const char *instead_of(int dir, const char *path, enum use use, bool follow
     const char *in_copy = below(TEXT(snapshot->root), real);
     struct entry *e = entry_of(in_copy ? in_copy : real);
     if (!e && !in_copy && use >= CREATE && use != REMOVE) note_if_new(real);
+    if (!e && asks_for_config(path, use) && is_late_file(real)) return "";
     if (!e || (e->may_be_written && use <= MAY_WRITE)) return NULL;
     if (e->kind == FOLDER) return !in_copy && use <= READ && !is_git && has_lost_code(real) ? TEXT(e->copy) : NULL;
     if (in_copy) return for_path_in_copy(e, use);
@@ -376,7 +405,7 @@ static bool may_be_listed(const char *path, bool may_be_new) {
 }
 
 SLOW const char *path_at(int dir, const char *path, enum use use, bool follow) {
-    if (!may_be_listed(path, use >= CREATE && use != REMOVE)) return path;
+    if (!may_be_listed(path, (use >= CREATE && use != REMOVE) || asks_for_config(path, use))) return path;
     int error = errno;
     const char *other = instead_of(dir, path, use, follow);
     errno = error;

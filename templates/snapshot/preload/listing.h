@@ -29,20 +29,6 @@ SLOW DIR *watched(DIR *dir) {
     return dir;
 }
 
-/* Code that someone added while the task waited. */
-SLOW bool is_late(const struct entry *folder, const char *name) {
-    struct stat facts, started;
-    const char *ending = strrchr(name, '.');
-    if (!ending || !is_among(ending, " .py .sh .bash .R .jl .pl .c .cc .cpp .cu .yaml .yml .toml ")) return false;
-    const char *real = JOIN(TEXT(folder->real), "/", name);
-    if (entry_of(real) || exists(JOIN(TEXT(folder->copy), "/", name))) return false;
-    if (stat_of(real, &facts) || !S_ISREG(facts.st_mode) || stat_of(OWN("joined"), &started)) return false;
-    if (facts.st_ctim.tv_sec * 1000000000 + facts.st_ctim.tv_nsec >= mtime_of(&started)) return false;
-    if (is_written(real, false) || is_written(TEXT(folder->real), false)) return false;
-    set_mark(real, ".log", " is newer than the job, and was left out of its folder's listing");
-    return true;
-}
-
 SLOW struct dirent64 *next_in(DIR *dir, struct dirent64 *(*read)(DIR *)) {
     struct listing *listing = listing_of(dir);
     if (!listing) return read(dir);
