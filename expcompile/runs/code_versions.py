@@ -33,7 +33,7 @@ def different_code(run: RunFolder) -> list[str]:
     """The lines in which `status` says that the tasks ran different code."""
     lines = [f"  {count} ran {v.digest}, from attempt {v.attempt}: {v.snapshot}" for v, count in versions_run(run)]
     noun = "stages" if run.record.stages else "points"
-    return [f"\nThe {noun} of {run.id} ran different code:", *lines] if lines else []
+    return [f"\nThe {noun} of {run.id} ran different code or config files:", *lines] if lines else []
 
 
 def output_left_behind(run: RunFolder) -> list[str]:
