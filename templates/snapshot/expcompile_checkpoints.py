@@ -11,6 +11,7 @@ import json
 import os
 import posix
 import re
+import shutil
 import sys
 
 import expcompile_task as task
@@ -98,6 +99,20 @@ class Checkpoint:
         draft = f"{self._entry}.{os.urandom(4).hex()}"
         task.write(draft, json.dumps(owner))
         posix.replace(draft, self._entry)
+
+    def give_back(self, owner, is_replaced):
+        """Into the folder of the task that wrote it, before this one writes over it. None if that fails."""
+        parts = (part for part in self.name.split("/") if part != "..")
+        kept = os.path.join(_output(), owner, "replaced", *parts)
+        try:
+            os.makedirs(os.path.dirname(kept), exist_ok=True)
+            if is_replaced and os.stat(self.path).st_dev == os.stat(os.path.dirname(kept)).st_dev:
+                os.rename.__wrapped__(self.path, kept)
+            else:
+                shutil.copy(self.path, kept)
+        except OSError:
+            return None
+        return kept
 
     def forget_if_gone(self):
         if not os.path.lexists(self.path) and "*" not in self.path:
@@ -263,7 +278,7 @@ def going_on_from(path):
         checkpoint.refuse("go on from", owner)
 
 
-def saving(path, holds=None):
+def saving(path, holds=None, is_replaced=True):
     """A path with `*` stands for all that a trainer will save there."""
     checkpoint = Checkpoint(path)
     if _is_input():
@@ -283,9 +298,13 @@ def saving(path, holds=None):
             over = owner["task"]
         else:
             checkpoint.refuse("write over", owner)
-    if over and checkpoint.name not in _saved:
-        said = f"expcompile: writing over {checkpoint.path} of {over}."
-        print(said, "To keep each task's, save it in ${EXPCOMPILE_UNIT_DIR}.", file=sys.stderr)
+    if over:
+        kept = checkpoint.give_back(over, is_replaced)
+        if not kept and os.path.exists(checkpoint.path):
+            checkpoint.refuse("write over", owner)
+        if kept and checkpoint.name not in _saved:
+            said = f"expcompile: {checkpoint.path} was another task's, whose file is now {kept}."
+            print(said, "Save in ${EXPCOMPILE_UNIT_DIR} to keep them apart.", file=sys.stderr)
     for earlier in list(_saved.values())[-21:-1]:  # programs keep only their last few
         earlier.forget_if_gone()
     checkpoint.own(holds, over)
@@ -297,7 +316,7 @@ def opening(file, mode):
     path = os.path.abspath(os.fsdecode(file))
     if _BY_NAME.search(path) and "a" not in mode:
         if mode.strip("rbtU"):
-            saving(path)
+            saving(path, is_replaced="w" in mode)
         elif os.path.exists(path) and not _is_only_copied(path):
             loading(path)
 

@@ -105,8 +105,10 @@ def test_points_may_save_to_one_file_as_long_as_none_gets_another_s_model(train)
     how = "with_early_stopping"
     assert train(how, "a/points/1/stages/s", "out=@", "reload=1") == "1"
     assert train("testing", "a/points/1/stages/t", "out=@") == "test"
+    first = (train.folder / "best.pt").stat()
     assert train(how, "a/points/2/stages/s", "out=@", "reload=1") == "1", "one after the other"
-    assert "writing over" in train.said
+    kept = Path(re.search(r"is now (.*/\d+a/points/1/stages/s/replaced/.*/best\.pt)\. ", train.said)[1])
+    assert (kept.stat().st_ino, kept.stat().st_mtime_ns) == (first.st_ino, first.st_mtime_ns)
     assert train("testing", "a/points/1/stages/t", "out=@") == "shared-checkpoints"
     assert train(how, "a/stages/other", "out=@") == "shared-checkpoints"
     assert train(how, "b/points/1", "out=@", goes_on=True) == "1"
