@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from expcompile import Experiment
 
 _STDOUT = "/proc/self/fd/1"
-_PRINT_VALUES = ("command", "env", "env-args", "explain", "hydra-config")
+PRINT_VALUES = ("command", "env", "env-args", "explain", "hydra-config")
 
 
 def add_experiment(parser: argparse.ArgumentParser, json_too: bool = False, resumes: bool = False) -> None:
@@ -73,7 +73,7 @@ def load_experiment(
         is_told_later = problem.code == "unknown-switch" and args.command in ("run", "submit")  # if it still holds
         if problem not in left_out and not is_told_later:
             print(problem, file=sys.stderr)
-    if args.command in _PRINT_VALUES:
+    if args.command in PRINT_VALUES:
         close_new_file(experiment)
     return experiment
 

@@ -12,6 +12,7 @@ import sys
 
 from expcompile import HostUnreachableError, Run, UsageError, find_run
 from expcompile.api import remote
+from expcompile.cli.file_options import PRINT_VALUES
 from expcompile.cli.progress import report_end, report_started
 from expcompile.phrases import say
 
@@ -45,7 +46,7 @@ def route(parser: argparse.ArgumentParser, args: argparse.Namespace, words: list
         return _start(args, words, given, send, hosts[0] if len(hosts) == 1 else _choose(args, words, given, send))
     statuses, needs_project = [], not {"run", "runs"} & vars(args).keys()
     outputs = [path for name in ("output", "html") if (path := getattr(args, name, None))]
-    if args.command in ("sbatch", "script") and not outputs:
+    if args.command in ("sbatch", "script", *PRINT_VALUES) and not outputs:
         _close_new_file()
     for host in hosts:
         try:
@@ -59,7 +60,7 @@ def route(parser: argparse.ArgumentParser, args: argparse.Namespace, words: list
 
 
 def _close_new_file() -> None:
-    """As after `> job.sh`. Neither machine alone can tell whether the script holds something private."""
+    """As after `> job.sh`. Neither machine alone can tell whether the text holds something private."""
     with contextlib.suppress(OSError):
         if stat.S_ISREG((facts := os.fstat(out := sys.stdout.fileno())).st_mode) and not facts.st_size:
             os.fchmod(out, facts.st_mode & 0o700)

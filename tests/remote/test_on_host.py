@@ -328,6 +328,9 @@ def test_a_job_that_was_started_by_hand_keeps_what_it_reads_too(laptop):
         laptop.server.write("job.sh", script.read_text())
         return sh("ssh", "lab", "bash -lc 'sbatch --parsable job.sh'", input="").stdout.split()[-1]
 
+    (values := laptop.write("values.txt", "")).chmod(0o644)
+    sh("bash", "-c", '"$@" >values.txt', "-", sys.executable, "-m", "expcompile", "env", "x.yaml", "--on", "lab")
+    assert values.stat().st_mode & 0o777 == 0o600
     laptop.write("data/a.csv", "first")
     job = by_hand()
     laptop.set_words("second"), laptop.cli("name", "x.yaml", "--on", "lab")  # it has a snapshot of that
