@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from expcompile.api.experiment import Experiment
-from expcompile.api.rehearsal import is_rehearsed
+from expcompile.api.rehearsal import is_rehearsed, still_to_run
 from expcompile.errors import SlurmError, UsageError
 from expcompile.phrases import counted
 from expcompile.plan.plan import JobScript
@@ -61,7 +61,7 @@ def _rehearsal(experiment: Experiment) -> list[str]:
     from expcompile.plan.rehearsal.planner import settings_of
     from expcompile.schedulers.slurm.debug_queue import placed_rehearsal
 
-    plan = experiment.plan
+    plan = still_to_run(experiment, experiment.plan)
     planned = placed_rehearsal(plan, f"{plan.config.output_dir}/{REHEARSALS}/ID/output", False)
     notes = [f"a rehearsal would go first: {_request(planned.job)}", *planned.notes]
     if overrides := settings_of(plan).overrides:

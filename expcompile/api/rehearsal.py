@@ -33,7 +33,24 @@ def rehearsal_for(
         return None
     from expcompile.schedulers.slurm.rehearsal import compile_rehearsal
 
-    return compile_rehearsal(plan, experiment.templates, live)
+    return compile_rehearsal(still_to_run(experiment, plan), experiment.templates, live)
+
+
+def still_to_run(experiment: Experiment, plan: Plan) -> Plan:
+    """A sweep from its first point that will run. One that has finished would prove nothing about the others."""
+    if not (experiment.resumes and plan.is_swept) or plan.search:
+        return plan
+    from expcompile.runs.resume import left_to_run
+
+    work = left_to_run(experiment.resumes, plan)
+    waiting = [task for task in work.waiting if task.folder.startswith("points/")] if work else []
+    if not waiting:
+        return plan
+    if not plan.study:
+        return plan._replace(tasks=waiting)
+    own = waiting[0].params_json[1:-1]  # of the keys that reach its stage
+    points = {id: p for id, p in plan.study.points.items() if ",".join(c.param for c in p if c.param in own) == own}
+    return plan._replace(study=plan.study._replace(points=points or plan.study.points))
 
 
 def isolated(config: Mapping[Any, Any], folder: str, workdir: str) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from project import sh
 import expcompile
 from expcompile.advice.check import check
 from expcompile.api.experiment import Experiment
+from expcompile.api.rehearsal import still_to_run
 from expcompile.errors import ConfigError
 from expcompile.schedulers.slurm.debug_queue import placed_rehearsal
 
@@ -183,3 +184,13 @@ def test_a_dry_run_shows_it(project):
     assert overrides.endswith("steps=2")
     assert experiment.dry_run("slurm", rehearse=False).notes == experiment.dry_run("local").notes == []
     assert not (project.path / "outputs").exists()
+
+
+@pytest.mark.parametrize("stages", ["", ", stages: [{name: a}]"])
+def test_a_resumed_sweep_rehearses_a_point_that_will_run(project, stages):
+    local = "local: {constrain_total: false, settle_seconds: 0}"
+    project.write("e.yaml", f"s: 0\nlaunch: {{command: [echo, '${{s}}'], num_gpus: 0, {local}{stages}}}")
+    project.cli("run", "e.yaml", "-m", "s=1,2")
+    resumed = expcompile.load(None, ["s=31"], resume=True)
+    plan = placed_rehearsal(still_to_run(resumed, resumed.plan), f"{project.path}/own", False).plan
+    assert "echo 31" in Experiment(plan).script() if stages else plan.tasks[0].label == "s=31"
