@@ -65,8 +65,10 @@ def left_to_run(resume: Resume, plan: Plan) -> Work | None:
         control.require_confirmed([] if plan.force else status.tasks)
         return _passes(run, plan)
     notes, listed = _changed_variables(run, plan), {task.folder: task for task in run.tasks()}
-    changed = set(map(_top, _changed(run, plan, listed)))
-    unnamed = changed - resume.chosen if resume.chosen is not None else set()
+    # In a study all that has changed runs again, since a stage may gather it. Only `--force` keeps to what is named.
+    forced, named = (resume.chosen, None) if plan.study else (None, resume.chosen)
+    changed = set(map(_top, _changed(run, plan, listed, forced)))
+    unnamed = changed - named if named is not None else set()
     spared = {folder for folder in unnamed if folder in listed and _is_done(run, listed[folder])}
     same = {run.folder_of(task) for task in plan.tasks if _top(task) not in changed}
     control.require_confirmed(task for task in status.tasks if task.folder in same)
@@ -94,7 +96,7 @@ def _changed_variables(run: RunFolder, plan: Plan) -> list[str]:
     return [f"{name} has changed since {run.id} was started" for name in names if now[name] != then[name]]
 
 
-def _changed(run: RunFolder, plan: Plan, listed: Mapping[str, Task]) -> Iterator[Task]:
+def _changed(run: RunFolder, plan: Plan, listed: Mapping[str, Task], forced: Collection[str] | None) -> Iterator[Task]:
     """The tasks that were given other values, whether or not they got to start."""
     launches, workdir = {one.id: one for one in plan.launch_plans}, expanded(plan.config.program.workdir)
     names = {id: [n for s in (*one.upstream, one) for n in job_variables(s.config)] for id, one in launches.items()}
@@ -116,7 +118,7 @@ def _changed(run: RunFolder, plan: Plan, listed: Mapping[str, Task]) -> Iterator
 
         return had_other_values(run, launch, folder)
 
-    return (task for task in plan.tasks if plan.force or has_changed(task))
+    return (t for t in plan.tasks if (plan.force and (forced is None or _top(t) in forced)) or has_changed(t))
 
 
 def _is_done(run: RunFolder, task: Task) -> bool:

@@ -15,6 +15,7 @@ from expcompile.plan.planner import make_plan
 from expcompile.plan.sweep.overrides import keys_set_by, may_sweep
 from expcompile.plan.sweep.points import bare
 from expcompile.plan.sweep.union import union
+from expcompile.plan.tasks import Task
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.lookup import find_run, is_run_folder, list_runs
 from expcompile.script.quoting import quote
@@ -278,10 +279,12 @@ def _sweep(
     if any(not plan.is_swept for plan in plans):
         overrides = layered(own, new)
         return recorded(plans[-1]), None
-    if plans[-1].study:  # all that has changed runs again, since a stage may gather it
+    if plans[-1].study:
         from expcompile.plan.pipeline.study import joined
 
-        return recorded(joined(plans)), None
+        own_plans = [plan for key, plan in zip(sets, plans, strict=True) if key in map(frozenset, asked)]
+        plan = joined(plans)
+        return recorded(plan), _tasks_named(plan, own_plans, {_key(text) for text in swept if text not in shared})
     plan, folders = union(plans, {task.folder for task in tasks})
     for problem in shared_checkpoints(plan, shares_a_job=False) if adds else ():
         raise ConfigError(problem)
@@ -297,6 +300,19 @@ def _sweep(
         remembered = plan.remembered | {"points_elsewhere": sorted(elsewhere)}
         plan = plan._replace(tasks=here, launch_plans=kept, remembered=remembered)
     return plan, frozenset().union(*named) if swept else None
+
+
+def _tasks_named(study: Plan, asked: list[Plan], keys: set[str]) -> frozenset[str] | None:
+    """Those with the values that `asked` has for these keys. A stage that other values share is not among them."""
+
+    def values(task: Task) -> str:
+        params = {bare(key): value for key, value in task.params.items()}
+        return repr([params[key] for key in keys]) if keys <= params.keys() else ""
+
+    if not keys:
+        return None
+    wanted = {values(task) for plan in asked for task in plan.tasks} - {""}
+    return frozenset(task.parent or task.folder for task in study.tasks if values(task) in wanted) or None
 
 
 def swept_values(run: RunFolder) -> dict[str, set[str]]:

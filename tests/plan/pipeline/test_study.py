@@ -317,3 +317,11 @@ def test_the_demo_study_prints_its_mean_on_one_machine(project):
     mean = expcompile.read_results(over="seed").rows[0].metrics["test_error"]
     assert mean < 0.05
     assert f"mean test error {mean:.4f} over 3 seeds" in project.cli("logs", "--stage", "table").stdout
+
+
+def test_forcing_one_value_keeps_the_other_points(study):
+    study.cli("run", "study.yaml")
+    started(study)
+    study.cli("run", "study.yaml", "seed=2", "--resume", "--force")
+    assert started(study) == ["evaluate 7", "table", "train 2"]
+    assert table_of(study) == chains(1, 2, 3)
