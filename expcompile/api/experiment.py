@@ -403,6 +403,10 @@ class Experiment:
             scheduler.job_scripts(plan)  # a broken rule of the site is a bad file, whatever preflight finds
         before = [find_run(os.fspath(name)) for name in earlier]
         needs = [job for run in before for job in control.dependencies(run)]
+        if self.resumes and not before:
+            needs = control.awaited_jobs(self.resumes.run)
+            if needs and not scheduler.has_queue:
+                raise UsageError(f"{self.resumes.run.id} is to start after job {needs[0]}, which has not ended")
         build_environments(plan, self.notify)
         if preflight:
             asks = live and scheduler.has_queue and not self._has_finished()

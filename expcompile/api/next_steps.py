@@ -27,9 +27,9 @@ def next_steps(run: RunFolder, status: Status) -> list[str]:
     for task, state in (pair for pair in failed or [whole] if pair[1].state == UNCONFIRMED):
         return [f"Next: expcompile logs {reference}{_log_choice(task, state)}", *ways_to_confirm(state)]
     if more := _doubled_limits(run, [whole] if run.has_one_job else failed):
-        # A rerun keeps its code, which `--resume` would exchange for today's. `retry` has one request for all scripts.
-        if run.record.snapshot and not run.record.snapshot_follows and len(run.record.scripts) == 1:
-            resume, more = retry, [override[override.rindex("slurm.") :] for override in more]
+        # A rerun keeps its code, which `--resume` would exchange for today's.
+        if run.record.snapshot and not run.record.snapshot_follows:
+            resume = retry
         return [f"Next: {resume} {' '.join(map(quote, more))}", f"Or, with the same limits: {retry}"]
     # A run of the Hydra launcher, or of a mapping, has no file to edit.
     after_edit = [f"Or, after editing the experiment file: {resume}"] if run.record.source else []

@@ -139,7 +139,8 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False, overrides: Seq
     asked = read_overrides(run, overrides)
 
     def ask_anew(change: FolderChange) -> None:
-        change_request(change, asked)
+        for stage, request in asked.items():
+            change_request(change, stage, request)
 
     with run.lock() as lock:
         status = settled_status(run)
@@ -148,7 +149,7 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False, overrides: Seq
         require_confirmed(status.tasks)
         for note in _edits_since_compiling(run):
             notify(note)
-        tasks, options = run.tasks(), StartOptions(notify, attached=attached)
+        tasks, options = run.tasks(), StartOptions(notify, awaited_jobs(run), attached)
         if not status.overall.has_ended and run.has_independent_jobs:
             return _retry_while_others_run(status, lock, options, ask_anew)
         require_ended(status)
@@ -287,3 +288,23 @@ def dependencies(run: RunFolder) -> list[str]:
     if status.overall.state == UNKNOWN:
         raise _unknown(status.overall)
     return scheduler_of(run).jobs_to_wait_for(status)
+
+
+def still_awaited(run: RunFolder) -> list[str]:
+    """The runs that `--after` named, until a task has started. Another attempt must wait for them too."""
+    if not run.record.after_runs or _has_started(run):
+        return []
+    return [folder for folder in run.record.after_runs if RunFolder.at(folder)]
+
+
+def _has_started(run: RunFolder) -> bool:
+    folders = (Path(run.folder_of(task)) for task in run.tasks())
+    return any((folder / STATUS).exists() or any(folder.glob(f"attempts/*/{STATUS}")) for folder in folders)
+
+
+def awaited_jobs(run: RunFolder) -> list[str]:
+    try:
+        return [job for folder in still_awaited(run) for job in dependencies(RunFolder(folder))]
+    except JobFailedError as error:
+        resume = f"expcompile submit --resume {shlex.quote(run.folder)} --after RUN"
+        raise JobFailedError(f"{error}. Retry that run first, or name another: `{resume}`") from None

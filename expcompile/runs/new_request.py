@@ -26,12 +26,29 @@ _OUTSIDE_THE_SCRIPT = (
 )
 
 
-def read_overrides(run: RunFolder, overrides: Sequence[str]) -> Options:
+def read_overrides(run: RunFolder, overrides: Sequence[str]) -> dict[str, Options]:
+    """By stage, after "" for all jobs."""
+    given: dict[str, list[str]] = {"": []}
+    for override in overrides:
+        found = re.match(r"\+*(?:expcompile\.)?launch\.stages\.([\w-]+)\.(?=slurm\.)", override)
+        given.setdefault(found[1] if found and _scripts_of(run, found[1]) else "", []).append(override)
+    return {stage: _options(run, own, stage) for stage, own in given.items() if own}
+
+
+def _scripts_of(run: RunFolder, stage: str) -> set[str]:
+    """Those that run the stage, which is given by name or position."""
+    tasks = (task for task in run.tasks() if task.stage)
+    ids = {task.launch_id for task in tasks if stage in (task.stage, str(int(task.launch_id.split("_")[1]) - 1))}
+    return {script.file for script in run.record.scripts if not ids.isdisjoint(script.launch_ids)}
+
+
+def _options(run: RunFolder, overrides: Sequence[str], stage: str) -> Options:
+    place = re.escape(stage and f"launch.stages.{stage}.")
     values: dict[str, str | bool | None] = {}
     for override in overrides:
         if by_reference(override) != override:
             raise UsageError(f"`{override.partition('=')[0]}` would hold a secret, and anyone can see a job's options")
-        found = re.fullmatch(r"(?s)\+*(?:expcompile\.)?slurm\.([\w-]+)=(['\"]?)(.*)\2", override)
+        found = re.fullmatch(rf"(?s)\+*(?:expcompile\.)?{place}slurm\.([\w-]+)=(['\"]?)(.*)\2", override)
         if not found or found[1].replace("_", "-") not in _OUTSIDE_THE_SCRIPT or "${" in override:
             resume = shlex.join(["expcompile", scheduler_of(run).command, "--resume", run.folder, *overrides])
             keys = ", ".join(option.replace("-", "_") for option in _OUTSIDE_THE_SCRIPT)
@@ -50,13 +67,15 @@ def read_overrides(run: RunFolder, overrides: Sequence[str]) -> Options:
     return dict.fromkeys(_MEMORY if memory else ()) | options
 
 
-def change_request(change: FolderChange, options: Options) -> None:
+def change_request(change: FolderChange, stage: str, options: Options) -> None:
     """In the scripts and in the record, so that it lasts."""
-    if not options:
-        return
     run, scripts = change.run, []
+    files = _scripts_of(run, stage) if stage else {script.file for script in run.record.scripts}
     lines = "".join(f"#SBATCH {directive(option, value)}\n" for option, value in options.items() if value)
     for script in run.record.scripts:
+        if script.file not in files:
+            scripts.append(script)
+            continue
         text = change.text_of(script.file)
         header = re.match(r"(?:#.*\n|\s*\n)*#SBATCH .*\n", text)
         if not header:
@@ -64,26 +83,28 @@ def change_request(change: FolderChange, options: Options) -> None:
         kept = re.sub(rf"(?m)^#SBATCH --({'|'.join(options)})(=.*)?\n", "", header[0])
         change.write(script.file, kept + lines + text[header.end() :])
         scripts.append(script._replace(options={k: v for k, v in (script.options | options).items() if v}))
-    run.record = run.record._replace(scripts=scripts, overrides=layered(run.record.overrides, _same(run, options)))
+    overrides = layered(run.record.overrides, _same(run, stage, options))
+    run.record = run.record._replace(scripts=scripts, overrides=overrides)
 
 
-def _same(run: RunFolder, options: Options) -> list[str]:
+def _same(run: RunFolder, only: str, options: Options) -> list[str]:
     """The overrides with which `--resume` and `rerun` ask for the same. A swept key stays: it names the points."""
     document = from_mapping({})
     with contextlib.suppress(ConfigError):  # a shell file's run has no such file
         document = from_file(f"{run.folder}/config.yaml")
         document = document.with_overrides(run.record.overrides)
-    places = {"slurm": document.meta.section("slurm")}
+    places = {} if only else {"slurm": document.meta.section("slurm")}
     stages = find(document.meta, ("launch", "stages"))
     for index, stage in enumerate(stages.items if isinstance(stages, Seq) else ()):
         if isinstance(stage, Map):
             name = getattr(stage.entries.get("name"), "text", None) or "."
-            places[f"launch.stages.{index if '.' in name else name}.slurm"] = stage.section("slurm")
+            if only in ("", name, str(index)):
+                places[f"launch.stages.{index if '.' in name else name}.slurm"] = stage.section("slurm")
     found: dict[str, object] = {}
     for place, written in places.items():
         spelt = {str(key).replace("_", "-"): key for key in written.entries}
         for option, value in options.items():
-            if option in spelt or (place == "slurm" and (value or option not in _MEMORY)):
+            if option in spelt or ((only or place == "slurm") and (value or option not in _MEMORY)):
                 key = ".".join(map(str, (*document.meta_path, place, spelt.get(option, option.replace("-", "_")))))
                 found[key] = "true" if value is True else value or "null"
     swept = swept_values(run)

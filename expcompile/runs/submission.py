@@ -8,6 +8,7 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import UsageError
+from expcompile.files import read_text, write_atomic
 from expcompile.permissions import close, private_values
 from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.plan import JobScript, Plan
@@ -74,12 +75,24 @@ def start(compiled: CompiledRun, scheduler: Scheduler, options: StartOptions, re
     with (run := resume.run).lock() as lock:
         if (work := left_to_run(resume, plan)) is None:
             options.notify(f"{run.id} has already finished with these values")
+            _keep_overrides(run, compiled)
             return run
         change = _compile_into(run, compiled._replace(record=record), work)
         control.start_again(change, scheduler, work.waiting, lock, options)
     for note in work.notes:
         options.notify(note)
     return run
+
+
+def _keep_overrides(run: RunFolder, compiled: CompiledRun) -> None:
+    """They change nothing now, but the next resume builds on them. They need the file that they were given for."""
+    old, new, file = run.record, compiled.record, compiled.files["config.yaml"]
+    if (old.overrides, old.sweeps) != (new.overrides, new.sweeps):
+        close(run.folder, new.closed)
+        if read_text(f"{run.folder}/config.yaml") != (text := os.fsdecode(file)):
+            write_atomic(f"{run.folder}/config.yaml", text)
+        run.record = old._replace(overrides=new.overrides, sweeps=new.sweeps, closed=old.closed | new.closed)
+        run.save()
 
 
 def _create(plan: Plan, files: dict[str, str | bytes], record: RunRecord) -> RunFolder:
@@ -101,6 +114,7 @@ def _create(plan: Plan, files: dict[str, str | bytes], record: RunRecord) -> Run
 def _compile_into(run: RunFolder, compiled: CompiledRun, work: Work) -> FolderChange:
     """The change that puts today's scripts and record into an earlier run's folder."""
     change, old, new = FolderChange(run), run.record, compiled.record
+    replaced = {*control.still_awaited(run)} - {*new.after_runs} if new.after_runs else ()
     return_output(run)
     close(run.folder, new.closed)
     for path, target in work.moves.items():
@@ -115,7 +129,7 @@ def _compile_into(run: RunFolder, compiled: CompiledRun, work: Work) -> FolderCh
         clusters_variable=old.clusters_variable,
         earlier_variables=old.other_variables(new.variables, (task.folder for task in {*work.table} - {*work.waiting})),
         code_versions=old.code_versions,
-        after_runs=sorted({*old.after_runs, *new.after_runs}),
+        after_runs=sorted({*new.after_runs, *old.after_runs} - {*replaced}),
     )
     run.record = with_code(new, compiled.plan.snapshot, len(old.attempts) + 1, change.made)
     for name, data in {**compiled.files, **work.files}.items():

@@ -2,11 +2,13 @@
 
 import os
 import re
+from types import SimpleNamespace
 
 import pytest
 from project import sh, until
 
 import expcompile
+from expcompile.api.next_steps import next_steps
 
 ODD = "it's a $dir! (x=1)"
 TRAIN = 'echo "$1" >>ran; echo "said $1"; [[ -e mended ]]'
@@ -145,3 +147,20 @@ def test_more_time_for_a_rerun_keeps_its_code(project):
     status = expcompile.find_run().status()
     status.overall = status.overall._replace(state="TIMEOUT")
     assert re.fullmatch(r"Next: expcompile retry \S+ slurm.time=00:04:00", status.next_steps()[0])
+
+
+@pytest.mark.cluster
+def test_more_time_for_one_stage_keeps_the_code_and_the_other_stages(project):
+    stages = "[{name: a, slurm: {time: 9m}}, {name: b}]"
+    launch = f"{{command: ['true'], num_gpus: 0, snapshot: true, stages: {stages}}}"
+    project.write("e.yaml", f"launch: {launch}\nslurm: {{time: 2m, hold: true}}")
+    project.cli("submit", "e.yaml")
+    (run := expcompile.find_run()).cancel()
+    status = run.wait()
+    late = status.tasks[1]._replace(state="TIMEOUT")
+    advice = next_steps(run._run, SimpleNamespace(overall=late, run=run, failed_tasks=[late]))[0]
+    assert re.fullmatch(r"Next: expcompile retry \S+ launch.stages.b.slurm.time=00:04:00", advice)
+    paste(advice.removeprefix("Next: "), project.path)
+    (run := expcompile.find_run()).cancel()
+    assert [script.options["time"] for script in run._run.record.scripts] == ["00:09:00", "00:04:00"]
+    assert run._run.record.overrides == ["launch.stages.b.slurm.time=00:04:00"]

@@ -440,3 +440,41 @@ def test_an_override_wins_over_a_grid_however_the_key_is_spelt(project, run, gri
     assert "already finished" in project.quick("run", "--resume").stderr
     run("e.yaml")
     assert run("--resume", override) == ["q1 7", "q2 7"]
+
+
+def test_overrides_are_kept_though_nothing_had_to_run(project):
+    project.write("train.sh", TRAIN)
+    project.write("e.yaml", SINGLE)
+    project.cli("run", "e.yaml")
+    assert "already finished" in project.cli("run", "--resume", "e", "lr=0.1").stderr
+    project.write("e.yaml", SINGLE.replace("0.1", "0.5"))
+    assert "already finished" in project.cli("run", "--resume", "e").stderr
+
+
+@pytest.mark.cluster
+def test_another_attempt_still_waits_for_the_earlier_run(project):
+    def submitted(name, **options):
+        slurm = {"time": "2m", "hold": name != "later"}
+        experiment = expcompile.load({"name": name, "launch": {"command": ["true"], "num_gpus": 0}, "slurm": slurm})
+        return experiment.start("slurm", preflight=False, **options)
+
+    def waits_for(run):
+        later = expcompile.find_run("later")
+        dependency = sh("squeue", "-h", "-o%E", "-j", later.job_ids[-1]).stdout
+        later.cancel(), later.wait()
+        return run.job_ids[0] in dependency
+
+    first, other = submitted("first"), submitted("other")
+    later = submitted("later", after=first)
+    assert waits_for(first)
+    later.retry()
+    assert waits_for(first)
+    expcompile.load(None, resume=later).start("slurm", preflight=False)
+    assert waits_for(first)
+    first.cancel(), first.wait()
+    assert "Retry that run first" in project.quick("retry", "later", code=1).stderr
+    expcompile.load(None, resume=later).start("slurm", preflight=False, after=other)
+    assert waits_for(other)
+    later.retry()
+    assert waits_for(other)
+    other.cancel()
