@@ -224,6 +224,10 @@ def _sweep(
     The record keeps each set of swept overrides. Its `overrides` say what a set gets for a key that only others have.
     """
     record, tasks, values = run.record, run.tasks(), swept_values(run)
+    launched = {task.folder: task.label for task in tasks if task.label.startswith("#")}  # by the Hydra launcher
+    for override in (override for override in new if launched and not document.meta_key(_key(override))):
+        fix = "Run the app's own command with it."
+        raise UsageError(f"the Hydra launcher started {run.id}, so `{_key(override)}` would not reach the app. {fix}")
     sweep = document.meta.section("launch").section("sweep")
     in_file = [".".join(bare(str(key)) for key in path) for path, _ in walk(sweep.without("max_parallel", "pack"))]
     mappings = tuple(f"{key}." for key, cells in values.items() if any("={" in cell for cell in cells))
@@ -290,6 +294,8 @@ def _sweep(
         raise ConfigError(problem)
     named = [own for key, own in zip(sets, folders, strict=True) if key in map(frozenset, asked)]
     plan = recorded(plan)
+    if launched:
+        plan = plan._replace(tasks=[task._replace(label=launched.get(task.folder, task.label)) for task in plan.tasks])
     if elsewhere := _points_elsewhere(run, {task.folder for task in tasks}):
         here = [task for task in plan.tasks if task.folder not in elsewhere]
         if not (launch_ids := {task.launch_id for task in here}):

@@ -132,3 +132,10 @@ def test_a_bad_setting_starts_nothing(project, app, words, said):
     done = app("lr=1,2", *LOCAL, *words, code=2)
     assert said in done.stderr and "Traceback" not in done.stderr
     assert not project.runs()
+
+
+def test_a_resume_keeps_the_jobs_names_and_refuses_a_value_for_the_app(project, app):
+    app(*LOCAL, "lr=1")
+    assert "would not reach the app" in project.quick("run", "--resume", "app", "+lr=2", code=2).stderr
+    project.cli("run", "--resume", "app", "--force")
+    assert [task["label"] for task in project.status()["units"]] == ["#0 lr=1"]
