@@ -78,11 +78,16 @@ def job_variables(config: ResolvedConfig) -> list[str]:
     names = {*names_in(words), *(call[1] for call in calls if call)} - env.vars.keys()
     for name, value in env.vars.items():
         names.update(read for read in names_in([value or ()]) if read == name or read not in env.vars)
-    names = {name for name in names if not _is_incidental(name) and not is_surely_secret(name)}
-    if names:  # a guess can be tried against a hash, so a password gets none, whatever its variable is called
-        given = [*map(shown, words), *(f"{key}={shown(value)}" for key, value in env.vars.items() if value)]
-        given += [f"{path[-1]}={node.text}" for path, node in content]
-        reads = re.findall(r"([\w-]+)[= ]\$\{(?:oc\.env:)?(\w+)", " ".join(given))
+    if not names:
+        return []
+    given = [*map(shown, words), *(f"{key}={shown(value)}" for key, value in env.vars.items() if value)]
+    return compared(names, " ".join([*given, *(f"{path[-1]}={node.text}" for path, node in content)]))
+
+
+def compared(names: set[str], text: str) -> list[str]:
+    """Of the variables that `text` reads. A guess can be tried against a hash, so a password gets none."""
+    if names := {name for name in names if not _is_incidental(name) and not is_surely_secret(name)}:
+        reads = re.findall(r"""([\w-]+)[= ]["']?\$\{?(?:oc\.env:)?(\w+)""", text)
         names -= {name for key, name in reads if is_secret_key(key) and is_secret(name, suspect=True)}
     return sorted(names)
 

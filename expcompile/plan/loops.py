@@ -13,3 +13,4 @@ class Loops(NamedTuple):
     after: str  # the rest, which waits for the passes as it did when they ran in turn
     variables: list[str]  # their values name a pass
     fingerprint: str
+    reads: list[str]  # the variables that a pass may get from the caller's shell

@@ -29,7 +29,7 @@ from expcompile.runs.old_checkpoints import old_checkpoints
 from expcompile.runs.resume_plan import Resume
 from expcompile.runs.trials import journal_of
 from expcompile.schedulers.accounting import USAGE
-from expcompile.script.record import stages_of, variable_digests
+from expcompile.script.record import stages_of, variable_digests, variables_of
 from expcompile.yaml.words import expanded
 
 _REBUILD = ".rebuild"  # holds a file for each stage whose `creates` paths are out of date
@@ -89,7 +89,7 @@ def has_finished(resume: Resume, plan: Plan) -> bool:
 def _changed_variables(run: RunFolder, plan: Plan) -> list[str]:
     """A new shell that lacks one would give the program its default, and so another experiment."""
     then = run.record.variables
-    names = sorted({name for launch in plan.launch_plans for name in job_variables(launch.config)} & then.keys())
+    names = [name for name in variables_of(plan) if name in then]
     if not plan.force and (unset := [name for name in names if then[name] and name not in os.environ]):
         raise UsageError(f"{run.id} got {', '.join(unset)} from your shell. Export the same here, or the new value.")
     now = variable_digests(names, expanded(plan.config.program.workdir))
@@ -196,13 +196,19 @@ def _by_place(tops: Iterable[str]) -> dict[str, set[str]]:
 
 def _passes(run: RunFolder, plan: Plan) -> Work:
     """A shell file's loops list their tasks as they run, so only the finished ones are listed before."""
-    listed = run.tasks()
-    if not plan.force and all(task.fingerprint == plan.remembered["pass_fingerprint"] for task in listed):
+    listed, notes = run.tasks(), _changed_variables(run, plan)
+    now = variable_digests(variables_of(plan), expanded(plan.config.program.workdir))
+
+    def is_same(task: Task) -> bool:
+        then = run.record.variables_of(task.folder)
+        return task.fingerprint == plan.remembered["pass_fingerprint"] and (now | then).items() >= now.items()
+
+    if not plan.force and all(map(is_same, listed)):
         done = {task.folder: task for task in listed if _is_done(run, task)}
         return Work(list(done.values()), [task for task in listed if task.folder not in done], {}, [], {}, {})
     moves = _moves(run, ["points", *_output(run, 0)])
     files = {f"{_old_output(run)}/.gitignore": IGNORE_ALL}
-    return Work([], [], moves, [_starting_clean(run, plan, "every pass")], {}, files)
+    return Work([], [], moves, [*notes, _starting_clean(run, plan, "every pass")], {}, files)
 
 
 def _names(tops: Collection[str], stages: Collection[str]) -> str:

@@ -36,7 +36,7 @@ def plan_record(plan: Plan, scripts: list[JobScript]) -> RunRecord:
         workdir=workdir,
         config_paths=sorted({path for app in apps for path in app.config_paths}),
         env_read={name: value for one in configs for name, value in one.env_read.items()},
-        variables=variable_digests(sorted({name for one in configs[1:] for name in job_variables(one)}), workdir),
+        variables=variable_digests(variables_of(plan), workdir),
         closed=closed_for(configs, config.output_dir),
         max_array_size=config.profile.site.max_array_size,
         fingerprint="".join(task.fingerprint for task in plan.tasks[:1] if not task.folder),
@@ -61,6 +61,13 @@ def stages_of(plan: Plan) -> dict[str, list[str]]:
         return {f"stages/{name}": [f"stages/{other}" for other in after] for name, after in plan.graph.items()}
     order = [folder for last in plan.tasks[-1:] if plan.stages for folder in (*last.after, last.parent or last.folder)]
     return {folder: order[:index] for index, folder in enumerate(order)}
+
+
+def variables_of(plan: Plan) -> list[str]:
+    """Those that its work takes from the caller's shell."""
+    if plan.loops:
+        return plan.loops.reads
+    return sorted({name for launch in plan.launch_plans for name in job_variables(launch.config)})
 
 
 def variable_digests(names: Iterable[str], workdir: str) -> Digests:

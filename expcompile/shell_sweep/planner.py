@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from expcompile.errors import Location, UsageError, bad_input
-from expcompile.plan.fingerprint import fingerprint_of
+from expcompile.plan.fingerprint import compared, fingerprint_of
 from expcompile.plan.loops import Loops
 from expcompile.plan.plan import Plan
 from expcompile.resolve.config import resolve
@@ -78,7 +78,9 @@ def _loops(blocks: BlockScript) -> Loops:
     if piped := _PIPED.search(close):
         # Such a loop has a shell of its own, which alone can wait for its passes.
         loop, close = f"{{\n{loop}", f"{close[: piped.end()]}; dispatch_finish; }} {close[piped.end() :]}"
-    return Loops(blocks.setup, loop, blocks.main, close, after, _variables(blocks.loop), _fingerprint(blocks))
+    setup, variables = _setup_of_a_pass(blocks), _variables(blocks.loop)
+    reads = _from_the_shell("\n".join([*setup, blocks.main]), variables)
+    return Loops(blocks.setup, loop, blocks.main, close, after, variables, fingerprint_of(setup, blocks.main), reads)
 
 
 def _variables(loop: str) -> list[str]:
@@ -90,9 +92,17 @@ def _variables(loop: str) -> list[str]:
     return list(dict.fromkeys(name for _, name in sorted(found, key=lambda item: item[0]) if name != "_"))
 
 
-def _fingerprint(blocks: BlockScript) -> str:
-    """Of what a pass does. A list that the set-up defines for the loops can grow without changing it."""
+def _from_the_shell(code: str, own: Collection[str]) -> list[str]:
+    """The variables that it reads before a line of its own has set them."""
+    names, assigned = set(), set(own)
+    for line in re.sub(r"(?m)^\s*#.*", "", code).split("\n"):
+        names |= set(re.findall(rf"\$\{{?({_NAME})", line)) - assigned
+        assigned.update(re.findall(rf"^(?:export )?({_NAME})=", line))
+    return compared(names, code)
+
+
+def _setup_of_a_pass(blocks: BlockScript) -> list[str]:
+    """What a pass depends on. A list that the set-up defines for the loops can grow without changing it."""
     heads = "\n".join(re.findall(r"\bfor\b[^\n]*", blocks.loop))
     lists = set(re.findall(_NAME, heads)) - set(re.findall(rf"\$\{{?({_NAME})", blocks.main))
-    setup = [line for line in blocks.setup.split("\n") if line.strip().partition("=")[0] not in lists]
-    return fingerprint_of(setup, blocks.main)
+    return [line for line in blocks.setup.split("\n") if line.strip().partition("=")[0] not in lists]

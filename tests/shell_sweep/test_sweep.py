@@ -169,3 +169,13 @@ def test_the_script_is_clean_under_shellcheck(project, need):
     project.write("loop.sh", blocks('echo "$a"'))
     project.write("one.sh", project.quick("script", "loop.sh").stdout.encode())
     sh("shellcheck", "one.sh")
+
+
+def test_resume_compares_what_a_pass_takes_from_the_shell(project, monkeypatch):
+    project.write("loop.sh", blocks('echo "$a$DATA$OWN" >>ran', "DATA=${DATA:-d}\nOWN=o", "for a in 1; do"))
+    for data, own, ran in (("x", "p", ["1xo"]), ("x", "q", ["1xo"]), ("y", "q", ["1xo", "1yo"])):
+        monkeypatch.setenv("DATA", data), monkeypatch.setenv("OWN", own)
+        project.cli("run", "loop.sh", *IDLE, *(["--resume"] if project.runs() else []))
+        assert lines(project) == ran
+    monkeypatch.delenv("DATA")
+    assert "Export the same" in project.quick("run", "loop.sh", "--resume", code=2).stderr
