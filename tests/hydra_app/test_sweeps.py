@@ -90,3 +90,10 @@ def test_compose_shows_the_first_points_value_within_an_argument():
     experiment = load("", "lr=1,2", launch="args: ['+out=runs/${lr}']", multirun=True)
     assert 'out: "runs/1"' in experiment.hydra_config(compose=True)
     assert [job["config"]["out"] for job in compiled(experiment)] == ["runs/1", "runs/2"]
+
+
+def test_a_swept_pipeline_does_not_drop_the_sweepers_params(tree):
+    tree.write("conf/experiment/params.yaml", PARAMS)
+    options = {"launch": "stages: [{name: a}]", "multirun": True}
+    assert refusal("", "+experiment=params", **options).fix.endswith(" ++lr=1,2,3")
+    assert len(load("", "+experiment=params", "++lr=1,2,3", **options).plan.tasks) == 3

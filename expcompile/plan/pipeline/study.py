@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import filterfalse
+from shlex import quote
 from typing import NamedTuple
 
 from expcompile.errors import ConfigError, Location, bad_input
@@ -87,7 +88,16 @@ def plan_study(
             raise bad_input("bad-sweep", "`exclude` leaves no point", at, "Exclude less.")
         return _planned(Study(document, by_id, compiled, at, start, only, force))
 
-    return sweeps.plan_sweep(base, overrides, multirun, plan_points)
+    plan = sweeps.plan_sweep(base, overrides, multirun, plan_points)
+    for hydra in (one.config.hydra for one in plan.launch_plans if multirun):
+        if hydra and hydra.sweeper == "basic" and not hydra.is_multirun:  # or else the stage sweeps them itself
+            given = {change.key for change in hydra.overrides}
+            if left := [text for text in hydra.params if bare(text.partition("=")[0]) not in given]:
+                fix = f"Give their values as overrides, such as {' '.join(quote('++' + bare(text)) for text in left)}"
+                raise bad_input(
+                    "bad-sweep", "a pipeline does not sweep a stage's `hydra.sweeper.params`", hydra.at, fix
+                )
+    return plan
 
 
 @composing_once()
