@@ -10,6 +10,7 @@ from expcompile.permissions import closed_for
 from expcompile.plan.plan import Plan
 from expcompile.runs import packages, resume_plan
 from expcompile.runs.folder import RunFolder
+from expcompile.runs.resume import changed_job_variables
 from expcompile.settings.experiment_file import from_bytes
 from expcompile.settings.secrets import by_reference
 from expcompile.snapshot.kept import kept_snapshot
@@ -51,7 +52,7 @@ def again(run: Run, overrides: Sequence[str] = (), multirun: bool = False) -> tu
     closed = record.closed | closed_for([plan.config], plan.config.output_dir)
     remembered = plan.remembered | {"git": record.git, "closed": closed}
     plan = plan._replace(snapshot=kept_snapshot(record), remembered=remembered)
-    notes = resume_plan.changed_variables(folder, plan)
+    notes = [*resume_plan.changed_variables(folder, plan), *changed_job_variables(folder, plan)]
     if not ((then := packages.packages_then(folder)) and (now := packages.packages_now(folder))):
         notes.append(f"it is not known whether packages have changed since {run.id}")
     elif changed := packages.changes(then, now):

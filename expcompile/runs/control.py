@@ -78,6 +78,12 @@ def require_confirmed(tasks: Iterable[TaskStatus]) -> None:
         raise UsageError("\n".join([f"{task.folder}: {task.detail}. Read its log.", *ways_to_confirm(task)]))
 
 
+def require_exported(run: RunFolder, names: Iterable[str]) -> None:
+    """A new shell that lacks one would give the program its default, and so another experiment."""
+    if unset := [name for name in names if run.record.variables[name] and name not in os.environ]:
+        raise UsageError(f"{run.id} got {', '.join(unset)} from your shell. Export the same here, or the new value.")
+
+
 def ways_to_confirm(task: TaskStatus) -> list[str]:
     return [
         f"If it finished: sed -i s/=RUNNING/=COMPLETED/ {shlex.quote(f'{task.folder}/{STATUS}')}",
@@ -200,7 +206,7 @@ def _note_variables(run: RunFolder, retried: Sequence[Task], notify: Notify) -> 
     from expcompile.script.record import variable_digests
     from expcompile.settings.secrets import is_private
 
-    then = run.record.variables
+    require_exported(run, then := run.record.variables)
     now = variable_digests(then, run.record.workdir)
     earlier = run.record.other_variables(now, (task.folder for task in {*run.tasks()} - {*retried}))
     run.record = run.record._replace(variables=now, earlier_variables=earlier)

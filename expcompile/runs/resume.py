@@ -64,7 +64,7 @@ def left_to_run(resume: Resume, plan: Plan) -> Work | None:
     if run.record.pass_fingerprint:
         control.require_confirmed([] if plan.force else status.tasks)
         return _passes(run, plan)
-    notes, listed = _changed_variables(run, plan), {task.folder: task for task in run.tasks()}
+    notes, listed = changed_job_variables(run, plan), {task.folder: task for task in run.tasks()}
     # In a study all that has changed runs again, since a stage may gather it. Only `--force` keeps to what is named.
     forced, named = (resume.chosen, None) if plan.study else (None, resume.chosen)
     changed = set(map(_top, _changed(run, plan, listed, forced)))
@@ -86,12 +86,10 @@ def has_finished(resume: Resume, plan: Plan) -> bool:
         return False  # resuming reports it
 
 
-def _changed_variables(run: RunFolder, plan: Plan) -> list[str]:
-    """A new shell that lacks one would give the program its default, and so another experiment."""
+def changed_job_variables(run: RunFolder, plan: Plan) -> list[str]:
     then = run.record.variables
     names = [name for name in variables_of(plan) if name in then]
-    if not plan.force and (unset := [name for name in names if then[name] and name not in os.environ]):
-        raise UsageError(f"{run.id} got {', '.join(unset)} from your shell. Export the same here, or the new value.")
+    control.require_exported(run, () if plan.force else names)
     now = variable_digests(names, expanded(plan.config.program.workdir))
     return [f"{name} has changed since {run.id} was started" for name in names if now[name] != then[name]]
 
@@ -196,7 +194,7 @@ def _by_place(tops: Iterable[str]) -> dict[str, set[str]]:
 
 def _passes(run: RunFolder, plan: Plan) -> Work:
     """A shell file's loops list their tasks as they run, so only the finished ones are listed before."""
-    listed, notes = run.tasks(), _changed_variables(run, plan)
+    listed, notes = run.tasks(), changed_job_variables(run, plan)
     now = variable_digests(variables_of(plan), expanded(plan.config.program.workdir))
 
     def is_same(task: Task) -> bool:

@@ -8,7 +8,7 @@ import time
 from typing import TYPE_CHECKING, NamedTuple
 
 from expcompile.errors import UsageError
-from expcompile.files import read_text, write_atomic
+from expcompile.files import read_text
 from expcompile.permissions import close, private_values
 from expcompile.plan.launch.directives import folder_name
 from expcompile.plan.plan import JobScript, Plan
@@ -85,13 +85,13 @@ def start(compiled: CompiledRun, scheduler: Scheduler, options: StartOptions, re
 
 
 def _keep_overrides(run: RunFolder, compiled: CompiledRun) -> None:
-    """They change nothing now, but the next resume builds on them. They need the file that they were given for."""
-    old, new, file = run.record, compiled.record, compiled.files["config.yaml"]
-    if (old.overrides, old.sweeps) != (new.overrides, new.sweeps):
+    """They change nothing now, but the next resume builds on them. `rerun` lays them over the run's own file."""
+    old, new = run.record, compiled.record
+    is_same_file = read_text(f"{run.folder}/config.yaml") == os.fsdecode(compiled.files["config.yaml"])
+    if old.overrides != new.overrides and is_same_file and not old.format_1_scripts:
         close(run.folder, new.closed)
-        if read_text(f"{run.folder}/config.yaml") != (text := os.fsdecode(file)):
-            write_atomic(f"{run.folder}/config.yaml", text)
-        run.record = old._replace(overrides=new.overrides, sweeps=new.sweeps, closed=old.closed | new.closed)
+        old = old._replace(overrides=new.overrides, sweeps=new.sweeps, multirun=new.multirun)
+        run.record = old._replace(closed=old.closed | new.closed)
         run.save()
 
 

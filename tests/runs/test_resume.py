@@ -478,3 +478,12 @@ def test_another_attempt_still_waits_for_the_earlier_run(project):
     later.retry()
     assert waits_for(other)
     other.cancel()
+
+
+def test_retry_and_rerun_ask_for_a_variable_that_the_shell_lacks(project, monkeypatch):
+    project.write("e.yaml", "launch: {command: ['false', '${DATA}'], num_gpus: 0}")
+    monkeypatch.setenv("DATA", "big")
+    project.cli("run", "e.yaml", code=1)
+    monkeypatch.delenv("DATA")
+    for command in ("retry", "rerun"):
+        assert "Export the same" in project.quick(command, "e", code=2).stderr
