@@ -84,6 +84,25 @@ def require_exported(run: RunFolder, names: Iterable[str]) -> None:
         raise UsageError(f"{run.id} got {', '.join(unset)} from your shell. Export the same here, or the new value.")
 
 
+def _require_own_inputs(run: RunFolder, waiting: Sequence[Task]) -> None:
+    """The `creates` paths of a finished stage lie outside the run, where another run may have made them anew."""
+    running = {task.parent or task.folder for task in waiting}
+    finished = {top for task in waiting for top in task.after} - running
+    tops = finished and finished | running
+    notes = {top: text.splitlines() for top in tops if (text := read_text(f"{run.folder}/{top}/.created"))}
+    own = {"", *(lines[0] for lines in notes.values())}  # a later stage may write the same path
+    for top in sorted(finished & notes.keys()):
+        makers = ((read_text(marker) or "").rstrip("\n") for marker in notes[top][1:])
+        if any(maker not in own and f"/{run.id}/" not in f"{maker}/" for maker in makers):
+            stage = os.path.basename(top)
+            resume = f"expcompile {scheduler_of(run).command} --resume {shlex.quote(run.folder)}"
+            raise UsageError(
+                f"another run has written over what the stage `{stage}` of {run.id} created.\n"
+                f"Make it again in a new run, with the values of this one and `--only {stage}`.\n"
+                f"Or repeat that stage and all after it: {resume} --from {stage} --force"
+            )
+
+
 def ways_to_confirm(task: TaskStatus) -> list[str]:
     return [
         f"If it finished: sed -i s/=RUNNING/=COMPLETED/ {shlex.quote(f'{task.folder}/{STATUS}')}",
@@ -109,6 +128,7 @@ def start_again(
         require_ended(status)
         if live := next(iter(status.live_jobs.values()), None):
             raise UsageError(f"job {live[0]} of {run.id} is still in the queue; wait for it, or cancel the run first")
+        _require_own_inputs(run, waiting)
 
     _apply_and_launch(change, require_no_job, waiting, lock, options)
 

@@ -15,6 +15,10 @@ find_markers() {
     markers+=("${relative[@]}")
 }
 
+note_created() { # FOLDER: so that another attempt can tell whether a different run has made the paths anew
+    write_atomic "$1/.created" printf '%s\n' "$made" "${markers[@]:0:${#created[@]}}"
+}
+
 skip_if_created() {
     local index marker stage=${EXPCOMPILE_UNIT_DIR#"$EXPCOMPILE_RUN_DIR/stages/"}
     local rebuild=$EXPCOMPILE_RUN_DIR/.rebuild/${stage%/*} # left by --resume
@@ -29,6 +33,7 @@ skip_if_created() {
         mark_unfinished
         return
     done
+    note_created "${EXPCOMPILE_UNIT_DIR%"/worker_${EXPCOMPILE_WORKER_ID-none}"}"
     task_cause="skipped, since there is ${created[*]}"
     echo "$task_cause" >>"$EXPCOMPILE_UNIT_DIR/log.out"
     exit 0
@@ -53,4 +58,5 @@ check_created() {
         fail 1 "$cause"
     done
     for path in "${markers[@]}"; do write_atomic "$path" echo "$made"; done
+    note_created "$stage"
 }

@@ -121,7 +121,7 @@ def test_a_sweep_keeps_its_points(project, run):
     failing.unlink()
     assert run("e.yaml", "-m", "seed=3", "--resume") == ["seed2 0.1", "seed2 found seed2 0.1", "seed3 0.1"]
     assert labels(project) == dict.fromkeys(("seed=1", "seed=2", "seed=3"), "COMPLETED")
-    for same in (["lr=0.1"], ["-m", "seed=1,2", "lr=1e-1"]):
+    for same in (["-m", "seed=1,2", "lr=1e-1"], ["lr=0.1"]):
         assert "already finished" in project.quick("run", "e.yaml", *same, "--resume").stderr
     assert run("e.yaml", "seed=2", "--resume", "--force") == ["seed2 0.1"]
     assert run("e.yaml", "-m", "lr=0.1,0.2", "--resume") == ["seed1 0.2", "seed2 0.2", "seed3 0.2"]

@@ -166,3 +166,19 @@ def test_a_stage_that_turns_out_to_be_a_hydra_app_does_not_run_without_the_conte
     done = sh("bash", "-c", project.quick("script", "e.yaml").stdout, check=False)
     assert done.returncode and "app.py is a Hydra app" in done.stderr + done.stdout
     assert project.calls() == []
+
+
+def test_a_later_stage_does_not_get_what_another_run_made_meanwhile(project, ran):
+    later = '"${out}", "${seed}"]}\n    - {name: use, args: [use]}\nseed: 0'
+    project.write("two.yaml", CREATING.replace('"${out}"]}', later))
+    project.write("use.fails", "")
+    project.cli("run", "two.yaml", code=1)
+    (project.path / "use.fails").unlink()
+    ran()
+    project.cli("run", "two.yaml", "name=other", "seed=1", "--only", "make")
+    for words in (["retry", "job"], ["run", "--resume", "job"]):
+        assert "another run has written over" in project.quick(*words, code=2).stderr
+    assert ran() == {"make"}
+    project.cli("run", "two.yaml", "name=again", "--only", "make")
+    project.cli("retry", "job", "--wait")
+    assert ran() == {"make", "use"}
