@@ -9,7 +9,26 @@ CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")  
 def expect(locator):
     from playwright.sync_api import expect
 
-    return expect(locator)
+    return _Patient(locator.target, expect(locator.target)) if isinstance(locator, _Patient) else expect(locator)
+
+
+class _Patient:
+    """While Streamlit redraws, a widget can be there twice, and Playwright fails at once rather than wait for one."""
+
+    def __init__(self, target, methods):
+        self.target, self._methods = target, methods
+
+    def __getattr__(self, name):
+        def call(*args, **options):
+            while True:
+                expect(self.target).to_have_count(1)
+                try:
+                    return getattr(self._methods, name)(*args, **options)
+                except Exception as error:
+                    if "strict mode violation" not in str(error):
+                        raise
+
+        return call
 
 
 def shows(locator, part):
@@ -22,13 +41,11 @@ def reads(locator, text):
 
 
 def appears(locator):
-    locator.wait_for()
+    one(locator).wait_for()
 
 
 def one(locator):
-    """While Streamlit redraws, a widget can be there twice, and Playwright fails at once rather than wait for one."""
-    expect(locator).to_have_count(1)
-    return locator
+    return _Patient(locator, locator)
 
 
 def named(page, name, role="button"):
@@ -42,9 +59,7 @@ def field(page, label):
 
 
 def holds(page, label, value):
-    """Waits out a redraw that has not begun yet, which `field` cannot."""
-    one(page.locator(f'input[aria-label="{label}"][value="{value}"]'))
-    field(page, label)
+    expect(field(page, label)).to_have_value(value)
 
 
 def click(page, name, role="button"):
@@ -87,5 +102,5 @@ def box(page, tone):
 
 def download(page, name):
     with page.expect_download() as event:
-        named(page, f"Download {name}").click(delay=100)  # as a hand does
+        one(named(page, f"Download {name}")).click(delay=100)  # as a hand does
     return event.value.path()

@@ -42,7 +42,7 @@ def state(served, run):
 
 
 def click_row(page, number):
-    page.get_by_test_id("stDataFrame").click(position={"x": 40, "y": 46 + 28 * number})
+    one(page.get_by_test_id("stDataFrame")).click(position={"x": 40, "y": 46 + 28 * number})
 
 
 def shot(page, name):
@@ -112,7 +112,7 @@ def test_a_skipped_stage_is_shown_as_skipped_and_a_running_pipeline_offers_no_re
         {"name": "train", "command": ["bash", "-c", shard, "${worker:id}"], "workers": 2},
     )
     page.goto(served.server.url + "runs")
-    page.get_by_title("prepare: SKIPPED").click()
+    one(page.get_by_title("prepare: SKIPPED")).click()
     appears(page.get_by_text("prepare: SKIPPED: there is"))
     shows(page.get_by_test_id("glide-cell-6-0"), "1 skipped, 1 failed, 1 running")
     expect(named(page, "Retry…").first).to_be_disabled()
@@ -200,5 +200,5 @@ def test_a_failed_run_says_why(served, page):
     start("full", shell="echo 'Disk quota exceeded' >&2; exit 1").wait()
     page.goto(served.server.url + "runs")
     reads(box(page, "error"), "full: FAILED: exit status 1: Disk quota exceeded")
-    page.get_by_text("Why it failed").click()
+    one(page.get_by_text("Why it failed")).click()
     shows(page.get_by_test_id("stExpander"), "Cause: a full disk or quota")

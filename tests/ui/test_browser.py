@@ -118,11 +118,11 @@ def test_a_pasted_block_script_downloads_as_two_files_that_run(served, page):
     project.write("gpus.txt", "0 9000 16000 37\n")
     appears(page.get_by_text("9,000 MB free"))
 
-    page.get_by_text("constrain_total", exact=True).click()
+    one(page.get_by_text("constrain_total", exact=True)).click()
     shows(code(page), "local_constrain_total=false")
     enter(page, "settle_seconds", "0")
     shows(code(page), "local_settle_seconds=0")
-    page.get_by_text("serial", exact=True).click()
+    one(page.get_by_text("serial", exact=True)).click()
     shows(code(page), "local_serial=true")
     files = {name: download(page, name).read_bytes() for name in ("script.sh", "gpu_utility.sh")}
     with zipfile.ZipFile(download(page, "both as a zip")) as archive:
@@ -140,7 +140,9 @@ def test_an_upload_and_a_pasted_sbatch_script_become_experiments(served, page):
     page.goto(served.server.url)
     click(page, "Upload", "tab")
     pipeline = (ROOT / "demo_configs" / "pipeline.yaml").read_bytes()
-    page.locator("input[type=file]").set_input_files({"name": "p.yaml", "mimeType": "text/yaml", "buffer": pipeline})
+    one(page.locator("input[type=file]")).set_input_files(
+        {"name": "p.yaml", "mimeType": "text/yaml", "buffer": pipeline}
+    )
     click(page, "Open the upload")
     click(page, "Stages", "tab")
     expect(page.get_by_test_id("stGraphVizChart").locator(".node")).to_have_count(4)
@@ -165,8 +167,8 @@ def test_submit_watch_read_the_log_and_cancel_another(served, page):
     text = project.write("a.yaml", "name: short\nlaunch: {script: train.py, num_gpus: 0, args: [0]}\n").read_text()
     open_file(page, served.server.url, "a.yaml")
     click(page, "Submit…")
-    page.get_by_text("Rehearse first").click()
-    expect(page.get_by_role("checkbox", name="Rehearse first")).to_be_checked()
+    one(page.get_by_text("Rehearse first")).click()
+    expect(one(page.get_by_role("checkbox", name="Rehearse first"))).to_be_checked()
     one(named(page, "Submit to Slurm")).dblclick()
     until(project.runs)
     page.reload()
@@ -216,8 +218,8 @@ def test_a_failed_point_shows_its_cause_as_text_and_is_retried_by_a_job_that_out
     reads(box(page, "error"), f"{MARKUP}: FAILED: seed=2: ValueError: {MARKUP}")
     reads(page.get_by_test_id("glide-cell-0-0"), MARKUP)
     shows(code(page), f"ValueError: {MARKUP}")
-    expect(page.get_by_title("seed=2: FAILED")).to_have_css("background-color", "rgb(207, 52, 52)")
-    page.get_by_title("seed=1: COMPLETED").click()
+    expect(one(page.get_by_title("seed=2: FAILED"))).to_have_css("background-color", "rgb(207, 52, 52)")
+    one(page.get_by_title("seed=1: COMPLETED")).click()
     reads(box(page, "success"), "seed=1: COMPLETED")
     click(page, "Timeline", "tab")
     shows(page.get_by_test_id("stVegaLiteChart"), "seed=2")
