@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 
 from expcompile.plan.fingerprint import job_variables
+from expcompile.plan.plan import Plan
 from expcompile.resolve.config import ResolvedConfig
 from expcompile.settings.secrets import holds_secret, is_plain, is_private, is_surely_secret, names_secret
 from expcompile.yaml.nodes import Scalar, walk
@@ -29,15 +30,19 @@ def closed_bits(sources: Iterable[str], place: str) -> int:
     return closed
 
 
-def private_values(experiments: Sequence[ResolvedConfig]) -> list[str]:
-    """What a run of these records from the shell, as a value or as a hash that a guess can be tried against."""
+def private_values(plan: Plan) -> list[str]:
+    """What a run records from the shell, as a value or as a hash that a guess can be tried against."""
+    return _private_values(plan.configs, plan.loops.reads if plan.loops else ())
+
+
+def _private_values(experiments: Sequence[ResolvedConfig], read_by_loops: Iterable[str]) -> list[str]:
     first = experiments[0]
     document, settings = first.document, first.settings
     given = list(document.overrides)
     if document.file.startswith("<"):  # a shell or a program may have put anything into it
         nodes = (pair for tree in (document.meta, document.content) for pair in walk(tree))
         given += (f"{path[-1]}={node.text}" for path, node in nodes if isinstance(node, Scalar))
-    names = {name for one in experiments for name in (*one.env_read, *job_variables(one))}
+    names = {name for one in experiments for name in (*one.env_read, *job_variables(one))} | {*read_by_loops}
     typed, values = " ".join(given), {text.partition("=")[2] for text in given}
     exported = dict(os.environ) if given else {}
     for name, value in exported.items():
@@ -59,10 +64,14 @@ def close(path: str, closed: int) -> None:
         os.chmod(path, mode & 0o7777 & ~closed)
 
 
-def closed_for(experiments: Sequence[ResolvedConfig], place: str) -> int:
-    """The same for what is compiled from these."""
+def closed_for_plan(plan: Plan, place: str) -> int:
+    return closed_for(plan.configs, place, plan.loops.reads if plan.loops else ())
+
+
+def closed_for(experiments: Sequence[ResolvedConfig], place: str, read_by_loops: Iterable[str] = ()) -> int:
+    """`closed_bits` for what is compiled from these."""
     experiments = list({id(one): one for one in experiments}.values())  # a single run's launch has the plan's own
-    if private_values(experiments):
+    if _private_values(experiments, read_by_loops):
         return OWNER_ONLY
     sources: set[str] = set()
     for experiment in experiments:

@@ -78,19 +78,13 @@ def load_experiment(
     return experiment
 
 
-def closed_bits(experiment: Experiment, place: str) -> int:
-    from expcompile.permissions import closed_for
-
-    return closed_for([experiment.plan.config, *(one.config for one in experiment.plan.launch_plans)], place)
-
-
 def close_new_file(experiment: Experiment) -> None:
     """As after `> job.sh`."""
     if os.path.isfile(_STDOUT) and not os.path.getsize(_STDOUT):
-        from expcompile.permissions import close
+        from expcompile.permissions import close, closed_for_plan
 
         with contextlib.suppress(OSError):
-            close(_STDOUT, closed_bits(experiment, os.path.dirname(os.path.realpath(_STDOUT))))
+            close(_STDOUT, closed_for_plan(experiment.plan, os.path.dirname(os.path.realpath(_STDOUT))))
 
 
 def load_shell_file(args: argparse.Namespace) -> Experiment:

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from expcompile.cli.file_options import add_experiment, close_new_file, closed_bits, load_experiment, load_shell_file
+from expcompile.cli.file_options import add_experiment, close_new_file, load_experiment, load_shell_file
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -32,8 +32,9 @@ def run(args: argparse.Namespace) -> int:
         sys.stdout.write(experiment.script() if is_local else experiment.sbatch())
         return 0
     from expcompile.api.files import write_derived
+    from expcompile.permissions import closed_for_plan
 
-    mode = 0o777 & ~closed_bits(experiment, args.output)
+    mode = 0o777 & ~closed_for_plan(experiment.plan, args.output)
     for name, text in (experiment.script_files() if is_local else experiment.sbatch_files()).items():
         write_derived(path := os.path.join(args.output, name), text, args.file, mode)
         print(path)

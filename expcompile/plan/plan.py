@@ -56,6 +56,11 @@ class Plan(NamedTuple):
     study: "Study | None" = None  # of a pipeline that is swept
 
     @property
+    def configs(self) -> list[ResolvedConfig]:
+        """The whole file's, and then each launch's."""
+        return [self.config, *(one.config for one in self.launch_plans)]
+
+    @property
     def code_folder(self) -> str:
         """Where the program lies."""
         workdir, script = Path(expanded(self.config.program.workdir)), self.config.program.script

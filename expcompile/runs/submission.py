@@ -66,7 +66,7 @@ def start(compiled: CompiledRun, scheduler: Scheduler, options: StartOptions, re
             control.launch(run, plan.tasks, lock, options)
         if scheduler.has_queue and (note := finished_elsewhere(run)):
             options.notify(note)
-        if record.closed and (private := private_values([plan.config, *(one.config for one in plan.launch_plans)])):
+        if record.closed and (private := private_values(plan)):
             options.notify(f"only you can read this run's folder, since it depends on {', '.join(private)}")
         return run
 

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from expcompile.permissions import closed_for
+from expcompile.permissions import closed_for_plan
 from expcompile.plan.fingerprint import fingerprint_of, job_variables, portable
 from expcompile.plan.plan import JobScript, Plan
 from expcompile.plan.tasks import TRIAL_LAUNCH_ID
@@ -22,7 +22,7 @@ from expcompile.yaml.writer import to_yaml
 
 def plan_record(plan: Plan, scripts: list[JobScript]) -> RunRecord:
     config, document = plan.config, plan.config.document
-    configs, workdir = [config, *(launch.config for launch in plan.launch_plans)], expanded(config.program.workdir)
+    configs, workdir = plan.configs, expanded(config.program.workdir)
     apps = filter(None, (one.hydra for one in configs[1:] if not config.settings.launch.snapshot))
     record = RunRecord(
         RECORD_FORMAT,
@@ -37,7 +37,7 @@ def plan_record(plan: Plan, scripts: list[JobScript]) -> RunRecord:
         config_paths=sorted({path for app in apps for path in app.config_paths}),
         env_read={name: value for one in configs for name, value in one.env_read.items()},
         variables=variable_digests(variables_of(plan), workdir),
-        closed=closed_for(configs, config.output_dir),
+        closed=closed_for_plan(plan, config.output_dir),
         max_array_size=config.profile.site.max_array_size,
         fingerprint="".join(task.fingerprint for task in plan.tasks[:1] if not task.folder),
         stages=stages_of(plan),

@@ -171,6 +171,15 @@ def test_the_script_is_clean_under_shellcheck(project, need):
     sh("shellcheck", "one.sh")
 
 
+@pytest.mark.parametrize(("value", "mode"), [("hunter2", 0o700), ("/data/v1", 0o755)])
+def test_a_hash_of_a_private_variable_is_for_its_owner_alone(project, monkeypatch, value, mode):
+    project.write("loop.sh", blocks('echo "$a$DATA" >>ran', "", "for a in 1; do")).chmod(0o644)
+    monkeypatch.setenv("DATA", value)
+    project.cli("run", "loop.sh", *IDLE)
+    project.quick("script", "loop.sh", "-o", "printed")
+    assert [path.stat().st_mode & 0o755 for path in (*project.runs(), project.path / "printed/script.sh")] == [mode] * 2
+
+
 def test_resume_compares_what_a_pass_takes_from_the_shell(project, monkeypatch):
     project.write("loop.sh", blocks('echo "$a$DATA$OWN" >>ran', "DATA=${DATA:-d}\nOWN=o", "for a in 1; do"))
     for data, own, ran in (("x", "p", ["1xo"]), ("x", "q", ["1xo"]), ("y", "q", ["1xo", "1yo"])):
