@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from expcompile.errors import ConfigError, Problem, warning
+from expcompile.errors import ConfigError, Location, Problem, warning
 from expcompile.phrases import counted
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.process_layout import ProcessLayout
@@ -91,6 +91,15 @@ def _is_near(key: str, meta: str, ratio: float) -> bool:
     return difflib.SequenceMatcher(None, key, meta).ratio() >= ratio
 
 
+def _overridden(document: Document) -> Iterator[tuple[str, Location | None]]:
+    """The keys of the content that the user overrides or sweeps. A swept one has no location."""
+    for override in document.content_overrides:
+        if isinstance(override, str):
+            yield override.partition("=")[0].lstrip("+"), override_location(override)
+        elif not override.key.startswith("++"):  # a rehearsal's
+            yield override.key.lstrip("+"), None
+
+
 def unread_overrides(launch_plan: LaunchPlan) -> Iterator[Problem]:
     """A `command` gets no content by default, so a sweep over a key that nothing refers to would run one thing."""
     config, command = launch_plan.config, launch_plan.config.settings.launch.command
@@ -99,11 +108,9 @@ def unread_overrides(launch_plan: LaunchPlan) -> Iterator[Problem]:
     if config.document.is_stage or config.old_form or not re.search(_RUNS_CODE, " ".join(map(shown, command))):
         return
     references = " ".join(node.text for _, node in strings(config.root) if "${" in node.text.replace("${point:", ""))
-    for override in config.document.content_overrides:
-        key, at = (override, override_location(override)) if isinstance(override, str) else (override.key, None)
-        name = key.partition("=")[0].lstrip("+~")
-        is_ours = not at and key.startswith("++")  # a rehearsal's
-        if not is_ours and not re.search(rf"[{{.:]\s*{re.escape(name.partition('.')[0])}\b", references):
+    for key, at in _overridden(config.document):
+        name = key.lstrip("~")
+        if not re.search(rf"[{{.:]\s*{re.escape(name.partition('.')[0])}\b", references):
             message = f"`{name}` does not reach the program: a `command` gets only its `args`"
             fix = f'Add `args: {{{name}: "${{{name}}}"}}` under `launch`, or set `launch.config_style`.'
             yield Problem("bad-override", message, at or config.at("launch.command"), fix)
@@ -118,12 +125,9 @@ def undone_flags(launch_plan: LaunchPlan) -> Iterator[Problem]:
     written = " ".join(
         node.text for _, node in strings(config.meta.section("launch").only("args")) if "${" in node.text
     )
-    for override in config.document.content_overrides:
-        key, at = (override, override_location(override)) if isinstance(override, str) else (override.key, None)
-        name = key.partition("=")[0].lstrip("+")
-        is_ours = not at and key.startswith("++")  # a rehearsal's
+    for name, at in _overridden(config.document):
         is_one_value = isinstance(find(config.content, name.split(".")), Scalar)  # the flags of a list may add up
-        if f"--{name}".replace("-", "_") in given and is_one_value and not is_ours and f"${{{name}}}" not in written:
+        if f"--{name}".replace("-", "_") in given and is_one_value and f"${{{name}}}" not in written:
             message = f"`{name}` does not reach the program: `launch.args` gives `--{name}` again, and that one counts"
             yield Problem("bad-override", message, at or config.at("launch.args"), "Take it out of `launch.args`.")
 
@@ -164,7 +168,7 @@ def _accelerator(section: Node | None) -> str | None:
 
 def _count_keys(content: Map, layout: ProcessLayout) -> Iterator[tuple[KeyPath, Node]]:
     for path, section in walk(content.without("hydra")):
-        if not (isinstance(section, Map) and (keys := _COUNTS.intersection(section.entries))):
+        if not (isinstance(section, Map) and (keys := _COUNTS & section.entries.keys())):
             continue
         if path and not (path[-1] in _ABOUT_LAUNCHING or str(path[-1]).startswith(("distributed", "pl_trainer"))):
             continue
