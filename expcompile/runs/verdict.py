@@ -1,6 +1,7 @@
 """A task's status, from what its script wrote and what its scheduler says."""
 
 import os
+import time
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from expcompile.runs.states import (
 
 Verdict = tuple[str, str]  # a state, and why
 BY_ITSELF = ("COMPLETED", "FAILED")  # the program ended with no signal from outside, so Slurm will not start it again
+_TIME_TO_SAVE = 300  # seconds; ten times Slurm's usual KillWait
 OUTLIVED = "its script was killed, but the program still runs"
 _NO_EXIT_STATUS = (
     "the exit status is unknown: the script recorded none. Likely causes: SIGKILL, a node failure or a full disk"
@@ -35,6 +37,11 @@ def stop_file(run: RunFolder) -> str:
 
 def stopped_because(run: RunFolder) -> str:
     return read_text(stop_file(run)) or ""
+
+
+def may_be_saving(own: StatusFile) -> bool:
+    """A script records a cancel or a time limit at once, and its program ends some time later."""
+    return own.state not in BY_ITSELF and own.end is not None and time.time() - own.end < _TIME_TO_SAVE
 
 
 class JobState(NamedTuple):
@@ -103,6 +110,8 @@ class Evidence(NamedTuple):
     def _has_surely_ended(self) -> bool:
         """The TERM that a script records as a cancel also comes when Slurm is about to requeue the job."""
         written = self.own.state
+        if may_be_saving(self.own):
+            return False
         if written in BY_ITSELF or written not in ENDED or not self.job.is_queued:
             return written in ENDED
         is_final = self._was_cancelled() or written != "CANCELLED" or self._notice() in ("CANCELLED", "TIMEOUT")

@@ -45,7 +45,7 @@ def test_a_finished_run_has_nothing_to_retry(project, drill):
 
 
 @cluster
-def test_a_broken_squeue_is_not_an_ending(project, drill):
+def test_a_broken_squeue_is_not_an_ending(project, drill, monkeypatch):
     drill.start("single", "slurm")
     drill.until_running()
     for accounting in (None, NO_ACCOUNTING):
@@ -57,7 +57,15 @@ def test_a_broken_squeue_is_not_an_ending(project, drill):
     drill.fault("squeue", SQUEUE["html"])
     project.quick("cancel")
     drill.until_queue_is_empty()
-    assert (project.status()["state"], len(drill.jobs())) == ("CANCELLED", 1)
+    # The script records a cancel at once, while its program may go on saving on a node that is out of sight.
+    assert project.status()["detail"].endswith("the job last recorded CANCELLED")
+    drill.fault("squeue", SQUEUE["empty"])
+    drill.fault("scontrol", SQUEUE["mute"])
+    assert project.status()["state"] == "UNKNOWN"
+    drill.fault("squeue", SQUEUE["mute"])
+    with monkeypatch.context() as later:
+        later.setattr(time, "time", lambda now=time.time: now() + 3600)
+        assert (project.status()["state"], len(drill.jobs())) == ("CANCELLED", 1)
 
 
 @cluster

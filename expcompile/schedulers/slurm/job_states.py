@@ -12,7 +12,7 @@ from expcompile.errors import UsageError
 from expcompile.files import list_folder, read_text, write_atomic
 from expcompile.runs.folder import CANCELLED, CLAIM, RECORD, TABLE, DamagedRunError, RunFolder, StatusFile, read_status
 from expcompile.runs.states import ENDED, OUT_OF_REACH, UNKNOWN, QueueEntry, RunStatus, summed
-from expcompile.runs.verdict import BY_ITSELF, Evidence, JobState, status_in_one_job, stopped_because
+from expcompile.runs.verdict import BY_ITSELF, Evidence, JobState, may_be_saving, status_in_one_job, stopped_because
 from expcompile.schedulers.local import processes, procfs
 from expcompile.schedulers.slurm.job_queue import (
     FEEDER,
@@ -147,16 +147,16 @@ class _Matcher:
             return JobState(entry=QueueEntry("PENDING", reason="being submitted"))
         if job and not (id or own.state or queue.silence) and self.may_yet_show:
             return JobState(silence=NOT_SHOWN)
-        state = self._confirmed(queue, id, entry, own.state) if job or id else JobState()
+        state = self._confirmed(queue, id, entry, own) if job or id else JobState()
         if is_over and not state.silence and own.state and processes.has_orphans(self.run, folder, own, self.marked):
             return JobState(id, QueueEntry("RUNNING", procfs.HOST), outlived=True)  # without cgroups, Slurm misses some
         return state
 
-    def _confirmed(self, queue: Queue, id: str, entry: QueueEntry | None, written: str) -> JobState:
+    def _confirmed(self, queue: Queue, id: str, entry: QueueEntry | None, own: StatusFile) -> JobState:
         """That squeue leaves a job out is not enough to say that it has ended."""
         if entry or not id or queue.silence:
             return JobState(id, entry, queue.silence)
-        if written in BY_ITSELF or (written in ENDED and not self.strict):
+        if own.state in BY_ITSELF or (own.state in ENDED and not (self.strict or may_be_saving(own))):
             return JobState(id)
         if id not in self.endings:
             self.lost.setdefault(queue, set()).add(id)
