@@ -343,3 +343,15 @@ def test_the_local_executor_has_the_files_environment(project, monkeypatch):
     executor = expcompile.load({"env": {"vars": {"A": "it's"}, "setup": "export B=2"}}).executor("local")
     job = executor.submit(lambda: [os.environ[name] for name in ("A", "B", "CUDA_VISIBLE_DEVICES")])
     assert job.result() == ["it's", "2", "3"]
+
+
+def test_a_signal_that_the_caller_ignores_or_blocks_reaches_the_script(project):
+    def as_under_perf_and_nohup():
+        for number in (signal.SIGHUP, signal.SIGUSR2, signal.SIGTERM):
+            signal.signal(number, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+
+    project.write("x.yaml", "launch: {command: [grep, -E, 'Sig(Blk|Ign)', /proc/self/status], num_gpus: 0}")
+    masks = project.cli("run", "x.yaml", preexec_fn=as_under_perf_and_nohup).stdout.split()[1::2]
+    needed = sum(1 << number - 1 for number in (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM))
+    assert [int(mask, 16) & needed for mask in masks] == [0, 0]

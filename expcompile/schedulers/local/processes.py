@@ -11,6 +11,7 @@ from expcompile.runs.verdict import BY_ITSELF
 from expcompile.schedulers.local import procfs
 
 _GRACE_SECONDS = 30  # the script's own grace periods add up to less
+_TRAPPED = {signal.Signals[f"SIG{name}"] for name in ("HUP", "INT", "TERM", "USR1", "USR2", "ALRM", "WINCH", "CHLD")}
 
 
 def has_orphans(run: RunFolder, folder: str, own: StatusFile, marked: Callable[[], list[procfs.Marked]]) -> bool:
@@ -27,6 +28,18 @@ def inherited_environment(environment: dict[str, str]) -> dict[str, str]:
         own += ("RANK", "LOCAL_RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT", "PET_RDZV_CONF")
     prefixes = ("EXPCOMPILE_WORKER_", "TORCHELASTIC_")
     return {name: value for name, value in environment.items() if name not in own and not name.startswith(prefixes)}
+
+
+def signal_reset() -> Callable[[], None] | None:
+    """For a script's start: bash cannot trap a signal that it inherits ignored or blocked, as from nohup or perf."""
+
+    def reset() -> None:
+        for number in _TRAPPED:
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+    is_needed = signal.SIG_IGN in map(signal.getsignal, _TRAPPED) or signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    return reset if is_needed else None  # Python between fork and exec is slower, and unsafe beside threads
 
 
 def stop(folders: Collection[str], shell: int | None = None) -> None:

@@ -58,6 +58,7 @@ class LocalScheduler:
                 stderr=err,
                 env=processes.inherited_environment(dict(os.environ)),
                 start_new_session=True,
+                preexec_fn=processes.signal_reset(),
             )
         run.attempt = run.attempt._replace(pid=process.pid, pid_start=procfs.start_ticks(process.pid))
         reap_later(process, run)
