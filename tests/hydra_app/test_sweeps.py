@@ -97,3 +97,8 @@ def test_a_swept_pipeline_does_not_drop_the_sweepers_params(tree):
     options = {"launch": "stages: [{name: a}]", "multirun": True}
     assert refusal("", "+experiment=params", **options).fix.endswith(" ++lr=1,2,3")
     assert len(load("", "+experiment=params", "++lr=1,2,3", **options).plan.tasks) == 3
+    options = {"launch": "stages: [{name: a}], sweep: {grid: {++seed: [1, 2]}}"}
+    assert refusal("", "+experiment=params", **options).fix.endswith(" -m ++lr=1,2,3")
+    assert len(load("", "+experiment=params", "++lr=1,2,3", multirun=True, **options).plan.tasks) == 6
+    assert len(load("", "+experiment=params", "++lr=2", **options).plan.tasks) == 2
+    assert len(load("", "+experiment=params", launch=options["launch"].replace("seed", "lr")).plan.tasks) == 2

@@ -89,11 +89,12 @@ def plan_study(
         return _planned(Study(document, by_id, compiled, at, start, only, force))
 
     plan = sweeps.plan_sweep(base, overrides, multirun, plan_points)
-    for hydra in (one.config.hydra for one in plan.launch_plans if multirun):
+    for hydra in (one.config.hydra for one in plan.launch_plans):
         if hydra and hydra.sweeper == "basic" and not hydra.is_multirun:  # or else the stage sweeps them itself
             given = {change.key for change in hydra.overrides}
             if left := [text for text in hydra.params if bare(text.partition("=")[0]) not in given]:
-                fix = f"Give their values as overrides, such as {' '.join(quote('++' + bare(text)) for text in left)}"
+                words = ["-m"] * (not multirun) + [quote("++" + bare(text)) for text in left]
+                fix = f"Give their values in `launch.sweep` or as overrides, such as {' '.join(words)}"
                 raise bad_input(
                     "bad-sweep", "a pipeline does not sweep a stage's `hydra.sweeper.params`", hydra.at, fix
                 )
