@@ -18,6 +18,7 @@ from expcompile.settings.meta_keys import WRAPPER, Env, Launch, Settings
 from expcompile.settings.sbatch_options import KINDS, megabytes, setting_of
 from expcompile.settings.secrets import is_written_secret
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, Seq, child, dotted, find, strings, walk
+from expcompile.yaml.references import may_refer_to
 from expcompile.yaml.words import literal, shown
 
 _SECTION_KEYS = {
@@ -107,10 +108,9 @@ def unread_overrides(launch_plan: LaunchPlan) -> Iterator[Problem]:
         return
     if config.document.is_stage or config.old_form or not re.search(_RUNS_CODE, " ".join(map(shown, command))):
         return
-    references = " ".join(node.text for _, node in strings(config.root) if "${" in node.text.replace("${point:", ""))
     for key, at in _overridden(config.document):
         name = key.lstrip("~")
-        if not re.search(rf"[{{.:]\s*{re.escape(name.partition('.')[0])}\b", references):
+        if not may_refer_to(name, config.root):
             message = f"`{name}` does not reach the program: a `command` gets only its `args`"
             fix = f'Add `args: {{{name}: "${{{name}}}"}}` under `launch`, or set `launch.config_style`.'
             yield Problem("bad-override", message, at or config.at("launch.command"), fix)

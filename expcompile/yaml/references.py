@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from expcompile.errors import ConfigError, Location, bad_input
-from expcompile.yaml.nodes import KeyPath, Scalar, dotted, undotted
+from expcompile.yaml.nodes import KeyPath, Node, Scalar, dotted, strings, undotted
 from expcompile.yaml.reader import MAX_DEPTH
 from expcompile.yaml.words import joined
 
@@ -25,6 +25,12 @@ class Reference(NamedTuple):
 def escape(text: str) -> str:
     """Text that OmegaConf will read as it is."""
     return _START.sub(lambda match: match[1] * 2 + "\\${", text)
+
+
+def may_refer_to(key: str, root: Node) -> bool:
+    """By the text alone: whether a value with `${...}` in `root` names the key's first part."""
+    name = re.compile(rf"[{{.:]\s*{re.escape(key.partition('.')[0])}\b")
+    return any("${" in node.text.replace("${point:", "") and name.search(node.text) for _, node in strings(root))
 
 
 def split(node: Scalar) -> list[str | Reference]:

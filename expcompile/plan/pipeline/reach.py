@@ -1,6 +1,5 @@
 """Which of a sweep's keys reach each stage. A stage runs once for each combination of their values."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from expcompile.resolve.program import find_program
 from expcompile.settings.experiment_file import override_location
 from expcompile.settings.meta_keys import PROGRAM_KEYS
 from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, find, strings, undotted
+from expcompile.yaml.references import may_refer_to
 
 _CHOOSE_THE_STYLE = ("script", "module", "config_style")
 
@@ -56,13 +56,12 @@ def reach_of(whole: ResolvedConfig, stages: list[Stage], swept: Mapping[str, Seq
 
 def refuse_unread(whole: ResolvedConfig, stages: list[Stage], swept: Collection[str] = ()) -> None:
     """The banner would show such an override's value, and no program get it. An added key may be a mere tag."""
-    references = " ".join(node.text for _, node in strings(whole.root) if "${" in node.text)
     for override in whole.document.overrides:
         key = bare(override.partition("=")[0])
         meta = whole.document.meta_key(key)
         if key in swept or override.startswith("~") or (meta[:2] not in FILLED_META if meta else override[0] == "+"):
             continue
-        if re.search(rf"[{{.:]\s*{re.escape(meta[1] if meta else key.partition('.')[0])}\b", references):
+        if may_refer_to(meta[1] if meta else key, whole.root):
             continue
         if meta and not any(_inherits(whole, stage, key) for stage in stages):
             within = ".".join(meta).removeprefix("launch.")
