@@ -7,11 +7,10 @@ from typing import Any
 from expcompile.api.run import Status
 from expcompile.files import read_text
 from expcompile.plan.tasks import Task
-from expcompile.runs.control import ways_to_confirm
+from expcompile.runs.control import resume_command, ways_to_confirm
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.rehearsal import NOT_STARTED, is_rehearsal
 from expcompile.runs.states import UNCONFIRMED, TaskStatus
-from expcompile.schedulers import scheduler_of
 from expcompile.script.quoting import quote
 from expcompile.settings.sbatch_options import clock, megabytes, seconds
 
@@ -23,7 +22,7 @@ def next_steps(run: RunFolder, status: Status) -> list[str]:
     tasks = {f"{run.folder}/{task.folder}": task for task in run.tasks()}
     failed = [(tasks[state.folder], state) for state in status.failed_tasks if state.folder in tasks]
     whole = Task("", "", "", "", ""), overall
-    retry, resume = f"expcompile retry {reference}", _resume_command(run, reference)
+    retry, resume = f"expcompile retry {reference}", resume_command(run, reference)
     for task, state in (pair for pair in failed or [whole] if pair[1].state == UNCONFIRMED):
         return [f"Next: expcompile logs {reference}{_log_choice(task, state)}", *ways_to_confirm(state)]
     if more := _doubled_limits(run, [whole] if run.has_one_job else failed):
@@ -47,15 +46,6 @@ def next_steps(run: RunFolder, status: Status) -> list[str]:
         how = "in the experiment file, and" if after_edit else "by adding overrides such as env.conda_env=NAME to"
         return [logs, f"Then correct `env` {how}: {resume}"]
     return [logs, f"Then: {retry}", *after_edit]
-
-
-def _resume_command(run: RunFolder, reference: str) -> str:
-    """With the variables that compiling read, which the shell that it is pasted into may lack."""
-    variables = [f"{name}={quote(value)}" for name, value in run.record.env_read.items() if value is not None]
-    flags = ["--only", quote(stage)] if (stage := run.record.only_stage) else []
-    flags += ["--no-preflight"] if run.record.no_preflight else []
-    command = scheduler_of(run).command
-    return " ".join([*variables, "expcompile", command, "--resume", reference, *flags])
 
 
 def _doubled_limits(run: RunFolder, failed: list[tuple[Task, TaskStatus]]) -> list[str]:

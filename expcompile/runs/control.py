@@ -7,7 +7,7 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from expcompile.attempts import Attempt
@@ -15,7 +15,7 @@ from expcompile.errors import ExpcompileError, JobFailedError, SlurmError, Slurm
 from expcompile.files import read_text, write_atomic
 from expcompile.plan.tasks import Task, downstream
 from expcompile.runs.change import FolderChange, await_change, clear_up
-from expcompile.runs.folder import CANCELLED, EXIT_UNKNOWN, STATUS, TABLE, RunFolder
+from expcompile.runs.folder import CANCELLED, EXIT_UNKNOWN, STATUS, TABLE, RunFolder, read_status
 from expcompile.runs.states import UNCONFIRMED, UNKNOWN, RunStatus, TaskStatus
 from expcompile.runs.status import status_of
 from expcompile.schedulers import Notify, Scheduler, StartOptions, scheduler_of
@@ -101,6 +101,17 @@ def _require_own_inputs(run: RunFolder, waiting: Sequence[Task]) -> None:
                 f"Make it again in a new run, with the values of this one and `--only {stage}`.\n"
                 f"Or repeat that stage and all after it: {resume} --from {stage} --force"
             )
+
+
+def resume_command(run: RunFolder, reference: str, changed: Collection[str] = ()) -> str:
+    """With the variables that compiling read, which the shell that it is pasted into may lack."""
+    from expcompile.script.quoting import quote
+
+    read = ((name, value) for name, value in run.record.env_read.items() if name not in changed)
+    variables = [f"{name}={quote(value)}" for name, value in read if value is not None]
+    flags = ["--only", quote(stage)] if (stage := run.record.only_stage) else []
+    flags += ["--no-preflight"] if run.record.no_preflight else []
+    return " ".join([*variables, "expcompile", scheduler_of(run).command, "--resume", reference, *flags])
 
 
 def ways_to_confirm(task: TaskStatus) -> list[str]:
@@ -228,12 +239,29 @@ def _note_variables(run: RunFolder, retried: Sequence[Task], notify: Notify) -> 
 
     require_exported(run, then := run.record.variables)
     now = variable_digests(then, run.record.workdir)
+    if changed := [name for name in now if now[name] != then[name]]:
+        _require_no_work(run, changed)
     earlier = run.record.other_variables(now, (task.folder for task in {*run.tasks()} - {*retried}))
     run.record = run.record._replace(variables=now, earlier_variables=earlier)
-    for name in (name for name in now if now[name] != then[name]):
+    for name in changed:
         if is_private(name, os.environ.get(name)):
             close(run.folder, OWNER_ONLY)
         notify(f"{name} has changed since {run.id} was started; the retry gets it as it is here")
+
+
+def _require_no_work(run: RunFolder, changed: list[str]) -> None:
+    """A retry keeps the folder, whose checkpoints and finished tasks would be reported for the new values."""
+    from expcompile.runs.changed_configs import command_to_pass_over, not_compared
+
+    folders = (Path(run.folder_of(task)) for task in run.tasks())
+    starts = (read_status(str(start)) for folder in folders for start in (folder, *folder.glob("attempts/*")))
+    has_worked = any(start.state and not start.cause.startswith("preflight failed") for start in starts)
+    if has_worked and (names := sorted({*changed} - not_compared(run))):
+        raise UsageError(
+            f"{run.id} began its work with another {', '.join(names)} than your shell has. Set that back to retry.\n"
+            f"If it changes no result, type this and retry: {command_to_pass_over(run, names)}\n"
+            f"Or start clean with the new value: {resume_command(run, shlex.quote(run.folder), names)}"
+        )
 
 
 def _edits_since_compiling(run: RunFolder) -> Iterator[str]:

@@ -13,7 +13,13 @@ from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task, downstream
 from expcompile.runs import control
 from expcompile.runs.change import OLD_OUTPUT
-from expcompile.runs.changed_configs import NOT_COMPARED, ran_another_config, read_other_files
+from expcompile.runs.changed_configs import (
+    NOT_COMPARED,
+    command_to_pass_over,
+    not_compared,
+    ran_another_config,
+    read_other_files,
+)
 from expcompile.runs.folder import (
     CANCELLED,
     CLAIM,
@@ -38,6 +44,7 @@ _BOOKKEEPING = {RECORD, STATUS, STARTED, CLAIM, CANCELLED, _REBUILD, "ended.json
 _BOOKKEEPING |= {"code", "code.tsv", "config.yaml", "git.txt", "gpu_utility.sh", "task.sh", "log.out", "log.err"}
 _BOOKKEEPING |= {USAGE, ".packages", EXIT_UNKNOWN, NOT_COMPARED}
 _OF_TASKS = (TABLE, "queue", "slurm", "points", "stages")
+_OF_A_STAGE = {"code.txt", "conf", "hostfile", "hydra_config.yaml", "opened.tsv", "point.json", "rank.sh", "ranks"}
 
 
 class Work(NamedTuple):
@@ -72,6 +79,7 @@ def left_to_run(resume: Resume, plan: Plan) -> Work | None:
     spared = {folder for folder in unnamed if folder in listed and _is_done(run, listed[folder])}
     same = {run.folder_of(task) for task in plan.tasks if _top(task) not in changed}
     control.require_confirmed(task for task in status.tasks if task.folder in same)
+    _refuse_unclear_switches(run, plan, listed.values(), changed)
     # A point that finished and then left the table comes back into it.
     if changed == spared and status.overall.state == "COMPLETED" and all(task.folder in listed for task in plan.tasks):
         return None
@@ -117,6 +125,32 @@ def _changed(run: RunFolder, plan: Plan, listed: Mapping[str, Task], forced: Col
         return had_other_values(run, launch, folder)
 
     return (t for t in plan.tasks if (plan.force and (forced is None or _top(t) in forced)) or has_changed(t))
+
+
+def _refuse_unclear_switches(run: RunFolder, plan: Plan, listed: Iterable[Task], changed: set[str]) -> None:
+    """A finished stage is switched off either to keep its output, or to see the later ones do without it.
+
+    It is to keep it if the stage declares that output, or if a new run would find the same.
+    """
+    earlier = [one.stage for launch in plan.launch_plans for one in launch.upstream if one.stage]
+    off = {stage.name for stage in earlier} - {s.name for s in earlier if s.when or s.creates or s.outputs}
+    repeated = {stage.name for stage in earlier if stage.when and not stage.creates}  # and may undo its edits
+    for task in (task for task in listed if task.stage in off and changed.isdisjoint(task.after)):
+        if not _is_done(run, task) or (name := f"stages/{task.stage}") in not_compared(run):
+            continue
+        if not repeated.isdisjoint(map(os.path.basename, task.after)) or _wrote_into_the_run(run, task):
+            raise UsageError(
+                f"the stage `{task.stage}` is switched off, but it has finished in {run.id}, "
+                "so the later stages would still have its output.\nTo do without that, start a new run.\n"
+                f"To keep it, switch the stage on, or type this and resume: {command_to_pass_over(run, [name])}"
+            )
+
+
+def _wrote_into_the_run(run: RunFolder, task: Task) -> bool:
+    folder, place = run.folder_of(task), task.folder.rpartition("stages/")[0]
+    later = _output(run, os.stat(f"{folder}/{STATUS}").st_mtime_ns, place)
+    names = [*{*os.listdir(folder)} - _BOOKKEEPING - _OF_A_STAGE, *{*_output(run, 0, place)} - {*later}]
+    return any(not os.path.basename(name).startswith(".") for name in names)
 
 
 def _is_done(run: RunFolder, task: Task) -> bool:

@@ -487,3 +487,22 @@ def test_retry_and_rerun_ask_for_a_variable_that_the_shell_lacks(project, monkey
     monkeypatch.delenv("DATA")
     for command in ("retry", "rerun"):
         assert "Export the same" in project.quick(command, "e", code=2).stderr
+
+
+@pytest.mark.parametrize("words", [[], ["-m", "seed=1"]], ids=["single", "sweep"])
+def test_retry_does_not_give_a_checkpoint_to_other_values(project, run, monkeypatch, words):
+    failing = project.write("seed1.fails", "")
+    monkeypatch.setenv("LR", "0.1")
+    run("e.yaml", "lr=${LR}", *words, ends=1)
+    failing.unlink()
+    monkeypatch.setenv("LR", "0.2")
+    advice = project.cli("retry", code=2).stderr.split()
+    assert run(*advice[-2:]) == ["seed1 0.2"]
+
+
+def test_retry_takes_a_variable_that_was_missing_before_any_work(project, run, monkeypatch):
+    monkeypatch.setenv("IN", "missing")
+    project.write("e.yaml", SINGLE + "  preflight: [{path: '${IN}', when: job}]\nenv: {vars: {DATA: '${IN}'}}")
+    project.cli("run", "e.yaml", code=3)
+    monkeypatch.setenv("IN", "train.sh")
+    assert "IN has changed" in project.cli("retry", "--wait").stderr

@@ -82,6 +82,7 @@ def test_a_retry_that_gets_a_private_value_closes_the_run(project, monkeypatch):
     run.wait()
     assert run.path.stat().st_mode & 0o077 == 0o055
     monkeypatch.setenv("X", WORD)
+    (run.path / "not_compared.txt").write_text("X\n")
     run.retry()
     run.wait()
     assert run.path.stat().st_mode & 0o077 == 0

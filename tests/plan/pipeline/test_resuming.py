@@ -182,3 +182,37 @@ def test_a_later_stage_does_not_get_what_another_run_made_meanwhile(project, ran
     project.cli("run", "two.yaml", "name=again", "--only", "make")
     project.cli("retry", "job", "--wait")
     assert ran() == {"make", "use"}
+
+
+ABLATION = """
+launch:
+  num_gpus: 0
+  local: {constrain_total: false, settle_seconds: 0}
+  command: [bash, stage.sh]
+  stages:
+    - {name: first, args: [first]}
+    - {name: make, when: "${make}", args: [make, "%s"]%s}
+    - {name: last, args: [last, "${seed}"]}
+make: true
+seed: 0
+"""
+
+
+@pytest.mark.parametrize(
+    ("path", "declared", "words", "asks"),
+    [
+        ("made.txt", "", [], True),  # `first` may write that anew
+        ("made.txt", ", creates: made.txt", [], False),
+        ("${EXPCOMPILE_UNIT_DIR}/x", ", outputs: {x: x}", [], False),
+        ("${EXPCOMPILE_UNIT_DIR}/x", ", after: []", ["-m", "seed=1"], True),
+        ("${EXPCOMPILE_RUN_DIR}/x", ", after: []", [], True),
+    ],
+)
+def test_resume_asks_if_a_stage_that_is_switched_off_may_be_meant_to_be_gone(project, ran, path, declared, words, asks):
+    project.write("e.yaml", ABLATION % (path, declared))
+    project.cli("run", "e.yaml", *words)
+    if asks:
+        said = project.quick("run", "make=false", "--resume", code=2).stderr
+        assert "the stage `make` is switched off" in said
+        sh("bash", "-c", said.splitlines()[-1].partition(": ")[2])
+    assert "already finished" in project.quick("run", "make=false", "--resume").stderr
