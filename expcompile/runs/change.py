@@ -25,7 +25,7 @@ from expcompile.runs.folder import (
 )
 
 OLD_OUTPUT = ".old"  # beside the run folders
-_LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", "stacks.txt", CANCELLED, CLAIM, EXIT_UNKNOWN)
+_LEFT_BY_AN_ATTEMPT = (STATUS, "log.out", "log.err", "ranks", "stacks.txt", CANCELLED, CLAIM, EXIT_UNKNOWN, ".created")
 _STAGING = ".change"
 _JOURNAL = f"{_STAGING}/journal.json"
 _DONE = f"{_STAGING}/done.json"

@@ -80,7 +80,7 @@ def for_job(plan: Plan, job: JobScript, dispatches: bool, *, requeues: bool, pri
         "pin.sh": (job.pack > 1 or has_workers) and not dispatches,
         "stage.sh": stages and not is_array,
         "stages.sh": stages and is_whole,
-        "creates.sh": any(stage.creates for stage in stages),
+        "creates.sh turns.sh": any(stage.creates for stage in stages),
         "worker.sh": has_workers,
         "array_worker.sh": has_workers and is_array,
         f"workers.sh {'dispatch_workers.sh' if dispatches else 'lanes.sh'}": has_workers and is_whole,

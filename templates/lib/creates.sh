@@ -15,6 +15,12 @@ find_markers() {
     markers+=("${relative[@]}")
 }
 
+take_turns() {
+    local index
+    find_markers
+    for index in "${!created[@]}"; do take_turn "$index"; done
+}
+
 note_created() { # FOLDER: so that another attempt can tell whether a different run has made the paths anew
     write_atomic "$1/.created" printf '%s\n' "$made" "${markers[@]:0:${#created[@]}}"
 }
@@ -22,7 +28,7 @@ note_created() { # FOLDER: so that another attempt can tell whether a different 
 skip_if_created() {
     local index marker stage=${EXPCOMPILE_UNIT_DIR#"$EXPCOMPILE_RUN_DIR/stages/"}
     local rebuild=$EXPCOMPILE_RUN_DIR/.rebuild/${stage%/*} # left by --resume
-    find_markers
+    take_turns
     for index in "${!created[@]}"; do
         if [[ -e ${created[index]} ]]; then
             marker=${markers[index]}
@@ -40,8 +46,9 @@ skip_if_created() {
 }
 
 mark_unfinished() {
-    local marker
-    find_markers
+    local index marker
+    take_turns
+    for index in "${!created[@]}"; do require_unused "$index"; done
     for marker in "${markers[@]}"; do write_atomic "$marker" echo "$EXPCOMPILE_RUN_DIR"; done
 }
 

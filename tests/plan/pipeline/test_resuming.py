@@ -3,7 +3,9 @@
 import re
 
 import pytest
-from project import sh
+from project import sh, until
+
+import expcompile
 
 STAGES = """
 name: job
@@ -216,3 +218,44 @@ def test_resume_asks_if_a_stage_that_is_switched_off_may_be_meant_to_be_gone(pro
         assert "the stage `make` is switched off" in said
         sh("bash", "-c", said.splitlines()[-1].partition(": ")[2])
     assert "already finished" in project.quick("run", "make=false", "--resume").stderr
+
+
+SHARING = """
+launch:
+  num_gpus: 0
+  local: {constrain_total: false, settle_seconds: 0}
+  command: [bash, held.sh]
+  stages:
+    - {name: make, creates: made.txt, args: [make, "${size}"]}
+    - {name: use, args: [use, "${EXPCOMPILE_RUN_DIR}"]}
+size: 1
+"""
+
+
+@pytest.mark.parametrize("where", ["local", pytest.param("slurm", marks=pytest.mark.cluster)])
+def test_live_runs_take_turns_at_a_created_path(project, where):
+    def start(*overrides):
+        return expcompile.load("e.yaml", overrides).start(where, preflight=False)
+
+    def log(run):
+        return "".join(path.read_text() for path in run.path.glob("stages/make/log.out"))
+
+    def is_stopped(run):
+        until(lambda: run.status().overall.has_ended or "make 2" in ran.read_text())
+        return "another run is using" in run.status().overall.detail
+
+    held = 'echo "$*" >>ran; [[ $1 == use ]] || echo "$2" >made.txt; until [[ -e $1.go ]]; do sleep 0.1; done'
+    project.write("held.sh", held), project.write("e.yaml", SHARING)
+    ran, first = project.write("ran", ""), start()
+    try:
+        until(ran.read_text)
+        same = start()
+        until(lambda: "waiting for" in log(same) or ran.read_text().count("make") > 1)
+        assert is_stopped(start("size=2"))
+        project.write("make.go", "")
+        until(lambda: ran.read_text().count("use") == 2)
+        assert is_stopped(start("size=2"))
+    finally:
+        project.write("make.go", ""), project.write("use.go", "")
+    first.wait(), same.wait(), start("size=2").wait()
+    assert re.findall("make .", ran.read_text()) == ["make 1", "make 2"]
