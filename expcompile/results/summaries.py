@@ -19,7 +19,7 @@ from expcompile.results.side_by_side import side_by_side
 from expcompile.runs.folder import RunFolder, file_mode
 
 CACHE = ".results.json"
-_FORMAT = 2  # raise it when a reader changes what it gives
+_FORMAT = 3  # raise it when a reader changes what it gives
 _END = 16 << 10
 _BYTES_TO_SHARE = 16 << 20  # among several processes
 

@@ -253,3 +253,13 @@ def test_the_page_is_no_more_open_than_the_run(project, sweep):
     os.chmod(sweep, 0o700)
     project.quick("results", "--html", "r.html")
     assert os.stat("r.html").st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("steps", [2, 6000])  # of a long file, only the end may be read
+def test_folds_in_one_file_stay_apart(project, finished, steps):
+    def table(*folds):
+        return "fold,step,loss\n" + "".join(f"{k},{step},{k + 1}\n" for k in folds for step in range(steps))
+
+    finished([({"lr": 1}, OK, table(0, 1)), ({"lr": 2}, OK, table(1))])
+    metrics = [row.metrics for row in read_results().rows]
+    assert metrics == [{"fold_0/loss": 1, "fold_1/loss": 2}, {"fold": 1, "loss": 2}]

@@ -13,9 +13,11 @@ from expcompile.results.curves import Curve, Curves, is_sorted, number
 # What counts the steps, in order of preference
 _STEPS = ("trainer/global_step", "train/global_step", "global_step", "step", "_step", "steps", "iteration", "iter")
 SPLITS = ("split", "phase", "mode")  # a row with `split: val` has `val/loss`, not `loss`
+FOLD = "fold"
 _NOT_FINITE = {"NaN", "nan", "Infinity", "-Infinity", "inf", "-inf"}  # strict JSON has these only as text
 
 Row = dict[str, Any]
+Column = tuple[list[int], list[float]]  # row numbers, and values
 
 
 def step_and_epoch(names: Iterable[str]) -> tuple[str | None, str | None]:
@@ -39,13 +41,14 @@ def _flat(row: Row) -> Row:
     split = next(filter(None, map(row.get, SPLITS)), None)
     prefix = f"{split}/" if isinstance(split, str) else ""
     return {
-        prefix * (name.lower() not in (*_STEPS, "epoch")) + name if prefix else name: v for name, v in flattened(row)
+        prefix * (name.lower() not in (*_STEPS, "epoch", FOLD)) + name if prefix else name: v
+        for name, v in flattened(row)
     }
 
 
 def curves_of_rows(rows: Iterable[Row]) -> Curves:
     """A row without a step belongs to the step before it."""
-    columns: dict[str, tuple[list[int], list[float]]] = defaultdict(lambda: ([], []))  # row numbers, and values
+    columns: dict[str, Column] = defaultdict(lambda: ([], []))
     count, left = 0, iter(rows)
     while batch := list(islice(left, 256)):  # a column at a time, which takes no Python code for each value
         if not {*map(type, chain.from_iterable(map(dict.values, batch)))} <= {int, float}:
@@ -67,11 +70,26 @@ def curves_of_rows(rows: Iterable[Row]) -> Curves:
     steps = by_row(step) if step else range(1, count + 1)
     if epoch and not is_sorted(steps) and starts_each_epoch(steps, epochs := by_row(epoch)):
         steps = epochs
+    metrics = _by_fold({name: column for name, column in columns.items() if is_metric(name)})
     return {
         name: Curve(steps if len(numbers) == count else [steps[row] for row in numbers], values, bool(step))
-        for name, (numbers, values) in columns.items()
-        if is_metric(name)
+        for name, (numbers, values) in metrics.items()
     }
+
+
+def _by_fold(columns: dict[str, Column]) -> dict[str, Column]:
+    """Several folds in one file are several trainings, and the last does not speak for all."""
+    key = next((name for name in columns if name.lower() == FOLD), None)
+    if key is None or len(set(columns[key][1])) < 2:
+        return columns
+    prefixes = {row: f"fold_{fold:g}/" for row, fold in zip(*columns.pop(key), strict=True)}
+    split: dict[str, Column] = defaultdict(lambda: ([], []))
+    for name, column in columns.items():
+        for row, value in zip(*column, strict=True):
+            numbers, values = split[prefixes.get(row, "") * (name != "epoch") + name]
+            numbers.append(row)
+            values.append(value)
+    return split
 
 
 def is_metric(name: str) -> bool:

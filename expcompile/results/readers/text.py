@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from expcompile.results.curves import Curve, Curves, SortedSteps, is_sorted, joined, number
-from expcompile.results.readers.rows import SPLITS, Row, curves_of_rows, is_metric, numbers_in, step_and_epoch
+from expcompile.results.readers.rows import FOLD, SPLITS, Row, curves_of_rows, is_metric, numbers_in, step_and_epoch
 
 MAX_BYTES = 128 << 20
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -45,6 +45,8 @@ def end_has_every_column(path: str, start: int) -> bool:
     """Whether a CSV file's last values, with their steps, all lie after `start`."""
     with contextlib.suppress(OSError, ValueError, csv.Error):
         names, curves = _heading(first := _first_line(path))[0], read_csv(path, start, False)
+        if FOLD in map(str.lower, names):  # the end may have only one
+            return False
         if curves.keys() == set(filter(is_metric, names)) and all(curve.is_numbered for curve in curves.values()):
             return not any(names[0].encode() in block for block in _blocks(path, len(first)))  # a second heading
     return False
@@ -84,6 +86,8 @@ def _plain_table(names: list[str], blocks: Iterator[bytes], delimiter: bytes) ->
     step = step_and_epoch(names)[0]
     steps = list(map(int, columns[names.index(step)])) if step else range(1, len(columns[0]) + 1)
     if not is_sorted(steps) or any(name in SPLITS for name in names) or (not step and names[0].encode() in columns[0]):
+        raise ValueError
+    if any(name.lower() == FOLD and len(set(column)) > 1 for name, column in zip(names, columns, strict=True)):
         raise ValueError
     steps = SortedSteps(steps) if step else steps
     return {
