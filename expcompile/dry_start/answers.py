@@ -1,7 +1,8 @@
 """Asking a program what its source does not show, so that the experiment can be compiled again with the answers.
 
-A parser tells its `parser` library and its `switches`. A Hydra app tells which `keys` of ours its config has, and
-Hydra's `mode`, `params` and `sweeper`. What it holds of the job's `request` must agree with the file.
+A parser tells its `parser` library and its `switches`. For a program with none, `own_parsing` names the file that
+reads the arguments. A Hydra app tells which `keys` of ours its config has, and Hydra's `mode`, `params` and `sweeper`.
+What it holds of the job's `request` must agree with the file.
 What is still `unsure` then is watched in the job, by lib/value_guard.py.
 """
 
@@ -28,7 +29,9 @@ def ask(plan: Plan, is_asked: bool = False) -> Answers:
             from expcompile.resolve.hydra_request import refuse_disagreements
 
             refuse_disagreements(map_of(request, config.at("launch")), config.root, config.document.wrapped)
-        if "switches" in told:  # a program may have several parsers
+        if "own_parsing" in told:
+            answer |= told
+        elif "switches" in told:  # a program may have several parsers
             answer["parser"] = told["parser"] or answer.get("parser", "")
             answer["switches"] = answer.get("switches", {}) | told["switches"]
         elif not answer:

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from expcompile.dry_start import cache, process
@@ -13,6 +14,9 @@ from expcompile.errors import Location, Problem, UsageError
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
+from expcompile.source.modules import read_module
+from expcompile.source.own_parsing import other_program, python_that_reads_argv
+from expcompile.source.parsers import Parser
 from expcompile.yaml.nodes import Map, map_of
 from expcompile.yaml.words import expanded, shown
 
@@ -98,6 +102,20 @@ def _seconds() -> float:
         raise UsageError(f"EXPCOMPILE_DRY_START_SECONDS must be a number, not {given!r}") from None
 
 
+def _own_parsing(launch_plan: LaunchPlan, outcome: process.Outcome) -> list[str]:
+    """The installed file that reads the arguments without a known parser, so that no watch in the job could help."""
+    config, found = launch_plan.config, None
+    if config.hydra or config.settings.launch.parser:
+        return []
+    command, workdir = list(map(expanded, config.settings.launch.command)), Path(expanded(config.program.workdir))
+    files = (Path(file) for end in outcome.of_kind("end") for file in end.get("sources", ()))
+    if modules := list(filter(None, map(read_module, files))):
+        found = None if Parser(modules).library else python_that_reads_argv(modules)
+    elif (program := outcome.last("program")) and not any(os.path.isfile(workdir / word) for word in command[1:3]):
+        found = other_program([program, *command[1:]], workdir, config.unsure[0])
+    return [str(found)] if found else []
+
+
 class _Starter:
     def __init__(self, plan: Plan, running: set[str], waits: bool, is_asked: bool) -> None:
         self.plan, self.running, self.waits, self.is_asked = plan, running, waits, is_asked
@@ -144,6 +162,8 @@ class _Starter:
                 app = composed.config.program.app
                 self.configs.append((composed, map_of(fact["config"], Location(str(app.config_dir or app.source)))))
             self.answers += [(request.cases[fact["case"]].launch.plan, fact) for fact in outcome.of_kind("answer")]
+            if launch_plan.config.unsure and not outcome.of_kind("answer"):
+                self.answers += [(launch_plan, {"own_parsing": file}) for file in _own_parsing(launch_plan, outcome)]
             self.modules.update(file for end in outcome.of_kind("end") for file in end["modules"])
             left = [request.cases[number] for end in outcome.of_kind("end") for number in end["left"]]
             if not left:

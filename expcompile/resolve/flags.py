@@ -42,6 +42,7 @@ class ProgramArguments(Arguments):
         self.program, self.command, self.warnings, self.unsure = program, launch.command, warnings, unsure
         self.parser = self.shown = Parser(modules_of(program, launch.command), launch.parser)
         self.switches = answer.get("switches", {}) if not launch.parser else {}
+        self.own_parsing = answer.get("own_parsing")
         if answer.get("parser") and not self.shown.library:
             self.parser = Parser((), answer["parser"])
 
@@ -116,6 +117,8 @@ class ProgramArguments(Arguments):
     def _read_by_hand_in(self, flag: str) -> Path | None:
         if self.parser.library:
             return None
+        if self.own_parsing:
+            return Path(self.own_parsing)
         if modules := list(modules_of(self.program, self.command)):
             return python_that_reads_argv(modules)
         return other_program([*map(expanded, self.command)], Path(expanded(self.program.workdir)), flag)
@@ -134,7 +137,7 @@ class ProgramArguments(Arguments):
                 message = f"{main.path} has a syntax error, or needs a newer Python, so `{flag}` cannot be looked up"
                 raise bad_input("unknown-switch", message, node.at, f"`expcompile check` shows it. {_NAME_THE_PARSER}")
             raise bad_input("unknown-switch", message, node.at, _NAME_THE_PARSER)
-        if not may_leave_out and (file := self._read_by_hand_in(flag)):
+        if file := self._read_by_hand_in(flag):
             message = f"`{name}` is false, but {file.name} reads its arguments itself, so nothing shows how to say so"
             raise bad_input("unknown-switch", message, node.at, f"{_NAME_THE_PARSER}\n{_OR_ITS_LIBRARY}")
         self.warnings.append(warning("unknown-switch", f"{message}, so it is left out", node.at, _NAME_THE_PARSER))

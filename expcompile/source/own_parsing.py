@@ -8,6 +8,7 @@ from pathlib import Path
 from expcompile.source.modules import Module
 
 _READS_ARGV = r"\bin +sys\.argv|sys\.argv(\.index|\[-?[1-9]\d*\])|(= *|\b(zip|iter|enumerate)\()sys\.argv(?!\[0\])"
+_UNKNOWN_PARSER = r"\bgetopt\(|\bOptionParser\("
 _STARTS_PYTHON = r"python|torchrun|accelerate|deepspeed|\.py\b"
 _MOST_BYTES = 256 * 1024
 
@@ -39,7 +40,8 @@ def other_program(command: Sequence[str], workdir: Path, flag: str) -> Path | No
 
 
 def _reads_argv(text: str) -> bool:
-    return "sys.argv" in text and bool(re.search(_READS_ARGV, _without_comments(text)))
+    may_read = "sys.argv" in text or "getopt" in text or "optparse" in text
+    return may_read and bool(re.search(f"{_READS_ARGV}|{_UNKNOWN_PARSER}", _without_comments(text)))
 
 
 def _without_comments(text: str) -> str:

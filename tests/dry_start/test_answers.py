@@ -200,3 +200,15 @@ def test_a_structured_configs_own_launch_must_agree_with_the_request(project, dr
     project.write("e.yaml", "launch: {script: app.py, num_gpus: 0, omp_num_threads: 1}")
     assert "sets `launch.omp_num_threads` to 4, but the job has 1" in project.cli("run", "e.yaml", code=2).stderr
     assert "threads 4" in project.cli("run", "e.yaml", "launch.omp_num_threads=4").stdout
+
+
+@pytest.mark.parametrize("launch", ["script: train.py", "module: inst", "command: [tool]"])
+def test_a_false_is_refused_for_an_installed_program_without_a_known_parser(
+    project, install, dry_start, fake_command, launch
+):
+    install(f"import getopt, sys\ndef main():\n    getopt.getopt(sys.argv[1:], '', ['amp='])\n{GUARD}main()")
+    fake_command("tool", 'echo "${2-true}"')
+    text = f"launch: {{{launch}, num_gpus: 0, args: {{amp: false}}}}"
+    with pytest.raises(expcompile.ConfigError, match="reads its arguments itself"):
+        load(project, text).start("local")
+    assert load(project, text, "launch.parser=values").command().endswith("--amp false")

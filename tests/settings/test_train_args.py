@@ -74,3 +74,6 @@ def test_a_false_that_the_program_cannot_take_is_refused(project):
     project.write("own.py", "parser.add_argument('--ema', action='store_true', default=True)")
     with pytest.raises(expcompile.errors.ConfigError, match="no known way to say so"):
         words("launch: {script: own.py}\ntrain_args: {ema: false}")
+    project.write("own.py", "import sys\nema = 'False' not in sys.argv")
+    with pytest.raises(expcompile.errors.ConfigError, match="reads its arguments itself"):
+        words("launch: {script: own.py}\ntrain_args: {ema: false}")

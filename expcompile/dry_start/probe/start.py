@@ -180,6 +180,7 @@ class Program:
         outside = (file for file in loaded if not (sources.is_installed(file) or file.startswith((scratch, standard))))
         return {
             "files": sorted(files),
+            "sources": list(sources.texts),
             "modules": sorted(file for file in outside if file.endswith(".py")),
             "path": [*map(os.path.abspath, sys.path), *filter(None, [getattr(site, "USER_SITE", None)])],
             "searched": sorted(
