@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -208,6 +209,18 @@ def site_of(run: RunFolder, document: Document, overrides: Sequence[str]) -> str
     return file if os.path.isfile(file) else site
 
 
+class _Sweeps(NamedTuple):
+    """A run's points come from sets of swept overrides, which the record keeps."""
+
+    every: list[list[str]]
+    is_asked: list[bool]  # for each set: whether it has the new overrides
+    naming: set[str]  # the keys of the new overrides that add or choose points
+    is_narrowed: bool  # some new override is for a swept key
+    overrides: list[str]  # for the record. They say what a set gets for a key that only others have.
+    fixed: list[str]  # those of them whose keys some set lacks
+    is_multirun: bool
+
+
 def _sweep(
     run: RunFolder,
     forget: Collection[str],
@@ -219,96 +232,124 @@ def _sweep(
     stages: tuple[str | None, str | None],
     adds: bool = True,
 ) -> tuple[Plan, frozenset[str] | None]:
-    """The run's points, and those that the new overrides add.
-
-    The record keeps each set of swept overrides. Its `overrides` say what a set gets for a key that only others have.
-    """
-    record, tasks, values = run.record, run.tasks(), swept_values(run)
+    """The run's points, and those that the new overrides add. Also the ones that those overrides name."""
+    tasks = run.tasks()
     launched = {task.folder: task.label for task in tasks if task.label.startswith("#")}  # by the Hydra launcher
     for override in (override for override in new if launched and not document.meta_key(_key(override))):
         fix = "Run the app's own command with it."
         raise UsageError(f"the Hydra launcher started {run.id}, so `{_key(override)}` would not reach the app. {fix}")
-    sweep = document.meta.section("launch").section("sweep")
-    in_file = [".".join(bare(str(key)) for key in path) for path, _ in walk(sweep.without("max_parallel", "pack"))]
-    mappings = tuple(f"{key}." for key, cells in values.items() if any("={" in cell for cell in cells))
-    was_multirun = not sweep.entries or any(_key(override) in values for override in own)  # if the record does not say
-    is_multirun = multirun or (was_multirun if record.multirun is None else record.multirun)
+    sets = _sweeps_of(run, forget, document, own, new, multirun, adds)
 
-    def has_several(override: str) -> bool:
-        try:
-            return is_multirun and may_sweep(document, override) and parse_override(override).is_sweep_override()
-        except ConfigError:
-            return False
+    def planned(one: list[str]) -> Plan:
+        base = _without(sets.fixed, map(_key, one))
+        if run.record.kind == "study":  # all of whose points are compiled from one document
+            base, present = sets.fixed, {_key(text) for text in sets.fixed if not text.startswith("~")}
+            one = [text.lstrip("+") if _key(text) in present else text for text in one]
+        return make_plan(document.with_overrides(base)._replace(overrides=()), one, sets.is_multirun, *stages, force)
 
-    def is_swept(override: str) -> bool:
-        keys = {_key(override), *keys_set_by(override)}
-        if _key(override).startswith(mappings) or not keys.isdisjoint(values):
-            return True
-        return any(path.endswith(f".{key}") for path in in_file for key in keys)
+    def recorded(plan: Plan, overrides: list[str]) -> Plan:
+        """The document names all overrides, since they decide who may read the run."""
+        whole = plan.config.document._replace(overrides=tuple(layered(own, new)))
+        remembered = plan.remembered | {"overrides": overrides, "sweeps": sets.every * plan.is_swept}
+        return plan._replace(config=plan.config._replace(document=whole), remembered=remembered)
 
-    def adds_points(override: str) -> bool:
-        """One value takes the place of another that all points share."""
-        is_varied = len(values.get(_key(override), ())) > 1 or (multirun and len(tasks) == 1)
-        is_partial = _key(override) in values and len({_key(override) in map(_key, one) for one in record.sweeps}) > 1
-        return is_varied or is_partial or has_several(override)
+    plans = list(map(planned, sets.every))
+    if any(not plan.is_swept for plan in plans):
+        return recorded(plans[-1], layered(own, new)), None
+    if plans[-1].study:
+        from expcompile.plan.pipeline.study import joined
 
+        plan = recorded(joined(plans), sets.overrides)
+        return plan, _tasks_named(plan, compress(plans, sets.is_asked), sets.naming)
+    plan, folders = union(plans, {task.folder for task in tasks})
+    for problem in shared_checkpoints(plan, shares_a_job=False) if adds else ():
+        raise ConfigError(problem)
+    if launched:
+        plan = plan._replace(tasks=[task._replace(label=launched.get(task.folder, task.label)) for task in plan.tasks])
+    named = frozenset[str]().union(*compress(folders, sets.is_asked)) if sets.is_narrowed else None
+    return _own_points(run, recorded(plan, sets.overrides), {task.folder for task in tasks}), named
+
+
+def _sweeps_of(
+    run: RunFolder,
+    forget: Collection[str],
+    document: Document,
+    own: list[str],
+    new: Sequence[str],
+    multirun: bool,
+    adds: bool,
+) -> _Sweeps:
+    record, keys = run.record, _SweptKeys(run, document, own, multirun)
     added = {_key(text) for one in (own, *record.sweeps) for text in one if re.match(r"\+[^+]", text)}
-    swept = [override for override in new if is_swept(override) or has_several(override)]
+    swept = [override for override in new if keys.is_swept(override) or keys.has_several(override)]
     swept = ["+" * (_key(text) in added and text == bare(text)) + text for text in swept]  # the file lacks these keys
-    shared = [override for override in swept if not adds_points(override)]
+    shared = [override for override in swept if not keys.adds_points(override)]
     # The run's own `slurm.exclude=a,b` stays one value, though -m may be given now.
-    earlier = record.sweeps or [list(filter(is_swept, own))]
+    earlier = record.sweeps or [list(filter(keys.is_swept, own))]
     earlier = [layered(_without(one, map(_key, forget)), shared) for one in earlier]
     asked = [layered(one, swept) for one in earlier]
     sets = {frozenset(one): one for one in (*earlier * adds, *asked)}
     in_all = _common_keys(earlier) | _common_keys(sets)
     in_some = {_key(override) for one in sets for override in one} - in_all
     overrides = layered(own, _without(new, in_some))
-    fixed = _without(overrides, in_all)
-
-    def planned(one: list[str]) -> Plan:
-        base = _without(fixed, map(_key, one))
-        if record.kind == "study":  # all of whose points are compiled from one document
-            base, present = fixed, {_key(text) for text in fixed if not text.startswith("~")}
-            one = [text.lstrip("+") if _key(text) in present else text for text in one]
-        return make_plan(document.with_overrides(base)._replace(overrides=()), one, is_multirun, *stages, force)
-
-    def recorded(plan: Plan) -> Plan:
-        """The document names all overrides, since they decide who may read the run."""
-        whole = plan.config.document._replace(overrides=tuple(layered(own, new)))
-        remembered = plan.remembered | {"overrides": overrides, "sweeps": list(sets.values()) * plan.is_swept}
-        return plan._replace(config=plan.config._replace(document=whole), remembered=remembered)
-
-    plans = list(map(planned, sets.values()))
-    if any(not plan.is_swept for plan in plans):
-        overrides = layered(own, new)
-        return recorded(plans[-1]), None
-    if plans[-1].study:
-        from expcompile.plan.pipeline.study import joined
-
-        own_plans = [plan for key, plan in zip(sets, plans, strict=True) if key in map(frozenset, asked)]
-        plan = joined(plans)
-        return recorded(plan), _tasks_named(plan, own_plans, {_key(text) for text in swept if text not in shared})
-    plan, folders = union(plans, {task.folder for task in tasks})
-    for problem in shared_checkpoints(plan, shares_a_job=False) if adds else ():
-        raise ConfigError(problem)
-    named = [own for key, own in zip(sets, folders, strict=True) if key in map(frozenset, asked)]
-    plan = recorded(plan)
-    if launched:
-        plan = plan._replace(tasks=[task._replace(label=launched.get(task.folder, task.label)) for task in plan.tasks])
-    if elsewhere := _points_elsewhere(run, {task.folder for task in tasks}):
-        here = [task for task in plan.tasks if task.folder not in elsewhere]
-        if not (launch_ids := {task.launch_id for task in here}):
-            raise UsageError(
-                f"none of these points belongs to {run.id}; the sweep's other scripts have run folders too"
-            )
-        kept = [launch for launch in plan.launch_plans if launch.id in launch_ids]
-        remembered = plan.remembered | {"points_elsewhere": sorted(elsewhere)}
-        plan = plan._replace(tasks=here, launch_plans=kept, remembered=remembered)
-    return plan, frozenset().union(*named) if swept else None
+    return _Sweeps(
+        every=list(sets.values()),
+        is_asked=[one in map(frozenset, asked) for one in sets],
+        naming={_key(text) for text in swept if text not in shared},
+        is_narrowed=bool(swept),
+        overrides=overrides,
+        fixed=_without(overrides, in_all),
+        is_multirun=keys.is_multirun,
+    )
 
 
-def _tasks_named(study: Plan, asked: list[Plan], keys: set[str]) -> frozenset[str] | None:
+class _SweptKeys:
+    """What an override means for a run's points. `multirun` says that -m is given now."""
+
+    def __init__(self, run: RunFolder, document: Document, own: list[str], multirun: bool) -> None:
+        self._document, self._sets, self._values = document, run.record.sweeps, swept_values(run)
+        sweep = document.meta.section("launch").section("sweep")
+        paths = (path for path, _ in walk(sweep.without("max_parallel", "pack")))
+        self._in_file = [".".join(bare(str(key)) for key in path) for path in paths]
+        self._mappings = tuple(f"{key}." for key, cells in self._values.items() if any("={" in cell for cell in cells))
+        self._extends_one_point = multirun and len(run.tasks()) == 1
+        if (was_multirun := run.record.multirun) is None:
+            was_multirun = not sweep.entries or any(_key(override) in self._values for override in own)
+        self.is_multirun = multirun or was_multirun
+
+    def has_several(self, override: str) -> bool:
+        try:
+            may = self.is_multirun and may_sweep(self._document, override)
+            return may and parse_override(override).is_sweep_override()
+        except ConfigError:
+            return False
+
+    def is_swept(self, override: str) -> bool:
+        keys = {_key(override), *keys_set_by(override)}
+        if _key(override).startswith(self._mappings) or not keys.isdisjoint(self._values):
+            return True
+        return any(path.endswith(f".{key}") for path in self._in_file for key in keys)
+
+    def adds_points(self, override: str) -> bool:
+        """One value takes the place of another that all points share."""
+        key = _key(override)
+        is_varied = len(self._values.get(key, ())) > 1 or self._extends_one_point
+        is_partial = key in self._values and len({key in map(_key, one) for one in self._sets}) > 1
+        return is_varied or is_partial or self.has_several(override)
+
+
+def _own_points(run: RunFolder, plan: Plan, listed: set[str]) -> Plan:
+    if not (elsewhere := _points_elsewhere(run, listed)):
+        return plan
+    here = [task for task in plan.tasks if task.folder not in elsewhere]
+    if not (launch_ids := {task.launch_id for task in here}):
+        raise UsageError(f"none of these points belongs to {run.id}; the sweep's other scripts have run folders too")
+    kept = [launch for launch in plan.launch_plans if launch.id in launch_ids]
+    remembered = plan.remembered | {"points_elsewhere": sorted(elsewhere)}
+    return plan._replace(tasks=here, launch_plans=kept, remembered=remembered)
+
+
+def _tasks_named(study: Plan, asked: Iterable[Plan], keys: set[str]) -> frozenset[str] | None:
     """Those with the values that `asked` has for these keys. A stage that other values share is not among them."""
 
     def values(task: Task) -> str:
