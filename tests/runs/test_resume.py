@@ -184,6 +184,8 @@ def test_each_task_is_compared_with_the_variables_that_it_got(project, run, monk
     run("e.yaml", "-m", "seed=1,2", ends=1)
     failing.unlink()
     monkeypatch.setenv("RATE", "b")
+    said = project.quick("retry", "--detach", code=2).stderr
+    sh("bash", "-c", said.partition("type this and retry: ")[2].splitlines()[0])
     assert "RATE has changed" in project.quick("retry", "--detach").stderr
     project.quick("wait")
     project.write("ran", "")

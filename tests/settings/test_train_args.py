@@ -12,6 +12,7 @@ def words(text, *overrides):
 
 
 def test_train_args_become_flags(project):
+    project.write("train.py", "parser.add_argument('--ema', action='store_true')")
     text = "train_args: {lr: 1e-7, swa: true, ema: false, sizes: [1, a], E0s: {1: -13.6}, note: null}"
     expected = ["--name=x", "--lr=0.5", "--swa", "--sizes=[1, 'a']", "--E0s={1: -13.6}"]
     assert words(text, "train_args.lr=0.5")[2:] == expected
