@@ -12,6 +12,7 @@ def words(text, *overrides):
 
 
 def test_train_args_become_flags(project):
+    project.write("train.py", "parser.add_argument('--ema', action='store_true')")
     text = "train_args: {lr: 1e-7, swa: true, ema: false, sizes: [1, a], E0s: {1: -13.6}, note: null}"
     expected = ["--name=x", "--lr=0.5", "--swa", "--sizes=[1, 'a']", "--E0s={1: -13.6}"]
     assert words(text, "train_args.lr=0.5")[2:] == expected
@@ -73,4 +74,7 @@ def test_a_false_is_said_or_warned_of(project, section):
 def test_a_false_that_the_program_cannot_take_is_refused(project):
     project.write("own.py", "parser.add_argument('--ema', action='store_true', default=True)")
     with pytest.raises(expcompile.errors.ConfigError, match="no known way to say so"):
+        words("launch: {script: own.py}\ntrain_args: {ema: false}")
+    project.write("own.py", "import sys\nema = 'False' not in sys.argv")
+    with pytest.raises(expcompile.errors.ConfigError, match="reads its arguments itself"):
         words("launch: {script: own.py}\ntrain_args: {ema: false}")
