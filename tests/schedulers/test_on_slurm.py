@@ -160,6 +160,27 @@ def test_after_runs_on_success_and_never_stays_pending(project):
     project.cli("submit", "second.yaml", "--after", "first0", "--wait")
 
 
+@pytest.mark.each_slurm
+@pytest.mark.parametrize("pack", [1, 2])
+def test_after_a_sweep_whose_failed_point_was_retried_while_another_ran(project, pack):
+    shell = "if [ $0 = 1 ]; then [ -e mended ]; else until [ -e go ]; do sleep 0.1; done; fi"
+    launch = {"num_gpus": 0, "snapshot": False, "command": ["bash", "-c", shell, "${n}"]}
+    sweep = {"grid": {"n": [1, 2]}, "pack": pack}
+    run = expcompile.load({"launch": launch | {"sweep": sweep}, "n": 0}).start(preflight=False)
+    until(lambda: [task.state for task in run.tasks()] == ["FAILED", "RUNNING"])
+    project.write("mended", "")
+    assert run.retry()
+    later = expcompile.load({"name": "later", "launch": launch, "n": 1})
+    if pack > 1:  # whose job will end as a failure
+        with pytest.raises(expcompile.UsageError, match="expcompile wait"):
+            later.start(preflight=False, after=run)
+    else:
+        waiting = later.start(preflight=False, after=run)
+        assert waiting.status().state == "PENDING"
+        project.write("go", "")
+        assert waiting.wait().state == "COMPLETED"
+
+
 def test_retry_of_a_script_that_was_submitted_by_hand(project):
     write(project, "assert os.path.exists('fixed')", lr=1)
     job = project.sbatch("x.yaml")

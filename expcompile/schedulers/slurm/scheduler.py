@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -33,6 +34,16 @@ def _warn_of_faulty_nodes(run: RunFolder, notify: Notify) -> None:
         options = run.record.scripts[0].options
         for warning in warnings(str(options.get("exclude", "")), str(options.get("clusters", ""))):
             notify(warning)
+
+
+def _retried_jobs(status: RunStatus) -> set[str]:
+    """The jobs of arrays that had a point which `retry` has given to a later array."""
+    run, holders, retried = status.run, dict[str, str](), set()
+    for job in (job for job in status.jobs if job.id and job.table and run.has_independent_jobs):
+        for row, task in enumerate(run.tasks(job.table)):
+            retried.add(holders.get(task.folder, ""))
+            holders[task.folder] = f"{job.id}_{row // run.record.scripts[job.script].pack}"
+    return retried - {""}
 
 
 class SlurmScheduler:
@@ -107,7 +118,16 @@ class SlurmScheduler:
         if not all(task.job for task in active):
             raise UsageError(f"{status.run.id} is still being submitted; try again in a moment")
         cluster = min(clusters_of(status.run, status.jobs))
-        return list(dict.fromkeys(array_of(task.job) + (f";{cluster}" if cluster else "") for task in active))
+        # Slurm takes a whole array for failed if one of its jobs did, though another has that point by now.
+        failed = _retried_jobs(status)
+        arrays = set(map(array_of, failed))
+        if any(task.job in failed for task in active):
+            wait = f"expcompile wait {shlex.quote(status.run.folder)}"
+            raise UsageError(
+                f"a point failed in a packed job that still runs, so no job can wait for it. Type `{wait}`"
+            )
+        ids = (task.job if array_of(task.job) in arrays else array_of(task.job) for task in active)
+        return list(dict.fromkeys(id + (f";{cluster}" if cluster else "") for id in ids))
 
     def reach(self, run: RunFolder, task: TaskStatus) -> tuple[int, dict[str, str]]:
         job = next((job for job in run.attempt.jobs if job.id == array_of(task.job)), None)
