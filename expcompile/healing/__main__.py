@@ -15,7 +15,7 @@ def main() -> None:
     try:
         if step == "begin":
             print(healer.begin())
-        elif healer.end(ending[0], int(ending[1]), ending[2]):
+        elif healer.end(ending[0], int(ending[1]), ending[2], *map(int, filter(None, ending[3:]))):
             print("requeued")
     except ExpcompileError as error:
         say(f"no retry is possible: {error}")

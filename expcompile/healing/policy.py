@@ -1,6 +1,7 @@
 """What a task's job does when it starts and when it fails. Each retry is a requeue, so the job keeps its id."""
 
 import contextlib
+import math
 import os
 import re
 import time
@@ -78,7 +79,7 @@ class Healer:
         faulty_nodes.note(start)
         return start._replace(action="Slurm requeued it", retried=True)
 
-    def end(self, state: str, status: int, said: str) -> bool:
+    def end(self, state: str, status: int, said: str, max_restarts: float = math.inf) -> bool:
         """Whether the job is back in the queue."""
         if not self.starts or any(os.path.exists(f"{folder}/{CANCELLED}") for folder in (self.run, self.task)):
             return False
@@ -92,6 +93,8 @@ class Healer:
             return False
         faulty_nodes.note(start)
         change = self._change_for(start)
+        if isinstance(change, Change) and start.restarts >= max_restarts:  # the next start would do no work
+            change = f"it has restarted `launch.requeue.max_restarts` ({max_restarts}) times"
         start = self._requeued(start, change) if isinstance(change, Change) else _not_retried(start, change)
         start.save()
         say(start.action)

@@ -72,6 +72,14 @@ def test_more_memory_is_asked_for_and_a_later_mistake_is_not_retried(project):
     assert starts_of(str(project.runs()[0]))[-1].action == "not retried: the mistake is the program's"
 
 
+def test_a_fault_after_the_last_restart_is_that_fault_and_no_time_limit(project):
+    write(project, "ecc", requeue={"max_restarts": 0}, snapshot=False)
+    run = expcompile.load("x.yaml").start(preflight=False)
+    status = run.wait()
+    assert (status.state, "ECC" in status.remarks) == ("FAILED", True)
+    assert "max_restarts" in starts_of(run.folder)[-1].action
+
+
 def test_a_point_that_stalls_at_one_line_on_two_nodes_is_given_up(project):
     write(project, "hang", "hang", "hang", watchdog={"silence": "3s"}, sweep={"grid": {"env.vars.A": [1]}})
     project.cli("submit", "x.yaml", "--wait", code=1)
