@@ -32,7 +32,8 @@ def all_statuses() -> tuple[list[Status], list[str]]:
     found, damaged = status_of_all([run for run in runs if run.folder not in known])
     for status in found:
         live_seconds = max(_FRESH_SECONDS, len(status.rows) / _FILES_A_SECOND)
-        until = time.monotonic() + (_ENDED_FRESH_SECONDS if status.has_ended else live_seconds)
+        is_settled = status.has_ended and all(task.state != "UNCONFIRMED" for task in status.tasks)  # by its user
+        until = time.monotonic() + (_ENDED_FRESH_SECONDS if is_settled else live_seconds)
         known[status.run.folder] = stamps[status.run.folder], until, status
     _known = known
     newest_first = [known[run.folder][2] for run in reversed(runs) if run.folder in known]

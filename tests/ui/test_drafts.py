@@ -3,7 +3,7 @@ import sys
 import threading
 
 import pytest
-from project import DEMOS
+from project import DEMOS, until
 
 import expcompile
 from expcompile import ConfigError, UsageError
@@ -190,3 +190,34 @@ def test_runs_that_differ_only_in_a_variable_are_shown_to_differ(project, monkey
     )
     difference = second.diff(first)
     assert "-# variable: LR is not set\n+# variable: HF_TOKEN is hidden\n+# variable: LR=0.5" in difference
+
+
+def test_resume_does_only_what_its_dialog_showed(project, need):
+    need("streamlit")
+    from streamlit.testing.v1 import AppTest
+
+    def page():
+        import expcompile
+        from expcompile.ui.resume_dialog import confirm_resume
+
+        confirm_resume(expcompile.find_run(), 1)
+
+    text = "launch: {num_gpus: 0, snapshot: false, command: [echo, '${n}']}\nn: "
+    (run := expcompile.load(project.write("a.yaml", text + "1")).start("local")).wait()
+    app = AppTest.from_function(page, default_timeout=120).run()
+    assert "already finished" in app.text[-1].value
+    project.write("a.yaml", text + "2")
+    app.button[0].click().run()
+    assert expcompile.Run(run).attempts == 1 and "has changed" in app.session_state["notice"][1]
+
+
+def test_a_run_that_its_user_has_confirmed_is_shown_so(project, monkeypatch):
+    monkeypatch.setattr(run_data, "_FRESH_SECONDS", 0)
+    (run := expcompile.load({"launch": {"num_gpus": 0, "command": ["true"]}}).start("local")).wait()
+    status = run.path / "status.txt"
+    status.write_text((ended := status.read_text()).replace("=COMPLETED", "=RUNNING"))
+    project.write(run.path / "exit_unknown", "")
+    until(lambda: run.status().state == "UNCONFIRMED")
+    assert run_data.all_statuses()[0][0].state == "UNCONFIRMED"
+    status.write_text(ended)
+    assert run_data.all_statuses()[0][0].state == "COMPLETED"
