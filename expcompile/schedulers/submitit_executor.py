@@ -37,6 +37,7 @@ _ALTERNATIVES = (
 _GPU_GRES = re.compile(r"(gres/)?(gpu|dcu|npu)(:[^:]*[^:\d][^:]*)?(?=(:\d+)?$)")
 
 _ENTER = """\
+_callers_folder=$PWD # where the function's module may lie
 if [[ -f ${{EXPCOMPILE_FUNCTION_CODE-}}/.expcompile/task.sh ]]; then
     fail() {{ printf 'expcompile: %s\\n' "$2" >&2; exit "$1"; }}
     source "$EXPCOMPILE_FUNCTION_CODE/.expcompile/task.sh"
@@ -44,6 +45,7 @@ if [[ -f ${{EXPCOMPILE_FUNCTION_CODE-}}/.expcompile/task.sh ]]; then
 fi
 """
 _LAUNCH = """\
+[[ $_callers_folder -ef . ]] || export PYTHONPATH=$_callers_folder${PYTHONPATH:+:$PYTHONPATH}
 if [[ -n ${EXPCOMPILE_FUNCTION_CODE-} ]]; then
     [[ -d $EXPCOMPILE_FUNCTION_CODE ]] || fail 3 "the copy of the code is gone: $EXPCOMPILE_FUNCTION_CODE"
     export PYTHONPATH=$EXPCOMPILE_FUNCTION_CODE/.expcompile${PYTHONPATH:+:$PYTHONPATH}
@@ -56,7 +58,9 @@ class ExperimentExecutor(submitit.AutoExecutor):
     """What `update_parameters` is given lies over the file's values."""
 
     def __init__(self, folder: str, cluster: str, plan: Plan, command: list[str]) -> None:
-        super().__init__(folder, cluster=cluster)
+        requeue = plan.config.settings.launch.requeue
+        limits: Parameters = {"slurm_max_num_timeout": requeue.max_restarts} if requeue else {}
+        super().__init__(folder, cluster=cluster, **limits)
         self._plan, self._command, self._copy = plan, command, ""
         self._given: Parameters = {}
         self._lay_over_file()
@@ -87,7 +91,9 @@ class ExperimentExecutor(submitit.AutoExecutor):
         limit = seconds(str(launch_plan.directives.get("time", ""))) or math.inf
         minutes = math.ceil(min(limit / 60, 525_600))
         if self.cluster == "slurm":
-            options = {name.replace("-", "_"): value for name, value in launch_plan.directives.items()}
+            options: Parameters = {name.replace("-", "_"): value for name, value in launch_plan.directives.items()}
+            if requeue := launch_plan.config.settings.launch.requeue:
+                options["signal_delay_s"] = requeue.signal_before
             parameters = _slurm_parameters(options | {"time": minutes}, self._given)
         else:
             launch, layout = launch_plan.config.settings.launch, launch_plan.layout

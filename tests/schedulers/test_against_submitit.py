@@ -184,6 +184,14 @@ def test_a_later_count_keeps_the_kind_of_gpu(project, gres, later, asked):
     assert {name: value for name, value in request_of(executor)[0].items() if name.startswith("g")} == asked
 
 
+@pytest.mark.cluster
+def test_the_files_requeue_is_submitits(project):
+    executor = expcompile.load({"launch": {"requeue": {"signal_before": 300, "max_restarts": 9}}}).executor()
+    assert (request_of(executor)[0]["signal"], executor._executor.max_num_timeout) == ("USR2@300", 9)
+    executor.update_parameters(slurm_signal_delay_s=5)
+    assert request_of(executor)[0]["signal"] == "USR2@5"
+
+
 def test_a_wrong_parameter_is_refused_and_changes_nothing(project):
     executor = expcompile.load({"slurm": {"time": 9}}).executor("local")
     before = dict(executor.parameters)

@@ -25,3 +25,12 @@ def test_a_function_gets_its_modules_as_they_were_at_each_submit(project, monkey
     project.write("go", "")
     for job, said in zip(jobs, (first, "new"), strict=False):
         assert job.result() == (said, f"{project.path}/own_work.py")
+
+
+def test_a_function_is_found_from_another_working_folder(project, monkeypatch):
+    project.write("own_place.py", "import os\ndef place(): return os.getcwd()")
+    monkeypatch.syspath_prepend(project.path)
+    place = importlib.import_module("own_place").place
+    monkeypatch.setitem(sys.modules, "own_place", sys.modules.pop("own_place"))
+    executor = expcompile.load({"launch": {"num_gpus": 0, "workdir": "calls"}}).executor("local")
+    assert executor.submit(place).result() == str(project.calls_folder)
