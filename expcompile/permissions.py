@@ -75,7 +75,7 @@ def closed_for(experiments: Sequence[ResolvedConfig], place: str, read_by_loops:
         return OWNER_ONLY
     sources: set[str] = set()
     for experiment in experiments:
-        sources.update((experiment.document.file, *experiment.document.bases))
+        sources.update((experiment.document.path, *experiment.document.bases))
         sources.update(at.file for at in experiment.origins.values() if at.origin == "site")
         layers = experiment.profile.layers().values()
         sources.update(node.at.file for terms in layers if terms.content for _, node in walk(terms.content))

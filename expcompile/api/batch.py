@@ -6,6 +6,7 @@ from typing import Any
 
 from expcompile.api.experiment import Experiment, load
 from expcompile.schedulers import scheduler_named
+from expcompile.settings.secrets import by_reference as by_reference
 from expcompile.settings.secrets import hide_secrets as hide_secrets
 from expcompile.snapshot import store
 from expcompile.yaml.references import escape
@@ -14,6 +15,11 @@ from expcompile.yaml.references import escape
 def cluster_named(name: str | None) -> str:
     """`slurm` or `local`; with no `name`, the one that `start` would choose."""
     return scheduler_named(name).name
+
+
+def as_argument(word: str) -> str:
+    """A word of a command line as `launch.args` spells it. The job fills in a secret that the shell had put there."""
+    return by_reference(f"={by_reference(escape(word))}")[1:]
 
 
 def load_batch(
@@ -29,8 +35,9 @@ def load_batch(
 ) -> Experiment:
     """A sweep with a point for each of `jobs`, which maps a label to that job's own variables.
 
-    `settings` has meta keys, and `program` the `workdir` and the `script` or `module`. All jobs get the variables
-    in `shared`. They run the same code as the `earlier` batch, or else a new snapshot that holds `config_folders`.
+    `settings` has meta keys, and `program` the `workdir` and the `script` or `module`. `args` come from
+    `as_argument`. All jobs get the variables in `shared`. They run the same code as the `earlier` batch, or else a new
+    snapshot that holds `config_folders`.
     """
     if on:
         from expcompile.remote.experiment import RemoteExperiment
@@ -47,7 +54,7 @@ def load_batch(
     if not {"conda_env", "venv", "uv", "container"} & set(env):  # each has its own Python
         launch.setdefault("python", escape(python))
     launch |= {key: escape(value) for key, value in program.items()}
-    launch |= {"args": list(map(escape, args)), "config_style": "none"}
+    launch |= {"args": list(args), "config_style": "none"}
     launch["sweep"] = {**launch.get("sweep", {}), "list": points}
     skipped = ["dry-start"] if earlier else []  # it would load the project, which may have changed since the snapshot
     plan = load(

@@ -68,7 +68,7 @@ def load(
         raise UsageError(f"`overrides` is a list of strings: {[f'{k}={v}' for k, v in overrides.items()]}")
     if forget and not resume:
         raise UsageError("--forget leaves out an override of an earlier run, so it needs --resume")
-    if on is not None:
+    if (on := getattr(resume, "host", None) if on is None else on) is not None:
         from expcompile.remote.experiment import RemoteExperiment
 
         there: dict[str, Any] = {"source": source, "overrides": overrides, "site": site, "text": text}
@@ -107,6 +107,15 @@ def _resumed(resume: bool | StrPath, given: _Given, templates: str | None, forge
 
     run = earlier_run(resume if isinstance(resume, bool) else os.fspath(resume), given[0], lambda: make_plan(*given))
     plan, resumes = resumed_plan(run, forget, *given)
+    if not run.record.source:
+        from expcompile.runs import hydra_batches
+
+        if hydra_batches.is_batch(run):
+            if hydra_batches.starts_clean(resumes, plan):
+                plan, resumes = resumed_plan(run, forget, given[0], [*given[1], hydra_batches.new_time()], *given[2:])
+            else:
+                hydra_batches.require_same_configs(run)
+            plan = plan._replace(config_folders=hydra_batches.config_folders(run))
     experiment = Experiment(plan, templates or moved_path(run, run.record.templates) or None)
     experiment._given, experiment._forget, experiment.resumes = given, forget, resumes
     return experiment
@@ -343,7 +352,7 @@ class Experiment:
         launch_plans = [one._replace(checks=[]) for one in self.plan.launch_plans]
         unchecked = Experiment(self.plan._replace(launch_plans=launch_plans), self.templates)
         unchecked.notify, unchecked.resumes, unchecked._given = self.notify, self.resumes, self._given
-        unchecked._has_checks = False
+        unchecked._has_checks, unchecked._forget = False, self._forget
         return unchecked
 
     def preflight(self, *, on_slurm: bool | None = None, after: bool = False) -> list[Problem]:
@@ -382,7 +391,7 @@ class Experiment:
         from expcompile.schedulers import StartOptions, scheduler_named
 
         if resume and self._given and not (resume is True and self.resumes):
-            again = _resumed(resume, self._given, self.templates)
+            again = _resumed(resume, self._given, self.templates, self._forget)
             again.notify = self.notify
             again = again if self._has_checks else again.without_checks()
             return again.start(

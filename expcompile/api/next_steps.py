@@ -9,6 +9,7 @@ from expcompile.files import read_text
 from expcompile.plan.tasks import Task
 from expcompile.runs.control import ways_to_confirm
 from expcompile.runs.folder import RunFolder
+from expcompile.runs.hydra_batches import is_batch
 from expcompile.runs.rehearsal import NOT_STARTED, is_rehearsal
 from expcompile.runs.states import UNCONFIRMED, TaskStatus
 from expcompile.schedulers import scheduler_of
@@ -27,8 +28,8 @@ def next_steps(run: RunFolder, status: Status) -> list[str]:
     for task, state in (pair for pair in failed or [whole] if pair[1].state == UNCONFIRMED):
         return [f"Next: expcompile logs {reference}{_log_choice(task, state)}", *ways_to_confirm(state)]
     if more := _doubled_limits(run, [whole] if run.has_one_job else failed):
-        # A rerun keeps its code, which `--resume` would exchange for today's.
-        if run.record.snapshot and not run.record.snapshot_follows:
+        # A rerun keeps its code, which `--resume` would exchange for today's. The Hydra launcher's run may refuse that.
+        if (run.record.snapshot and not run.record.snapshot_follows) or is_batch(run):
             resume = retry
         return [f"Next: {resume} {' '.join(map(quote, more))}", f"Or, with the same limits: {retry}"]
     # A run of the Hydra launcher, or of a mapping, has no file to edit.

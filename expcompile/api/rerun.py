@@ -8,7 +8,7 @@ from expcompile.api.run import Run
 from expcompile.errors import Problem, UsageError
 from expcompile.permissions import closed_for
 from expcompile.plan.plan import Plan
-from expcompile.runs import packages, resume_plan
+from expcompile.runs import hydra_batches, packages, resume_plan
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.resume import changed_job_variables
 from expcompile.settings.experiment_file import from_bytes
@@ -31,7 +31,8 @@ def plan_of(run: RunFolder, overrides: Sequence[str] = (), multirun: bool = Fals
     record = run.record
     if record.pass_fingerprint or (record.attempts[0].by_hand and not record.attempts[0].compiled_as):
         raise UsageError(f"{run.id} was started from a shell script, so it keeps no experiment file to compile")
-    document = from_bytes(read_bytes(f"{run.folder}/config.yaml"), record.source or STDIN)
+    own = f"{run.folder}/config.yaml"
+    document = from_bytes(read_bytes(own), record.source or STDIN)._replace(saved=os.stat(own).st_mtime_ns)
     code = record.snapshot if os.path.isdir(record.snapshot or "") else None
     document = resume_plan.in_its_folder(run, document)._replace(code=code or "")
     document = document._replace(site=resume_plan.site_of(run, document, overrides))
@@ -46,7 +47,8 @@ def again(run: Run, overrides: Sequence[str] = (), multirun: bool = False) -> tu
         raise UsageError(f"{run.id} {'has lost its' if record.snapshot else 'kept no'} copy of the code")
     if not os.path.isdir(record.workdir) or resume_plan.moved_path(folder, record.workdir) != record.workdir:
         raise UsageError(f"{run.id} ran in {record.workdir}, and its copy of the code fits only there")
-    plan = plan_of(folder, [by_reference(override) for override in overrides], multirun)
+    overrides = [*map(by_reference, overrides), *[hydra_batches.new_time()] * hydra_batches.is_batch(folder)]
+    plan = plan_of(folder, overrides, multirun)
     if plan.config.settings.launch.snapshot is False:
         raise UsageError("without a snapshot, today's code would run; use `submit` or `run` for that")
     closed = record.closed | closed_for([plan.config], plan.config.output_dir)

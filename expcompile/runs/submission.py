@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import time
@@ -63,6 +64,7 @@ def start(compiled: CompiledRun, scheduler: Scheduler, options: StartOptions, re
     if not resume:
         run = _create(plan, compiled.files, record._replace(attempts=[control.new_attempt(scheduler)]))
         with run.lock() as lock:
+            _date_copy(run, plan)
             control.launch(run, plan.tasks, lock, options)
         if scheduler.has_queue and (note := finished_elsewhere(run)):
             options.notify(note)
@@ -79,9 +81,17 @@ def start(compiled: CompiledRun, scheduler: Scheduler, options: StartOptions, re
             return run
         change = _compile_into(run, compiled._replace(record=record), work)
         control.start_again(change, scheduler, work.waiting, lock, options)
+        _date_copy(run, plan)
     for note in work.notes:
         options.notify(note)
     return run
+
+
+def _date_copy(run: RunFolder, plan: Plan) -> None:
+    """`--resume` and `retry` tell an edit by its time. One that came after the text was read is newer than the copy."""
+    with contextlib.suppress(OSError):
+        if 0 < (saved := plan.config.document.saved) < os.stat(plan.config.document.path).st_ctime_ns:
+            os.utime(f"{run.folder}/config.yaml", ns=(saved, saved))
 
 
 def _keep_overrides(run: RunFolder, compiled: CompiledRun) -> None:

@@ -41,7 +41,8 @@ class _Watcher:
         self.everyone.add(self)
 
     def state(self, folder: str, fresh: bool = False) -> TaskStatus:
-        if fresh or time.time() >= self.expires:
+        # After a retry, what had ended goes on.
+        if fresh or time.time() >= self.expires or (self.states[folder].has_ended and self.run.refresh()):
             self._look()
         return self.states[folder]
 

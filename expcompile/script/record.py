@@ -29,7 +29,7 @@ def plan_record(plan: Plan, scripts: list[JobScript]) -> RunRecord:
         config.settings.name,
         plan.kind,
         [_saved(script, plan) for script in scripts],
-        source=None if document.file.startswith("<") else os.path.abspath(document.file),
+        source=None if document.file.startswith("<") else document.path,
         overrides=list(document.overrides),
         site=config.profile.name,
         site_file=None if config.profile.path.parent == BUNDLED else str(config.profile.path),

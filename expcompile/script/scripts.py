@@ -104,7 +104,7 @@ def _layout(
         "description": settings.description,
         "settings": settings,
         "source": os.path.basename(plan.config.document.file),
-        "path": os.path.abspath(plan.config.document.file),
+        "path": os.path.abspath(plan.config.document.path),
         "directives": job.directives,
         "plan": plan,
         "job": job,

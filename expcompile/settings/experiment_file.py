@@ -40,6 +40,12 @@ class Document(NamedTuple):
     bases: tuple[str, ...] = ()  # the files that it extends, lowest first
     code: str = ""  # for a rerun, the snapshot whose files are read in place of the project's
     answers: dict[str, dict[str, Any]] = {}  # noqa: RUF012  # from a dry start, by `FoundProgram.key`
+    saved: int = 0  # if its text came from a file: when that was last changed, in nanoseconds
+
+    @property
+    def path(self) -> str:
+        """`file`, wherever this process has gone since it was read."""
+        return self.file if self.file.startswith(("<", "/dev/")) else str(self.folder / os.path.basename(self.file))
 
     @property
     def meta_path(self) -> KeyPath:
@@ -190,7 +196,8 @@ def from_bytes(data: bytes, file: str) -> Document:
 
 
 def from_file(path: str) -> Document:
-    return from_bytes(read_bytes(path), STDIN if path == "-" else path)
+    saved = os.stat(path).st_ctime_ns if os.path.isfile(path) else 0
+    return from_bytes(read_bytes(path), STDIN if path == "-" else path)._replace(saved=saved)
 
 
 def from_mapping(mapping: Mapping[str, Any]) -> Document:

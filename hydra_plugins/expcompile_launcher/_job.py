@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from datetime import datetime
 from itertools import count, takewhile
 from typing import Any, TypedDict
 
@@ -19,6 +20,7 @@ from hydra_plugins.expcompile_return_value import rank, save_return_value
 
 NUMBER_VARIABLE = "EXPCOMPILE_HYDRA_JOB"
 OVERRIDE_VARIABLE = "EXPCOMPILE_HYDRA_OVERRIDE_{}"
+_TIME_VARIABLE = "EXPCOMPILE_HYDRA_TIME"  # of a rerun or a clean start, which must not get the first sweep's folders
 
 
 class _Rehearsed(TypedDict, total=False):
@@ -56,6 +58,10 @@ def replace_multirun() -> None:
 def _run(hydra: Hydra, config_name: str | None, task_function: Any, sweep: SharedState) -> Any:
     master = hydra.compose_config(config_name, sweep["overrides"], RunMode.MULTIRUN, with_log_configuration=True)
     for resolver, arguments, answer in sweep["cache"]:
+        if moment := os.environ.get(_TIME_VARIABLE):
+            if resolver != "now":
+                continue
+            answer = datetime.fromtimestamp(float(moment)).strftime(arguments[0])
         OmegaConf.get_cache(master)[resolver][tuple(arguments)] = answer
     callbacks = Callbacks(master)
     if sweep["saves_result"]:

@@ -11,7 +11,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from expcompile import Experiment, UsageError
-from expcompile.api.batch import hide_secrets, load_batch
+from expcompile.api.batch import as_argument, by_reference, hide_secrets, load_batch
 from hydra_plugins.expcompile_launcher import DECLARED, SWEEP_VARIABLE, UNSET, ExpcompileLauncher
 from hydra_plugins.expcompile_launcher._job import NUMBER_VARIABLE, OVERRIDE_VARIABLE, SharedState, app_name
 
@@ -29,6 +29,7 @@ def compile_batch(launcher: ExpcompileLauncher, jobs: Sequence[Sequence[str]], f
     _check(settings, config)
     program, args = _invocation()
     program["workdir"] = config.hydra.runtime.cwd
+    args, jobs = list(map(as_argument, args)), [list(map(by_reference, job)) for job in jobs]
     # An empty variable ends a job's overrides, whatever the job inherits.
     names = [OVERRIDE_VARIABLE.format(index) for index in range(max(map(len, jobs), default=0) + 1)]
     variables = {
@@ -62,7 +63,7 @@ def _sweep(launcher: ExpcompileLauncher, wait: bool, rehearsal: list[str]) -> Sh
         for arguments, answer in answers.items()
         if isinstance(answer, str | int | float) and hide_secrets(str(answer)) == str(answer)
     ]
-    overrides = [*_typed(config, "hydra"), *_typed(config, "task")]
+    overrides = list(map(by_reference, [*_typed(config, "hydra"), *_typed(config, "task")]))
     state = SharedState(app=app_name(launcher.task_function), overrides=overrides, cache=cache, saves_result=wait)
     return state | {"rehearsal": rehearsal} if rehearsal else state
 

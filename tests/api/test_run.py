@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from project import until
 
 import expcompile
 
@@ -79,3 +80,38 @@ def test_output_that_cannot_be_written_gives_one_message_and_its_own_exit_code(p
             command = [sys.executable, "-m", "expcompile", "name", "x.yaml"]
             done = subprocess.run(command, stdout=out, stderr=subprocess.PIPE, env=buffered)
             assert (done.returncode, len(done.stderr.splitlines())) == expected
+
+
+NOTES = "launch: {num_gpus: 0, snapshot: %s, command: [bash, -c, 'echo $0 >>ran', '${n}']}\nn: %d"
+
+
+def test_a_resume_sees_an_edit_that_came_before_the_run_had_its_folder(project, monkeypatch):
+    """As during a long dry start, or before a rerun."""
+    project.write("x.yaml", NOTES % ("null", 1)).chmod(0o600)
+    experiment = expcompile.load("x.yaml")
+    saved = os.stat("x.yaml").st_ctime_ns
+    until(lambda: project.write("x.yaml", NOTES % ("null", 2)).stat().st_ctime_ns > saved)  # a file's clock is coarse
+    monkeypatch.chdir(project.calls_folder)  # as a notebook may
+    (run := experiment.start("local")).wait()
+    assert (run.source, run.path.stat().st_mode & 0o077) == (f"{project.path}/x.yaml", 0)
+    monkeypatch.chdir(project.path)
+    project.cli("rerun", run.folder, "name=again")
+    for one in (run, expcompile.find_run("again")):
+        assert expcompile.load(None, resume=one).command().endswith(" 2")
+
+
+def test_a_job_follows_its_run_into_a_retry(project, monkeypatch):
+    (run := start("two", SAYS, "2")).wait()
+    with monkeypatch.context() as patch:
+        patch.setattr("expcompile.runs.control.poll_interval", lambda _: 600)  # as for an old job
+        assert (job := run.job()).state == "FAILED"
+    project.write("mended", "")
+    run.retry()
+    assert job.result() == 0
+
+
+def test_start_with_resume_keeps_what_load_was_told_to_forget(project):
+    project.write("x.yaml", NOTES % ("false", 1))
+    (run := expcompile.load("x.yaml", ["n=2"]).start("local")).wait()
+    expcompile.load(None, resume=run, forget=["n"]).start("local", resume=run).wait()
+    assert (project.path / "ran").read_text() == "2\n1\n"

@@ -134,8 +134,20 @@ def test_a_bad_setting_starts_nothing(project, app, words, said):
     assert not project.runs()
 
 
-def test_a_resume_keeps_the_jobs_names_and_refuses_a_value_for_the_app(project, app):
-    app(*LOCAL, "lr=1")
+def test_later_attempts_keep_the_jobs_names_and_never_their_folders_or_secrets(project, app, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", secret := "hf_Abcdefghijklmnop1234")
+    monkeypatch.setenv("EXPCOMPILE_SKIP_CHECKS", "dry-start")
+    app(*LOCAL, "lr=1", f"+token={secret}", "hydra.sweep.dir=out/${now:%M%S%f}")
+    assert sh("grep", "-rl", "--exclude=multirun.yaml", secret, "outputs", "out", check=False).stdout == ""
     assert "would not reach the app" in project.quick("run", "--resume", "app", "+lr=2", code=2).stderr
+    project.write("conf/model/small.yaml", "width: 5")
+    assert "small.yaml has changed" in project.quick("run", "--resume", "app", code=2).stderr
     project.cli("run", "--resume", "app", "--force")
-    assert [task["label"] for task in project.status()["units"]] == ["#0 lr=1"]
+    assert "already finished" in project.cli("run", "--resume", "app").stderr
+    project.cli("rerun", "app")
+    assert [task["label"] for task in project.status()["units"]] == ["#0 lr=1 +token=${oc.env:HF_TOKEN}"]
+    calls = project.calls()
+    assert [(call["config"]["model"]["width"], call["config"]["token"]) for call in calls] == [
+        (width, secret) for width in (1, 5, 5)
+    ]
+    assert len({call["output_dir"] for call in calls}) == 3
