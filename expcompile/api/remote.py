@@ -9,10 +9,10 @@ from typing import Any
 from expcompile.api.run import Run
 from expcompile.files import write_atomic
 from expcompile.remote.host import Host, Sending, hosts_named, known_hosts, to_stderr
-from expcompile.remote.runs import RemoteRun, find
+from expcompile.remote.runs import RemoteRun, find, latest_of_file
 from expcompile.remote.wire import Message
 
-__all__ = ["choose_host", "find", "host_names", "log_in", "log_tails", "run_command"]
+__all__ = ["choose_host", "find", "host_names", "latest_of_file", "log_in", "log_tails", "run_command"]
 
 
 def host_names(on: str | None = None) -> list[str]:

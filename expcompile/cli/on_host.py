@@ -20,6 +20,7 @@ _RUN_HERE = ("status", "logs", "wait", "pull", "ui")  # these outlast a link tha
 _OF_THE_LATEST = ("results",)  # when their `runs` are empty
 _OF_ALL_HERE = ("usage", "clean")  # likewise
 _STARTS = ("submit", "run", "retry", "rerun")
+_OF_THE_FILE = "\0"  # stands for the run that `FILE --resume` means, which no word names
 
 
 def route(parser: argparse.ArgumentParser, args: argparse.Namespace, words: list[str]) -> int | None:
@@ -77,6 +78,11 @@ def _runs_meant(args: argparse.Namespace, on: str | None) -> dict[str, Run]:
     elif resume and (file is None or "=" in file):
         names.append("")
     found: dict[str, Run | None] = {}
+    if resume and not (on or resume in names or "" in names):  # the host then chooses among its runs of the file
+        typed = [word.partition("=") for word in (*args.overrides, str(resume))]
+        renamed = [name for key, _, name in typed if key.lstrip("+") in ("name", "expcompile.name")]
+        with contextlib.suppress(UsageError):
+            found[_OF_THE_FILE] = find_run(renamed[-1]) if renamed else remote.latest_of_file(str(file))
     for name in names:
         if on:
             found[name] = remote.find(name, on, getattr(args, "output_dir", None))

@@ -27,7 +27,8 @@ _WITH_NEXT_STEPS = 5  # as many as `status` shows
 
 
 def _facts(run: Run) -> dict[str, Any]:
-    return {name: getattr(run, name) for name in (*_FACTS, "is_shell_sweep")} | {"all_job_ids": run._run.job_ids()}
+    more = {"all_job_ids": run._run.job_ids(), "file": run._run.record.source}
+    return {name: getattr(run, name) for name in (*_FACTS, "is_shell_sweep")} | more
 
 
 def about(folders: Iterable[str]) -> list[dict[str, Any]]:

@@ -20,7 +20,8 @@ class RemoteJob:
         self._run, self._point, self._shared = run, point, shared
 
     def _state(self, fresh: bool = False) -> TaskStatus:
-        if fresh or not self._shared or time.monotonic() > self._shared[1] + _FRESH_SECONDS:
+        is_of_this_attempt = self._shared and self._shared[0]._data["run"] == self._run._facts
+        if fresh or not is_of_this_attempt or time.monotonic() > self._shared[1] + _FRESH_SECONDS:
             self._shared[:] = self._run.status(), time.monotonic()
         status = self._shared[0]
         state: TaskStatus = status.overall if self._point is None or not status.rows else status.rows[self._point]

@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import filecmp
+import glob
 import hashlib
 import json
 import os
@@ -18,6 +19,7 @@ from expcompile.errors import UsageError
 from expcompile.files import make_ignored, read_text
 from expcompile.phrases import counted, one_line, path_to_paste
 from expcompile.remote.wire import BLOCK, Message, Wire
+from expcompile.runs.change import OLD_OUTPUT
 
 if TYPE_CHECKING:
     from expcompile.remote.host import Host
@@ -70,7 +72,9 @@ def serve_files(client: Wire, folder: str, workdir: str, checkpoints: bool) -> N
                     listed[name] = [facts.st_size, int(facts.st_mtime), facts.st_mode & 0o777]
                 else:
                     left[name] = facts.st_size
-    client.send("listed", [listed, left])
+    olds = glob.glob(glob.escape(stem := f"{os.path.dirname(folder)}/{OLD_OUTPUT}/{os.path.basename(folder)}-") + "*")
+    old = {number: list(dict(_walk(path, ""))) for path in olds if (number := path.removeprefix(stem)).isdigit()}
+    client.send("listed", [listed, left, old])
     for name, (size, its_hash) in client.receive().value.items():
         with contextlib.suppress(FileNotFoundError), open(paths[name], "rb") as file:  # a job may have removed it
             facts = os.fstat(file.fileno())
@@ -107,6 +111,22 @@ class _Receiver:
             raise UsageError(f"{one_line(name)} would lie outside {self.folder}, or behind a link; it was not pulled")
         return path
 
+    def _put_aside(self, place: str, moved: set[str]) -> None:
+        """As the host did for work that started clean. Or the old results would pass for those of the new values."""
+        if place in self.pulled:
+            return
+        for name in list(self.pulled):
+            if (name in moved or not (name in self.listed or name in self.left)) and _facts(path := self._place(name)):
+                os.makedirs(os.path.dirname(target := self._place(f"{place}/{name}")), exist_ok=True)
+                os.rename(path, target)
+                self.notes[place] = "holds what was pulled of work that has since started clean"
+        self._note(place, [])
+
+    def _note(self, name: str, facts: list[float]) -> None:
+        self.pulled[name] = facts
+        with open(self._place(_PULLED), "a") as file:
+            file.write(f"\n{json.dumps({name: facts})}")
+
     def _wanted(self) -> Iterator[tuple[str, tuple[int, str]]]:
         for name, (size, changed, _) in self.listed.items():
             path = self._place(name)
@@ -122,7 +142,9 @@ class _Receiver:
     def take(self, message: Message, session: "Session") -> None:
         if message.kind == "listed":
             self.close()
-            self.listed, self.left = message.value
+            self.listed, self.left, old = message.value
+            for number in sorted(map(int, old)):
+                self._put_aside(f"{OLD_OUTPUT}/{number}", set(old[str(number)]))
             session.send("wanted", dict(self._wanted()))
         elif message.kind == "file":
             self.name, offset, self.time = message.value
@@ -139,9 +161,7 @@ class _Receiver:
             os.utime(self.path + _PART, (self.time, self.time))
             self._keep_own_version()
             os.replace(self.path + _PART, self.path)
-            self.pulled[self.name] = _facts(self.path)
-            with open(self._place(_PULLED), "a") as file:
-                file.write(f"\n{json.dumps({self.name: self.pulled[self.name]})}")
+            self._note(self.name, _facts(self.path))
             self.count += 1
 
     def _keep_own_version(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TextIO
 
-from expcompile.api.run import Run, Status, TaskStatus
+from expcompile.api.run import Run, Status, TaskStatus, list_runs
 from expcompile.errors import ExpcompileError, HostUnreachableError, UsageError, did_you_mean
 from expcompile.phrases import path_to_paste, say
 from expcompile.remote.forwarding import forwards_the_rest
@@ -111,6 +111,9 @@ class RemoteRun(Run):
         return _Copier(self, out or sys.stdout, err or sys.stderr, choice)
 
     def retry(self, *overrides: str, attached: bool = False, notify: Callable[[str], None] = say) -> bool:
+        from expcompile.runs.new_request import refuse_secrets
+
+        refuse_secrets(overrides)  # the host cannot know this machine's
         host = Host(self._host.name)
         host.notify = lambda line: notify(line.removeprefix("expcompile: "))
         arguments = {"target": {"run": self.folder}, "steps": [["retry", list(overrides), {}]], "read": []}
@@ -308,6 +311,18 @@ def find(text: str, on: str | None = None, output_dir: str | None = None) -> Rem
         hint = did_you_mean(text, {name for run in known for name in (run._facts["id"], run.name)})
         raise UsageError(f"no run{text and f' `{text}`'} on {', '.join(host.name for host in hosts)}. {hint}".strip())
     return max(matches, key=lambda run: run.created, default=None)
+
+
+def latest_of_file(file: str) -> RemoteRun | None:
+    """If the latest run of this file of the project is on a host."""
+    path, found = os.path.realpath(file), []
+    for host in known_hosts():
+        copy = f"/{host.memory.project}/{os.path.relpath(path, host.root)}"
+        known = (entry["run"] for entry in host.memory.runs().values())
+        found += [RemoteRun(host, facts) for facts in known if (facts.get("file") or "").endswith(copy)]
+    there = max(found, key=lambda run: run.created, default=None)
+    newer = [run for run in list_runs() if run.created > there.created] if there else []
+    return None if any(run.source and os.path.realpath(run.source) == path for run in newer) else there
 
 
 def _unless_damage(error: ExpcompileError) -> None:

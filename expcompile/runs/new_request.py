@@ -35,6 +35,11 @@ def read_overrides(run: RunFolder, overrides: Sequence[str]) -> dict[str, Option
     return {stage: _options(run, own, stage) for stage, own in given.items() if own}
 
 
+def refuse_secrets(overrides: Sequence[str]) -> None:
+    for override in (override for override in overrides if by_reference(override) != override):
+        raise UsageError(f"`{override.partition('=')[0]}` would hold a secret, and anyone can see a job's options")
+
+
 def _scripts_of(run: RunFolder, stage: str) -> set[str]:
     """Those that run the stage, which is given by name or position."""
     tasks = (task for task in run.tasks() if task.stage)
@@ -45,9 +50,8 @@ def _scripts_of(run: RunFolder, stage: str) -> set[str]:
 def _options(run: RunFolder, overrides: Sequence[str], stage: str) -> Options:
     place = re.escape(stage and f"launch.stages.{stage}.")
     values: dict[str, str | bool | None] = {}
+    refuse_secrets(overrides)
     for override in overrides:
-        if by_reference(override) != override:
-            raise UsageError(f"`{override.partition('=')[0]}` would hold a secret, and anyone can see a job's options")
         found = re.fullmatch(rf"(?s)\+*(?:expcompile\.)?{place}slurm\.([\w-]+)=(['\"]?)(.*)\2", override)
         if not found or found[1].replace("_", "-") not in _OUTSIDE_THE_SCRIPT or "${" in override:
             resume = shlex.join(["expcompile", scheduler_of(run).command, "--resume", run.folder, *overrides])

@@ -12,6 +12,7 @@ import pytest
 from project import sh, until
 
 import expcompile
+from expcompile.remote.experiment import RemoteExperiment
 
 pytestmark = [pytest.mark.cluster, pytest.mark.xdist_group("on_host")]
 
@@ -363,3 +364,22 @@ def test_why_rerun_and_diff_of_a_file_with_a_base(laptop):
     assert "first --lr 0.25" in again.stdout
     differences = laptop.cli("diff", first, re.search(r"the run is (\S+)", again.stderr)[1], code=None).stdout
     assert re.search(r"lr.*0\.5.*0\.25", differences)
+
+
+def test_a_resume_finds_the_files_run_there_and_a_pull_keeps_the_old_output_apart(laptop, monkeypatch):
+    shell = 'cd "$EXPCOMPILE_RUN_DIR"; echo $0 >model.pt; echo $0 >scores_$0.csv; [ $0 = 2 ]'
+    laptop.write("x.yaml", json.dumps({"launch": {"num_gpus": 0, "command": ["bash", "-c", shell, "${n}"]}, "n": 1}))
+    laptop.cli("run", "x.yaml", "n=2")  # a first try, on the laptop
+    laptop.cli("run", "x.yaml", "--on", "lab")
+    (run := expcompile.find_run()).wait()
+    run.pull(checkpoints=True)
+    monkeypatch.setenv("HF_TOKEN", secret := "hf_" + "Ab1" * 10)
+    with pytest.raises(expcompile.UsageError, match="would hold a secret"):
+        run.retry(f"slurm.comment={secret}")
+
+    assert f"the run is {run.id}" in laptop.cli("run", "x.yaml", "--resume", "n=2").stderr
+    run.wait()
+    folder = run.pull()
+    found = sorted(str(path.relative_to(folder)) for name in ("*.csv", "*.pt") for path in folder.rglob(name))
+    assert found == [".old/1/model.pt", ".old/1/scores_1.csv", "scores_2.csv"]
+    assert isinstance(expcompile.load(None, resume=run), RemoteExperiment)
