@@ -47,15 +47,23 @@ def replace_multirun() -> None:
     sweep: SharedState = json.loads(os.environ[SWEEP_VARIABLE])
     original = Hydra.multirun
 
-    def multirun(self: Hydra, config_name: str | None, task_function: Any, *args: Any, **kwargs: Any) -> Any:
+    def multirun(
+        self: Hydra, config_name: str | None, task_function: Any, overrides: list[str], *args: Any, **kwargs: Any
+    ) -> Any:
         if app_name(task_function) != sweep["app"]:
-            return original(self, config_name, task_function, *args, **kwargs)
-        return _run(self, config_name, task_function, sweep)
+            return original(self, config_name, task_function, overrides, *args, **kwargs)
+        return _run(self, config_name, task_function, sweep, _of_the_checkpoint(overrides))
 
     Hydra.multirun = multirun  # type: ignore[method-assign]
 
 
-def _run(hydra: Hydra, config_name: str | None, task_function: Any, sweep: SharedState) -> Any:
+def _of_the_checkpoint(overrides: list[str]) -> list[str]:
+    """Those that `launch.resume` has added to the command line."""
+    path = os.environ.get("EXPCOMPILE_CHECKPOINT", "").replace("'", "\\'")
+    return [override for override in overrides if path and f"'{path}'" in override]
+
+
+def _run(hydra: Hydra, config_name: str | None, task_function: Any, sweep: SharedState, added: list[str]) -> Any:
     master = hydra.compose_config(config_name, sweep["overrides"], RunMode.MULTIRUN, with_log_configuration=True)
     for resolver, arguments, answer in sweep["cache"]:
         if moment := os.environ.get(_TIME_VARIABLE):
@@ -69,7 +77,7 @@ def _run(hydra: Hydra, config_name: str | None, task_function: Any, sweep: Share
     names = takewhile(os.environ.get, map(OVERRIDE_VARIABLE.format, count()))
     folder = os.environ.get("EXPCOMPILE_REHEARSAL")
     more = sweep.get("rehearsal", []) if folder else []
-    config = hydra.config_loader.load_sweep_config(master, [*(os.environ[name] for name in names), *more])
+    config = hydra.config_loader.load_sweep_config(master, [*(os.environ[name] for name in names), *more, *added])
     if folder:
         _keep_apart(config, folder, more)
     with open_dict(config):

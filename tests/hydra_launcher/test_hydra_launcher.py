@@ -6,6 +6,7 @@ import sys
 import pytest
 from project import sh, until
 
+import expcompile
 from expcompile.settings.meta_keys import Env, Launch, Local, Sweep
 from hydra_plugins.expcompile_launcher import DECLARED
 
@@ -151,3 +152,11 @@ def test_later_attempts_keep_the_jobs_names_and_never_their_folders_or_secrets(p
         (width, secret) for width in (1, 5, 5)
     ]
     assert len({call["output_dir"] for call in calls}) == 3
+
+
+def test_a_job_gets_the_checkpoint_that_launch_resume_found(project, app, monkeypatch):
+    monkeypatch.setenv("EXPCOMPILE_SKIP_CHECKS", "dry-start")
+    monkeypatch.setenv("THEN", "open(os.environ['EXPCOMPILE_UNIT_DIR'] + '/step=1.ckpt', 'w').write('1'); config.ckpt")
+    app(*LOCAL, '+hydra.launcher.launch.resume={find:"*.ckpt",override:"+ckpt={}"}', code=1)
+    assert (run := expcompile.find_run()).retry() and run.wait().state == "COMPLETED"
+    assert project.calls()[-1]["config"]["ckpt"] == f"{run.tasks()[0].folder}/step=1.ckpt"

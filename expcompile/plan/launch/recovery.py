@@ -12,6 +12,7 @@ def recovery_calls(launch_plan: LaunchPlan) -> list[tuple[str, list[Word]]]:
         nodes = launch_plan.layout.nodes if launch_plan.srun else 0
         calls.append(("allow_watchdog", [*words(str(silence), str(nodes)), *watchdog.paths]))
     if resume := config.settings.launch.resume:
-        style = words("hydra" if config.hydra else "plain")
+        is_hydra = config.hydra or "EXPCOMPILE_HYDRA_SWEEP" in config.settings.env.vars  # as a job of its launcher is
+        style = words("hydra" if is_hydra else "plain")
         calls.append(("resume_from_checkpoint", [resume.find, *style, *resume.override]))
     return calls
