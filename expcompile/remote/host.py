@@ -95,7 +95,8 @@ class Host:
     ) -> Answer:
         """For a request that may start a run."""
         self.connection.log_in(may_prompt=True)  # a mistyped host is not remembered
-        with self.memory.request(self.key_of(action, arguments)) as id:
+        earlier = self.memory.times_of(key := self.key_of(action, arguments))
+        with self.memory.request(key) as id:
             request = self._request(action, arguments, sending) | {"id": id}
             try:
                 answer = self._persist(request, sending, True, handler, lambda: True)
@@ -105,10 +106,17 @@ class Host:
             if "started" not in answer:  # the host has not said what an earlier try did, so the id is kept
                 raise answer["error"]
             self.memory.update({"run": facts} for facts in answer["started"])
+        runs = " ".join(f"{self.name}:{facts['id']}" for facts in answer["started"])
         if answer.get("again") and not (answer["succeeded"] and answer["started"]):
-            runs = " ".join(f"{self.name}:{facts['id']}" for facts in answer["started"])
             see = f"See what it started: expcompile status {runs}" if runs else "Its run has been deleted."
             raise UsageError(f"an earlier try of this command reached {self.name}, but did not end well. {see}")
+        if answer.get("again") and id in earlier:
+            files = self._files(sending._replace(is_quiet=True))[0].paths
+            for name in (name for name, path in files.items() if os.path.getmtime(path) > earlier[id]):
+                raise UsageError(
+                    f"an earlier try of this command started {runs}, and {one_line(name)} has changed since.\n"
+                    f"To run the change, type `expcompile cancel {runs}` and then this command again."
+                )
         if answer.get("again"):
             self.notify(f"expcompile: an earlier try had reached {self.name} and started this; it is not started twice")
         return self._settle(answer)

@@ -90,6 +90,14 @@ class Memory:
         """The requests to start something whose answer has not come."""
         return sorted(glob.glob(f"{glob.escape(self.folder)}/{key}-*.unanswered"))
 
+    def times_of(self, key: str) -> dict[str, float]:
+        """When each of those with this key was first sent, by its id."""
+        times = {}
+        for path in self.unanswered(key):
+            with contextlib.suppress(FileNotFoundError):  # its answer has just come
+                times[os.path.basename(path).partition(".")[0]] = os.path.getmtime(path)
+        return times
+
     @contextlib.contextmanager
     def request(self, key: str) -> Iterator[str]:
         """Gives a request its id: that of an equal one that never got its answer, or a new one.

@@ -57,11 +57,15 @@ def test_a_link_that_drops_just_after_sbatch_accepted_the_job_leaves_one_job(lap
         assert client.returncode == 4
         assert "The run may have started" in said
         laptop.link.is_down = False
-    if then in ("it stays down", "the client is killed"):
         printed, said = (again := laptop.cli(*words)).stdout, again.stderr
+    if then == "the client is killed":
+        laptop.set_words("edited")
+        said = laptop.cli(*words, code=2).stderr
     (job,) = laptop.jobs()
     if then == "the host's end is killed":
         assert "did not end well. See what it started: expcompile status lab:" in said
+    elif then == "the client is killed":
+        assert "words.py has changed since" in said
     else:
         assert "it is not started twice" in said
         assert json.loads(printed)["jobs"] == [job]
