@@ -135,11 +135,16 @@ def test_a_bad_setting_starts_nothing(project, app, words, said):
     assert not project.runs()
 
 
-def test_later_attempts_keep_the_jobs_names_and_never_their_folders_or_secrets(project, app, monkeypatch):
+def test_a_retry_goes_on_and_a_clean_start_or_rerun_gets_new_folders(project, app, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", secret := "hf_Abcdefghijklmnop1234")
     monkeypatch.setenv("EXPCOMPILE_SKIP_CHECKS", "dry-start")
-    app(*LOCAL, "lr=1", f"+token={secret}", "hydra.sweep.dir=out/${now:%M%S%f}")
-    assert sh("grep", "-rl", "--exclude=multirun.yaml", secret, "outputs", "out", check=False).stdout == ""
+    monkeypatch.setenv("THEN", "open(os.environ['EXPCOMPILE_UNIT_DIR'] + '/step=1.ckpt', 'w').write('1'); config.ckpt")
+    resume = '+hydra.launcher.launch.resume={find:"*.ckpt",override:"+ckpt={}"}'
+    app(*LOCAL, "lr=1", f"+token={secret}", "hydra.sweep.dir=out/${now:%M%S%f}", resume, code=1)
+    monkeypatch.delenv("THEN")
+    assert (run := expcompile.find_run()).retry() and run.wait().state == "COMPLETED"
+    assert project.calls()[-1]["config"]["ckpt"] == f"{run.tasks()[0].folder}/step=1.ckpt"
+    assert sh("grep", "-rl", "--exclude=multirun.yaml", secret, run.folder, "out", check=False).stdout == ""
     assert "would not reach the app" in project.quick("run", "--resume", "app", "+lr=2", code=2).stderr
     project.write("conf/model/small.yaml", "width: 5")
     assert "small.yaml has changed" in project.quick("run", "--resume", "app", code=2).stderr
@@ -149,14 +154,6 @@ def test_later_attempts_keep_the_jobs_names_and_never_their_folders_or_secrets(p
     assert [task["label"] for task in project.status()["units"]] == ["#0 lr=1 +token=${oc.env:HF_TOKEN}"]
     calls = project.calls()
     assert [(call["config"]["model"]["width"], call["config"]["token"]) for call in calls] == [
-        (width, secret) for width in (1, 5, 5)
+        (width, secret) for width in (1, 1, 5, 5)
     ]
     assert len({call["output_dir"] for call in calls}) == 3
-
-
-def test_a_job_gets_the_checkpoint_that_launch_resume_found(project, app, monkeypatch):
-    monkeypatch.setenv("EXPCOMPILE_SKIP_CHECKS", "dry-start")
-    monkeypatch.setenv("THEN", "open(os.environ['EXPCOMPILE_UNIT_DIR'] + '/step=1.ckpt', 'w').write('1'); config.ckpt")
-    app(*LOCAL, '+hydra.launcher.launch.resume={find:"*.ckpt",override:"+ckpt={}"}', code=1)
-    assert (run := expcompile.find_run()).retry() and run.wait().state == "COMPLETED"
-    assert project.calls()[-1]["config"]["ckpt"] == f"{run.tasks()[0].folder}/step=1.ckpt"

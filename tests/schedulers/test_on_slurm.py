@@ -160,7 +160,6 @@ def test_after_runs_on_success_and_never_stays_pending(project):
     project.cli("submit", "second.yaml", "--after", "first0", "--wait")
 
 
-@pytest.mark.each_slurm
 @pytest.mark.parametrize("pack", [1, 2])
 def test_after_a_sweep_whose_failed_point_was_retried_while_another_ran(project, pack):
     shell = "if [ $0 = 1 ]; then [ -e mended ]; else until [ -e go ]; do sleep 0.1; done; fi"
