@@ -164,13 +164,15 @@ def summed(run: RunFolder, tasks: list[TaskStatus], jobs: Sequence[Job]) -> Task
         state = UNCONFIRMED if is_only_unconfirmed(tasks) else "FAILED"
     first = next((task for task in tasks if task.state == state != "COMPLETED"), None)
     why = first.detail if first else ""
+    start = min((task.start for task in tasks if task.start), default=0)
     return TaskStatus(
         state,
         run.folder,
         why if state == UNKNOWN else failures(tasks) or why,
         ",".join(job.id for job in jobs if job.id),
         ",".join(sorted({task.nodes for task in active or tasks if task.nodes})),
-        min((task.start for task in tasks if task.start), default=None),
+        start or None,
         max((task.end for task in tasks if task.end), default=None),
         expected_start=first.expected_start if first else "",
+        earlier=max((task.earlier - (task.start - start) for task in tasks if task.start), default=0),
     )
