@@ -15,10 +15,11 @@ find_markers() {
     markers+=("${relative[@]}")
 }
 
-take_turns() {
-    local index
+take_turns() { # all runs in the same order, so that two do not each get a part
+    local index order
     find_markers
-    for index in "${!created[@]}"; do take_turn "$index"; done
+    mapfile -t order < <(for index in "${!created[@]}"; do echo "${markers[index]##*/} $index"; done | PATH=$first_path LC_ALL=C sort)
+    for index in "${order[@]#* }"; do take_turn "$index"; done
 }
 
 note_created() { # FOLDER: so that another attempt can tell whether a different run has made the paths anew
@@ -36,7 +37,7 @@ skip_if_created() {
             [[ ! -e $rebuild && (! -e $marker || $(<"$marker") == "$made") ]] && continue
             echo "expcompile: ${created[index]} is out of date or half written" >&2
         fi
-        mark_unfinished
+        begin_creating
         return
     done
     note_created "${EXPCOMPILE_UNIT_DIR%"/worker_${EXPCOMPILE_WORKER_ID-none}"}"
@@ -45,11 +46,20 @@ skip_if_created() {
     exit 0
 }
 
-mark_unfinished() {
+mark_unfinished() { take_turns; begin_creating; }
+
+begin_creating() {
     local index marker
-    take_turns
-    for index in "${!created[@]}"; do require_unused "$index"; done
+    for index in "${!created[@]}"; do require_unused "$index"; require_own_shards "$index"; done
     for marker in "${markers[@]}"; do write_atomic "$marker" echo "$EXPCOMPILE_RUN_DIR"; done
+    take_gpus_back
+}
+
+require_own_shards() { # INDEX: a worker that has finished does not run again
+    local stage=${EXPCOMPILE_UNIT_DIR%"/worker_${EXPCOMPILE_WORKER_ID-none}"} marker=${markers[$1]} PATH=$first_path
+    [[ -e $marker && $(<"$marker") != "$made" && $(<"$marker")/ != */"${task_run##*/}"/* ]] || return 0
+    ! grep -qsx state=COMPLETED "$stage"/worker_*/status.txt ||
+        fail 1 "another run has written over what the finished workers made of ${created[$1]}. Repeat them with --resume --from ${stage##*/} --force"
 }
 
 check_created() {

@@ -1,6 +1,8 @@
 """What is skipped and what runs again: `creates`, marks, and the flags that choose stages."""
 
+import os
 import re
+import signal
 
 import pytest
 from project import sh, until
@@ -259,3 +261,87 @@ def test_live_runs_take_turns_at_a_created_path(project, where):
         project.write("make.go", ""), project.write("use.go", "")
     first.wait(), same.wait(), start("size=2").wait()
     assert re.findall("make .", ran.read_text()) == ["make 1", "make 2"]
+
+
+HELD = """
+echo "$*" >>ran
+[[ $1 == make ]] || exit 0
+trap 'echo ending >>ran; until [[ -e make.go ]]; do sleep 0.1; done; echo ended >>ran; exit' TERM
+echo "$2" >made.txt
+until [[ -e make.go ]]; do sleep 0.1; done
+"""
+
+
+def start(*overrides, **options):
+    return expcompile.load("e.yaml", overrides, **options).start("local", preflight=False)
+
+
+def waits(run):
+    return any("waiting for" in path.read_text() for path in run.path.glob("**/stages/make/log.out"))
+
+
+def test_a_created_path_is_not_taken_from_a_program_that_is_still_ending(project):
+    project.write("held.sh", HELD), project.write("e.yaml", SHARING)
+    ran, first = project.write("ran", ""), start()
+    try:
+        until((project.path / "made.txt").exists)
+        os.kill(int(re.search(r"pid=(\d+)", (first.path / "stages/make/status.txt").read_text())[1]), signal.SIGTERM)
+        until(lambda: "ending" in ran.read_text())
+        second = start("size=2")
+        until(lambda: waits(second) or second.status().overall.has_ended or "make 2" in ran.read_text())
+    finally:
+        project.write("make.go", "")
+    second.wait()
+    assert "ended" not in ran.read_text().partition("make 2")[2]  # on a slow machine, it is killed first
+    assert second.status().overall.state == "COMPLETED"
+
+
+def test_a_task_that_waits_for_a_created_path_lends_its_gpu(project, gpus):
+    project.write("held.sh", HELD), project.write("make.go", "")
+    project.write("e.yaml", SHARING.replace("gpus: 0", "gpus: 1").replace("seconds: 0", "seconds: 9999"))
+    gpus("60000 80000 0")
+    maker = start("launch.local.min_free_mb=70000")
+    try:
+        until(lambda: waits(maker))  # for the GPU
+        study = start("launch.stages.use.args=[a],[b]", multirun=True)
+        until(lambda: waits(study))
+        gpus("80000 80000 0")
+        until(lambda: study.status().overall.has_ended)
+    finally:
+        maker.cancel()
+    assert (study.status().overall.state, project.path.joinpath("ran").read_text().count("make")) == ("COMPLETED", 1)
+
+
+@pytest.mark.parametrize(
+    ("written", "squeue", "goes_on"),
+    [
+        ("state=RUNNING", "echo 7 PENDING", False),  # requeued: it may need the waiting job's place
+        ("state=RUNNING cause=waiting", "echo 7 RUNNING", False),
+        ("state=RUNNING", "exit 127", False),
+        ("state=RUNNING", "echo 8 PENDING", True),  # killed, and a later stage is still listed
+    ],
+)
+def test_only_a_job_that_is_seen_at_work_is_awaited_without_end(project, fake_command, written, squeue, goes_on):
+    project.write("held.sh", "echo >made.txt"), project.write("e.yaml", SHARING)
+    other = start()
+    other.wait()
+    (other.path / "stages/make/.created").unlink(), (other.path / "status.txt").unlink()
+    status = other.path / "stages/make/status.txt"
+    fingerprint = re.search("fingerprint=.*", status.read_text())[0]
+    status.write_text("\n".join([*written.split(), fingerprint, "job=7", "cause=" * ("cause" not in written), ""]))
+    fake_command("squeue", squeue)
+    fake_command("sleep", "printf . >>naps; read -r naps <naps; ((${#naps} < 99)) || kill $PPID")
+    said = project.cli("run", "e.yaml", "--no-preflight", code=0 if goes_on else 1).stderr
+    assert ("another run is using" in said) != goes_on
+
+
+def test_a_retry_does_not_keep_shards_that_another_run_wrote_over(project):
+    project.write(
+        "held.sh", '[[ $1 == use ]] || { echo "$2" >>made.txt; [[ $2$EXPCOMPILE_WORKER_ID != 11 || -e go ]]; }'
+    )
+    project.write("e.yaml", SHARING.replace("creates:", "workers: 2, creates:"))
+    project.cli("run", "e.yaml", "name=first", code=1)
+    project.cli("run", "e.yaml", "size=2")
+    project.write("go", "")
+    assert "--from make --force" in project.cli("retry", "first", "--wait", code=1).stderr
+    project.cli("run", "--resume", "first", "--from", "make", "--force")
