@@ -1,6 +1,8 @@
 """The dry start of a whole plan."""
 
 import os
+import re
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,7 +17,7 @@ from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.plan import Plan
 from expcompile.plan.tasks import Task
 from expcompile.source.modules import read_module
-from expcompile.source.own_parsing import other_program, python_that_reads_argv
+from expcompile.source.own_parsing import PYTHON_MANAGERS, other_program, python_that_reads_argv
 from expcompile.source.parsers import Parser
 from expcompile.yaml.nodes import Map, map_of
 from expcompile.yaml.words import expanded, shown
@@ -105,14 +107,18 @@ def _seconds() -> float:
 def _own_parsing(launch_plan: LaunchPlan, outcome: process.Outcome) -> list[str]:
     """The installed file that reads the arguments without a known parser, so that no watch in the job could help."""
     config, found = launch_plan.config, None
-    if config.hydra or config.settings.launch.parser:
-        return []
     command, workdir = list(map(expanded, config.settings.launch.command)), Path(expanded(config.program.workdir))
+    if config.hydra or config.settings.launch.parser or re.search(PYTHON_MANAGERS, " ".join(command)):
+        return []
     files = (Path(file) for end in outcome.of_kind("end") for file in end.get("sources", ()))
     if modules := list(filter(None, map(read_module, files))):
         found = None if Parser(modules).library else python_that_reads_argv(modules)
     elif (program := outcome.last("program")) and not any(os.path.isfile(workdir / word) for word in command[1:3]):
-        found = other_program([program, *command[1:]], workdir, config.unsure[0])
+        # It may only start a later word, as `env` and `srun` do.
+        path = (outcome.last("places") or "").partition(":")[2]
+        programs = [program, *filter(None, (shutil.which(word, path=path) for word in command[1:]))]
+        readers = [other_program([one, *command[1:]], workdir, config.unsure[0]) for one in programs]
+        found = readers[-1] if all(readers) else None
     return [str(found)] if found else []
 
 

@@ -10,6 +10,7 @@ from expcompile.source.modules import Module
 _READS_ARGV = r"\bin +sys\.argv|sys\.argv(\.index|\[-?[1-9]\d*\])|(= *|\b(zip|iter|enumerate)\()sys\.argv(?!\[0\])"
 _UNKNOWN_PARSER = r"\bgetopt\(|\bOptionParser\("
 _STARTS_PYTHON = r"python|torchrun|accelerate|deepspeed|\.py\b"
+PYTHON_MANAGERS = r"\b(uvx|(uv|poetry|pixi|pdm|hatch|pipenv|pipx|conda|\w*mamba) (tool )?run|(pyenv|asdf)\W+exec)\b"
 _MOST_BYTES = 256 * 1024
 
 
@@ -34,7 +35,9 @@ def other_program(command: Sequence[str], workdir: Path, flag: str) -> Path | No
     if re.match(r"#!.*python", text):
         return program if _reads_argv(text) else None
     code, name = _without_comments(text), re.escape(flag.lstrip("-").replace("_", "-"))
-    hands_on = "\0" not in text and re.search(r"\$\{?[@*]", code) and re.search(_STARTS_PYTHON, code)
+    hands_on = (
+        "\0" not in text and re.search(r"\$\{?[@*]", code) and re.search(f"{_STARTS_PYTHON}|{PYTHON_MANAGERS}", code)
+    )
     has_a_case = re.search(rf"--(no-)?{name}['\"=*]* *[|)\]]", code.replace("_", "-"))
     return None if hands_on and not has_a_case else program
 

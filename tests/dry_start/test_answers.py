@@ -8,6 +8,7 @@ from project import sample, sh
 
 import expcompile
 from expcompile.api import rerun
+from expcompile.dry_start.answers import ask
 
 GUARD = "if __name__ == '__main__':\n    "
 NOTE = "def note(values):\n    import json\n    print('got', json.dumps(values, sort_keys=True))\n"
@@ -212,3 +213,11 @@ def test_a_false_is_refused_for_an_installed_program_without_a_known_parser(
     with pytest.raises(expcompile.ConfigError, match="reads its arguments itself"):
         load(project, text).start("local")
     assert load(project, text, "launch.parser=values").command().endswith("--amp false")
+
+
+@pytest.mark.parametrize("command", ["env, X=1, tool", "uv, run, hidden", "shim"])
+def test_a_false_is_watched_behind_a_command_that_starts_python(project, dry_start, fake_command, command):
+    fake_command("uv", "exit"), fake_command("shim", 'exec "/opt/pyenv" exec tool "$@"')
+    project.write("bin/tool", "#!/usr/bin/env python\nimport argparse", executable=True)
+    experiment = load(project, f"launch: {{command: [{command}], num_gpus: 0, args: {{amp: false}}}}")
+    assert not any("own_parsing" in answer for answer in ask(experiment.plan).values())
