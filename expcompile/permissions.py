@@ -32,7 +32,7 @@ def closed_bits(sources: Iterable[str], place: str) -> int:
 
 def private_values(plan: Plan) -> list[str]:
     """What a run records from the shell, as a value or as a hash that a guess can be tried against."""
-    return _private_values(plan.configs, plan.loops.reads if plan.loops else ())
+    return _private_values(plan.configs, plan.loops.recorded if plan.loops else ())
 
 
 def _private_values(experiments: Sequence[ResolvedConfig], read_by_loops: Iterable[str]) -> list[str]:
@@ -65,7 +65,7 @@ def close(path: str, closed: int) -> None:
 
 
 def closed_for_plan(plan: Plan, place: str) -> int:
-    return closed_for(plan.configs, place, plan.loops.reads if plan.loops else ())
+    return closed_for(plan.configs, place, plan.loops.recorded if plan.loops else ())
 
 
 def closed_for(experiments: Sequence[ResolvedConfig], place: str, read_by_loops: Iterable[str] = ()) -> int:

@@ -14,3 +14,4 @@ class Loops(NamedTuple):
     variables: list[str]  # their values name a pass
     fingerprint: str
     reads: list[str]  # the variables that a pass may get from the caller's shell
+    recorded: list[str]  # those, and the variables whose values may name a pass

@@ -23,6 +23,9 @@ _NAME = r"[A-Za-z_]\w*"
 _FOR = re.compile(rf"\bfor\s+({_NAME})\s*(?:in\b|;|do\b|$)|\bfor\s*\(\(\s*({_NAME})", re.ASCII | re.MULTILINE)
 _READ = re.compile(rf"\bread((?:\s+-[a-z]*[dnNptu]\s*\S+|\s+-[a-z]+)*)((?:[ \t]+{_NAME})+)", re.ASCII)
 _CONDITION = re.compile(rf"\b(?:while|until)\s+(?:\(\(\s*\$?|(?:\[+|test)\s+\"?\$\{{?)({_NAME})", re.ASCII)
+_ASSIGNMENT = re.compile(
+    rf"""(?m)(?:^|[;&|)]|\b(?:do|then|else|local|declare)\b)\s*((?:export )?{_NAME}\+?=(?:"[^"]*"|'[^']*'|[^;\n])*)"""
+)
 _PIPED = re.compile(r"\bdone(?:\s+\d?[<>]+\s*[^\s|;]+)*(?=\s*\|(?!\|).*\Z)")
 
 
@@ -79,30 +82,47 @@ def _loops(blocks: BlockScript) -> Loops:
         # Such a loop has a shell of its own, which alone can wait for its passes.
         loop, close = f"{{\n{loop}", f"{close[: piped.end()]}; dispatch_finish; }} {close[piped.end() :]}"
     setup, variables = _setup_of_a_pass(blocks), _variables(blocks.loop)
-    reads = _from_the_shell("\n".join([*setup, blocks.main]), variables)
-    return Loops(blocks.setup, loop, blocks.main, close, after, variables, fingerprint_of(setup, blocks.main), reads)
+    reads = compared(_from_the_shell(code := "\n".join([*setup, blocks.main]), variables), code)
+    recorded = sorted({*reads, *_from_the_shell(_feeding(blocks.setup, f"{blocks.loop}\n{close}"), variables)})
+    fingerprint = fingerprint_of(setup, blocks.main)
+    return Loops(blocks.setup, loop, blocks.main, close, after, variables, fingerprint, reads, recorded)
 
 
 def _variables(loop: str) -> list[str]:
     """The loops' own variables. Others may hold a time or a random number, and would rename a pass on retry."""
-    code = re.sub(r"(?m)(^|\s)#.*", "", loop)
+    code = _without_comments(loop)
     found = [(match.start(), match[1] or match[2]) for match in _FOR.finditer(code)]
     found += [(match.start(), match[1]) for match in _CONDITION.finditer(code)]
     found += [(match.start(), name) for match in _READ.finditer(code) for name in match[2].split()]
     return list(dict.fromkeys(name for _, name in sorted(found, key=lambda item: item[0]) if name != "_"))
 
 
-def _from_the_shell(code: str, own: Collection[str]) -> list[str]:
+def _from_the_shell(code: str, own: Collection[str]) -> set[str]:
     """The variables that it reads before a line of its own has set them."""
     names, assigned = set(), set(own)
     for line in re.sub(r"(?m)^\s*#.*", "", code).split("\n"):
         names |= set(re.findall(rf"\$\{{?({_NAME})", line)) - assigned
         assigned.update(re.findall(rf"^(?:export )?({_NAME})=", line))
-    return compared(names, code)
+    return names
+
+
+def _feeding(setup: str, code: str) -> str:
+    """`code`, after the lines of the set-up that may give it a value."""
+    lines, names = [code], set(re.findall(_NAME, code))
+    for line in reversed(setup.split("\n")):
+        if names.intersection(re.findall(rf"({_NAME})(?:\+?=|\s*<)", line)):
+            lines.append(line)
+            names.update(re.findall(rf"\$\{{?({_NAME})", line))
+    return "\n".join(reversed(lines))
 
 
 def _setup_of_a_pass(blocks: BlockScript) -> list[str]:
-    """What a pass depends on. A list that the set-up defines for the loops can grow without changing it."""
+    """What a pass depends on. A list that is defined only for the loops can grow without changing it."""
+    assigned = _ASSIGNMENT.findall(re.sub(r"\bfor\s*\(\(.*?\)\)", "", _without_comments(blocks.loop)))
     heads = "\n".join(re.findall(r"\bfor\b[^\n]*", blocks.loop))
-    lists = set(re.findall(_NAME, heads)) - set(re.findall(rf"\$\{{?({_NAME})", blocks.main))
-    return [line for line in blocks.setup.split("\n") if line.strip().partition("=")[0] not in lists]
+    lists = set(re.findall(_NAME, heads)) - set(re.findall(rf"\$\{{?({_NAME})", "\n".join([*assigned, blocks.main])))
+    return [line for line in (*blocks.setup.split("\n"), *assigned) if line.strip().partition("=")[0] not in lists]
+
+
+def _without_comments(code: str) -> str:
+    return re.sub(r"(?m)(^|\s)#.*", "", code)

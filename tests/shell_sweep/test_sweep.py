@@ -188,3 +188,34 @@ def test_resume_compares_what_a_pass_takes_from_the_shell(project, monkeypatch):
         assert lines(project) == ran
     monkeypatch.delenv("DATA")
     assert "Export the same" in project.quick("run", "loop.sh", "--resume", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("setup", "loop"),
+    [
+        (":", "for a in 1; do\nb=VALUE"),
+        (":", "for a in 1; do case $a in 1) b=VALUE ;; esac"),
+        ("bs=(VALUE)", 'for a in "${!bs[@]}"; do b=${bs[a]}'),
+    ],
+)
+def test_a_value_that_the_loops_set_for_a_pass_is_compared(project, setup, loop):
+    def fingerprint(value):
+        text = blocks("echo $a $b", setup, loop).replace("VALUE", value)
+        return load_blocks(text, "loop.sh", []).plan.loops.fingerprint
+
+    assert fingerprint("1") != fingerprint("2")
+
+
+def test_the_lists_of_the_loops_may_grow(project):
+    text = blocks("echo $a $b", "as='1'", "for a in $as; do bs='1'; for b in $bs 1; do", "done; done")
+    assert (
+        len({load_blocks(one, "loop.sh", []).plan.loops.fingerprint for one in (text, text.replace("1", "1 2"))}) == 1
+    )
+
+
+@pytest.mark.parametrize(("setup", "loop"), [(":", "for a in $MY_TOKEN; do"), ("as=$MY_TOKEN", "for a in $as; do")])
+def test_a_pass_that_a_private_value_names_is_for_its_owner_alone(project, monkeypatch, setup, loop):
+    project.write("loop.sh", blocks("echo $a", setup, loop)).chmod(0o644)
+    monkeypatch.setenv("MY_TOKEN", "hunter2hunter2")
+    project.cli("run", "loop.sh", *IDLE)
+    assert project.runs()[0].stat().st_mode & 0o077 == 0
