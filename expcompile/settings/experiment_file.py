@@ -38,6 +38,7 @@ class Document(NamedTuple):
     warnings: tuple[Problem, ...] = ()
     is_stage: bool = False  # one stage of a pipeline, whose `launch.stages` is there only to be referred to
     bases: tuple[str, ...] = ()  # the files that it extends, lowest first
+    over_a_sweep: dict[str, Location] = {}  # noqa: RUF012  # the keys that a file changes, above a base with a sweep
     code: str = ""  # for a rerun, the snapshot whose files are read in place of the project's
     answers: dict[str, dict[str, Any]] = {}  # noqa: RUF012  # from a dry start, by `FoundProgram.key`
 

@@ -22,6 +22,7 @@ from expcompile.yaml.nodes import (
     is_null,
     merged,
     strings,
+    walk,
     with_value,
 )
 from expcompile.yaml.reader import parse_mapping
@@ -40,18 +41,30 @@ def extended(top: Document, root: Map) -> Document:
     """`top`, which was read as `root`, over the files that it names."""
     files = _lowest_first(top, root)
     meta, content = Map({}, top.meta.at, {}), Map({}, top.content.at, {})
+    changed: dict[str, Location] = {}
     for document, tree in files:
         own = with_value(document.meta, _KEY, None)
         if document.wrapped != top.wrapped and own.entries:
             has, lacks = (top, document) if top.wrapped else (document, top)
             message = f"{has.file} has its meta keys under `{WRAPPER}:`, and {lacks.file} does not"
             raise bad_input("conflict", message, own.where(next(iter(own.entries))), "Write both in the same way.")
+        if find(meta, ("launch", "sweep")):
+            changed |= _changes(content, document)
         written = (tree.section(WRAPPER) if document.wrapped else tree).only(*META_KEYS)
         removed = (key for key, node in written.entries.items() if is_null(node))
         meta, content = merge_layers([meta.without(*removed), own]), _merged_content(content, document.content)
     warnings = tuple(problem for document, _ in files for problem in document.warnings)
     whole = top._replace(meta=meta, content=content, warnings=warnings, bases=tuple(d.file for d, _ in files[:-1]))
-    return whole._replace(data=top.data and _as_one_file(whole, decode(top.data, top.file)))
+    return whole._replace(over_a_sweep=changed, data=top.data and _as_one_file(whole, decode(top.data, top.file)))
+
+
+def _changes(under: Map, document: Document) -> dict[str, Location]:
+    """A key that is new to the content is no change, since a sweep needs its keys to exist."""
+    changes = {dotted((*document.meta_path, *path)): node.at for path, node in walk(document.meta) if path}
+    for path, node in walk(document.content):
+        if path and (old := find(under, path)) and not isinstance(node, Map) and inline(old) != inline(node):
+            changes[dotted(path)] = node.at
+    return changes
 
 
 def _merged_content(under: Map, over: Map) -> Map:

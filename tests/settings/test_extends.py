@@ -107,3 +107,14 @@ def test_a_defaults_list_keeps_the_groups_that_only_its_base_chooses(project):
     project.write("base.yaml", launch + "\ndefaults: [{model: big}, {data: a}, {loss: l1}, _self_]")
     project.write("x.yaml", "launch: {extends: base.yaml}\ndefaults: [{data: b}, {loss: null}, _self_]")
     assert expcompile.load("x.yaml").hydra_config() == "model:\n  kind: model/big\ndata:\n  kind: data/b\n"
+
+
+@pytest.mark.parametrize("sweep", ["grid: {model.width: [1, 2]}", "list: [{model: {width: 1}}, {model: {width: 2}}]"])
+def test_a_variant_cannot_change_in_vain_what_its_base_sweeps(study, sweep):
+    study.write("swept.yaml", f"launch: {{extends: shared/base.yaml, sweep: {{{sweep}}}}}")
+    study.write("x.yaml", "launch: {extends: swept.yaml}\nmodel: {width: 8}")
+    assert "swept.yaml sweeps `model.width`" in study.quick("sbatch", "x.yaml", code=2).stderr
+    study.write("x.yaml", "launch: {extends: swept.yaml, sweep: null}\nmodel: {width: 8}")
+    study.write("y.yaml", "launch: {extends: swept.yaml}\nmodel: {width: 1, depth: 8}")
+    study.write("z.yaml", f"launch: {{extends: swept.yaml, sweep: {{{sweep}}}}}\nmodel: {{width: 8}}")
+    study.quick("sbatch", "x.yaml"), study.quick("sbatch", "y.yaml"), study.quick("sbatch", "z.yaml")

@@ -77,6 +77,7 @@ def plan_sweep(
 
         space = SearchSpace(sweep, reader, named, at)
         own_keys = swept_keys([*own, Axis(space.keys, 1, list)])
+    _refuse_hidden_changes(base, [*axes, Axis(space.keys, 1, list)] if space else axes)
     if hydra := before_sweeping(document, axes):
         params = sweeper_axes(hydra, reader, named | set(map(bare, own_keys)), multirun)
         axes = [as_hydra_spells(axis, document) for axis in (*params, *axes)]
@@ -106,6 +107,18 @@ def plan_sweep(
                     raise bad_input("bad-sweep", message, at, "Run a search for each set of resources.")
             whole = restated(written, named, given, is_hydra=plan.config.hydra is not None)
             return plan._replace(config=plan.config._replace(document=whole))
+
+
+def _refuse_hidden_changes(document: Document, axes: Iterable[Axis]) -> None:
+    """A file wins over its bases, but no point would get its value for a key that one of them sweeps."""
+    files = [*document.bases, document.file]
+    for axis, key, swept_at in ((one, *entry) for one in axes for entry in one.keys.items()):
+        at = document.over_a_sweep.get(bare(key))
+        is_below = at and swept_at.file in files[: files.index(at.file)]
+        if at and is_below and all(any(cell.key == key for cell in row) for row in axis.rows()):
+            message = f"{swept_at.file} sweeps `{bare(key)}`, so no point would get this value"
+            fix = "Give it under `launch.sweep` here, or as an override. `sweep: null` drops the sweep."
+            raise bad_input("bad-sweep", message, at, fix)
 
 
 def _is_compiled(document: Document, app: Callable[[], HydraApp], key: str, at: Location) -> bool:
