@@ -76,6 +76,9 @@ def job_variables(config: ResolvedConfig) -> list[str]:
         texts += [node.text for _, node in (strings(hydra.composed) if hydra and hydra.composed else content)]
     calls = (re.match(r"oc\.env\s*:\s*(\w+)", body) for text in texts if "oc.env" in text for body in bodies(text))
     names = {*names_in(words), *(call[1] for call in calls if call)} - env.vars.keys()
+    if config.program.style == "file":  # a program that expands `${NAME}` itself
+        kept = (body for _, node in content for body in bodies(node.text) if body in config.variables)
+        names.update(name for name in kept if name not in env.vars)
     for name, value in env.vars.items():
         names.update(read for read in names_in([value or ()]) if read == name or read not in env.vars)
     if not names:

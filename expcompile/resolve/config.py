@@ -133,7 +133,12 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
         hydra = completed(hydra, layers, args, filler)
         modules = modules_of(program, settings.launch.command)
         warnings += likely_hydra_mistakes(hydra, root, modules, settings.launch.skip_checks)
-    content = hydra.content if hydra else filler.tree(content)
+    if program.style == "file" and any("${" in node.text.replace("${point:", "") for _, node in strings(content)):
+        from expcompile.resolve.plain_readers import filled_for
+
+        content = filled_for(modules_of(program, settings.launch.command), content, filler)
+    else:
+        content = hydra.content if hydra else filler.tree(content)
 
     in_job = Interpolator(root, provided, defer_env=True)
     listed = [(c, reader.origins.get(f"launch.preflight.{i}")) for i, c in enumerate(settings.launch.preflight)]

@@ -33,6 +33,8 @@ class Filler:
         self.interpolator = interpolator
         self.meta_keys = meta_keys
         self.typed = typed
+        self.fills_all = False  # references to the content too
+        self.keeps_variables = False  # as `${NAME}`
         self.variables: dict[str, Location] = {}
         self._texts: dict[KeyPath, Node] = {}
         self._copied = 0
@@ -72,7 +74,7 @@ class Filler:
 
     def _may_change(self, text: str, trail: Trail) -> bool:
         """Text that is none of ours goes to the program as it is, also if only the program can read it."""
-        is_named = any(key in text for key in self.meta_keys)
+        is_named = self.fills_all or any(key in text for key in self.meta_keys)
         return bool(trail or is_named or re.search(r"\$\{\s*(\$\{|[A-Z_]|worker:|point:)", text))
 
     def _joined(self, piece: str | Reference, node: Scalar, path: KeyPath, trail: Trail) -> list[str | Reference]:
@@ -91,7 +93,7 @@ class Filler:
         assert isinstance(value, Scalar)
         _refuse_swept(value)
         self.interpolator.count(len(value.text), node.at)
-        return split(value)
+        return split(value) if isinstance(value.value, str) or filled.path[0] in self.meta_keys else [str(value.value)]
 
     def _reference(
         self, reference: Reference, node: Scalar, path: KeyPath, trail: Trail, depth: int = 0
@@ -100,7 +102,7 @@ class Filler:
         body = reference.body.strip()
         if self.interpolator.is_variable(body):
             self.variables.setdefault(body, node.at)
-            return Reference(f"oc.env:{body}")
+            return Reference(body if self.keeps_variables else f"oc.env:{body}")
         if provided := self.interpolator.provided.get(body):
             variable = next(part for part in provided if isinstance(part, Var))
             if body.startswith("point:"):
@@ -129,16 +131,20 @@ class Filler:
                 text.append(_within_argument(self._joined(inner, node, path, trail), reference.body[:start]))
         return Reference("".join([*text, reference.body[done:]]))
 
+    def _fills(self, keys: KeyPath) -> bool:
+        return self.fills_all or keys[0] in self.meta_keys
+
     def _meta(self, body: str, node: Scalar, path: KeyPath) -> Found | None:
         key, call = body, CALL.match(body)
         if call:
-            if call[1] not in _TAKES_A_KEY or not re.search("|".join([*self.meta_keys, r"^\S+:\s*\."]), body):
+            is_ours = self.fills_all or re.search("|".join([*self.meta_keys, r"^\S+:\s*\."]), body)
+            if call[1] not in _TAKES_A_KEY or not is_ours:
                 return None
             key = str(next(iter(arguments(body[call.end() :], node.at)), ""))
         keys = key_path(key, path)
-        if keys and keys[0] in self.meta_keys and "${" in key:
+        if keys and self._fills(keys) and "${" in key:
             keys = key_path(self.interpolator.text(Scalar(key, key, node.at), (*path[:-1], "(key)")), path)
-        if not keys or keys[0] not in self.meta_keys or (found := self.interpolator.lookup(keys)) is None:
+        if not keys or not self._fills(keys) or (found := self.interpolator.lookup(keys)) is None:
             return None
         if call and call[1].startswith("oc.dict"):
             return self.interpolator.follow(Scalar(text := f"${{{body}}}", text, node.at), path)

@@ -27,3 +27,32 @@ def test_a_value_that_no_stage_gets(project, sweep, override):
     expcompile.load(file, ["n=2", "env.vars.Y=new"])
     with pytest.raises(expcompile.ConfigError, match="reaches no stage"):
         expcompile.load(file, [override])
+
+
+PLAIN_READER = "import sys, yaml\nconfig = yaml.safe_load(open(sys.argv[2]))\nprint(config['out'], config['copy'])"
+REFERRING = (
+    "launch: {script: plain.py, num_gpus: 0}\nlr: 1e-3\nm: {a: true, b: '${.a}'}\ncopy: ${m.b}\nunread: ${HOME}\n"
+)
+
+
+def test_a_program_without_omegaconf_gets_the_values_of_references(project):
+    project.write("plain.py", PLAIN_READER)
+    project.write("e.yaml", REFERRING + "out: runs/${lr}_${copy}")
+    project.cli("run", "e.yaml", "-m", "lr=1e-2,2")
+    logs = sorted(path.read_text() for path in project.runs()[0].glob("points/*/log.out"))
+    assert logs == ["runs/0.01_True True\n", "runs/2_True True\n"]
+
+
+@pytest.mark.parametrize("value", ["${EXPCOMPILE_RUN_DIR}/a", "${oc.env:X,a}", "${now:%H}"])
+def test_a_program_without_omegaconf_gets_no_call_to_resolve(project, value):
+    project.write("e.yaml", REFERRING + f"out: {value}")
+    project.write("plain.py", PLAIN_READER)
+    assert "would get the text" in project.quick("sbatch", "e.yaml", code=2).stderr
+    project.write("own.py", PLAIN_READER + "\nimport omegaconf")
+    assert "copy: " in project.quick("sbatch", "e.yaml", "launch.script=own.py").stdout
+
+
+def test_a_program_that_expands_variables_gets_their_names(project):
+    project.write("e.yaml", REFERRING + "out: ${HOME}/a")
+    project.write("plain.py", PLAIN_READER.replace("config['out']", "os.path.expandvars(config['out'])"))
+    assert 'out: "${HOME}/a"' in project.quick("hydra-config", "e.yaml").stdout
