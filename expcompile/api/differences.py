@@ -13,6 +13,7 @@ from expcompile.plan.plan import Plan
 from expcompile.runs import packages
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.lookup import find_run
+from expcompile.settings.extends import from_one_folder
 from expcompile.settings.secrets import hide_secrets, is_surely_secret
 from expcompile.snapshot import store
 from expcompile.snapshot.kept import kept_snapshot
@@ -49,7 +50,7 @@ class _Side(NamedTuple):
 
     def meta(self) -> dict[str, str]:
         config = self.plan.config
-        return {**dict(_leaves(config.meta)), "site": config.profile.name}
+        return {**dict(_leaves(from_one_folder(config.meta, config.document))), "site": config.profile.name}
 
     def code(self) -> dict[str, str] | None:
         """The text of each file, by its path from the working folder."""

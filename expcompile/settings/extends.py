@@ -142,13 +142,18 @@ def _read(path: str, named_at: Location) -> tuple[Document, Map]:
     return split(tree, path, data, warnings), tree
 
 
-def _as_one_file(document: Document, written: str) -> bytes:
-    """It means the same as all of them, in the first file's folder."""
-    meta, content = document.meta, document.content
+def from_one_folder(meta: Map, document: Document) -> Map:
+    """With the bases' paths as the first file would write them."""
     for path, node in strings(meta):
         is_name = "site" in dotted(path).split(".")[-2:] and not re.search(r"/|\.ya?ml$", node.text)
         if re.fullmatch(_FROM_THE_FILE, dotted(path)) and not is_name:
             meta = with_value(meta, path, _from_folder(document.folder, document.folder_of(node.at), node))
+    return meta
+
+
+def _as_one_file(document: Document, written: str) -> bytes:
+    """It means the same as all of them, in the first file's folder."""
+    meta, content = from_one_folder(document.meta, document), document.content
     if (script := find(content, ("entrypoint", "script"))) and document.has_train_args_form:
         content = with_value(
             content,

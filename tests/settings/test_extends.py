@@ -118,3 +118,10 @@ def test_a_variant_cannot_change_in_vain_what_its_base_sweeps(study, sweep):
     study.write("y.yaml", "launch: {extends: swept.yaml}\nmodel: {width: 1, depth: 8}")
     study.write("z.yaml", f"launch: {{extends: swept.yaml, sweep: {{{sweep}}}}}\nmodel: {{width: 8}}")
     study.quick("sbatch", "x.yaml"), study.quick("sbatch", "y.yaml"), study.quick("sbatch", "z.yaml")
+
+
+def test_a_run_does_not_differ_from_its_variant(study):
+    study.cli("run", "a/b/wide.yaml")
+    study.write("a/b/wide.yaml", "launch: {extends: ../../shared/base.yaml}\nmodel: {width: 9}\n")
+    found = json.loads(study.quick("diff", "wide", "a/b/wide.yaml", "--json", code=None).stdout)
+    assert (found["config"], found["meta"]) == (["model.width: 8 -> 9"], [])
