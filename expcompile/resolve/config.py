@@ -54,6 +54,7 @@ class ResolvedConfig(NamedTuple):
     joined: set[str]  # a sweep's variables that are part of a longer text
     warnings: list[Problem]
     old_form: bool  # written with `train_args` or `entrypoint`
+    is_plain_yaml: bool  # the program resolves no references, so `content` has them filled in
     unsure: tuple[str, ...] = ()  # the flags and keys that only the program itself can settle; see dry_start/answers.py
 
     def at(self, *names: str) -> Location:
@@ -164,6 +165,7 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
         joined=interpolator.joined | in_job.joined,
         warnings=warnings,
         old_form=old_form,
+        is_plain_yaml=filler.fills_all,
         unsure=hydra.unsure if hydra else tuple(unsure),
     )
 

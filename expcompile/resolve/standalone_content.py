@@ -91,7 +91,10 @@ class Filler:
             self._texts[filled.path] = self.node(*filled, (*trail, filled.path))
         value = self._texts[filled.path]
         assert isinstance(value, Scalar)
-        _refuse_swept(value)
+        if self.fills_all and value.text.startswith("${point:"):
+            self.interpolator.joined.add(value.text)
+        else:
+            _refuse_swept(value)
         self.interpolator.count(len(value.text), node.at)
         return split(value) if isinstance(value.value, str) or filled.path[0] in self.meta_keys else [str(value.value)]
 

@@ -94,6 +94,8 @@ def equivalent_file(plan: Plan, with_content: bool) -> str:
     meta = merged(merged(top, _with_absolute_scripts(meta, document)), top)
     root = with_value(Map({}, meta.at, {}), [WRAPPER], meta) if document.wrapped else meta
     content = document.content if plan.is_swept or hydra else config.content
+    if config.is_plain_yaml and not plan.is_swept:  # or a later override would not reach what refers to it
+        content = config.root.only(*content.entries)
     return to_yaml(merged(root, content) if with_content else root)
 
 

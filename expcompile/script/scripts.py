@@ -58,7 +58,7 @@ def for_retry(script: str) -> dict[str, str]:
 
 def _printed(plan: Plan, job: JobScript, templates: str | None, rows: Sequence[Task], beside: bool = False) -> str:
     config, is_alone = plan.config, not (rows or plan.loops)
-    is_plain = is_alone and config.content.entries and not job.launch_plans[0].hydra_file
+    is_plain = is_alone and config.content.entries and not (job.launch_plans[0].hydra_file or config.is_plain_yaml)
     holds_content = bool(is_plain and literal(job.launch_plans[0].config_text or ()))
     settings = equivalent_file(plan, with_content=not holds_content)
     record = plan_record(plan, [job._replace(script="submit.sh")])

@@ -35,9 +35,18 @@ def to_yaml(tree: Map) -> str:
     return "".join(map(str, _block(tree, "", style)))
 
 
-def to_template(tree: Map, variables: Mapping[str, Word]) -> Word:
-    """YAML for a here-document, in which the job fills in each string that is a key of `variables`."""
-    parts = _block(tree, "", lambda node, _: (isinstance(node, Scalar) and variables.get(node.text)) or _exact(node))
+def to_template(tree: Map, variables: Mapping[str, Word], fills_text: bool = False) -> Word:
+    """YAML in which the job fills in each string that is a key of `variables`; with `fills_text`, within one too."""
+
+    def style(node: Node, indent: str) -> Word | None:
+        if not (variables and isinstance(node, Scalar) and "${" in node.text):
+            return _exact(node)
+        if fills_text and node.text not in variables:
+            pieces = re.split(r"(?<!\\)(\$\{[^${}]*\})", _quoted(node.text))
+            return word(*(next((p for p in variables.get(one, ()) if p != '"'), one) for one in pieces))
+        return variables.get(node.text) or _exact(node)
+
+    parts = _block(tree, "", style)
     return word(*parts) if variables else ("".join(map(str, parts)),)
 
 

@@ -41,6 +41,9 @@ def test_a_program_without_omegaconf_gets_the_values_of_references(project):
     project.cli("run", "e.yaml", "-m", "lr=1e-2,2")
     logs = sorted(path.read_text() for path in project.runs()[0].glob("points/*/log.out"))
     assert logs == ["runs/0.01_True True\n", "runs/2_True True\n"]
+    assert len(expcompile.load("e.yaml", ["lr=1,2,3"], multirun=True).plan.launch_plans) == 1  # as a search needs
+    project.write("job.sh", project.quick("sbatch", "e.yaml").stdout.encode())
+    assert "${lr}_${copy}" in project.quick("import", "job.sh").stdout
 
 
 @pytest.mark.parametrize("value", ["${EXPCOMPILE_RUN_DIR}/a", "${oc.env:X,a}", "${now:%H}"])

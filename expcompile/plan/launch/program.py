@@ -32,14 +32,14 @@ class ProgramCommand(NamedTuple):
     is_python: bool
 
 
-def config_with_slots(content: Map, sweep_variables: SweepVariables) -> Word:
+def config_with_slots(content: Map, sweep_variables: SweepVariables, fills_text: bool = False) -> Word:
     slots = {name: word('"', s.variable, '"') if s.is_text else word(s.variable) for name, s in sweep_variables.items()}
-    return to_template(content, slots)
+    return to_template(content, slots, fills_text)
 
 
 def config_text(config: ResolvedConfig, sweep_variables: SweepVariables) -> Word:
     header = GLOBAL_PACKAGE if config.hydra and not config.hydra.whole else ""
-    return word(header, *config_with_slots(config.content, sweep_variables))
+    return word(header, *config_with_slots(config.content, sweep_variables, config.is_plain_yaml))
 
 
 def plan_program(
