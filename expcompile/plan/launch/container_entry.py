@@ -7,7 +7,7 @@ from expcompile.plan.launch.environment import IMAGE_VARIABLES, names_in
 from expcompile.plan.launch.launch_plan import LaunchPlan
 from expcompile.plan.launch.shell_functions import Call
 from expcompile.plan.plan import Plan
-from expcompile.yaml.words import Expression, Word, folder_of, word
+from expcompile.yaml.words import Expression, Word, folder_of, shown, word
 
 _PYXIS_OPTIONS = word(Expression("${container_options[@]}"))
 
@@ -30,6 +30,7 @@ def plan_entry(plan: Plan, launch_plan: LaunchPlan, container: ContainerPlan) ->
     inner = [*(value for _, value in environment.inner_exports), *(item.value for item in environment.inner_set_up)]
     checked = (value for check in launch_plan.checks for value in check.arguments)
     read = names_in([*launch_plan.launch.logged, *inner, *checked])
+    read = [*read, *(shown(check.arguments[0]) for check in launch_plan.checks if check.kind == "variables")]
     names = [*(name for name, _ in environment.exports), *launch_plan.config.variables, *read, "PYTHONUNBUFFERED"]
     if environment.mask == "HIP_VISIBLE_DEVICES":
         names.append("ROCR_VISIBLE_DEVICES")

@@ -63,13 +63,14 @@ def test_variables_get_through_unchanged_and_win_over_the_image(project, image, 
     texts = ["".join(draw.choices(pieces, k=6)) for _ in range(20)]
     monkeypatch.setenv("CORPUS", "wiki")
     variables = {f"V{number}": text for number, text in enumerate(texts)}
-    env = {"vars": {**variables, "PATH": "/first:${PATH}"}}
+    monkeypatch.setenv("MY_TOKEN", "t")
+    env = {"vars": {**variables, "PATH": "/first:${PATH}", "RENAMED": "${MY_TOKEN}"}}
     write(project, image, {"args": texts, "omp_num_threads": 3}, container, env, corpus="${CORPUS}")
     done = project.cli("run", "e.yaml")
     [call] = project.calls()
     assert call["argv"][2:] == texts
     assert {name: call["env"][name] for name in variables} == variables
-    assert call["env"]["OMP_NUM_THREADS"] == "3"
+    assert (call["env"]["OMP_NUM_THREADS"], call["env"]["RENAMED"]) == ("3", "t")
     assert call["env"]["PATH"] == f"/first:{Path(sys.executable).parent}:/usr/bin"
     assert call["config"] == {"corpus": "wiki"}
     assert not (project.path / "made").exists()
