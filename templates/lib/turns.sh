@@ -17,7 +17,7 @@ take_turn() { # INDEX
             refuse_to_share "$1" "$last"
         else
             ((nap)) || begin_waiting "waiting for $last, which is making ${created[$1]}"
-            nap=$((nap + (nap < 30)))
+            nap=$((nap < 15 ? 2 * nap + 1 : 30))
             if [[ $seen == working ]]; then patience=300; else patience=$((patience - nap)); fi
             sleep "$nap"
         fi
@@ -61,6 +61,10 @@ find_run() { # STAGE: sets `run`, and fails if that is this run, or is gone
 
 is_at_work() { # STAGE: it has begun, and may still write. Sets `seen`, as look_at does.
     local run file asked='' queue found='' states=''
+    if [[ $1 && ! -e $1 ]] && grep -qsFz "EXPCOMPILE_TREE=$1/" /proc/[0-9]*/environ; then # its folder was moved or deleted
+        seen=ending
+        return
+    fi
     find_run "$1" && [[ ! -e $1/.created ]] || return 1
     for file in "$1"/{,worker_*/}status.txt; do
         seen=''

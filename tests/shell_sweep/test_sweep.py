@@ -217,5 +217,5 @@ def test_the_lists_of_the_loops_may_grow(project):
 def test_a_pass_that_a_private_value_names_is_for_its_owner_alone(project, monkeypatch, setup, loop):
     project.write("loop.sh", blocks("echo $a", setup, loop)).chmod(0o644)
     monkeypatch.setenv("MY_TOKEN", "hunter2hunter2")
-    project.cli("run", "loop.sh", *IDLE)
+    project.cli("run", "loop.sh", *IDLE, "launch.snapshot=false")
     assert project.runs()[0].stat().st_mode & 0o077 == 0

@@ -272,22 +272,29 @@ until [[ -e make.go ]]; do sleep 0.1; done
 """
 
 
+LEAN = ("launch.snapshot=false", "launch.sample_usage=false")
+QUICK = (*LEAN, "--no-preflight", "--only", "make")
+
+
 def start(*overrides, **options):
-    return expcompile.load("e.yaml", overrides, **options).start("local", preflight=False)
+    return expcompile.load("e.yaml", [*LEAN, *overrides], **options).start("local", preflight=False)
 
 
 def waits(run):
     return any("waiting for" in path.read_text() for path in run.path.glob("**/stages/make/log.out"))
 
 
-def test_a_created_path_is_not_taken_from_a_program_that_is_still_ending(project):
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_a_created_path_is_not_taken_from_a_program_that_is_still_ending(project, is_moved):
     project.write("held.sh", HELD), project.write("e.yaml", SHARING)
     ran, first = project.write("ran", ""), start()
     try:
         until((project.path / "made.txt").exists)
         os.kill(int(re.search(r"pid=(\d+)", (first.path / "stages/make/status.txt").read_text())[1]), signal.SIGTERM)
         until(lambda: "ending" in ran.read_text())
-        second = start("size=2")
+        if is_moved:
+            first.path.rename(project.path / "moved")
+        second = start("size=2", "name=second")
         until(lambda: waits(second) or second.status().overall.has_ended or "make 2" in ran.read_text())
     finally:
         project.write("make.go", "")
@@ -323,15 +330,15 @@ def test_a_task_that_waits_for_a_created_path_lends_its_gpu(project, gpus):
 )
 def test_only_a_job_that_is_seen_at_work_is_awaited_without_end(project, fake_command, written, squeue, goes_on):
     project.write("held.sh", "echo >made.txt"), project.write("e.yaml", SHARING)
-    other = start()
-    other.wait()
-    (other.path / "stages/make/.created").unlink(), (other.path / "status.txt").unlink()
-    status = other.path / "stages/make/status.txt"
+    project.cli("run", "e.yaml", *QUICK)
+    [other] = project.runs()
+    (other / "stages/make/.created").unlink(), (other / "status.txt").unlink()
+    status = other / "stages/make/status.txt"
     fingerprint = re.search("fingerprint=.*", status.read_text())[0]
     status.write_text("\n".join([*written.split(), fingerprint, "job=7", "cause=" * ("cause" not in written), ""]))
     fake_command("squeue", squeue)
     fake_command("sleep", "printf . >>naps; read -r naps <naps; ((${#naps} < 99)) || kill $PPID")
-    said = project.cli("run", "e.yaml", "--no-preflight", code=0 if goes_on else 1).stderr
+    said = project.cli("run", "e.yaml", *QUICK, code=0 if goes_on else 1).stderr
     assert ("another run is using" in said) != goes_on
 
 
@@ -340,8 +347,8 @@ def test_a_retry_does_not_keep_shards_that_another_run_wrote_over(project):
         "held.sh", '[[ $1 == use ]] || { echo "$2" >>made.txt; [[ $2$EXPCOMPILE_WORKER_ID != 11 || -e go ]]; }'
     )
     project.write("e.yaml", SHARING.replace("creates:", "workers: 2, creates:"))
-    project.cli("run", "e.yaml", "name=first", code=1)
-    project.cli("run", "e.yaml", "size=2")
+    project.cli("run", "e.yaml", "name=first", *QUICK, code=1)
+    project.cli("run", "e.yaml", "size=2", *QUICK)
     project.write("go", "")
     assert "--from make --force" in project.cli("retry", "first", "--wait", code=1).stderr
     project.cli("run", "--resume", "first", "--from", "make", "--force")
