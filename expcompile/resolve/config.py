@@ -54,6 +54,7 @@ class ResolvedConfig(NamedTuple):
     joined: set[str]  # a sweep's variables that are part of a longer text
     warnings: list[Problem]
     old_form: bool  # written with `train_args` or `entrypoint`
+    is_plain_yaml: bool  # the program resolves no references, so `content` has them filled in
     unsure: tuple[str, ...] = ()  # the flags and keys that only the program itself can settle; see dry_start/answers.py
 
     def at(self, *names: str) -> Location:
@@ -133,7 +134,12 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
         hydra = completed(hydra, layers, args, filler)
         modules = modules_of(program, settings.launch.command)
         warnings += likely_hydra_mistakes(hydra, root, modules, settings.launch.skip_checks)
-    content = hydra.content if hydra else filler.tree(content)
+    if program.style == "file" and any("${" in node.text.replace("${point:", "") for _, node in strings(content)):
+        from expcompile.resolve.plain_readers import filled_for
+
+        content = filled_for(modules_of(program, settings.launch.command), content, filler)
+    else:
+        content = hydra.content if hydra else filler.tree(content)
 
     in_job = Interpolator(root, provided, defer_env=True)
     listed = [(c, reader.origins.get(f"launch.preflight.{i}")) for i, c in enumerate(settings.launch.preflight)]
@@ -159,6 +165,7 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
         joined=interpolator.joined | in_job.joined,
         warnings=warnings,
         old_form=old_form,
+        is_plain_yaml=filler.fills_all,
         unsure=hydra.unsure if hydra else tuple(unsure),
     )
 
