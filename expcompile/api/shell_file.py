@@ -28,7 +28,7 @@ def load_blocks(
 ) -> Experiment:
     """`text`, compiled as if it were saved at `file`. The other arguments are those of `load`."""
     from expcompile.script.helpers import blocks_function_names
-    from expcompile.shell_sweep.planner import plan_shell_file, shell_document
+    from expcompile.shell_sweep.planner import plan_shell_file, shell_document, with_fingerprint_of
 
     document, taken = shell_document(file, site), blocks_function_names()
     plan, resumes = plan_shell_file(text, document, overrides, taken), None
@@ -38,6 +38,7 @@ def load_blocks(
         resumes = Resume(run := earlier_run(resume, plan.config.document, lambda: plan))
         folder, overrides = in_its_folder(run, document).cwd, layered(own_overrides(run, forget), overrides)
         plan = plan_shell_file(text, document._replace(cwd=folder, folder=folder), overrides, taken)
+        plan = with_fingerprint_of(run, plan)
     experiment = Experiment(plan._replace(force=force), templates)
     experiment.resumes = resumes
     return experiment

@@ -54,8 +54,12 @@ class ResolvedConfig(NamedTuple):
     joined: set[str]  # a sweep's variables that are part of a longer text
     warnings: list[Problem]
     old_form: bool  # written with `train_args` or `entrypoint`
-    is_plain_yaml: bool  # the program resolves no references, so `content` has them filled in
+    with_references: Map | None  # if the program reads plain YAML: `content`, before they were filled in
     unsure: tuple[str, ...] = ()  # the flags and keys that only the program itself can settle; see dry_start/answers.py
+
+    @property
+    def is_plain_yaml(self) -> bool:
+        return self.with_references is not None
 
     def at(self, *names: str) -> Location:
         """Where the first of these settings was given."""
@@ -134,12 +138,12 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
         hydra = completed(hydra, layers, args, filler)
         modules = modules_of(program, settings.launch.command)
         warnings += likely_hydra_mistakes(hydra, root, modules, settings.launch.skip_checks)
+    with_references, filled = hydra.content if hydra else filler.tree(content), None
     if program.style == "file" and any("${" in node.text.replace("${point:", "") for _, node in strings(content)):
         from expcompile.resolve.plain_readers import filled_for
 
-        content = filled_for(modules_of(program, settings.launch.command), content, filler)
-    else:
-        content = hydra.content if hydra else filler.tree(content)
+        filled = filled_for(modules_of(program, settings.launch.command), content, filler)
+    content = filled or with_references
 
     in_job = Interpolator(root, provided, defer_env=True)
     listed = [(c, reader.origins.get(f"launch.preflight.{i}")) for i, c in enumerate(settings.launch.preflight)]
@@ -165,7 +169,7 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
         joined=interpolator.joined | in_job.joined,
         warnings=warnings,
         old_form=old_form,
-        is_plain_yaml=filler.fills_all,
+        with_references=filled and with_references,
         unsure=hydra.unsure if hydra else tuple(unsure),
     )
 

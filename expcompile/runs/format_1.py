@@ -27,6 +27,11 @@ if TYPE_CHECKING:
     from expcompile.plan.launch.launch_plan import LaunchPlan
     from expcompile.plan.plan import Plan
 
+_BLOCKS = (
+    r"(?ms)^pass_fingerprint=(\w+)$.*?^##### setup\n(.*?)\n##### loop\n(.*?)\ndispatch_pass user_pass"
+    r".*?^##### main\n(.*?)\n\ndone\n}\n\n# ---- "
+)
+
 Var = namedtuple("Var", "name default dashed")
 Program = namedtuple("Program", "target arguments is_python")
 _UNIT_DIR = words.Var("EXPCOMPILE_UNIT_DIR")
@@ -106,6 +111,12 @@ def with_stored_fingerprints(plan: Plan, run: RunFolder) -> Plan:
     return plan._replace(launch_plans=steps, tasks=tasks, remembered=plan.remembered | {"format_1_fingerprints": known})
 
 
+def stored_blocks(run: RunFolder) -> tuple[str, ...]:
+    """A shell sweep's fingerprint, which left out what its loops assign, and its setup, loop and main blocks."""
+    found = re.search(_BLOCKS, read_text(f"{run.folder}/submit.sh") or "")
+    return found.groups() if found else ()
+
+
 def stored_fingerprints(steps: list[LaunchPlan], record: Mapping[str, Any], workdir: Word) -> dict[str, str]:
     """Today's fingerprint for each one that these steps would have in that run, whose project may have moved."""
     secrets = {name: value for name, value in record.get("env_read", {}).items() if value and is_secret(name)}
@@ -164,7 +175,8 @@ def _command(step: LaunchPlan, secrets: Mapping[str, str]) -> tuple[object, ...]
     if found.style in ("file", "hydra"):
         holes = {name: word(*'"' * s.is_text, s.variable, *'"' * s.is_text) for name, s in step.sweep_variables.items()}
         config = word(
-            "# @package _global_\n" * bool(hydra and not hydra.whole), *to_template(experiment.content, holes)
+            "# @package _global_\n" * bool(hydra and not hydra.whole),
+            *to_template(experiment.with_references or experiment.content, holes),
         )
         flag, path = launch.config_flag, word(_UNIT_DIR, "/hydra_config.yaml")
         arguments = [word(flag, *path)] if flag.endswith("=") or not flag else [word(flag), path]

@@ -11,6 +11,8 @@ from expcompile.plan.fingerprint import compared, fingerprint_of
 from expcompile.plan.loops import Loops
 from expcompile.plan.plan import Plan
 from expcompile.resolve.config import resolve
+from expcompile.runs.folder import RunFolder
+from expcompile.runs.format_1 import stored_blocks
 from expcompile.settings.experiment_file import Document, from_mapping, override_location
 from expcompile.shell_sweep.blocks import BlockScript, parse_blocks
 from expcompile.yaml.references import escape
@@ -62,6 +64,15 @@ def plan_shell_file(text: str, document: Document, overrides: Sequence[str], tak
     return Plan("sweep", config, [], [], remembered={"pass_fingerprint": loops.fingerprint}, loops=loops)
 
 
+def with_fingerprint_of(run: RunFolder, plan: Plan) -> Plan:
+    """Passes that would do what the run's did keep its fingerprint, which may be of format 1."""
+    if not (plan.loops and (stored := stored_blocks(run))):
+        return plan
+    if _fingerprint(BlockScript(stored[1], stored[2], stored[3], "")) != plan.loops.fingerprint:
+        return plan
+    return plan._replace(remembered={"pass_fingerprint": stored[0]}, loops=plan.loops._replace(fingerprint=stored[0]))
+
+
 def _syntax_error(code: str) -> str:
     command = ["bash", "-n", *(["-O", "extglob"] if re.search(r"[?*+@!]\(", code) else [])]
     try:
@@ -84,8 +95,11 @@ def _loops(blocks: BlockScript) -> Loops:
     setup, variables = _setup_of_a_pass(blocks), _variables(blocks.loop)
     reads = compared(_from_the_shell(code := "\n".join([*setup, blocks.main]), variables), code)
     recorded = sorted({*reads, *_from_the_shell(_feeding(blocks.setup, f"{blocks.loop}\n{close}"), variables)})
-    fingerprint = fingerprint_of(setup, blocks.main)
-    return Loops(blocks.setup, loop, blocks.main, close, after, variables, fingerprint, reads, recorded)
+    return Loops(blocks.setup, loop, blocks.main, close, after, variables, _fingerprint(blocks), reads, recorded)
+
+
+def _fingerprint(blocks: BlockScript) -> str:
+    return fingerprint_of(_setup_of_a_pass(blocks), blocks.main)
 
 
 def _variables(loop: str) -> list[str]:

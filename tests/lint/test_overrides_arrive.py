@@ -59,3 +59,10 @@ def test_a_program_that_expands_variables_gets_their_names(project):
     project.write("e.yaml", REFERRING + "out: ${HOME}/a")
     project.write("plain.py", PLAIN_READER.replace("config['out']", "os.path.expandvars(config['out'])"))
     assert 'out: "${HOME}/a"' in project.quick("hydra-config", "e.yaml").stdout
+
+
+@pytest.mark.parametrize("own", ["string.Template(config['out'])", r"re.sub(r'\$\{(\w+)\}', fill, config['out'])"])
+def test_a_program_that_fills_in_references_itself_gets_them_as_written(project, own):
+    project.write("e.yaml", REFERRING + "out: runs/${lr}")
+    project.write("plain.py", f"{PLAIN_READER}\n{own}")
+    assert "runs/${lr}" in project.quick("hydra-config", "e.yaml").stdout

@@ -60,3 +60,12 @@ def test_resuming_a_stored_run_knows_what_it_finished(project, file, fingerprint
     stored = stored_fingerprints(plan.launch_plans, {"workdir": "/project"}, plan.config.program.workdir)
     assert stored == {old: step.fingerprint for old, step in zip(fingerprints, plan.launch_plans, strict=True)}
     assert [unit.folder for unit in plan.table_rows] == folders
+
+
+def test_a_stored_run_of_a_program_that_reads_plain_yaml_keeps_its_work(project):
+    def stored(source):
+        project.write("plain.py", source)
+        plan = expcompile.load({"launch": {"script": "plain.py"}, "lr": 1, "out": "runs/${lr}"}).plan
+        return set(stored_fingerprints(plan.launch_plans, {"workdir": str(project.path)}, plan.config.program.workdir))
+
+    assert stored("import yaml\nyaml.safe_load('')") == stored("import omegaconf")  # format 1 filled in for neither

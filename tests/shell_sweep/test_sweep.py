@@ -219,3 +219,16 @@ def test_a_pass_that_a_private_value_names_is_for_its_owner_alone(project, monke
     monkeypatch.setenv("MY_TOKEN", "hunter2hunter2")
     project.cli("run", "loop.sh", *IDLE, "launch.snapshot=false")
     assert project.runs()[0].stat().st_mode & 0o077 == 0
+
+
+def test_resume_keeps_the_passes_of_format_1_whose_loops_set_a_value(project):
+    text = blocks('echo "$a$b" >>ran', loop="for a in 1; do b=x")
+    project.write("loop.sh", text)
+    project.cli("run", "loop.sh", *IDLE)
+    today = load_blocks(text, "loop.sh", []).plan.loops.fingerprint
+    for path in (path for path in project.runs()[0].rglob("*") if path.is_file()):
+        path.write_text(path.read_text().replace(today, "0123456789ab"))  # format 1's leaves `b=x` out
+    for old, new, ran in (("in 1", "in 1 2", ["1x", "2x"]), ("b=x", "b=y", ["1x", "1y", "2x"])):
+        project.write("loop.sh", text.replace(old, new))
+        project.cli("run", "loop.sh", *IDLE, "--resume")
+        assert lines(project) == ran
