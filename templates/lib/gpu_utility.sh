@@ -262,9 +262,11 @@ _gpu_pick() {
 }
 
 _run_admit() {
+    local running=${#_run_name[@]}
+    ! declare -F _run_count >/dev/null || _run_count
     _load_read
     _run_why="a point to end (max_parallel $local_max_parallel)"
-    [[ $local_max_parallel ]] && ((${#_run_name[@]} >= local_max_parallel)) && return 1
+    [[ $local_max_parallel ]] && ((running >= local_max_parallel)) && return 1
     _load_allows || return 1
     if (($1 > 0)) && [[ -z $_gpu_known || ${#_gpu_pool[@]} -gt 0 ]]; then
         if ! _gpu_read; then
@@ -280,7 +282,7 @@ _run_admit() {
     (($1 > 0)) || cause='no GPU asked for'
     [[ $_cpu_said ]] || _run_say "$cause: running on $slots CPU slot(s)"
     _cpu_said=1 _run_why="one of $slots CPU slot(s)"
-    ((${#_run_name[@]} < slots))
+    ((running < slots))
 }
 
 # --- Running ---
@@ -331,7 +333,7 @@ _run_note_end() { # PID
         await_keeper "${_run_log[pid]%/*}" 137 && status=0
     fi
     ((status == 0)) || _run_failed+=("${_run_name[pid]} failed with exit status $status; log: ${_run_log[pid]}")
-    for id in ${_run_gpus[pid]}; do _gpu_points[id]=$((_gpu_points[id] - 1)); done
+    for id in ${_run_gpus[pid]}; do _gpu_points[id]=$((${_gpu_points[id]:-1} - 1)); done
     unset '_run_name[pid]' '_run_log[pid]' '_run_gpus[pid]'
     _run_done=$((_run_done + 1))
 }

@@ -11,22 +11,33 @@ run_loops() { # FUNCTION: in a shell of its own, so that its traps and its `exit
 
 _pass_loops() {
     local -A _pass_count=() _pass_listed=()
-    local _pass_folder _pass_shell='' _pass_top=$BASHPID _pass_at_exit=''
+    local _pass_folder _pass_shell='' _pass_top=$BASHPID _pass_at_exit='' _pass_notes=$EXPCOMPILE_RUN_DIR/.passes _pass_fd=''
     while IFS=$'\t' read -r _pass_folder _; do _pass_listed[$_pass_folder]=1; done <"$EXPCOMPILE_RUN_DIR/units.tsv"
     trap : EXIT # or `trap -p` would show the run's own
     # A bare `wait` would make bash forget how the passes ended.
     # shellcheck disable=SC2317,SC2329  # the blocks call it
-    wait() { if (($#)); then builtin wait "$@"; else await_passes && builtin wait; fi; }
+    wait() { if (($#)); then builtin wait "$@"; else await_passes && builtin wait && _pass_await_orphans; fi; }
     shopt -s lastpipe # `... | while read` then stays in this shell
     "$1"
     exit
 }
 
-await_passes() { [[ -z $_run_ready ]] || _run_until _run_idle; }
+await_passes() {
+    _pass_await_orphans
+    [[ -z $_run_ready ]] || _run_until _run_idle
+}
+
+_pass_await_orphans() { # bash runs no EXIT trap for `done | tee log` or `done &`, so those shells leave their passes
+    local _pass_parent _pass_child
+    [[ -e $_pass_notes ]] || return 0
+    while IFS=' ' read -r _pass_parent _pass_child _; do # the open file tells them from later processes with their ids
+        while [[ $_pass_child -ef $_pass_notes && ! $_pass_parent -ef $_pass_notes ]]; do sleep 0.1; done
+    done <"$_pass_notes"
+}
 
 _pass_own_shell() { # however this shell ends, it first sees its passes out
     local _pass_trap=()
-    [[ $BASHPID != "$_pass_top" ]] || eval "_pass_trap=($(trap -p EXIT))"
+    if [[ $BASHPID == "$_pass_top" ]]; then eval "_pass_trap=($(trap -p EXIT))"; else exec {_pass_fd}>>"$_pass_notes"; fi
     _pass_shell=$BASHPID _pass_at_exit=${_pass_trap[2]-}
     trap '_pass_status=$?; dispatch_finish || :; eval "$_pass_at_exit"; exit "$_pass_status"' EXIT
     trap 'dispatch_stop; exit 143' TERM HUP
@@ -45,7 +56,23 @@ dispatch_pass() { # FUNCTION VARIABLE...: runs the function as a point that is n
     _pass_row+=$1
     [[ ${_pass_listed[$_pass_folder]-} ]] || printf '%s\n' "$_pass_row" >>"$EXPCOMPILE_RUN_DIR/units.tsv"
     if is_done "$EXPCOMPILE_RUN_DIR/$_pass_folder" "$pass_fingerprint"; then return 0; fi
+    [[ -z $_pass_fd ]] || flock "$_pass_fd" || : # subshells take turns, so that each counts the others' passes
     dispatch "$_pass_label" "$EXPCOMPILE_RUN_DIR/$_pass_folder/log.out" "$pass_gpus" _pass_point "$_pass_row"
+    [[ $_pass_fd ]] || return 0
+    echo "/proc/$BASHPID/fd/$_pass_fd /proc/$!/fd/$_pass_fd ${_run_gpus[$!]-}" >&"$_pass_fd"
+    flock -u "$_pass_fd" || :
+}
+
+_run_count() { # for _run_admit, in place of this shell's own count
+    local child gpus id IFS=' ,'
+    [[ $_pass_fd ]] || return 0
+    running=0 _gpu_points=()
+    while read -r _ child gpus; do
+        if [[ $child -ef $_pass_notes ]]; then
+            running=$((running + 1))
+            for id in $gpus; do _gpu_points[id]=$((${_gpu_points[id]:-0} + 1)); done
+        fi
+    done <"$_pass_notes"
 }
 
 _pass_point() { # the bookkeeping runs with bash's defaults, and the user's options come back for the pass

@@ -97,6 +97,18 @@ def test_loops_as_people_write_them(project, parts, labels):
 
 
 @pytest.mark.parametrize(
+    ("close", "limit"),
+    [("done | tee log\ndone", "launch.sweep.max_parallel=1"), ("done &\ndone\nwait", "launch.local.max_per_gpu=1")],
+    ids=["piped", "background"],
+)
+def test_passes_in_subshells_are_waited_for_and_share_the_limits(project, gpus, close, limit):
+    gpus(FREE)
+    main = 'mkdir busy || exit 1; sleep 0.3; echo "$a" >>ran; rmdir busy'
+    by_hand(project, blocks(main, "set -euC", "for a in 1 2; do\nfor b in x; do", f"{close}\ncp ran seen"), limit)
+    assert lines(project, "seen") == ["1", "2"]
+
+
+@pytest.mark.parametrize(
     ("main", "setup"),
     [
         ("(sleep 0.1; [[ $a == 1 ]]) &", ":"),
