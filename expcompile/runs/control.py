@@ -18,6 +18,7 @@ from expcompile.runs.change import FolderChange, await_change, clear_up
 from expcompile.runs.folder import CANCELLED, EXIT_UNKNOWN, STATUS, TABLE, RunFolder, read_status
 from expcompile.runs.states import UNCONFIRMED, UNKNOWN, RunStatus, TaskStatus
 from expcompile.runs.status import status_of
+from expcompile.runs.verdict import stop_file, stopped_because
 from expcompile.schedulers import Notify, Scheduler, StartOptions, scheduler_of
 from expcompile.schedulers.local.procfs import HOST
 from expcompile.settings.slurm_conf import cluster_name
@@ -223,6 +224,8 @@ def _retry_while_others_run(
     waiting = [task for task in run.tasks() if run.folder_of(task) in folders]
     change = FolderChange(run)
     change.set_aside(folders)
+    if stopped_because(run):  # or the retried points would not start either
+        change.set_aside([run.folder], [os.path.basename(stop_file(run))])
     ask_anew(change)
     _note_variables(run, waiting, options.notify)
     renew_code(change, options.notify, [task.folder for task in waiting])

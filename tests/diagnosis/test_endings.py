@@ -53,11 +53,26 @@ def test_a_sweep_stops_itself_and_goes_on_after_a_retry(project, how):
     assert status["counts"] == {"FAILED": 2, "CANCELLED": 2}
     assert "its first 2 points failed in the same way" in status["units"][3]["detail"]
     assert len(told(project)) == 1
+    assert "sweep" not in status["units"][1]["detail"]  # that is not why it failed
     if how == ["run"]:
         project.write("point.sh", "true")
         project.cli("retry")
         assert project.until_state("COMPLETED", "FAILED")["counts"] == {"COMPLETED": 4}
         assert told(project)[1:] == ["COMPLETED||"]
+
+
+@pytest.mark.cluster
+def test_a_retry_lifts_the_stop_while_a_point_still_runs(project):
+    wait = '[ "$1" = 1 ] && touch up && sign=go || sign=up; until [ -e $sign ]; do sleep 0.1; done'
+    project.write("point.sh", f"{wait}; [ -e mended ]")
+    sweep = {"grid": {"seed": [1, 2, 3]}, "max_parallel": 2, "stop_after": 1}
+    write(project, command=["sh", "point.sh", "${seed}"], sweep=sweep)
+    run = expcompile.load("e.yaml").start("slurm")
+    until(lambda: project.status()["counts"] == {"RUNNING": 1, "FAILED": 1, "CANCELLED": 1})
+    project.write("mended", "")
+    assert run.retry()
+    project.write("go", "")
+    assert project.until_state("COMPLETED", "CANCELLED", "FAILED")["counts"] == {"COMPLETED": 3}
 
 
 @pytest.fixture
