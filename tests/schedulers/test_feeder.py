@@ -6,6 +6,8 @@ import os
 import pytest
 from project import sh, until
 
+from expcompile.schedulers.slurm.job_queue import FEEDER
+
 pytestmark = pytest.mark.cluster
 LIMITED = """
 wanted=1
@@ -60,6 +62,15 @@ def test_cancel_ends_the_feeding(project, sweep):
     project.until_state("CANCELLED")
     until(lambda: not live_jobs(project))
     assert not os.path.exists("ran")
+
+
+def test_retry_replaces_a_lost_feeder_while_the_run_s_own_jobs_fill_the_queue(project, sweep):
+    sweep(9, 4)
+    project.cli("submit", "x.yaml", "slurm.hold=true")
+    jobs = sh("squeue", "-h", "-o", "%i %o").stdout.splitlines()
+    sh("scancel", *(job.split()[0] for job in jobs if job.endswith(f"{project.runs()[0]}{FEEDER}")))
+    assert "6 wait for room" in project.cli("retry").stderr
+    project.cli("cancel")
 
 
 def test_stop_after_ends_the_feeding(project, sweep):

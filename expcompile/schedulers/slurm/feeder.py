@@ -58,7 +58,8 @@ def take_over(
             raise
         _keep(run, [*earlier, *left])
         # Two feeders would leave no room for a task.
-        if len(tasks) - len(left) < 2 and any(unfinished.isdisjoint(task.after) for task in left):
+        places = max(len(tasks) - len(left), sum(_live_jobs(run).values()) if first else 0)
+        if places < 2 and any(unfinished.isdisjoint(task.after) for task in left):
             _dismiss(run, feeder)
             return False
         _wake_later(run, feeder, after)
