@@ -72,8 +72,9 @@ def plan_cleanup(
     given = os.fspath(output_dir or "")
     places = list(map(os.path.realpath, lookup.output_folders(given)))
     named = [_folder_of(os.fspath(run), given, places) for run in runs]
-    # Runs that were started from here may need something in a folder that was named.
-    searched = list(dict.fromkeys([*places, *map(os.path.realpath, lookup.output_folders(None))]))
+    # Runs that were started from here, or from the same project, may need something in a folder that was named.
+    others = [*lookup.output_folders(None), *(other for place in places for other in lookup.neighbours(place))]
+    searched = list(dict.fromkeys([*places, *map(os.path.realpath, others)]))
     everything, choice = survey(searched), Choice(places, named, before, wanted, keep_last, orphans)
     going, reasons = decide(everything, choice)
     shown = (

@@ -58,7 +58,7 @@ def decide(everything: Sequence[Found], choice: Choice) -> tuple[set[Found], dic
             going.remove(other)
             staying.append(other)
             reasons[other] = (
-                f"a config in the code copy {found.name} names it" if found.kind == CODE else f"{found.name} needs it"
+                f"a file in the code copy {found.name} names it" if found.kind == CODE else f"{found.name} needs it"
             )
     return going, {found: reason for found, reason in reasons.items() if found in chosen}
 

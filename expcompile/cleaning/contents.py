@@ -12,9 +12,11 @@ from typing import NamedTuple
 
 from expcompile.files import read_text
 from expcompile.runs.folder import RECORD, STARTED
+from expcompile.snapshot.code_files import CONFIG, MAX_CONFIG_BYTES
 
 _WORD = re.compile(r"[\w.+-]+")
-_MAX_YAML_BYTES = 2**20
+_YAML = (".yaml", ".yml")
+_OF_A_COPY = tuple(f".{kind}" for kind in (*CONFIG, "sh", "bash", "txt", "args"))
 _OF_A_RUN = (".json", ".yaml", ".tsv", ".sh", "code.txt")  # at its top
 _NOT_OUTPUT = (".git", "__pycache__", ".expcompile")  # in a code copy; templates/snapshot/task.sh leaves these too
 
@@ -32,6 +34,9 @@ class Names:
     def __init__(self, names: Collection[str]) -> None:
         self._words = {name for name in names if _WORD.fullmatch(name)}
         self._others = set(names) - self._words
+
+    def __bool__(self) -> bool:
+        return bool(self._words or self._others)
 
     def within(self, text: str) -> set[str]:
         if "\\u" in text:  # as JSON and YAML write other alphabets
@@ -78,8 +83,9 @@ def look_through(folder: str, names: Names, is_copy: bool) -> Contents:
                 obstacle = f"{entry.path} is write-protected"
             elif stat.S_ISLNK(facts.st_mode) and not is_copy:
                 found |= names.within(os.readlink(entry.path))
-            elif stat.S_ISREG(facts.st_mode) and entry.name.endswith((".yaml", ".yml")):
-                found |= names.within(read_text(entry.path) or "") if facts.st_size <= _MAX_YAML_BYTES else set()
+            elif stat.S_ISREG(facts.st_mode) and entry.name.endswith(_OF_A_COPY if is_copy else _YAML):
+                is_read = facts.st_size <= MAX_CONFIG_BYTES and not entry.path.startswith(f"{folder}/.expcompile/")
+                found |= names.within(read_text(entry.path) or "") if is_read and names else set()
             elif entry.name in (RECORD, STARTED) and not is_copy and (place := os.path.dirname(entry.path)) != folder:
                 nested += [place] if glob.glob("submit*.sh", root_dir=place) else []
     except OSError as error:

@@ -12,10 +12,12 @@ from dataclasses import dataclass, field
 from expcompile.cleaning.contents import Names, look_through, output_in
 from expcompile.errors import ExpcompileError
 from expcompile.files import read_text
+from expcompile.results.ownership import rivals
 from expcompile.runs.change import OLD_OUTPUT, is_half_done
 from expcompile.runs.folder import STARTED, RunFolder
 from expcompile.runs.lock import is_locked
 from expcompile.runs.lookup import is_run_folder
+from expcompile.runs.rehearsal import with_rehearsals
 from expcompile.runs.states import UNKNOWN, RunStatus
 from expcompile.runs.status import statuses
 from expcompile.runs.uv_environment import BUILT
@@ -90,8 +92,8 @@ def survey(places: Sequence[str]) -> list[Found]:
         if found.kind == RUN and not found.obstacle:
             found.run = RunFolder.at(found.path)
             found.state, found.obstacle = ("", "") if found.run else ("DAMAGED", "its record cannot be read")
-        was = found.run.origin if found.run and not os.path.lexists(found.run.origin) else found.path  # it was renamed
-        for name in {found.name, os.path.basename(was)}:
+        paths = [attempt.folder for attempt in found.run.record.attempts if attempt.folder] if found.run else []
+        for name in {found.name, *(os.path.basename(was) for was in paths if not os.path.lexists(was))}:  # if renamed
             by_name.setdefault(name, []).append(found)
     names = Names(by_name)
     for found in everything:
@@ -102,6 +104,9 @@ def survey(places: Sequence[str]) -> list[Found]:
             for owner in by_name.get(found.name.rpartition("-")[0], ()):
                 owner.needs.add(found)
     _add_unnamed_needs([(found, found.run) for found in everything if found.run])
+    holders = {found.run: found for found in everything if found.run}
+    for run, rival in rivals(holders):
+        holders[run].needs.add(holders[rival])
     note_states(everything, holds_locks=False)
     return everything
 
@@ -116,7 +121,7 @@ def _look_at(found: Found, names: Names) -> set[str]:
         found.changed = os.lstat(found.path).st_mtime
         if found.state == "LINK":
             return names.within(os.readlink(found.path)) | names.at_the_top(found.path)
-    contents = look_through(found.path, names, found.kind in (CODE, ENV))
+    contents = look_through(found.path, Names(()) if found.kind == ENV else names, found.kind in (CODE, ENV))
     if found.kind == LEFTOVER:
         found.size = contents.size
         return set()
@@ -178,7 +183,8 @@ def note_states(everything: Sequence[Found], holds_locks: bool) -> None:
         return {run for run in runs if is_half_done(run.folder) or (not holds_locks and run.is_locked())}
 
     changing = busy()  # before and after, since the strict status takes a run that is being started for one that failed
-    known = {status.run: status for status in statuses(runs, strict=True)[0]}
+    asked = statuses(runs, strict=True)[0]
+    known = {status.run: status for status in (asked if holds_locks else with_rehearsals(asked))}
     changing |= busy() | {run for run in runs if run.refresh()}
     marked = procfs.marked()
     for found in everything:

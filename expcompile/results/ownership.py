@@ -13,7 +13,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -210,6 +210,26 @@ class Owners:
     @cached_property
     def workdir(self) -> str:
         return self._today(self.run.record.workdir)
+
+
+def rivals(runs: Iterable[RunFolder]) -> Iterator[tuple[RunFolder, RunFolder]]:
+    """Each run and another without whose folder it would be given a file that both have written."""
+    writers = defaultdict(list)
+    for owners in map(Owners, runs):
+        with contextlib.suppress(DamagedRunError):
+            for task in owners.run.tasks():
+                for path, (since, _) in owners._notes(owners.run.folder_of(task)).items():
+                    writers[path].append((owners, task, since))
+    for path, own in writers.items():
+        if len({owners for owners, _, _ in own}) > 1 and (modified := _modified(path)):
+            with contextlib.suppress(DamagedRunError):
+                spans: dict[RunFolder, tuple[float, float]] = {}
+                for owners, task, since in own:
+                    first, last = spans.get(owners.run, (math.inf, 0))
+                    spans[owners.run] = min(first, since), max(last, owners._end_of(task))
+                for run, (since, end) in spans.items():
+                    if modified <= end + _CLOCKS_DIFFER:
+                        yield from ((run, other) for other in spans if other is not run and spans[other][1] >= since)
 
 
 def _is_one_row(task: Task, other: Task) -> bool:

@@ -37,6 +37,12 @@ def output_folders(output_dir: str | Path | None) -> list[str]:
     return list({os.path.realpath(place): os.path.abspath(place) for place in places}.values())
 
 
+def neighbours(output_dir: str) -> list[str]:
+    """The output folders of runs that were started where this one's were, or from the folder that holds it."""
+    starts = {os.path.dirname(output_dir), *(run.record.workdir for run in list_runs(output_dir)[0])}
+    return [place for start in sorted(starts) for place in _places(Path(start))]
+
+
 def _nearest_places() -> list[str]:
     """Where runs have gone from the current folder or, if none has, from the nearest above it within the project."""
     here = Path.cwd()

@@ -136,11 +136,33 @@ def test_what_a_kept_run_names_stays_with_all_that_it_needs(project):
     assert list(clean(project, "--state", "completed", "--yes").values()) == [True] * 6
 
 
-def test_a_run_stays_that_a_config_in_a_kept_run_s_code_names(project):
-    first = start("first")
-    project.write("conf/eval.yaml", f"ckpt: outputs/{first.id}/last.ckpt")
+def test_a_run_stays_that_a_config_or_script_in_a_kept_run_s_code_names(project):
+    named = {kind: start(kind) for kind in ("yaml", "json", "sh")}
+    for kind, run in named.items():
+        project.write(f"conf/eval.{kind}", f'"outputs/{run.id}/last.ckpt"')
     second = start("second", "python", "train.py")
-    assert clean(project, "first")[first.id] == f"a config in the code copy {copy_of(second).name} names it"
+    fates = clean(project, *named)
+    assert {fates[run.id] for run in named.values()} == {f"a file in the code copy {copy_of(second).name} names it"}
+
+
+def test_a_copy_stays_for_a_rerun_in_another_output_folder_wherever_clean_is_typed(project, monkeypatch):
+    first = start("first")
+    project.cli("rerun", "first", f"launch.output_dir={project.path}/other")
+    monkeypatch.chdir("/")
+    found = plan_cleanup([first.folder], project.path / "outputs").folders
+    assert [(one.kind, one.goes) for one in found] == [("run", True), ("code", False)]
+
+
+def test_old_output_stays_with_a_run_that_was_renamed_and_resumed_again(project):
+    project.write("e.yaml", "launch: {command: [echo, '${x}'], num_gpus: 0}\nx: 0")
+    run = expcompile.load("e.yaml").start("local")
+    run.wait()
+    expcompile.load(None, ["x=1"], resume=run).start("local").wait()
+    os.rename(run.folder, "outputs/final")
+    expcompile.load(None, ["x=2"], resume="outputs/final").start("local").wait()
+    age(old := project.path / f"outputs/.old/{run.id}-1")
+    assert clean(project, "--orphans") == {}
+    assert clean(project, "outputs/final")[old.name] is True
 
 
 def test_a_shared_copy_stays_and_so_does_one_that_a_damaged_run_names(project):
@@ -291,3 +313,10 @@ def test_a_rehearsal_is_paid_for_and_goes_with_its_run(project):
     assert ([job.part for job in found.jobs], found.changes, found.gpu_hours.total > 0) == (["rehearsal"], [], True)
     assert set(clean(project, "x", "--yes").values()) == {True}
     assert not list(project.path.glob("outputs/.*/[!.]*"))
+
+
+@pytest.mark.cluster
+def test_a_run_is_chosen_by_the_state_that_status_shows(project):
+    run = start("x", "false", cluster="slurm", launch={"rehearsal": {"hold": True}})
+    assert (run.status().state, clean(project, "--state", "cancelled")) == ("FAILED", {})
+    assert run.id in clean(project, "--state", "failed")

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from project import until
 
-from expcompile import read_results
+from expcompile import plan_cleanup, read_results
 
 
 def losses(*runs, **options):
@@ -270,3 +270,12 @@ def test_a_printed_script_on_slurm(project):
     project.quick("wait", project.sbatch("x.yaml"))
     best = read_results(metric="loss", goal="min", at="best").best
     assert (best.step, best.metrics) == (2, {"loss": 0.4})
+
+
+def test_clean_does_not_hand_a_deleted_run_s_values_to_the_run_beside_it(project, start):
+    steps = [("w", "metrics.csv", table(1)), ("w", "flags/a", ""), ("await", "flags/b", "")]
+    kept = start({"a": steps}, wait=False)
+    failed = start({"b": [("await", "flags/a", ""), ("w", "metrics.csv", table(2)), ("w", "flags/b", ""), 1]})
+    kept.wait()
+    plan_cleanup([failed.folder]).delete()
+    assert losses(kept) == {"": None}
