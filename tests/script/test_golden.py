@@ -100,7 +100,9 @@ def test_plain_bash_records_a_signal_and_ends_the_program(ada):
     until((ada.path / "ready").exists)
     assert ada.status()["state"] == "RUNNING"
     shell.send_signal(signal.SIGTERM)
-    assert (shell.wait(60), ada.status()["state"], ada.processes()) == (143, "CANCELLED", [])
+    assert shell.wait(60) == 143
+    until(lambda: ada.status()["state"] != "RUNNING")  # a process of the script can outlive it for a moment
+    assert (ada.status()["state"], ada.processes()) == ("CANCELLED", [])
 
 
 def test_every_failed_check_is_named_and_nothing_starts(ada):
