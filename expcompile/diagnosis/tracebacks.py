@@ -13,7 +13,7 @@ _WORKER = re.compile(r"Caught \w+ (in .* (?:process|thread|device).*)\.\nOrigina
 _HANDLED = re.compile(r"Exception ignored .*\n$")  # such as a DataLoader's, while Python shuts down
 _CPP_EXCEPTION = re.compile(r"terminate called after throwing an instance of '(.*)'\n\s*what\(\): +(.*)((?:\n.*){0,6})")
 _FROM_SLURM = re.compile(r"(srun|slurmstepd\S*): |(\[[\dT:.+-]+\] )?error: \*\*\* ")
-_AFTER_THE_END = re.compile(r"expcompile: (stopping the sweep|warning: (notify|stop_after):)")  # from __main__.py
+_FROM_US = re.compile(r"expcompile: (stopping the sweep|warning: (notify|stop_after):)|worker \d+: GPU \S+, PID \d+")
 _FROM_BASH = re.compile(r"\S*rank\.sh: line \d+: ")
 _CAUSED = "The above exception was the direct cause of the following exception:"
 _NEXT_ENTRY = re.compile(r"\[?[EWI]\d{3,4} |\[[\dT:-]{10}|Exception raised from|\S+:\d+:\d+ \[\d+\] ")
@@ -35,7 +35,7 @@ def ending(status: int) -> str:
 def own_lines(log: str, count: int) -> list[str]:
     """The last that the program wrote itself."""
     lines = (line.strip() for line in _RANK_LABEL.sub("", log).splitlines()[-count - 200 :])
-    others = (_FROM_SLURM, _FROM_BASH, _AFTER_THE_END)
+    others = (_FROM_SLURM, _FROM_BASH, _FROM_US)
     return [line for line in lines if line and not any(other.match(line) for other in others)][-count:]
 
 

@@ -18,7 +18,8 @@ dispatch_graph() { # TABLE [FUNCTION MOST_AT_ONCE]...: gives the dispatcher each
         IFS=$'\t' read -ra _fields <<<"${_rows[_n]}"
         _run_until _graph_has_room "${_fields[1]}"
         dispatch "${_fields[4]}" "$EXPCOMPILE_RUN_DIR/${_fields[0]}/log.out" "${_fields[3]}" run_point "${_rows[_n]}" note_point
-        _started[$!]=$_n _busy[${_fields[1]}]=$((${_busy[${_fields[1]}]-0} + 1)) _launched=$((_launched + 1))
+        [[ $_run_skipped ]] ||
+            _started[$!]=$_n _busy[${_fields[1]}]=$((${_busy[${_fields[1]}]-0} + 1)) _launched=$((_launched + 1))
     done
     _run_say "$((_launched - ${#_run_failed[@]})) of $dispatch_total task(s) succeeded"
     ((${#_run_failed[@]} == 0)) || printf '  %s\n' "${_run_failed[@]}" >&2

@@ -6,6 +6,7 @@
 #   dispatch_stop [SECONDS]                 TERM the running points, and KILL what is left after 15 s
 #   gpu_readings                            INDEX FREE_MB TOTAL_MB UTIL for each GPU; N/A where unknown
 #
+# `dispatch` starts nothing once the file that $dispatch_unless names has any text.
 # No loop here has `break` or `continue`: bash drops a trapped signal that comes during either, such as a cancel's.
 
 declare -F fail >/dev/null || fail() { printf 'error: %s\n' "$2" >&2; exit "$1"; }
@@ -17,7 +18,7 @@ _mask_hip=${HIP_VISIBLE_DEVICES-$_mask_cuda} _mask_ascend=${ASCEND_RT_VISIBLE_DE
 _gpu_free=() _gpu_total=() _gpu_util=() _gpu_points=() # by GPU index
 _run_name=() _run_log=() _run_gpus=()                  # by the pid of a running point
 _run_failed=() _run_done=0 _run_shown=0 _run_ready='' _run_forking='' _run_reason='' _run_bar='' _run_quiet=''
-_run_drawn='' _run_redraw=${EXPCOMPILE_REDRAW-} # set when stderr is a file that is copied to a terminal
+_run_skipped='' _run_drawn='' _run_redraw=${EXPCOMPILE_REDRAW-} # set when stderr is a file that is copied to a terminal
 unset EXPCOMPILE_REDRAW
 _gpu_hip=() _gpu_of_hip=()                             # HIP's number for each of the tool's, and the reverse
 _gpu_pool=() _gpu_known='' _gpu_failures=0 _cpu_said=''
@@ -263,6 +264,7 @@ _gpu_pick() {
 
 _run_admit() {
     local running=${#_run_name[@]}
+    [[ ! -s ${dispatch_unless-} ]] || return 0
     ! declare -F _run_count >/dev/null || _run_count
     _load_read
     _run_why="a point to end (max_parallel $local_max_parallel)"
@@ -371,7 +373,7 @@ apply_gpu_pin() {
 
 # The point's own shell. It has no locals, which would hide the script's variables from COMMAND.
 _run_point() {
-    pinned_gpus=$1 _run_name=() _run_forking='' # the other points are not this shell's to stop
+    pinned_gpus=$1 _run_name=() _run_forking='' dispatch_unless='' # the other points are not this shell's to stop
     if [[ $pinned_gpus ]]; then
         # This reader keeps the claims for the settle time, or until the point and its children have ended.
         # shellcheck disable=SC2034
@@ -405,6 +407,7 @@ wait_for_gpus() {
 dispatch() {
     local _id _gpus='' _gpu_locks=()
     _run_await_room "$3"
+    [[ ! -s ${dispatch_unless-} ]] || { _gpu_release; _run_skipped=1; return 0; }
     _run_forking=1
     if [[ $local_serial == true && -t 0 ]]; then
         # Only the foreground process group may read a terminal, so the point stays in the script's.

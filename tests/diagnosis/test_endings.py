@@ -61,6 +61,14 @@ def test_a_sweep_stops_itself_and_goes_on_after_a_retry(project, how):
         assert told(project)[1:] == ["COMPLETED||"]
 
 
+def test_a_study_that_stops_itself_counts_only_what_ran(project):
+    stages = [{"name": "a", "workers": 2, "command": ["false", "${seed}"]}]
+    write(project, stages=stages, sweep={"grid": {"seed": [1, 2]}, "max_parallel": 1, "stop_after": 1})
+    said = project.cli("run", "e.yaml", code=1).stderr
+    assert ("0 of 4 task(s) succeeded" in said, said.count("failed with exit status")) == (True, 1)
+    assert project.status()["units"][0]["detail"] == "exit status 1"
+
+
 @pytest.mark.cluster
 def test_a_retry_lifts_the_stop_while_a_point_still_runs(project):
     wait = '[ "$1" = 1 ] && touch up && sign=go || sign=up; until [ -e $sign ]; do sleep 0.1; done'
