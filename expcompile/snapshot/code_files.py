@@ -25,7 +25,7 @@ SENT = ".expcompile-sent"  # in a host's copy of a project, it stands in for git
 _TEXT = frozenset(("txt", "md", "xml", "prompt", "args"))  # config only where git tracks it
 _DOT_FILES = (".project-root", ".gitignore", ".gitattributes", ".gitmodules")  # git follows no link to its own
 _RESULT = re.compile(r".*\.(pth?|ckpt|bin|safetensors|np[yz]|pkl|h5|log|out|tfevents\..*)")
-_BUILD_FILES = frozenset(("Makefile", "makefile", "GNUmakefile", "Snakefile", "CMakeLists.txt"))
+_BUILD_FILES = frozenset(("Makefile", "makefile", "GNUmakefile", "Snakefile", "CMakeLists.txt", "uv.lock"))
 _MARKERS = (".project-root", "pyproject.toml", "setup.py")
 _CONFIG_FOLDER = re.compile(
     r"(?i)(.*[_-])?(conf|configs?|cfgs?|settings|h?params|recipes|prompts|templates)|configs?_.*"

@@ -190,3 +190,13 @@ def test_an_array_runs_the_submitted_code_and_leaves_the_environment_as_it_is(pa
     packaged.cli("wait")
     assert [(call["prefix"], call["own"]) for call in packaged.calls()] == [(str(venv), "as submitted")] * 2
     assert {path: path.lstat().st_mtime_ns for path in venv.rglob("*")} == before
+
+
+def test_the_snapshot_keeps_the_lock_file_that_a_rerun_builds_from(project):
+    project.write("pyproject.toml", "")
+    project.write("uv.lock", "as submitted")
+    run = load({"launch": {"command": ["true"], "num_gpus": 0}}).start("local", preflight=False)
+    run.wait()
+    project.write("uv.lock", "for other dependencies")
+    [copy] = project.path.glob(f"outputs/.snapshots/*{project.path}/uv.lock")
+    assert copy.read_text() == "as submitted"
