@@ -54,6 +54,7 @@ def own_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("EXPCOMPILE_SKIP_CHECKS", "dry-start")  # many tests submit a program that is meant to fail
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("EXPCOMPILE_LOCK_DIR", str(home))
+    monkeypatch.setenv("EXPCOMPILE_PROC", str(home))  # or a local sweep would wait for the load of the other tests
     monkeypatch.setenv("EXPCOMPILE_SITE_PATH", str(home / "sites"))
     monkeypatch.setenv("SLURM_CONF", os.devnull)
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
