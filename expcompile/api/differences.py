@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from expcompile.api.experiment import load
-from expcompile.api.rerun import plan_of
+from expcompile.api.rerun import kept_code, plan_of
 from expcompile.diagnosis.safe_text import without_secrets
 from expcompile.files import read_text
 from expcompile.plan.plan import Plan
@@ -54,7 +54,7 @@ class _Side(NamedTuple):
 
     def code(self) -> dict[str, str] | None:
         """The text of each file, by its path from the working folder."""
-        if self.run and not os.path.isdir(self.run.record.snapshot or ""):
+        if self.run and not kept_code(self.run.record):
             return None
         if not (snapshot := kept_snapshot(self.run.record) if self.run else store.for_run(self.plan).snapshot):
             return None

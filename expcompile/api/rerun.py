@@ -8,6 +8,7 @@ from expcompile.api.run import Run
 from expcompile.errors import Problem, UsageError
 from expcompile.permissions import closed_for
 from expcompile.plan.plan import Plan
+from expcompile.record import RunRecord
 from expcompile.runs import hydra_batches, packages, resume_plan
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.resume import changed_job_variables
@@ -26,6 +27,11 @@ class _Rerun(Experiment):
         return []
 
 
+def kept_code(record: RunRecord) -> str:
+    """Its snapshot's folder, if that is still there and says what it is a copy of."""
+    return record.snapshot if record.snapshot and record.snapshot_of and os.path.isdir(record.snapshot) else ""
+
+
 def plan_of(run: RunFolder, overrides: Sequence[str] = (), multirun: bool = False) -> Plan:
     """The run's config.yaml, compiled against its copy of the code if it still has one."""
     record = run.record
@@ -33,8 +39,7 @@ def plan_of(run: RunFolder, overrides: Sequence[str] = (), multirun: bool = Fals
         raise UsageError(f"{run.id} was started from a shell script, so it keeps no experiment file to compile")
     own = f"{run.folder}/config.yaml"
     document = from_bytes(read_bytes(own), record.source or STDIN)._replace(saved=os.stat(own).st_mtime_ns)
-    code = record.snapshot if os.path.isdir(record.snapshot or "") else None
-    document = resume_plan.in_its_folder(run, document)._replace(code=code or "")
+    document = resume_plan.in_its_folder(run, document)._replace(code=kept_code(record))
     document = document._replace(site=resume_plan.site_of(run, document, overrides))
     return resume_plan.repeated_plan(run, document, overrides, multirun)
 
@@ -43,7 +48,9 @@ def again(run: Run, overrides: Sequence[str] = (), multirun: bool = False) -> tu
     """The experiment to start, and what has changed around it."""
     folder = RunFolder(run.folder)
     record = folder.record
-    if not os.path.isdir(record.snapshot or ""):
+    if record.snapshot and not record.snapshot_of:
+        raise UsageError(f"an earlier expcompile copied the code of {run.id}, in another form; submit its file anew")
+    if not kept_code(record):
         raise UsageError(f"{run.id} {'has lost its' if record.snapshot else 'kept no'} copy of the code")
     if not os.path.isdir(record.workdir) or resume_plan.moved_path(folder, record.workdir) != record.workdir:
         raise UsageError(f"{run.id} ran in {record.workdir}, and its copy of the code fits only there")

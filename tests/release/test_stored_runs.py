@@ -57,6 +57,12 @@ def test_the_archive_has_every_case():
         assert {name.partition("/")[0] for name in archive.getnames()} == {folder_of(*c).name for c in CASES + EXTRAS}
 
 
+@each([("snapshot", "submitted", "failed")])
+def test_diff_and_rerun_do_not_take_its_snapshot_for_one_of_today(stored):
+    assert "has no copy of it" in stored.cli("diff", stored.run.name, "stored.yaml").stdout
+    assert "submit its file anew" in stored.cli("rerun", stored.run.name, code=2).stderr
+
+
 @each(CASES + EXTRAS)
 def test_status_logs_and_wait(stored):
     interrupted = "FAILED" if stored.how == "local" else "CANCELLED"
