@@ -10,7 +10,8 @@ import hashlib
 import os
 import re
 from collections import namedtuple
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,7 @@ from expcompile.yaml.writer import to_template
 if TYPE_CHECKING:
     from expcompile.plan.launch.launch_plan import LaunchPlan
     from expcompile.plan.plan import Plan
+    from expcompile.plan.tasks import Task
 
 _BLOCKS = (
     r"(?ms)^pass_fingerprint=(\w+)$.*?^##### setup\n(.*?)\n##### loop\n(.*?)\ndispatch_pass user_pass"
@@ -98,12 +100,13 @@ def with_stored_fingerprints(plan: Plan, run: RunFolder) -> Plan:
     record, stored = run.record, {task.folder: task.fingerprint for task in run.tasks()}
     known = record.format_1_fingerprints
     if record.format_1_scripts:
-        old = {"workdir": record.workdir, "env_read": record.env_read, "composed": record.format_1_configs}
-        known = stored_fingerprints(plan.launch_plans, old, plan.config.program.workdir)
+        old = {name: getattr(record, name) for name in ("workdir", "env_read", "created")}
+        old["composed"] = record.format_1_configs
+        known = stored_fingerprints(plan.launch_plans, old, plan.config.program.workdir, plan.tasks)
 
     def kept(folder: str, fingerprint: str) -> str:
         was = stored.get(folder) or read_status(f"{run.folder}/{folder}").fingerprint
-        return was if known.get(was) == fingerprint else fingerprint
+        return was if fingerprint in known.get(was, "").split() else fingerprint
 
     folders = {task.launch_id: task.folder for task in plan.tasks}
     steps = [step._replace(fingerprint=kept(folders.get(step.id, ""), step.fingerprint)) for step in plan.launch_plans]
@@ -117,32 +120,38 @@ def stored_blocks(run: RunFolder) -> tuple[str, ...]:
     return found.groups() if found else ()
 
 
-def stored_fingerprints(steps: list[LaunchPlan], record: Mapping[str, Any], workdir: Word) -> dict[str, str]:
-    """Today's fingerprint for each one that these steps would have in that run, whose project may have moved."""
+def stored_fingerprints(
+    steps: list[LaunchPlan], record: Mapping[str, Any], workdir: Word, tasks: Iterable[Task] = ()
+) -> dict[str, str]:
+    """Today's fingerprints for each one that these steps would have in that run, whose project may have moved."""
+    from expcompile.runs.format_1_spelling import respelt
+
     secrets = {name: value for name, value in record.get("env_read", {}).items() if value and is_secret(name)}
-    found = {}
-    for move in dict.fromkeys([("", ""), _differing_heads(expanded(workdir), record.get("workdir", ""))]):
-        own: dict[str, str] = {}
+    swept = {id: task.params for id, task in {t.launch_id: t for t in tasks if not t.stage}.items()}
+    today = {part.id: part for step in steps for part in (*step.upstream, step)}
+    then = {id: respelt(part, swept.get(id, ()), record) for id, part in today.items()}
+    moves = dict.fromkeys([("", ""), _differing_heads(expanded(workdir), record.get("workdir", ""))])
+    found: dict[str, dict[str, None]] = {}
+    for move, (spelt, known) in product(moves, [(today, secrets), (then, {})]):
+        own = {id: _hash(_command(part, known), move) for id, part in spelt.items()}
         for step in steps:
             fingerprint = composed = ""
-            for part in (*step.upstream, step):
-                if part.id not in own:
-                    own[part.id] = _hash(_command(part, secrets), move)
+            parts = [spelt[part.id] for part in (*step.upstream, step)]
+            for part in parts:
                 config = part.config.hydra and part.config.hydra.composed
                 app = _hash((to_python(config),), move) if config else ""
                 if part.stage:
-                    fingerprint = _hash(
-                        (fingerprint, own[part.id], part.stage.workers, _variables(part, secrets)), move
-                    )
+                    read = _variables(part, known, today[part.id])
+                    fingerprint = _hash((fingerprint, own[part.id], part.stage.workers, read), move)
                     composed = _hash((composed, app), move) if app else composed
                 else:
                     fingerprint, composed = own[part.id], app
             # That digest left out the overrides in `launch.args`. The config that the app saved is compared later.
-            apps = filter(None, (part.config.hydra for part in (*step.upstream, step)))
+            apps = filter(None, (part.config.hydra for part in parts))
             is_comparable = composed and all(len(app.overrides) == len(app.changes) for app in apps)
             if not is_comparable or record.get("composed", {}).get(fingerprint, composed) == composed:
-                found[fingerprint] = step.fingerprint
-    return found
+                found.setdefault(fingerprint, {})[step.fingerprint] = None
+    return {fingerprint: " ".join(now) for fingerprint, now in found.items()}
 
 
 def _differing_heads(now: str, then: str) -> tuple[str, str]:
@@ -156,8 +165,10 @@ def _hash(values: tuple[object, ...], move: tuple[str, str]) -> str:
     return hashlib.blake2s(text.encode(), digest_size=6).hexdigest()
 
 
-def _variables(step: LaunchPlan, secrets: Mapping[str, str]) -> dict[str, str | None]:
-    names = {*variables(step.launch.command), *step.config.variables} - secrets.keys()
+def _variables(step: LaunchPlan, secrets: Mapping[str, str], today: LaunchPlan) -> dict[str, str | None]:
+    now, then = ({*variables([*one.config.flags, *one.config.settings.launch.args])} for one in (today, step))
+    names = {*variables(step.launch.command)} - (now - then) | then | {*step.config.variables}
+    names -= secrets.keys()
     return {name: os.environ.get(name) for name in sorted(names) if not _OF_THE_JOB.fullmatch(name)}
 
 
