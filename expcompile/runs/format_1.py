@@ -101,7 +101,7 @@ def with_stored_fingerprints(plan: Plan, run: RunFolder) -> Plan:
     known = record.format_1_fingerprints
     if record.format_1_scripts:
         old = {name: getattr(record, name) for name in ("workdir", "env_read", "created")}
-        old["composed"] = record.format_1_configs
+        old |= {"composed": record.format_1_configs, "file": read_text(f"{run.folder}/config.yaml")}
         known = stored_fingerprints(plan.launch_plans, old, plan.config.program.workdir, plan.tasks)
 
     def kept(folder: str, fingerprint: str) -> str:

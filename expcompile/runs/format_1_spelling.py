@@ -15,6 +15,7 @@ from expcompile.plan.sweep.points import bare, cell
 from expcompile.resolve.config import resolve
 from expcompile.resolve.flags import ProgramArguments
 from expcompile.resolve.program import modules_of
+from expcompile.runs.changed_configs import parsed
 from expcompile.settings.arguments import Arguments, with_values
 from expcompile.settings.experiment_file import Assignment
 from expcompile.settings.field_types import JobText, Reader
@@ -23,7 +24,7 @@ from expcompile.settings.meta_keys import Settings
 from expcompile.settings.secrets import is_surely_secret
 from expcompile.settings.sections import Record
 from expcompile.source.parsers import bare_flag
-from expcompile.yaml.nodes import KeyPath, Node, Scalar, find, from_python, to_python, with_value
+from expcompile.yaml.nodes import KeyPath, Map, Node, Scalar, find, from_python, to_python, with_value
 from expcompile.yaml.references import escape
 from expcompile.yaml.words import Word, literal, word
 
@@ -101,7 +102,7 @@ def _with_table(step: LaunchPlan, names: dict[str, str]) -> LaunchPlan:
     document, app = step.config.document, step.config.program.app
     given = [change for change in document.content_overrides if isinstance(change, Assignment)]
     in_meta = ((key, document.meta_key(key) or ()) for key in names)
-    nodes = [(key, find(document.meta, path)) for key, path in in_meta if path and path[-2] in ("args", "vars")]
+    nodes = [(key, find(document.meta, path)) for key, path in in_meta if {"args", "vars"} & {*path[:-1]}]
     point = tuple(cell(key, node) for key, node in (*given, *nodes) if node)
     names = {one.key: names[bare(one.key)] for one in point if one.form and bare(one.key) in names}
     filled = [i for i, one in enumerate(point) if one.key in names and not is_group(app, bare(one.key))]
@@ -119,6 +120,8 @@ def _read_again(step: LaunchPlan, today: LaunchPlan, record: Mapping[str, Any]) 
     config, launch = step.config, today.config.settings.launch
     if step.stage and not launch.config_style and _content_changes_nothing(step, record.get("created", 0)):
         config = config._replace(hydra=None, program=config.program._replace(style="none"), variables={})
+    if config.hydra and isinstance(file := parsed(record.get("file") or ""), Map):
+        config = config._replace(content=_with_folders_of(file, config.content))
     provided = {text[2:-1]: word(slot.variable) for text, slot in step.sweep_variables.items()}
     references = _Interpolator(config.root, WORKER if step.stage else provided)
     references.env_then, references.is_stage = record.get("env_read", {}), bool(step.stage)
@@ -135,6 +138,19 @@ def _read_again(step: LaunchPlan, today: LaunchPlan, record: Mapping[str, Any]) 
     reader.raise_problems()
     settings = settings.replace(launch=settings.launch.replace(args=tuple(args)))
     return step._replace(config=config._replace(settings=settings, flags=tuple(flags)))
+
+
+def _with_folders_of(file: Map, content: Map) -> Map:
+    """A file's `hydra.run` and `hydra.sweep` had no effect. They have now, so its user may have had to change them."""
+    then, now = (to_python(tree.section("hydra").without("run", "sweep")) for tree in (file, content))
+    if then != now:
+        return content
+    keys = list(file.entries)
+    if "hydra" not in keys:
+        return content.without("hydra")
+    later = [key for key in keys[keys.index("hydra") :][1:] if key in content.entries]
+    entries = content.without("hydra", *later).entries | {"hydra": file.entries["hydra"]}
+    return content._replace(entries=entries | content.only(*later).entries)
 
 
 def _content_changes_nothing(step: LaunchPlan, since: float) -> bool:
