@@ -309,6 +309,17 @@ class Survey:
                 self.to_search.append(real)
 
 
+def configs_of_the_project(tree: Tree) -> set[str]:
+    """Those that are surely no run's output: in a config folder beside the code, or tracked by git."""
+    places = {*tree.roots, *(path.rpartition("/")[0] for path in tree.files if suffix(path) in SOURCE)}
+    folders = tuple(f"{folder}/" for folder in tree.config_folders if os.path.dirname(folder) in places)
+    found = {path for path in tree.files if path.startswith(folders)}
+    for top, names in tree.tracked.items():
+        copied = (name for name in names if suffix(name) not in SOURCE and f"{top}/{name}" in tree.files)
+        found.update(f"{top}/{name}" for name in copied if not any(map(_DATA_FOLDER.fullmatch, name.split("/")[:-1])))
+    return found
+
+
 def _entries(folder: str, is_wanted: bool) -> tuple[list[os.DirEntry[str]], bool]:
     """And whether those are all. A long list that shows no source file is not read to its end."""
     try:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from expcompile.bundled import TEMPLATES
-from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Tree, suffix
+from expcompile.snapshot.code_files import CONFIG, SOURCE, Snapshot, Tree, configs_of_the_project, suffix
 from expcompile.snapshot.compiled import COPIES, Kept, is_compiled
 
 LIBRARY = "expcompile_preload.so"
@@ -82,13 +82,14 @@ def write_index(own: str, snapshot: Snapshot, kept: Kept) -> None:
 
 def _kinds(tree: Tree, kept: Kept) -> dict[str, int]:
     kinds = {folder: _FOLDER for folder, is_whole in tree.folders.items() if is_whole}
-    endings = {*CONFIG, *SOURCE, "R", "so"}
+    endings, own_configs = {*CONFIG, *SOURCE, "R", "so"}, configs_of_the_project(tree)
     for path in tree.files:
         if ending := suffix(path):
-            kinds[path] = _SOURCE if ending in SOURCE else _CONFIG
+            kinds[path] = _SOURCE if ending in SOURCE or path in own_configs else _CONFIG
             endings.add(ending)
         else:
             kinds[path] = _PROGRAM if is_compiled(path) else _SOURCE
     kinds |= {path: _LARGE_PROGRAM if facts else _PROGRAM for path, facts in kept.programs.items()}
-    links = (*kept.links, *(path for path, real in tree.links.items() if real in tree.files))
-    return kinds | dict.fromkeys((*map(os.path.basename, links), *(f".{ending}" for ending in endings)), _NAME)
+    links = [path for path, real in tree.links.items() if real in tree.files]
+    names = (*links, *map(os.path.basename, (*kept.links, *links)), *(f".{ending}" for ending in endings))
+    return dict.fromkeys(names, _NAME) | kinds

@@ -76,6 +76,7 @@ link_new_data() { # what has appeared in the project since the copy was made, un
                 */.git | */__pycache__ | */conf | */config | */configs) continue ;;
                 *.py | *.sh | *.yaml | *.yml | *.toml | *.env) grep -qsxF -- "$path" "$own/written" || continue ;;
             esac
+            [[ ! -f $path/__init__.py ]] || grep -qsxF -- "$path/__init__.py" "$own/generated" || continue
             printf '%s\0' "$path"
         done | xargs -0r ln -s -t "$EXPCOMPILE_CODE$folder" --
     done <"$own/open"

@@ -168,6 +168,52 @@ def test_what_the_job_removes_or_adds_stays_so(project):
     assert task("cat in.json") == "old"
 
 
+def test_folders_that_a_checkout_took_away_are_there_for_the_job(project):
+    makers = {
+        "a": "cd a; : >x",
+        "b": ": >b/x",
+        "c": "mkdir c/x",
+        "d": "touch y; mv y d/x",
+        "e": "sed -n 'w e/x' e/m.py",
+    }
+    for name in ("pkg/m.py", "pkg/res/t.json", "configs/sub/a.yaml", "grid/a.yaml", *(f"{n}/m.py" for n in makers)):
+        project.write(name, "old")
+    sh("bash", "-c", "git init -q && git add grid")
+    project.write("pkg/weights.pt", "")
+    project.write("old_run/configs/a.yaml", "")
+    task = Task(project)
+    sh("rm", "-r", "pkg", "configs", "grid", "old_run", *makers)
+    assert (
+        task("echo configs/*/* grid/*; [[ -f configs/sub/a.yaml && ! -e old_run ]]") == "configs/sub/a.yaml grid/a.yaml"
+    )
+    task("cp -r pkg one; python -Sc \"import shutil; shutil.copytree('pkg', 'two')\"")
+    assert task("cat {one,two}/{m.py,res/t.json}; ls one two") == "oldoldoldoldone: m.py res two: m.py res"
+    task("; ".join(f"({code})" for code in makers.values()) + "; ! mkdir old_run/x")
+    assert sorted(map(str, Path().glob("*/x"))) == [f"{name}/x" for name in makers]
+    assert not os.path.exists("pkg")
+
+
+def test_a_link_to_a_config_leads_where_it_did_unless_the_job_changes_it(project):
+    project.write("a.yaml", "old")
+    project.write("b.yaml", "new")
+    for name in ("moved", "saved", "deleted", "own"):
+        Path(f"{name}.yaml").symlink_to("a.yaml")
+    task = Task(project)
+    sh("bash", "-ec", "ln -sf b.yaml moved.yaml; sed -i s/old/new/ saved.yaml; rm deleted.yaml")
+    assert task("ln -sf b.yaml own.yaml; cat {moved,saved,deleted,own}.yaml") == "oldoldoldnew"
+
+
+def test_an_edit_stays_an_edit_when_a_later_job_writes_it_back(project):
+    project.write("config.json", "first")
+    first = Task(project)
+    project.write("config.json", "second")
+    second, third = Task(project), Task(project)
+    second("echo more >>config.json")
+    Task(project)
+    second("echo again >>config.json")
+    assert (first("cat config.json"), third("cat config.json")) == ("first", "secondmore again")
+
+
 def test_what_a_task_moves_or_links_into_place_is_listed_by_the_next(project):
     project.write("configs/a.yaml", "")
     task = Task(project)

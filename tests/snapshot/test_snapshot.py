@@ -419,6 +419,18 @@ def test_a_package_that_the_job_makes_is_imported(project):
     assert run(project, "script: train.py") == "1\n"
 
 
+def test_a_package_that_is_added_while_the_job_waits_hides_no_module(project):
+    project.write("train.py", "import utils, colorsys")
+    project.write("utils.py", "print('submitted')")
+    project.write("x.yaml", "launch: {num_gpus: 0, script: train.py, snapshot: true}")
+    script = project.quick("script", "x.yaml").stdout
+    os.remove("utils.py")
+    for name in ("utils", "colorsys"):
+        project.write(f"{name}/__init__.py", "print('added')")
+    os.utime(".", (2**32, 2**32))  # however coarse the clock
+    assert sh("bash", "-c", script).stdout == "submitted\n"
+
+
 def test_an_optional_config_that_is_added_beside_the_code_is_not_found(project):
     program = """
         import pathlib

@@ -3,7 +3,7 @@
  * This runs in signal handlers, after vfork and inside malloc. So it takes no lock, allocates nothing, and asks the
  * kernel directly. */
 
-enum kind { CONFIG, SOURCE, PROGRAM, LARGE_PROGRAM, FOLDER, NAME }; /* a NAME is that of a link, or an ending */
+enum kind { CONFIG, SOURCE, PROGRAM, LARGE_PROGRAM, FOLDER, NAME }; /* a NAME is a link's name or path, or an ending */
 enum use { STAT, LOOK, READ, RUN, CREATE, MAY_WRITE, WRITE, REMOVE }; /* CREATE leaves a file that exists */
 enum state { SAME, WRITTEN, EDITED, DELETED }; /* a job has WRITTEN it; someone else has EDITED or DELETED it */
 
@@ -147,20 +147,49 @@ SLOW void set_mark(const char *real, const char *ending, const char *text) {
     if (file >= 0) put(file, JOIN("expcompile: ", real, text, "\n")), shut(file);
 }
 
-/* Whether a job has written it since the snapshot was taken. All snapshots of an output folder share the list, and
- * each begins with an empty line. */
-SLOW bool is_written(const char *real, bool since_latest) {
+/* Where the list of what jobs have written since the snapshot first names it, or 0. All snapshots of an output folder
+ * share the list, and each begins with an empty line. */
+SLOW long written_at(const char *real, bool since_latest) {
     char buffer[2048];
     int file = open_at(AT_FDCWD, OWN("written"), O_RDONLY, 0);
     const char *rest = real; /* of the line; NULL once it differs */
-    bool is_found = false;
+    long found = 0;
     for (long at = snapshot->written_from, count; (count = syscall(SYS_pread64, file, buffer, sizeof buffer, at)) > 0; at += count)
         for (char *c = buffer; c < buffer + count; c++) {
-            if (*c == '\n' && rest) is_found = !*rest || (is_found && !(since_latest && rest == real));
+            if (*c == '\n' && rest && !*rest && !found) found = at + (c - buffer);
+            if (*c == '\n' && rest == real && since_latest) found = 0;
             rest = *c == '\n' ? real : rest && *rest && *rest == *c ? rest + 1 : NULL;
         }
     if (file >= 0) shut(file);
-    return is_found;
+    return found;
+}
+
+static bool is_written(const char *real, bool since_latest) { return written_at(real, since_latest); }
+
+SLOW uint64_t hash_of_file(const char *path) {
+    char buffer[1024];
+    uint64_t hash = hash_of("");
+    int file = open_at(AT_FDCWD, path, O_RDONLY, 0);
+    for (long count; (count = syscall(SYS_read, file, buffer, sizeof buffer)) > 0;)
+        for (char *c = buffer; c < buffer + count; c++) hash = (hash ^ (uint8_t)*c) * 1099511628211u;
+    if (file >= 0) shut(file);
+    return hash;
+}
+
+/* Many programs write their config back. So the first job to write a file also lists what it held until then. */
+SLOW void note_version(const struct entry *e) {
+    const char *real = TEXT(e->real);
+    int file = e->kind > SOURCE || strchr(real, '\n') ? -1 : open_at(AT_FDCWD, OWN("written"), O_WRONLY | O_APPEND, 0);
+    if (file >= 0) put(file, JOIN("=", real, "\n", DIGITS(hash_of_file(TEXT(e->copy))), real, "\n")), shut(file);
+}
+
+/* Not if it had been edited first, and the job that wrote it was submitted with that edit. */
+SLOW bool is_output(const struct entry *e) {
+    const char *real = TEXT(e->real);
+    long written = written_at(real, false), any = written ? written_at(JOIN("=", real), false) : 0;
+    if (!any || any > written) return written;
+    long ours = written_at(JOIN(DIGITS(hash_of_file(TEXT(e->copy))), real), false);
+    return ours && ours < written;
 }
 
 /* From now on the file is output, and a link to it takes the place of its copy. */
@@ -257,7 +286,7 @@ SLOW enum state state_of(const struct entry *e, enum use use) {
         if (is_old || !differ(real, TEXT(e->copy))) return SAME;
     }
     if (has_mark(real, ".open")) note_written(real, TEXT(e->copy));
-    if (is_written(real, false)) return WRITTEN;
+    if (is_output(e)) return WRITTEN;
     if (has_copy && live.st_mode & ~copy.st_mode & S_IXUSR) /* the job may have run chmod before the edit */
         syscall(SYS_fchmodat, AT_FDCWD, TEXT(e->copy), copy.st_mode | S_IXUSR);
     return EDITED;
@@ -270,11 +299,40 @@ static bool is_in(const struct entry *folder, const struct entry *e) {
 
 static bool is_missed(const struct entry *e) { return !exists(TEXT(e->real)) && state_of(e, LOOK) == DELETED && exists(TEXT(e->copy)); }
 
-/* Only a folder of code comes back. One with configs alone may be old output, deleted to make room. */
-static bool has_lost_code(const char *folder) {
-    if (!exists(folder))
-        EACH(e) if (e->kind == SOURCE && below(folder, TEXT(e->real)) && is_missed(e)) return true;
+/* Only a folder of code comes back, with all that was in it. Any other may be old output, deleted to make room. */
+SLOW bool has_lost_code(const char *folder) {
+    if (exists(folder)) return false;
+    char *top = JOIN(folder), *slash; /* the outermost of the folders that are gone */
+    while ((slash = strrchr(top, '/')) > top && (*slash = 0, !exists(top))) {}
+    if (slash) *slash = '/';
+    bool was_code = false, is_lost = false;
+    EACH(e) {
+        if (e->kind > SOURCE || !below(top, TEXT(e->real))) continue;
+        bool is_code = !was_code && e->kind == SOURCE, is_within = !is_lost && below(folder, TEXT(e->real));
+        if ((is_code || is_within) && is_missed(e)) was_code |= is_code, is_lost |= is_within;
+        if (was_code && is_lost) return true;
+    }
     return false;
+}
+
+/* After a call has failed. If it was to write in a folder of code that is gone, this makes that folder again. */
+SLOW bool has_made_room(int dir, const char *path, bool is_folder) {
+    char real[PATH_MAX];
+    if (errno != ENOENT || !is_on || is_git || !path) return false;
+    bool is_known = resolve(dir, path, true, real);
+    if (is_known && !is_folder) *strrchr(real, '/') = 0;
+    struct entry *folder = is_known ? entry_of(real) : NULL;
+    bool is_lost = folder && folder->kind == FOLDER && has_lost_code(real);
+    for (char *end = real + 1; is_lost && end[-1]; end++) {
+        struct stat facts;
+        char after = *end;
+        if (after && after != '/') continue;
+        *end = 0;
+        if (!stat_of(JOIN(TEXT(snapshot->root), real), &facts)) syscall(SYS_mkdirat, AT_FDCWD, real, facts.st_mode & 0777);
+        *end = after;
+    }
+    errno = ENOENT;
+    return is_lost;
 }
 
 static void stop_for(const struct entry *e) {
@@ -312,6 +370,7 @@ static const char *for_writing(struct entry *e, enum state state, enum use use) 
         return NULL;
     }
     if (state == SAME || state == WRITTEN || is_git || (state == DELETED && (use == WRITE || !exists(copy)))) {
+        if (state == SAME && exists(copy)) note_version(e);
         if (state != WRITTEN || !is_written(real, true)) note_written(real, copy);
         return NULL;
     }
@@ -380,7 +439,7 @@ SLOW const char *instead_of(int dir, const char *path, enum use use, bool follow
     struct entry *e = entry_of(in_copy ? in_copy : real);
     if (!e && !in_copy && use >= CREATE && use != REMOVE) note_if_new(real);
     if (!e && asks_for_config(path, use) && is_late_file(real)) return "";
-    if (!e || (e->may_be_written && use <= MAY_WRITE)) return NULL;
+    if (!e || e->kind == NAME || (e->may_be_written && use <= MAY_WRITE)) return NULL;
     if (e->kind == FOLDER) return !in_copy && use <= READ && !is_git && has_lost_code(real) ? TEXT(e->copy) : NULL;
     if (in_copy) return for_path_in_copy(e, use);
     enum state state = e->may_be_written ? SAME : state_of(e, use);
@@ -404,10 +463,21 @@ static bool may_be_listed(const char *path, bool may_be_new) {
     return (find(name, NULL) || (ending && find(ending, NULL))) && !strstr(path, "/site-packages/");
 }
 
+/* A link to code leads where it did, though someone has pointed it elsewhere, deleted it or saved a file over it. */
+SLOW const char *as_linked(int dir, const char *path, enum use use, bool follow) {
+    char real[PATH_MAX];
+    struct entry *link = entry_of(base_name(path)) && resolve(dir, path, false, real) ? entry_of(real) : NULL;
+    if (!link || link->kind != NAME || is_written(real, false)) return path;
+    if (use >= CREATE && (!follow || is_git)) note_written(real, NULL);
+    if (!follow || is_git || !resolve(AT_FDCWD, TEXT(link->copy), true, real)) return path;
+    struct entry *target = entry_of(below(TEXT(snapshot->root), real) ?: real);
+    return target && resolve(dir, path, true, real) && entry_of(real) != target && !below(TEXT(snapshot->root), real) ? TEXT(target->real) : path;
+}
+
 SLOW const char *path_at(int dir, const char *path, enum use use, bool follow) {
     if (!may_be_listed(path, (use >= CREATE && use != REMOVE) || asks_for_config(path, use))) return path;
     int error = errno;
-    const char *other = instead_of(dir, path, use, follow);
+    const char *other = instead_of(dir, path = as_linked(dir, path, use, follow), use, follow);
     errno = error;
     return other ? other : path;
 }

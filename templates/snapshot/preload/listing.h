@@ -2,6 +2,7 @@
 
 static struct listing {
     DIR *dir;
+    bool is_gone; /* its copy also holds caches, and links to data that went with it */
     struct entry *folder, *next; /* the search for deleted files has come this far */
     struct dirent64 deleted;
 } listings[64];
@@ -13,15 +14,16 @@ static struct listing *listing_of(DIR *dir) {
     return NULL;
 }
 
-SLOW DIR *watched(DIR *dir) {
+SLOW DIR *watched(DIR *dir, bool is_gone) { /* then `dir` is its copy */
     char real[PATH_MAX];
     struct stat facts;
     int error = errno;
-    struct entry *folder = is_on && !is_git && dir && path_of(dirfd(dir), real) ? entry_of(real) : NULL;
-    if (folder && folder->kind == FOLDER && !stat_of(real, &facts) && facts.st_ctime >= snapshot->settled)
+    bool is_known = is_on && !is_git && dir && path_of(dirfd(dir), real);
+    struct entry *folder = is_known ? entry_of((is_gone ? below(TEXT(snapshot->root), real) : NULL) ?: real) : NULL;
+    if (folder && folder->kind == FOLDER && (is_gone || (!stat_of(real, &facts) && facts.st_ctime >= snapshot->settled)))
         for (struct listing *free = listings; free < listings + 64; free++)
             if (__sync_bool_compare_and_swap(&free->dir, NULL, dir)) {
-                free->folder = folder, free->next = snapshot->entries;
+                free->is_gone = is_gone, free->folder = folder, free->next = snapshot->entries;
                 __sync_fetch_and_add(&listing_count, 1);
                 break;
             }
@@ -35,7 +37,7 @@ SLOW struct dirent64 *next_in(DIR *dir, struct dirent64 *(*read)(DIR *)) {
     struct dirent64 *found;
     int before = errno, error;
     do errno = 0, found = read(dir), error = errno;
-    while (found && is_late(listing->folder, found->d_name));
+    while (found && (listing->is_gone || is_late(listing->folder, found->d_name)));
     while (!found && !error && listing->next < snapshot->entries + snapshot->count) {
         struct entry *e = listing->next++;
         if (!is_in(listing->folder, e) || !(e->kind == FOLDER ? has_lost_code(TEXT(e->real)) : is_missed(e))) continue;
@@ -47,8 +49,11 @@ SLOW struct dirent64 *next_in(DIR *dir, struct dirent64 *(*read)(DIR *)) {
     return found;
 }
 
-WRAP(DIR *, opendir, (const char *path)) { return watched(NEXT(opendir)(path_for(path, LOOK))); }
-WRAP(DIR *, fdopendir, (int file)) { return watched(NEXT(fdopendir)(file)); }
+WRAP(DIR *, opendir, (const char *path)) {
+    const char *other = path_for(path, LOOK);
+    return watched(NEXT(opendir)(other), other != path);
+}
+WRAP(DIR *, fdopendir, (int file)) { return watched(NEXT(fdopendir)(file), false); }
 WRAP(struct dirent64 *, readdir, (DIR *dir)) { return next_in(dir, NEXT(readdir)); }
 WRAP(struct dirent64 *, readdir64, (DIR *dir)) { return next_in(dir, NEXT(readdir64)); }
 

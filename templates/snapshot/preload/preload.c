@@ -48,6 +48,8 @@ __attribute__((noinline)) static void *next_of(struct wrapper *wrapper) {
 
 /* ---- Opening ---- */
 
+#define MAKING(dir, path, call) ({ int done = call; done < 0 && has_made_room(dir, path, false) ? call : done; })
+
 static const char *to_open(int dir, const char *path, int flags) {
     bool writes = (flags & O_ACCMODE) != O_RDONLY && (flags & O_TMPFILE) != O_TMPFILE;
     bool may_only_read = (flags & (O_ACCMODE | O_TRUNC | O_APPEND)) == O_RDWR;
@@ -70,7 +72,9 @@ static const char *to_fopen(const char *path, const char *mode) {
         int mode = va_arg(rest, int); \
         va_end(rest); \
         if (!wrapper_##name.next) return syscall(SYS_openat, dir, path, flags, mode); \
-        return NEXT(name)(__VA_ARGS__ to_open(dir, path, flags), flags, mode); \
+        path = to_open(dir, path, flags); \
+        if (!(flags & O_CREAT)) return NEXT(name)(__VA_ARGS__ path, flags, mode); \
+        return MAKING(dir, path, NEXT(name)(__VA_ARGS__ path, flags, mode)); \
     }
 #define OPENS(bits) \
     OPEN(open##bits, AT_FDCWD, (const char *path, int flags, ...), ) \
@@ -79,7 +83,10 @@ static const char *to_fopen(const char *path, const char *mode) {
     WRAP(int, __openat##bits##_2, (int dir, const char *path, int flags)) { return own_openat##bits(dir, path, flags, 0); } \
     WRAP(int, creat##bits, (const char *path, int mode)) { return own_open##bits(path, O_WRONLY | O_CREAT | O_TRUNC, mode); } \
     WRAP(int, truncate##bits, (const char *path, long size)) { return NEXT(truncate##bits)(to_open(AT_FDCWD, path, O_WRONLY), size); } \
-    WRAP(void *, fopen##bits, (const char *path, const char *mode)) { return NEXT(fopen##bits)(to_fopen(path, mode), mode); } \
+    WRAP(void *, fopen##bits, (const char *path, const char *mode)) { \
+        void *file = NEXT(fopen##bits)(path = to_fopen(path, mode), mode); \
+        return !file && *mode != 'r' && has_made_room(AT_FDCWD, path, false) ? NEXT(fopen##bits)(path, mode) : file; \
+    } \
     WRAP(void *, freopen##bits, (const char *path, const char *mode, void *file)) { \
         return NEXT(freopen##bits)(to_fopen(path, mode), mode, file); \
     }
@@ -130,6 +137,26 @@ LOOKS(chmod)
 LOOKS_AT(faccessat)
 LOOKS_AT(fchmodat)
 
+/* shutil.copy2 and `cp -a` ask for these. */
+#define ATTRIBUTES(l, follow) \
+    WRAP(long, l##listxattr, (const char *path, char *names, size_t size)) { \
+        return NEXT(l##listxattr)(path_at(AT_FDCWD, path, LOOK, follow), names, size); \
+    } \
+    WRAP(long, l##getxattr, (const char *path, const char *name, void *value, size_t size)) { \
+        return NEXT(l##getxattr)(path_at(AT_FDCWD, path, LOOK, follow), name, value, size); \
+    }
+ATTRIBUTES(, true)
+ATTRIBUTES(l, false)
+
+/* ---- Working in a folder that is gone ---- */
+
+WRAP(int, mkdir, (const char *path, mode_t mode)) { return MAKING(AT_FDCWD, path, NEXT(mkdir)(path, mode)); }
+WRAP(int, mkdirat, (int dir, const char *path, mode_t mode)) { return MAKING(dir, path, NEXT(mkdirat)(dir, path, mode)); }
+WRAP(int, chdir, (const char *path)) {
+    int result = NEXT(chdir)(path);
+    return result && has_made_room(AT_FDCWD, path, true) ? NEXT(chdir)(path) : result;
+}
+
 /* ---- Removing, linking and renaming ---- */
 
 WRAP(int, unlink, (const char *path)) { return NEXT(unlink)(path_at(AT_FDCWD, path, REMOVE, false)); }
@@ -153,7 +180,7 @@ SLOW void note_moved(int dir, const char *path) {
 
 #define RENAME(from_dir, to_dir, flags, call) \
     const char *from = path_at(from_dir, old, REMOVE, false), *to = path_at(to_dir, new, flags & 1 ? CREATE : WRITE, false); \
-    int result = call; \
+    int result = MAKING(to_dir, to, call); \
     if (result && errno == EXDEV && !flags && (from != old || to != new)) /* the copy is on another file system */ \
         result = copy_over(from_dir, from, to_dir, to, false) ? -1 : syscall(SYS_unlinkat, from_dir, from, 0); \
     if (!result) note_moved(from_dir, old), note_moved(to_dir, new); \
