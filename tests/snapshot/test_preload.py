@@ -180,6 +180,7 @@ def test_folders_that_a_checkout_took_away_are_there_for_the_job(project):
         project.write(name, "old")
     sh("bash", "-c", "git init -q && git add grid")
     project.write("pkg/weights.pt", "")
+    project.write("data.csv", "data")
     project.write("old_run/configs/a.yaml", "")
     task = Task(project)
     sh("rm", "-r", "pkg", "configs", "grid", "old_run", *makers)
@@ -191,6 +192,7 @@ def test_folders_that_a_checkout_took_away_are_there_for_the_job(project):
     task("; ".join(f"({code})" for code in makers.values()) + "; ! mkdir old_run/x")
     assert sorted(map(str, Path().glob("*/x"))) == [f"{name}/x" for name in makers]
     assert not os.path.exists("pkg")
+    assert task("cat pkg/../data.csv pkg/../configs/sub/a.yaml") == "dataold"
 
 
 def test_a_link_to_a_config_leads_where_it_did_unless_the_job_changes_it(project):

@@ -315,7 +315,7 @@ SLOW bool has_lost_code(const char *folder) {
     return false;
 }
 
-/* After a call has failed. If it was to write in a folder of code that is gone, this makes that folder again. */
+/* After a call has failed. If it needed a folder of code that is gone, this makes that folder again. */
 SLOW bool has_made_room(int dir, const char *path, bool is_folder) {
     char real[PATH_MAX];
     if (errno != ENOENT || !is_on || is_git || !path) return false;
@@ -474,7 +474,19 @@ SLOW const char *as_linked(int dir, const char *path, enum use use, bool follow)
     return target && resolve(dir, path, true, real) && entry_of(real) != target && !below(TEXT(snapshot->root), real) ? TEXT(target->real) : path;
 }
 
+/* For dirname(__file__) + "/../data", the folder of code must be there. */
+SLOW void make_way(int dir, const char *path, size_t length) {
+    if (length >= PATH_MAX) return;
+    char *folder = memcpy(__builtin_alloca(length + 1), path, length);
+    int error = errno;
+    folder[length] = 0;
+    if (may_be_listed(folder, false) && syscall(SYS_faccessat, dir, folder, F_OK)) has_made_room(dir, folder, true);
+    errno = error;
+}
+
 SLOW const char *path_at(int dir, const char *path, enum use use, bool follow) {
+    const char *up = is_on && path ? strstr(path, "/..") : NULL;
+    if (up) make_way(dir, path, up - path);
     if (!may_be_listed(path, (use >= CREATE && use != REMOVE) || asks_for_config(path, use))) return path;
     int error = errno;
     const char *other = instead_of(dir, path = as_linked(dir, path, use, follow), use, follow);
