@@ -16,7 +16,7 @@ from expcompile.runs.lookup import find_run
 from expcompile.settings.extends import from_one_folder
 from expcompile.settings.secrets import hide_secrets, is_surely_secret
 from expcompile.snapshot import store
-from expcompile.snapshot.kept import kept_snapshot
+from expcompile.snapshot.kept import copy_of, kept_snapshot
 from expcompile.yaml.nodes import Map, Node, dotted
 from expcompile.yaml.writer import inline
 
@@ -54,9 +54,12 @@ class _Side(NamedTuple):
 
     def code(self) -> dict[str, str] | None:
         """The text of each file, by its path from the working folder."""
-        if self.run and not os.path.isdir(self.run.record.snapshot or ""):
-            return None
-        if not (snapshot := kept_snapshot(self.run.record) if self.run else store.for_run(self.plan).snapshot):
+        if self.run:
+            copy = copy_of(self.run.record, self.run.folder)
+            snapshot = kept_snapshot(self.run.record._replace(snapshot=copy)) if copy else None
+        else:
+            snapshot = store.for_run(self.plan).snapshot
+        if not snapshot:
             return None
         start, texts = snapshot.sources.workdirs[0] if snapshot.sources.workdirs else "/", {}
         for path in snapshot.tree.files:

@@ -13,7 +13,7 @@ from expcompile.runs.folder import RunFolder
 from expcompile.runs.resume import changed_job_variables
 from expcompile.settings.experiment_file import from_bytes
 from expcompile.settings.secrets import by_reference
-from expcompile.snapshot.kept import kept_snapshot
+from expcompile.snapshot.kept import copy_of, kept_snapshot
 from expcompile.yaml.files import STDIN, read_bytes
 
 
@@ -33,7 +33,7 @@ def plan_of(run: RunFolder, overrides: Sequence[str] = (), multirun: bool = Fals
         raise UsageError(f"{run.id} was started from a shell script, so it keeps no experiment file to compile")
     own = f"{run.folder}/config.yaml"
     document = from_bytes(read_bytes(own), record.source or STDIN)._replace(saved=os.stat(own).st_mtime_ns)
-    code = record.snapshot if os.path.isdir(record.snapshot or "") else None
+    code = copy_of(record, run.folder)
     document = resume_plan.in_its_folder(run, document)._replace(code=code or "")
     document = document._replace(site=resume_plan.site_of(run, document, overrides))
     return resume_plan.repeated_plan(run, document, overrides, multirun)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from expcompile.files import read_text
 from expcompile.runs.folder import RunFolder
+from expcompile.snapshot.kept import copy_of
 
 CODE = "code_version"  # as a setting
 _EXPERIMENT_FILE = re.compile(r"(?m)^(launch|expcompile):")  # whose values are settings already
@@ -13,7 +14,7 @@ _EXPERIMENT_FILE = re.compile(r"(?m)^(launch|expcompile):")  # whose values are 
 
 def code_versions(runs: Sequence[RunFolder]) -> dict[str, str]:
     """By run, the digest of the first with the same code. Nothing unless there are several versions."""
-    copied = [run for run in runs if run.record.code_versions and os.path.isdir(run.record.snapshot or "")]
+    copied = [run for run in runs if run.record.code_versions and copy_of(run.record, run.folder)]
     if len({run.record.code_versions[-1].digest for run in copied}) < 2:
         return {}
     known: dict[str, dict[str, int]] = {}
@@ -33,8 +34,9 @@ def _used_files(run: RunFolder) -> dict[str, int]:
 
     That follows imports, `_target_`s, config groups and shell scripts alike.
     """
-    copy, used = run.record.snapshot, {}
+    copy, used = copy_of(run.record, run.folder), {}
     paths = (read_text(f"{copy}/.expcompile/contents") or "").splitlines()
+    start = run.record.workdir if run.record.workdir in paths else os.path.realpath(run.record.workdir)
     waiting = {path: _name(path) for path in paths if path != run.record.source}
     given = [read_text(f"{run.folder}/config.yaml") or "", *run.record.overrides, "train"]  # the default script
     words = _words(" ".join([*given, *(task.label for task in run.tasks())]))
@@ -43,7 +45,7 @@ def _used_files(run: RunFolder) -> dict[str, int]:
             del waiting[path]
             text = read_text(f"{copy}{path}") if os.path.isfile(f"{copy}{path}") else None
             if text is not None and not _EXPERIMENT_FILE.search(text):
-                used[path] = hash(text)
+                used[os.path.relpath(path, start)] = hash(text)  # runs may come from several clones
                 words |= _words(text)
     return used
 

@@ -7,6 +7,14 @@ from expcompile.record import RunRecord
 from expcompile.snapshot.code_files import Snapshot, Sources, Tree
 
 
+def copy_of(record: RunRecord, run_folder: str) -> str | None:
+    """The folder of its latest snapshot, which may have been moved along with the run."""
+    if not record.snapshot:
+        return None
+    beside = f"{os.path.dirname(run_folder)}/.snapshots/{os.path.basename(record.snapshot)}"
+    return next(filter(os.path.isdir, (record.snapshot, beside)), None)
+
+
 def kept_snapshot(record: RunRecord) -> Snapshot:
     """Its tree says what the copy holds, but not what git tracked."""
     copy = record.snapshot or ""

@@ -7,7 +7,7 @@ import shutil
 import pytest
 from project import until
 
-from expcompile import plan_cleanup, read_results
+from expcompile import load, plan_cleanup, read_results
 
 
 def losses(*runs, **options):
@@ -72,6 +72,20 @@ def test_the_last_point_to_write_a_shared_file_does_not_win_for_that(project, st
     jobs = {name: [("w", "results.json", f'{{"loss": {loss}}}')] for name, loss in (("a", 1), ("b", 2))}
     start(jobs, local={"serial": True, "constrain_total": False})
     assert "no sure winner" in project.quick("results", "--metric", "loss", "--min", "--best", code=2).stderr
+
+
+def test_code_is_told_apart_after_the_project_has_moved(project, monkeypatch):
+    writes = "open(os.environ['EXPCOMPILE_RUN_DIR'] + '/metrics.csv', 'w').write('loss\\n{}')"
+    project.write("a/.project-root", "")
+    for seed, (old, new) in enumerate(("ab", "bc")):
+        project.write(f"{old}/fit.py", f"import os\n{writes.format(seed)}")
+        project.write(f"{old}/x.yaml", f"seed: {seed}\nlaunch: {{script: fit.py, num_gpus: 0}}")
+        monkeypatch.chdir(project.path / old)
+        load("x.yaml").submit("local").result()
+        os.rename(project.path / old, project.path / new)
+    runs = sorted(project.path.glob("c/outputs/x_*"))
+    assert [row.n for row in read_results(*runs, over="seed").rows] == [{"loss": 1}] * 2
+    assert "--- a/fit.py" in project.quick("diff", *runs).stdout
 
 
 def test_a_mean_holds_each_seed_once_and_one_version_of_the_code(project):
