@@ -81,7 +81,8 @@ def _store(plan: Plan) -> str:
 
 
 def surveyed(sources: Sources, store: str) -> Snapshot:
-    written = (read_text(f"{store}/{_WRITTEN}") or "").split("\n")
+    lines = set((read_text(f"{store}/{_WRITTEN}") or "").split("\n"))
+    written = (path for path in lines if f"<{path}" not in lines)  # a config that was read and written back stays one
     return Snapshot(f"{store}/{os.urandom(6).hex()}", sources, Survey(sources, written).tree)
 
 

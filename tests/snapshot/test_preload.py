@@ -216,6 +216,16 @@ def test_an_edit_stays_an_edit_when_a_later_job_writes_it_back(project):
     assert (first("cat config.json"), third("cat config.json")) == ("first", "secondmore again")
 
 
+def test_a_config_that_a_job_has_written_back_is_copied_again(project):
+    for name in ("config.json", "made.json"):
+        project.write(name, "first")
+    Task(project)("read -r _ <config.json || :; echo job >config.json; echo job >made.json")
+    task = Task(project)
+    for name in ("config.json", "made.json"):
+        project.write(name, "edited")
+    assert task("cat config.json; echo; cat made.json") == "job edited"
+
+
 def test_what_a_task_moves_or_links_into_place_is_listed_by_the_next(project):
     project.write("configs/a.yaml", "")
     task = Task(project)

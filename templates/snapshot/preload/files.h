@@ -10,7 +10,7 @@ enum state { SAME, WRITTEN, EDITED, DELETED }; /* a job has WRITTEN it; someone 
 /* The file `index`, which snapshot/preload.py writes. Each uint32_t but `count` is the offset of a string in it. */
 struct entry {
     uint32_t name, real, copy;
-    uint8_t kind, may_be_written, seen_by_make, was_said, was_loaded; /* all but `kind` are this process's own */
+    uint8_t kind, may_be_written, seen_by_make, was_said, was_loaded, was_read; /* all but `kind` are this process's own */
     int64_t size, mtime; /* of a LARGE_PROGRAM, whose copy is a hard link */
 };
 static struct {
@@ -176,11 +176,15 @@ SLOW uint64_t hash_of_file(const char *path) {
     return hash;
 }
 
-/* Many programs write their config back. So the first job to write a file also lists what it held until then. */
+/* Many programs write their config back. So the first job to write a file also lists what it held until then, and
+ * whether it was read, in which case later snapshots still copy it. */
 SLOW void note_version(const struct entry *e) {
     const char *real = TEXT(e->real);
     int file = e->kind > SOURCE || strchr(real, '\n') ? -1 : open_at(AT_FDCWD, OWN("written"), O_WRONLY | O_APPEND, 0);
-    if (file >= 0) put(file, JOIN("=", real, "\n", DIGITS(hash_of_file(TEXT(e->copy))), real, "\n")), shut(file);
+    if (file < 0) return;
+    put(file, JOIN("=", real, "\n", DIGITS(hash_of_file(TEXT(e->copy))), real, "\n"));
+    if (e->was_read) put(file, JOIN("<", real, "\n"));
+    shut(file);
 }
 
 /* Not if it had been edited first, and the job that wrote it was submitted with that edit. */
@@ -442,6 +446,7 @@ SLOW const char *instead_of(int dir, const char *path, enum use use, bool follow
     if (!e || e->kind == NAME || (e->may_be_written && use <= MAY_WRITE)) return NULL;
     if (e->kind == FOLDER) return !in_copy && use <= READ && !is_git && has_lost_code(real) ? TEXT(e->copy) : NULL;
     if (in_copy) return for_path_in_copy(e, use);
+    if (use == READ || use == MAY_WRITE) e->was_read = true;
     enum state state = e->may_be_written ? SAME : state_of(e, use);
     if (state == DELETED && e->kind == CONFIG && use < READ) {
         *strrchr(real, '/') = 0;
