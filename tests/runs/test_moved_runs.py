@@ -17,3 +17,14 @@ def test_resume_in_another_place(tmp_path, monkeypatch, kind):
     monkeypatch.chdir(project.path)
     assert "already finished" in project.quick("run", "stored.yaml", "--resume", "--dry-run").stderr
     assert project.quick("run", "stored.yaml", "lr=0.7", "--resume", "--dry-run").stdout
+
+
+def test_a_moved_project_is_resumed_and_not_retried(project, monkeypatch):
+    project.write("old/x.yaml", "launch: {command: [test, -e, ok], num_gpus: 0}")
+    monkeypatch.chdir("old")
+    project.quick("run", "--detach", "x.yaml")
+    project.quick("wait", code=1)
+    monkeypatch.chdir((project.path / "old").rename(project.path / "new"))
+    assert "expcompile retry" not in project.quick("status", code=None).stdout
+    assert "--resume" in project.quick("retry", code=2).stderr
+    assert not (project.path / "old").exists()
