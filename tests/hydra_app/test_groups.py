@@ -3,6 +3,8 @@
 import pytest
 from hydra_app.in_process import APP, load, plain, received, refusal
 
+import expcompile
+
 pytestmark = pytest.mark.usefixtures("tree")
 
 
@@ -84,3 +86,8 @@ def test_a_primary_config_that_only_overrides_is_not_lost(tree):
     tree.write("conf/config.yaml", "defaults: [{override hydra/job_logging: disabled}]\nlr: 1\nseed: 0")
     assert received("seed: 2") == {"lr": 1, "seed": 2}
     assert "`_self_`" in refusal("seed: 2", "+model=big").fix
+
+
+def test_content_that_is_written_outside_any_folder_has_no_group():
+    with pytest.raises(expcompile.UsageError, match="Hydra cannot load"):
+        load("lr: 2").command("/c.yaml", write=False)

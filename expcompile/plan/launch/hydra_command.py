@@ -57,9 +57,8 @@ def _content_place(hydra: HydraContent, path: Path | None) -> tuple[Word, str, s
     if path is None:
         return word(Var("EXPCOMPILE_UNIT_DIR"), "/conf"), GROUP, PRIMARY if hydra.whole else "run"
     group, name = path.parent.name, path.stem
-    if path.suffix != ".yaml" or not (
-        hydra.whole or re.fullmatch(r"[\w-]+", group.replace(GROUP, "") + name, re.ASCII)
-    ):
+    is_in_a_group = group and re.fullmatch(r"[\w-]+", group.replace(GROUP, "") + name, re.ASCII)
+    if path.suffix != ".yaml" or not (hydra.whole or is_in_a_group):
         raise UsageError(
             f"Hydra cannot load {path}: it needs a .yaml file, named, like its folder, "
             "with letters, digits, `_` and `-`. Leave the path out to have one written."
