@@ -103,7 +103,7 @@ def load(
 
 
 def _resumed(resume: bool | StrPath, given: _Given, templates: str | None, forget: Sequence[str] = ()) -> Experiment:
-    from expcompile.runs.resume_plan import earlier_run, moved_path, resumed_plan
+    from expcompile.runs.resume_plan import earlier_run, resumed_plan
 
     run = earlier_run(resume if isinstance(resume, bool) else os.fspath(resume), given[0], lambda: make_plan(*given))
     plan, resumes = resumed_plan(run, forget, *given)
@@ -116,7 +116,7 @@ def _resumed(resume: bool | StrPath, given: _Given, templates: str | None, forge
             else:
                 hydra_batches.require_same_configs(run)
             plan = plan._replace(config_folders=hydra_batches.config_folders(run))
-    experiment = Experiment(plan, templates or moved_path(run, run.record.templates) or None)
+    experiment = Experiment(plan, templates or run.moved_path(run.record.templates) or None)
     experiment._given, experiment._forget, experiment.resumes = given, forget, resumes
     return experiment
 

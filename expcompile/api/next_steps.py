@@ -11,7 +11,6 @@ from expcompile.runs.control import resume_command, ways_to_confirm
 from expcompile.runs.folder import RunFolder
 from expcompile.runs.hydra_batches import is_batch
 from expcompile.runs.rehearsal import NOT_STARTED, is_rehearsal
-from expcompile.runs.resume_plan import moved_path
 from expcompile.runs.states import UNCONFIRMED, TaskStatus
 from expcompile.script.quoting import quote
 from expcompile.settings.sbatch_options import clock, megabytes, seconds
@@ -25,7 +24,7 @@ def next_steps(run: RunFolder, status: Status) -> list[str]:
     failed = [(tasks[state.folder], state) for state in status.failed_tasks if state.folder in tasks]
     whole = Task("", "", "", "", ""), overall
     retry, resume = f"expcompile retry {reference}", resume_command(run, reference)
-    if moved_path(run, run.record.workdir) != run.record.workdir:  # the saved scripts name the old place
+    if run.has_project_moved:
         retry = resume
     for task, state in (pair for pair in failed or [whole] if pair[1].state == UNCONFIRMED):
         return [f"Next: expcompile logs {reference}{_log_choice(task, state)}", *ways_to_confirm(state)]

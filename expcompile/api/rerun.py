@@ -47,7 +47,7 @@ def again(run: Run, overrides: Sequence[str] = (), multirun: bool = False) -> tu
         raise UsageError(f"an earlier expcompile copied the code of {run.id}, in another form; submit its file anew")
     if not os.path.isdir(record.snapshot or ""):
         raise UsageError(f"{run.id} {'has lost its' if record.snapshot else 'kept no'} copy of the code")
-    if not os.path.isdir(record.workdir) or resume_plan.moved_path(folder, record.workdir) != record.workdir:
+    if not os.path.isdir(record.workdir) or folder.has_project_moved:
         raise UsageError(f"{run.id} ran in {record.workdir}, and its copy of the code fits only there")
     overrides = [*map(by_reference, overrides), *[hydra_batches.new_time()] * hydra_batches.is_batch(folder)]
     plan = plan_of(folder, overrides, multirun)

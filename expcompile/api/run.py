@@ -79,9 +79,7 @@ class Run:
     @property
     def source(self) -> str | None:
         """The file that it was compiled from. None if it was compiled from a mapping or standard input."""
-        from expcompile.runs.resume_plan import moved_path
-
-        return moved_path(self._run, self._run.record.source) or None
+        return self._run.moved_path(self._run.record.source) or None
 
     @property
     def is_shell_sweep(self) -> bool:

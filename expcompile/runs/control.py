@@ -172,7 +172,6 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False, overrides: Seq
     """Runs the saved scripts again, for what failed or never ran. False if there is nothing to run."""
     from expcompile.runs.code_copies import renew_code
     from expcompile.runs.new_request import change_request, read_overrides
-    from expcompile.runs.resume_plan import moved_path
     from expcompile.script.scripts import for_retry
 
     asked = read_overrides(run, overrides)
@@ -186,8 +185,8 @@ def retry(run: RunFolder, notify: Notify, attached: bool = False, overrides: Seq
         if status.overall.state == "COMPLETED":
             return False
         require_confirmed(status.tasks)
-        if moved_path(run, workdir := run.record.workdir) != workdir:
-            resume = resume_command(run, shlex.quote(run.folder))
+        if run.has_project_moved:
+            workdir, resume = run.record.workdir, resume_command(run, shlex.quote(run.folder))
             raise UsageError(f"{run.id} ran in {workdir}, and its scripts fit only there. `{resume}` runs it here")
         for note in _edits_since_compiling(run):
             notify(note)

@@ -128,6 +128,22 @@ class RunFolder:
     def is_copy_of(self, other: RunFolder) -> bool:
         return (self.record.name, self.record.created) == (other.record.name, other.record.created)
 
+    def moved_path(self, path: str | None) -> str:
+        """A path of the record, which moves along if the project was moved or copied with its runs in it."""
+        path, workdir = path or "", self.record.workdir
+        if not path or Path(os.path.realpath(self.folder)).is_relative_to(os.path.realpath(workdir)):
+            return path
+        landmark = os.path.relpath(self.record.source or self.record.code or workdir, workdir)
+        is_own = not landmark.startswith("..") or not os.path.exists(workdir)
+        new = next((up for up in self.path.parents if is_own and (up / landmark).is_file()), None)
+        moved = os.path.normpath(new / os.path.relpath(path, workdir)) if new else path
+        return moved if os.path.exists(moved) else path
+
+    @property
+    def has_project_moved(self) -> bool:
+        """Its saved scripts and its snapshot then name the old place."""
+        return self.moved_path(self.record.workdir) != self.record.workdir
+
     def _read(self) -> RunRecord:
         self._text = read_text(f"{self.folder}/{RECORD}") or ""
         try:

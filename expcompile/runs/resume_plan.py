@@ -62,7 +62,7 @@ def own_file(resume: bool | str) -> tuple[str, Document]:
     if not resume:
         raise UsageError("give an experiment file, or --resume a run")
     run = find_run(None if resume is True else resume)
-    source, copy = moved_path(run, run.record.source), f"{run.folder}/config.yaml"
+    source, copy = run.moved_path(run.record.source), f"{run.folder}/config.yaml"
     # The web page can start a text that was never saved. A script that was started by hand keeps no exact copy.
     is_by_hand = run.record.attempts[0].by_hand
     if os.path.isfile(source) and (is_by_hand or os.path.getctime(source) >= os.path.getmtime(copy)):
@@ -76,29 +76,17 @@ def _latest_of_file(document: Document, output_dir: str | None, renamed: bool) -
     file = os.path.realpath(document.file)
     runs = (run for run in reversed(list_runs(output_dir)[0]) if run.record.source)
     runs = (run for run in runs if not renamed or _sets(document, run.record.overrides, "name", "launch.output_dir"))
-    return next((run for run in runs if os.path.realpath(moved_path(run, run.record.source)) == file), None)
+    return next((run for run in runs if os.path.realpath(run.moved_path(run.record.source)) == file), None)
 
 
 def _sets(document: Document, overrides: Sequence[str], *settings: str) -> bool:
     return any(".".join(document.meta_key(_key(override)) or ()) in settings for override in overrides)
 
 
-def moved_path(run: RunFolder, path: str | None) -> str:
-    """A path of the record, which moves along if the project was moved or copied with its runs in it."""
-    path, workdir = path or "", run.record.workdir
-    if not path or Path(os.path.realpath(run.folder)).is_relative_to(os.path.realpath(workdir)):
-        return path
-    landmark = os.path.relpath(run.record.source or run.record.code or workdir, workdir)
-    is_own = not landmark.startswith("..") or not os.path.exists(workdir)
-    new = next((up for up in run.path.parents if is_own and (up / landmark).is_file()), None)
-    moved = os.path.normpath(new / os.path.relpath(path, workdir)) if new else path
-    return moved if os.path.exists(moved) else path
-
-
 def in_its_folder(run: RunFolder, document: Document) -> Document:
     """The program runs where it ran before, wherever the command is typed. What it told the dry start still holds."""
     document = document._replace(answers=run.record.answers | document.answers)
-    workdir = Path(moved_path(run, run.record.workdir))
+    workdir = Path(run.moved_path(run.record.workdir))
     if not workdir.is_absolute() or not workdir.is_dir():
         return document
     return document._replace(cwd=workdir, folder=workdir if document.file.startswith("<") else document.folder)
@@ -205,7 +193,7 @@ def site_of(run: RunFolder, document: Document, overrides: Sequence[str]) -> str
     was_overridden = _sets(document, run.record.overrides, "launch.site")
     if _sets(document, overrides, "launch.site") or (is_named and not was_overridden):
         return None
-    file = moved_path(run, run.record.site_file)
+    file = run.moved_path(run.record.site_file)
     return file if os.path.isfile(file) else site
 
 

@@ -31,6 +31,10 @@ def test_run_and_status(project):
     project.write("x.yaml", "launch: {command: [echo], num_gpus: 0}")
     assert imported("", "dry_start schedulers.slurm diagnosis.kinds", "run", "x.yaml") == []
     assert imported("yaml jinja2", "resolve script snapshot lint diagnosis.kinds", "status") == []
+    project.cli("run", "x.yaml", "launch.command=['false']", code=1)  # so that `status` gives advice
+    assert [
+        name for name in imported("jinja2", "resolve lint", "status") if re.search("jinja|resolve|lint", name)
+    ] == []
 
 
 def test_yaml_is_imported_before_the_modules_that_nest_deeply(project):
