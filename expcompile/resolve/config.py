@@ -27,6 +27,7 @@ from expcompile.settings.secrets import (
 )
 from expcompile.sites.profiles import SiteProfile
 from expcompile.yaml.nodes import Map, dotted, strings
+from expcompile.yaml.references import texts_with_references
 from expcompile.yaml.words import Word, expanded, variables
 
 if TYPE_CHECKING:
@@ -139,7 +140,7 @@ def _resolve(given: Document, provided: Mapping[str, Word]) -> ResolvedConfig:
         modules = modules_of(program, settings.launch.command)
         warnings += likely_hydra_mistakes(hydra, root, modules, settings.launch.skip_checks)
     with_references, filled = hydra.content if hydra else filler.tree(content), None
-    if program.style == "file" and any("${" in node.text.replace("${point:", "") for _, node in strings(content)):
+    if program.style == "file" and texts_with_references(content):
         from expcompile.resolve.plain_readers import filled_for
 
         filled = filled_for(modules_of(program, settings.launch.command), content, filler)

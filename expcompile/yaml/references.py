@@ -27,10 +27,15 @@ def escape(text: str) -> str:
     return _START.sub(lambda match: match[1] * 2 + "\\${", text)
 
 
+def texts_with_references(root: Node) -> list[str]:
+    """The places that a sweep has left for its values do not count."""
+    return [node.text for _, node in strings(root) if "${" in node.text.replace("${point:", "")]
+
+
 def may_refer_to(key: str, root: Node) -> bool:
     """By the text alone: whether a value with `${...}` in `root` names the key's first part."""
     name = re.compile(rf"[{{.:]\s*{re.escape(key.partition('.')[0])}\b")
-    return any("${" in node.text.replace("${point:", "") and name.search(node.text) for _, node in strings(root))
+    return any(map(name.search, texts_with_references(root)))
 
 
 def split(node: Scalar) -> list[str | Reference]:
